@@ -1,0 +1,1 @@
+"""Types and helpers that depend on nothing else in the package."""

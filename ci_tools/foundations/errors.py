@@ -1,0 +1,74 @@
+"""Errors that the user can act on. Anything else that reaches the command line is our bug."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+from pathlib import Path
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    NOTHING_SELECTED = 3
+    INFRASTRUCTURE = 4
+    BUG = 5
+    INTERRUPTED = 130
+
+
+class CiError(Exception):
+    """A problem whose message names the cause and the fix."""
+
+    exit_code = ExitCode.BUG
+
+
+class UsageError(CiError):
+    exit_code = ExitCode.USAGE
+
+
+class BadFileError(UsageError):
+    """A file that a person wrote is wrong at a known place."""
+
+    def __init__(self, path: Path | str, line: int | None, problem: str) -> None:
+        super().__init__(f"{path}:{line}: {problem}" if line else f"{path}: {problem}")
+        self.path = str(path)
+        self.line = line
+        self.problem = problem
+
+
+class NothingSelectedError(CiError):
+    exit_code = ExitCode.NOTHING_SELECTED
+
+
+class InfrastructureError(CiError):
+    """The network, a device, the disk or a tool is at fault, not the code under test."""
+
+    exit_code = ExitCode.INFRASTRUCTURE
+
+
+class CancelledError(BaseException):
+    """The run was interrupted. Not an Exception, so that no handler takes it for a verdict."""
+
+
+def suggest(word: str, choices: Iterable[str], most_listed: int = 30) -> str:
+    """A sentence that offers the nearest spellings, or else the choices."""
+    known = sorted(set(choices))
+    if near := difflib.get_close_matches(word.lower(), known, n=3, cutoff=0.6):
+        return f"Did you mean {' or '.join(repr(choice) for choice in near)}?"
+    if not known:
+        return "There is nothing to choose from."
+    more = ", ..." if len(known) > most_listed else "."
+    return f"Choose from: {', '.join(known[:most_listed])}{more}"
+
+
+def describe_os_error(error: OSError) -> str:
+    """An operating-system error as one sentence, with the usual fix."""
+    fixes = {
+        "No space left on device": "Free some space, for instance with `iree-ci cache trim`.",
+        "Disk quota exceeded": "Free some space, for instance with `iree-ci cache trim`.",
+        "Read-only file system": "Point --cache-dir and --out at folders that can be written.",
+        "Permission denied": "Check its owner and mode.",
+    }
+    cause = error.strerror or str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{cause}. {fixes.get(cause, '')}".strip()

@@ -1,0 +1,46 @@
+"""What we compile for, and what we run on."""
+
+from msgspec import Struct
+
+
+class Target(Struct, frozen=True):
+    """`sku` is as exact as we know: `mi300x`, or only `gfx942`."""
+
+    sku: str
+    backend: str  # cpu, hip, cuda, or the IREE device that a suite's own flags name
+    arch: str  # what the compiler is told: gfx942, sm_80, cpu
+
+    def is_one_of(self, names: tuple[str, ...]) -> bool:
+        """Whether a canonical SKU, architecture or backend name in `names` means this target."""
+        return any(name in names for name in (self.sku, self.arch, self.backend, "all"))
+
+    def is_covered_by(self, names: tuple[str, ...]) -> bool:
+        """Like `is_one_of`, where an empty list means every target."""
+        return not names or self.is_one_of(names)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.backend in ("hip", "cuda")
+
+
+CPU = Target("cpu", "cpu", "cpu")
+
+
+class Device(Struct, frozen=True, omit_defaults=True):
+    """One GPU, or one partition of one, as this process may use it."""
+
+    backend: str
+    arch: str
+    sku: str | None  # None when the PCI id is not in our table
+    name: str = ""
+    uri: str = ""  # the value for IREE's --device
+    key: str = ""  # the same in every job on the host, whatever its visible devices
+    uuid: str = ""
+    pci_id: int | None = None
+    compute_units: int | None = None
+    partition: str = ""  # empty for a whole card
+    found_by: str = ""
+
+    @property
+    def target(self) -> Target:
+        return Target(self.sku or self.arch, self.backend, self.arch)

@@ -1,0 +1,62 @@
+"""Atomic writes, hashes and safe names."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path that replaces `path` on success: readers never see half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
+
+
+def sha256_of_file(path: Path) -> str:
+    with path.open("rb", buffering=0) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def key_of(*parts: object) -> str:
+    """A hash of JSON-like values and structs, for naming what is derived from them."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()
+
+
+def safe_name(text: str) -> str:
+    """A file name that cannot leave its folder. Different texts give different names."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip(".-")[-100:]
+    return text if text and plain == text else f"{key_of(text)[:8]}-{plain}"
+
+
+def absolute(path: str | Path, base: Path | None = None) -> Path:
+    """Absolute and tidy, with symbolic links left as the user named them."""
+    return Path(os.path.normpath((base or Path.cwd()) / os.path.expanduser(path)))  # noqa: PTH111
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
