@@ -1,0 +1,1 @@
+"""The outside world: toolchain, hardware, tuning specs, stored files, GitHub."""

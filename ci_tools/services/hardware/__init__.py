@@ -1,0 +1,1 @@
+"""Names, detects and leases devices."""

@@ -1,0 +1,1 @@
+"""Chooses a tuning spec and proves that it applied."""

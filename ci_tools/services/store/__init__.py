@@ -1,0 +1,1 @@
+"""The cache that jobs share, and the downloads that fill it."""

@@ -1,0 +1,1 @@
+"""Finds, installs and drives IREE's native tools."""
