@@ -1,0 +1,60 @@
+"""iree-ci run"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ci_tools.cli import options
+from ci_tools.cli.suite_options import suite_options
+
+
+@click.command("run")
+@options.suites
+@options.selection
+@options.compiling
+@options.compile_only
+@options.out
+@click.option(
+    "--retries",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Try a failed case again. One that then passes is reported as flaky.",
+)
+@click.option(
+    "--resume", is_flag=True, help="Keep the verdicts that --out already holds, and do the rest."
+)
+@click.option(
+    "--samples", type=click.IntRange(1), metavar="N", help="Processes to time per benchmark."
+)
+@suite_options
+@options.as_json
+def command(out: Path, resume: bool, **given: Any) -> int:
+    """Fetch, pick the spec, compile, run, compare, time and report.
+
+    SUITE is a built-in name, a YAML file, or a folder in one of IREE's formats. Default: smoke.
+
+    \b
+    Examples:
+      iree-ci run
+      iree-ci run sdxl -k punet --sku mi300x --out results
+    """
+    from ci_tools.cli.publish import publish
+    from ci_tools.cli.request import Request
+    from ci_tools.reporting.write import clear_reports
+    from ci_tools.running.runner import run_cases
+
+    request = Request.of(given)
+    with request.open() as (session, terminal):
+        cases = request.cases(session.target)
+        clear_reports(out)
+        results = run_cases(
+            cases,
+            session,
+            selection=request.selection,
+            suite_options=request.suite_options,
+            journal_folder=out,
+            resume=resume,
+        )
+        return publish(results, out, terminal, as_json=request.as_json)

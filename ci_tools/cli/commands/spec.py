@@ -1,0 +1,92 @@
+"""iree-ci spec"""
+
+from typing import Any
+
+import click
+
+from ci_tools.cli import options
+from ci_tools.cli.suite_options import suite_options
+from ci_tools.foundations.errors import ExitCode
+
+
+@click.group("spec")
+def command() -> None:
+    """Show which tuning spec is chosen, and prove that it applies.
+
+    \b
+    Example:
+      iree-ci spec which punet --sku mi325x
+    """
+
+
+@command.command()
+@click.argument("family")
+@options.sku
+@click.option(
+    "--fallback", multiple=True, metavar="SKU", help="As a suite's `fallback`. Repeatable."
+)
+@options.specs
+@options.toolchain
+@options.network
+@options.as_json
+def which(family: str, fallback: tuple[str, ...], **given: Any) -> int:
+    """The spec that FAMILY gets on a SKU, and why.
+
+    \b
+    Example:
+      iree-ci spec which punet --sku mi325x --json
+    """
+    from pathlib import Path
+
+    from ci_tools.cli.request import Request, print_json
+    from ci_tools.foundations.errors import UsageError
+    from ci_tools.foundations.model.case import SpecRequest
+    from ci_tools.services.hardware.skus import canonical_name
+    from ci_tools.services.specs.choose import choose_spec
+
+    request = Request.of(given)
+    wanted = SpecRequest(family, tuple(map(canonical_name, fallback)) or None)
+    with request.open() as (session, _):
+        choice = choose_spec(wanted, session.target, request.options, session.toolchain.release)
+    if choice.file and not Path(choice.file).is_file():
+        raise UsageError(f"--spec {choice.file} does not exist. Check the path.")
+    if request.as_json:
+        print_json({name: getattr(choice, name) for name in ("file", "why", "fallback", "trail")})
+    else:
+        click.echo(
+            "\n".join([choice.file or "none", choice.why, *(f"  {step}" for step in choice.trail)])
+        )
+    return ExitCode.OK
+
+
+@command.command()
+@options.suites
+@options.selection
+@options.compiling
+@suite_options
+@options.as_json
+def check(**given: Any) -> int:
+    """Load each case's spec and count the matchers that fire. Needs no GPU.
+
+    \b
+    Example:
+      iree-ci spec check punet-blocks --sku mi300x
+    """
+    from ci_tools.cli.request import Request, print_json
+    from ci_tools.foundations.model.results import RED, Results, RunRecord
+    from ci_tools.reporting.terminal import case_lines
+    from ci_tools.running.spec_check import check_specs, dead_everywhere
+
+    request = Request.of(given | {"compile_only": True})
+    with request.open() as (session, terminal):
+        results = check_specs(request.cases(session.target), session)
+        for result in results:
+            terminal.say(
+                case_lines(result) + (f"\n          {result.reason}" * (result.outcome in RED))
+            )
+        for file, dead in dead_everywhere(results).items():
+            terminal.say(f"\n{file}\n  dead matchers: {', '.join(dead) or 'none'}")
+    if request.as_json:
+        shown = ("id", "outcome", "stage", "reason", "spec", "warnings")
+        print_json([{name: getattr(result, name) for name in shown} for result in results])
+    return Results(run=RunRecord(session.target.sku), cases=tuple(results)).exit_code()

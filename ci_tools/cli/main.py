@@ -1,0 +1,88 @@
+"""The entry point. Every error ends here, as a message and an exit code."""
+
+import importlib
+import os
+import pkgutil
+import sys
+import traceback
+
+import click
+
+from ci_tools import __version__
+from ci_tools.cli import commands
+from ci_tools.foundations.errors import (
+    CancelledError,
+    CiError,
+    ExitCode,
+    describe_os_error,
+    suggest,
+)
+from ci_tools.foundations.system import cancel
+
+
+class _Commands(click.Group):
+    """Each module in `commands` holds one `command`, and is imported when that is wanted."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        names = self.list_commands(ctx)
+        if cmd_name in names:
+            found: click.Command = importlib.import_module(
+                f"{commands.__name__}.{cmd_name}"
+            ).command
+            return found
+        if ctx.resilient_parsing:
+            return None
+        raise click.UsageError(f"no command {cmd_name!r}. {suggest(cmd_name, names)}", ctx)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="iree-ci")
+def cli() -> None:
+    """Did this change break or slow anything on our GPUs, and how do I see that at my desk?
+
+    \b
+    Examples:
+      iree-ci run
+      iree-ci run punet-blocks --sku mi300x --compile-only
+    """
+
+
+def invoke(arguments: list[str] | None = None) -> int:
+    """Runs a command line and returns its exit code."""
+    try:
+        return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)
+    except click.ClickException as error:
+        error.show()
+        return ExitCode.USAGE
+    except (CancelledError, click.Abort):
+        return _report("interrupted", ExitCode.INTERRUPTED)
+    except CiError as error:
+        return _report(f"error: {error}", error.exit_code)
+    except OSError as error:
+        return _report(f"error: {describe_os_error(error)}", ExitCode.INFRASTRUCTURE)
+    except Exception:
+        return _report(
+            f"{traceback.format_exc()}This is a bug in iree-ci. Please report it.", ExitCode.BUG
+        )
+
+
+def main() -> None:
+    cancel.install_signal_handlers()
+    code = invoke()
+    if cancel.is_requested():
+        # Threads may be stuck in a socket or in NumPy, and a cancelled job has seconds to go.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)
+
+
+def _report(message: str, code: ExitCode) -> int:
+    click.echo(message, err=True)
+    return code

@@ -1,0 +1,23 @@
+"""What every command that produces results does with them."""
+
+from pathlib import Path
+
+from ci_tools.cli.request import print_json
+from ci_tools.foundations.model.results import Results
+from ci_tools.foundations.system import cancel
+from ci_tools.reporting.terminal import Terminal
+from ci_tools.reporting.write import write_reports
+from ci_tools.running.keepsakes import keep_files
+
+
+def publish(results: Results, out: Path, terminal: Terminal, *, as_json: bool = False) -> int:
+    """Writes and shows the reports, and returns the exit code."""
+    with cancel.deferred():
+        try:
+            write_reports(results, out)
+            keep_files(results, out)
+        finally:
+            terminal.conclude(results, out)
+    if as_json:
+        print_json(results)
+    return results.exit_code()

@@ -1,0 +1,64 @@
+"""Turns a command's options into the frozen structs, the session and the cases that it works on."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from ci_tools.foundations.errors import UsageError
+from ci_tools.foundations.model.case import Case
+from ci_tools.foundations.model.options import RunOptions, Selection, SuiteOptions
+from ci_tools.foundations.model.target import Target
+from ci_tools.reporting.terminal import Terminal
+from ci_tools.running.session import Session, open_session
+from ci_tools.suites.context import LoadContext
+from ci_tools.suites.load import load_suites
+from ci_tools.suites.selection import select
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+def struct_from(kind: type[S], given: Mapping[str, Any]) -> S:
+    return kind(**{name: given[name] for name in kind.__struct_fields__ if name in given})
+
+
+def print_json(data: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(data)))
+
+
+@dataclass(frozen=True)
+class Request:
+    suites: tuple[str, ...]
+    selection: Selection
+    suite_options: SuiteOptions
+    options: RunOptions
+    as_json: bool = False
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Request":
+        """`given` is what Click passed to the command. Options that it lacks keep defaults."""
+        options = struct_from(RunOptions, given)
+        if options.spec and options.no_spec:
+            raise UsageError("--spec and --no-spec contradict each other. Give one.")
+        return cls(
+            tuple(given.get("suites", ())),
+            struct_from(Selection, given),
+            struct_from(SuiteOptions, given),
+            options,
+            given.get("as_json", False),
+        )
+
+    def cases(self, target: Target, *, use_pins: bool = True) -> list[Case]:
+        context = LoadContext(target, self.suite_options)
+        return select(load_suites(self.suites, context, use_pins=use_pins), self.selection)
+
+    @contextmanager
+    def open(self, *, refresh: bool = False) -> Iterator[tuple[Session, Terminal]]:
+        with (
+            Terminal(to_stderr=self.as_json) as terminal,
+            open_session(self.options, terminal, refresh=refresh) as session,
+        ):
+            yield session, terminal

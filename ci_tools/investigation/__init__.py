@@ -1,0 +1,1 @@
+"""Tools that work on top of runs: profiling, triage, bisection, accepting results."""

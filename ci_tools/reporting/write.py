@@ -1,0 +1,28 @@
+"""Writes every report into a results folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ci_tools.foundations.documents import results_file
+from ci_tools.foundations.model.results import Results
+from ci_tools.foundations.system.files import write_atomically
+from ci_tools.reporting.junit import render_junit
+from ci_tools.reporting.summary import render_summary
+
+REPORTS: dict[str, Callable[[Results], str | bytes]] = {
+    "junit.xml": render_junit,
+    "summary.md": render_summary,
+}
+
+
+def write_reports(results: Results, folder: Path) -> None:
+    results_file.write_results(results, folder)
+    for name, render in REPORTS.items():
+        write_atomically(folder / name, render(results))
+
+
+def clear_reports(folder: Path) -> None:
+    """So that an earlier run's green cannot outlive a run that is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (results_file.NAME, *REPORTS):
+        (folder / name).unlink(missing_ok=True)

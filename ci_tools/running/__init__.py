@@ -1,0 +1,1 @@
+"""Plans, schedules and executes cases, and applies expectations."""

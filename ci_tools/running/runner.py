@@ -1,0 +1,123 @@
+"""Runs cases and returns their results."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ci_tools import __version__
+from ci_tools.foundations.model.case import Case
+from ci_tools.foundations.model.options import Selection, SuiteOptions
+from ci_tools.foundations.model.results import CaseResult, Results, RunRecord
+from ci_tools.foundations.system import cancel
+from ci_tools.foundations.system.environment import recorded_environment
+from ci_tools.running.journal import Journal
+from ci_tools.running.plan import Plan, plan_case
+from ci_tools.running.repro_command import repro_command
+from ci_tools.running.schedule import execute_all
+from ci_tools.running.session import Session
+from ci_tools.services.git import checkout_of
+from ci_tools.services.hardware.host import describe_host
+
+
+def run_cases(
+    cases: Sequence[Case],
+    session: Session,
+    *,
+    selection: Selection | None = None,
+    suite_options: SuiteOptions | None = None,
+    journal_folder: Path | None = None,
+    resume: bool = False,
+) -> Results:
+    """`selection` and `suite_options` only go on record: `cases` are already loaded and chosen."""
+    started = time.monotonic()
+    plans = [plan_case(case, session) for case in cases]
+    _check_tools(plans, session)
+    run = _record(plans, session, selection or Selection(), suite_options or SuiteOptions())
+    session.listener.started(run, len(plans))
+    journal = Journal(journal_folder, run) if journal_folder else None
+    results = journal.still_valid(plans, session) if journal and resume else {}
+    if journal:
+        journal.begin(list(results.values()))
+    for kept in results.values():
+        session.listener.finished(kept)
+
+    def finish(result: CaseResult) -> None:
+        assert result.case
+        result = replace(result, repro=repro_command(result.case, run, session.target.sku))
+        results[result.id] = result
+        if journal:
+            with suppress(OSError):  # a full disk must not cost the verdicts that are in memory
+                journal.add(result)
+        session.listener.finished(result)
+
+    with cancel.deferred():
+        _execute_with_retries(
+            [plan for plan in plans if plan.case.id not in results], session, finish
+        )
+    run = replace(
+        run, seconds=round(time.monotonic() - started, 3), interrupted=cancel.is_requested()
+    )
+    return Results(run=run, cases=tuple(results[case.id] for case in cases))
+
+
+def _execute_with_retries(
+    plans: list[Plan], session: Session, finish: Callable[[CaseResult], None]
+) -> None:
+    first_failures: dict[str, CaseResult] = {}
+    attempt = 0
+
+    def on_result(result: CaseResult) -> None:
+        earlier = first_failures.get(result.id)
+        if result.outcome == "fail" and attempt <= session.options.retries:
+            first_failures.setdefault(result.id, result)
+            return
+        first_failures.pop(result.id, None)
+        if earlier and result.outcome in ("pass", "unchecked"):
+            reason = (
+                f"passed on attempt {attempt}, after failing at {earlier.stage}: {earlier.reason}"
+            )
+            result = replace(result, outcome="flaky", reason=reason, log=earlier.log)
+        finish(
+            replace(earlier if earlier and result.outcome != "flaky" else result, attempts=attempt)
+        )
+
+    while plans:
+        attempt += 1
+        execute_all(plans, session, on_result)
+        plans = [plan for plan in plans if plan.case.id in first_failures]
+
+
+def _check_tools(plans: Sequence[Plan], session: Session) -> None:
+    """A missing or ill-fitting tool is one message now, not one per case later."""
+    active = [plan for plan in plans if not plan.skip and not plan.obstacle]
+    if active:
+        session.toolchain.tool("iree-compile")
+    if any(plan.runs for plan in active):
+        session.toolchain.check_fit()
+
+
+def _record(
+    plans: Sequence[Plan], session: Session, selection: Selection, suite_options: SuiteOptions
+) -> RunRecord:
+    skus = {plan.target.sku for plan in plans}
+    workspace, commit = checkout_of(Path.cwd())
+    return RunRecord(
+        sku=skus.pop() if len(skus) == 1 else session.target.sku,
+        toolchain=session.toolchain.record(),
+        commit=commit,
+        id=os.urandom(8).hex(),
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        version=__version__,
+        host=describe_host(),
+        devices=tuple(dict.fromkeys(device for plan in plans for device in plan.devices)),
+        environment=recorded_environment(),
+        workspace=workspace,
+        selection=selection,
+        suite_options=suite_options,
+        options=session.options,
+    )

@@ -1,0 +1,78 @@
+"""The services that one command works with, each set up on first use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from ci_tools.foundations.model.case import File, GeneratedFile
+from ci_tools.foundations.model.events import Listener
+from ci_tools.foundations.model.options import RunOptions
+from ci_tools.foundations.model.target import Target
+from ci_tools.services.hardware.detect import Machine, detect, target_here
+from ci_tools.services.hardware.host import usable_cores
+from ci_tools.services.hardware.lease import DevicePool
+from ci_tools.services.store.artifacts import Artifact, ArtifactStore
+from ci_tools.services.store.cache import Cache, cache_folder
+from ci_tools.services.store.upkeep import sweep
+from ci_tools.services.toolchain.compiler import Compiler
+from ci_tools.services.toolchain.locate import locate
+from ci_tools.services.toolchain.runtime import Runtime
+from ci_tools.services.toolchain.toolchain import Toolchain
+from ci_tools.suites.generators.recipes import generate
+
+
+class Session:
+    def __init__(
+        self, options: RunOptions, cache: Cache, listener: Listener, *, refresh: bool = False
+    ) -> None:
+        self.options = options
+        self.cache = cache
+        self.listener = listener
+        self.jobs = options.jobs or usable_cores()
+        self.pool = DevicePool(listener.notice)
+        self.store = ArtifactStore(
+            cache,
+            mirrors=options.mirror,
+            offline=options.offline,
+            refresh=refresh,
+            on_download=listener.downloading,
+        )
+
+    @cached_property
+    def machine(self) -> Machine:
+        return detect()
+
+    @cached_property
+    def target(self) -> Target:
+        return target_here(self.options.sku, lambda: self.machine)
+
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        installation = locate(self.options.toolchain, self.cache, offline=self.options.offline)
+        return Toolchain(installation, self.cache, self.options.timeout)
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        return Compiler(self.toolchain, self.cache)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return Runtime(self.toolchain, self.cache)
+
+    def resolve(self, file: File) -> Artifact:
+        """Fetches, generates or just checks a file."""
+        if not isinstance(file, GeneratedFile):
+            return self.store.get(file)
+        return generate(file, [self.resolve(need) for need in file.needs], self.cache)
+
+
+@contextmanager
+def open_session(
+    options: RunOptions, listener: Listener | None = None, *, refresh: bool = False
+) -> Iterator[Session]:
+    listener = listener or Listener()
+    with Cache(cache_folder(options.cache_dir)) as cache:
+        if cache.warning:
+            listener.notice(cache.warning)
+        sweep(cache)
+        yield Session(options, cache, listener, refresh=refresh)

@@ -1,0 +1,1 @@
+"""Reads every suite format into the same frozen cases."""

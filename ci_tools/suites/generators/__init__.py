@@ -1,0 +1,1 @@
+"""Programs, weights, inputs and references that are computed instead of stored."""

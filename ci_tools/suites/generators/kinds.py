@@ -1,0 +1,28 @@
+"""The kinds of case that `generate:` can ask for."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from ci_tools.foundations.documents.tree import LineDict, line_of
+from ci_tools.foundations.errors import UsageError, suggest
+from ci_tools.foundations.model.case import Case
+from ci_tools.foundations.model.target import Target
+
+# Each has a module `<kind>.cases` whose `expand(params, target, path)` checks the parameters and
+# returns cases. A case's id there is what follows the entry's own id, and may be empty.
+KINDS = ("dispatch", "punet")
+
+
+def expand(entry: dict[str, Any], target: Target, path: Path) -> list[Case]:
+    kind = str(entry.get("kind", ""))
+    if kind not in KINDS:
+        raise UsageError(
+            f"`generate` needs a `kind`, and {kind!r} is not one. {suggest(kind, KINDS)}"
+        )
+    params = LineDict(line_of(entry))
+    params.update({key: value for key, value in entry.items() if key != "kind"})
+    params.lines = getattr(entry, "lines", {})
+    module = importlib.import_module(f"{__package__}.{kind}.cases")
+    cases: list[Case] = module.expand(params, target, path)
+    return cases

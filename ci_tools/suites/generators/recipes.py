@@ -1,0 +1,53 @@
+"""Computes generated files into the cache.
+
+The recipe `a.b.name` is `RECIPES["name"]` in this package's module `a.b`.
+"""
+
+import importlib
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ci_tools.foundations import tensors
+from ci_tools.foundations.errors import InfrastructureError
+from ci_tools.foundations.model.case import GeneratedFile
+from ci_tools.foundations.system.files import key_of, safe_name, sha256_of_file
+from ci_tools.services.store.artifacts import Artifact
+from ci_tools.services.store.cache import Cache
+
+# Given the parameters and the paths of the files that it needs, a recipe writes the last path.
+Recipe = Callable[[dict[str, Any], Sequence[Path], Path], None]
+
+
+def generate(file: GeneratedFile, needs: Sequence[Artifact], store: Cache) -> Artifact:
+    name = safe_name(file.name)
+    key = key_of(file.recipe, name, file.params, [need.sha256 for need in needs], _code_version())
+
+    def build(folder: Path) -> None:
+        _recipe(file.recipe)(file.params, [need.path for need in needs], folder / name)
+
+    entry = store.ensure("generated", key, build)
+    return Artifact(entry.folder / name, entry.sha256(name))
+
+
+def _recipe(name: str) -> Recipe:
+    module, _, key = name.rpartition(".")
+    try:
+        if re.fullmatch(r"[a-z]\w*(\.[a-z]\w*)*", module):
+            recipe: Recipe = importlib.import_module(f"{__package__}.{module}").RECIPES[key]
+            return recipe
+    except (ModuleNotFoundError, AttributeError, KeyError):
+        pass
+    raise InfrastructureError(f"this iree-ci has no generator {name!r}. Upgrade it.")
+
+
+@cache
+def _code_version() -> str:
+    """A change to any generator, or to NumPy's random streams, gives new files."""
+    folders = (Path(__file__).parent, Path(tensors.__file__).parent)
+    sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    return key_of([sha256_of_file(path) for path in sources], np.__version__)

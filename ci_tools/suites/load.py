@@ -1,0 +1,60 @@
+"""Finds each named suite and loads it, whatever its format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ci_tools.foundations import limits, shipped
+from ci_tools.foundations.errors import BadFileError, UsageError, suggest
+from ci_tools.foundations.model.case import Case
+from ci_tools.foundations.system.files import absolute
+from ci_tools.suites.context import LoadContext
+from ci_tools.suites.native.loader import load_yaml_suite
+from ci_tools.suites.pins import pinned, pins_beside, read_pins
+
+DEFAULT_SUITE = "smoke"
+
+
+def built_in_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped.SUITES.glob("*.yaml"))}
+
+
+def suite_path(name: str) -> Path:
+    """A built-in name wins over a file of that name, so the working directory has no say."""
+    built_in = built_in_suites()
+    if name in built_in:
+        return built_in[name]
+    if not (path := absolute(name)).exists():
+        problem = f"{name!r} is not a file, a folder or a built-in suite"
+        raise UsageError(f"{problem}. {suggest(name, built_in)}")
+    return path
+
+
+def load_suites(names: Sequence[str], context: LoadContext, *, use_pins: bool = True) -> list[Case]:
+    cases: dict[str, Case] = {}
+    for path, name in {suite_path(name): name for name in names or [DEFAULT_SUITE]}.items():
+        loaded = _load(path, context)
+        pins = Path(context.options.pins) if context.options.pins else pins_beside(path)
+        if use_pins and (context.options.pins or pins.exists()):
+            loaded = pinned(loaded, read_pins(pins))
+        suite = name if name in built_in_suites() else str(path)
+        for case in loaded:
+            if first := cases.get(case.id):
+                raise _duplicate(case, first, path)
+            cases[case.id] = replace(case, suite=suite)
+        if len(cases) > limits.CASES:
+            raise BadFileError(path, None, f"over {limits.CASES:,} cases. Run fewer at once.")
+    return list(cases.values())
+
+
+def _load(path: Path, context: LoadContext) -> list[Case]:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a suite file.")
+    return load_yaml_suite(path, context)
+
+
+def _duplicate(case: Case, first: Case, suite: Path) -> BadFileError:
+    earlier = f"{first.origin.file}:{first.origin.line or 1}" if first.origin else first.suite
+    file, line = (case.origin.file, case.origin.line) if case.origin else (suite, None)
+    return BadFileError(file, line, f"duplicate id {case.id!r}, first at {earlier}. Rename one.")
