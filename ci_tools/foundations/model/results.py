@@ -5,6 +5,7 @@ from typing import Literal
 
 from ci_tools.foundations.errors import ExitCode
 from ci_tools.foundations.model.case import Case, Frozen, Location, Stage
+from ci_tools.foundations.model.changes import BaselineRecord, Change, Series, Transition
 from ci_tools.foundations.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.foundations.model.target import Device
 
@@ -100,6 +101,19 @@ class GoldenCheck(Frozen, frozen=True):
     passed: bool
 
 
+class Versus(Frozen, frozen=True):
+    """A case against its baseline. A count or size that is equal on both sides has no change."""
+
+    base_outcome: Outcome | None = None  # None when the baseline lacks the case
+    transition: Transition | None = None
+    changes: tuple[Change, ...] = ()  # worst first
+    stopped_matchers: tuple[str, ...] = ()
+    history: tuple[Series, ...] = ()
+
+    def change(self, metric: str) -> Change | None:
+        return next((change for change in self.changes if change.metric == metric), None)
+
+
 class CaseResult(Frozen, frozen=True, omit_defaults=False):
     id: str
     outcome: Outcome
@@ -125,6 +139,7 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     fingerprint: str = ""  # of the modules, runtime, weights, inputs and run flags
     files: dict[str, str] = {}  # the SHA-256 of each file that was read, by path or URL
     case: Case | None = None
+    versus: Versus | None = None  # None without a baseline for its SKU
 
 
 class ToolchainRecord(Frozen, frozen=True, omit_defaults=False):
@@ -159,6 +174,24 @@ class RunRecord(Frozen, frozen=True, omit_defaults=False):
     suite_options: SuiteOptions = SuiteOptions()
     options: RunOptions = RunOptions()
     interrupted: bool = False
+    suites: tuple[str, ...] = ()  # as they were named
+
+
+class CarriedCase(Frozen, frozen=True):
+    id: str
+    outcome: Outcome
+    reason: str = ""
+    metrics: dict[str, float] = {}
+
+
+class Carried(Frozen, frozen=True):
+    """The last known results of a SKU that did not run. They are shown, and never counted."""
+
+    sku: str
+    commit: str | None
+    started: str
+    age_seconds: float | None  # at the start of this run; None when either has no date
+    cases: tuple[CarriedCase, ...]
 
 
 class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
@@ -166,6 +199,13 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     run: RunRecord
     cases: tuple[CaseResult, ...]
     parts: tuple[RunRecord, ...] = ()  # in merged results, the runs that they came from
+    baselines: tuple[BaselineRecord, ...] = ()  # one per SKU, when there was a baseline
+    carried: tuple[Carried, ...] = ()
+    problems: tuple[str, ...] = ()  # such as a missing shard; each fails the run
+    notices: tuple[str, ...] = ()  # such as unlike machines; they fail nothing
+
+    def baseline_of(self, case: CaseResult) -> BaselineRecord | None:
+        return next((record for record in self.baselines if record.sku == case.sku), None)
 
     def run_of(self, case: CaseResult) -> RunRecord:
         return next((part for part in self.parts if part.sku == case.sku), self.run)
@@ -179,7 +219,7 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
         counts = self.counts()
         if self.run.interrupted:
             return ExitCode.INTERRUPTED
-        if "fail" in counts or "xpass" in counts:
+        if "fail" in counts or "xpass" in counts or self.problems:
             return ExitCode.FAILED
         if any(case.cause == "bug" for case in self.cases):
             return ExitCode.BUG

@@ -1,0 +1,69 @@
+"""How a run differs from its baseline, and what came before that."""
+
+from typing import Literal
+
+from ci_tools.foundations.model.case import Frozen
+
+ChangeVerdict = Literal["regressed", "notice", "inconclusive", "improved", "accepted", "unchanged"]
+Method = Literal[
+    "exact",  # counts and sizes, which have no noise
+    "identical",  # same module, runtime and inputs, so any difference in time is noise
+    "recorded",  # against the samples of one earlier run
+    "history",  # against the medians of many
+    "interleaved",  # base and head took turns on this device
+]
+Transition = Literal["newly failing", "newly skipped", "newly unchecked", "fixed", "added"]
+
+
+class Change(Frozen, frozen=True):
+    """One metric against the baseline. Only `regressed` fails the case."""
+
+    metric: str
+    verdict: ChangeVerdict
+    base: float
+    head: float
+    summary: str  # a phrase that names the metric and the numbers
+    method: Method = "exact"
+    detectable: float | None = None  # the smallest slowdown that could have been seen, as a share
+    p_value: float | None = None
+    base_samples: tuple[float, ...] = ()
+    head_samples: tuple[float, ...] = ()
+
+    @property
+    def share(self) -> float | None:
+        """0.2 when head is 20% above base; None when base is zero."""
+        return self.head / self.base - 1 if self.base else None
+
+
+class Step(Frozen, frozen=True):
+    """A lasting change of level, which starts at `index` of its series."""
+
+    index: int
+    before: float
+    after: float
+    accepted: bool = False
+
+
+class Series(Frozen, frozen=True):
+    """One metric over earlier runs, oldest first. This run's own value is not in it."""
+
+    metric: str
+    runs: tuple[int, ...]  # for each value, its place in `BaselineRecord.runs`
+    values: tuple[float, ...]
+    steps: tuple[Step, ...] = ()
+
+
+class PastRun(Frozen, frozen=True):
+    commit: str | None = None
+    started: str = ""
+    release: str = ""  # IREE's
+
+
+class BaselineRecord(Frozen, frozen=True):
+    """What one SKU's cases were compared with."""
+
+    sku: str
+    source: str  # the results, folder or branch
+    runs: tuple[PastRun, ...] = ()  # oldest first; none when the baseline lacks this SKU
+    unlike: tuple[str, ...] = ()  # how its machine differs from this one
+    removed: tuple[str, ...] = ()  # the ids that it has, and this selection no longer does
