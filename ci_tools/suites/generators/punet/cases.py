@@ -1,0 +1,52 @@
+"""Turns `generate: {kind: punet}` into a case."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ci_tools.foundations.documents.decode import decode
+from ci_tools.foundations.model.case import (
+    Case,
+    GeneratedFile,
+    Module,
+    Skip,
+    Tolerance,
+    Value,
+    Weights,
+)
+from ci_tools.foundations.model.target import Target
+from ci_tools.suites.generators.punet.ir import SCOPE
+from ci_tools.suites.generators.punet.network import FUNCTION
+from ci_tools.suites.generators.punet.params import FP8, Params
+
+_WITH_FP8 = ("gfx942", "cpu")
+
+
+def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
+    model = decode(params, Params, path)
+    model.check()
+    # Through JSON, so that the case is equal to itself once stored and read back.
+    recorded = {"model": msgspec.json.decode(msgspec.json.encode(model))}
+
+    def file(recipe: str, name: str, *needs: GeneratedFile, **more: str) -> GeneratedFile:
+        return GeneratedFile(f"punet.files.{recipe}", name, recorded | more, needs)
+
+    expected = file("expected", "expected.npy")
+    case = Case(
+        "",
+        (Module(file("program", f"{model.part}.mlir")),),
+        FUNCTION,
+        weights=(Weights(SCOPE, file("weights", "weights.irpa")),),
+        inputs=tuple(Value(file=file("input", f"{it}.npy", input=it)) for it in model.inputs),
+        expect=(Value(file=expected),),
+        tolerances=(Tolerance(bound=Value(file=file("bound", "bound.npy", expected))),),
+        skips=_skips(model, target),
+    )
+    return [case]
+
+
+def _skips(model: Params, target: Target) -> tuple[Skip, ...]:
+    if model.has_attention and model.attention == "fp8" and not target.is_one_of(_WITH_FP8):
+        return (Skip(f"{target.arch} has no {FP8} arithmetic, which fp8 attention needs"),)
+    return ()

@@ -1,0 +1,74 @@
+"""The recipes for a generated model's files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ci_tools.foundations.tensors.irpa import write_irpa
+from ci_tools.foundations.tensors.tensor import Array
+from ci_tools.suites.generators.punet.data import draw_input, draw_weight
+from ci_tools.suites.generators.punet.network import build
+from ci_tools.suites.generators.punet.params import Params
+from ci_tools.suites.generators.punet.reference import Reference
+
+# The tolerance, as a multiple of the largest error that jitter causes in the reference.
+MARGIN = 2.0
+# The largest of few errors is itself too much a matter of chance.
+_ERRORS_WANTED = 8192
+_MOST_TRIALS = 8
+
+
+def weight_source(params: Params) -> Callable[[str], Array]:
+    """Draws each weight when it is asked for, so the real widths fit in memory."""
+    declared = {parameter.name: parameter for parameter in build(params)[1]}
+    return lambda name: draw_weight(declared[name], params.seed)
+
+
+def inputs_of(params: Params) -> list[Array]:
+    return [draw_input(name, params) for name in params.inputs]
+
+
+def allowed_error(params: Params, expected: Array) -> float:
+    jittered = Reference(params, weight_source(params), np.random.default_rng(params.seed))
+    trials = min(_MOST_TRIALS, -(-_ERRORS_WANTED // expected.size))
+    results = (jittered.run(inputs_of(params)).astype("float32") for _ in range(trials))
+    return MARGIN * max(float(np.abs(result - expected).max()) for result in results)
+
+
+def write_program(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
+    path.write_text(build(_params(given))[0])
+
+
+def write_weights(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
+    params = _params(given)
+    write_irpa(((it.name, draw_weight(it, params.seed)) for it in build(params)[1]), path)
+
+
+def write_input(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
+    np.save(path, draw_input(given["input"], _params(given)))
+
+
+def write_expected(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
+    params = _params(given)
+    result = Reference(params, weight_source(params)).run(inputs_of(params))
+    np.save(path, np.ascontiguousarray(result))
+
+
+def write_bound(given: dict[str, Any], needs: Sequence[Path], path: Path) -> None:
+    np.save(path, np.float32(allowed_error(_params(given), np.load(needs[0]))))
+
+
+def _params(given: dict[str, Any]) -> Params:
+    return msgspec.convert(given["model"], Params)
+
+
+RECIPES = {
+    "program": write_program,
+    "weights": write_weights,
+    "input": write_input,
+    "expected": write_expected,
+    "bound": write_bound,
+}

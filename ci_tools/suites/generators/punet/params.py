@@ -1,0 +1,96 @@
+"""The parameters of `generate: {kind: punet}`, and the signature that follows from them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ci_tools.foundations.errors import UsageError
+from ci_tools.foundations.tensors.dtypes import TensorType
+
+BATCH = 2  # without the prompt, and with it
+LATENT_CHANNELS = 4
+TIME_IDS = 6
+FP8 = "f8E4M3FNUZ"
+MOST_LEVELS = 4
+MOST_ACTIVATIONS = 1 << 24
+
+Width = Annotated[int, Meta(ge=2, le=4096)]
+Side = Annotated[int, Meta(ge=1, le=256)]
+
+
+class Params(Struct, frozen=True, forbid_unknown_fields=True):
+    part: Literal["unet", "resnet", "transformer"] = "unet"
+    widths: tuple[Width, ...] = (32, 128)  # channels at each level; a block takes one
+    depths: tuple[Annotated[int, Meta(ge=0, le=10)], ...] = ()  # transformer layers at each level
+    resnets: Annotated[int, Meta(ge=1, le=4)] = 1  # per level on the way down
+    rows: Side = 16
+    columns: Side = 16
+    groups: Side = 8
+    head_size: Side = 64
+    prompt_tokens: Side = 64
+    prompt_width: Width = 128
+    pooled_width: Width = 80
+    time_id_width: Width = 8
+    precision: Literal["int8", "f16"] = "int8"  # of matmuls and convolutions
+    attention: Literal["f16", "fp8"] = "f16"
+    seed: Annotated[int, Meta(ge=0)] = 0
+
+    @property
+    def level_depths(self) -> tuple[int, ...]:
+        """As in SDXL, the UNet's first level has no attention unless `depths` says so."""
+        first = 0 if self.part == "unet" and len(self.widths) > 1 else 1
+        return self.depths or (first, *[1] * (len(self.widths) - 1))
+
+    @property
+    def time_width(self) -> int:
+        return 4 * self.widths[0]
+
+    @property
+    def has_attention(self) -> bool:
+        return self.part != "resnet" and any(self.level_depths)
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        image = (BATCH, self.rows, self.columns, self.widths[0])
+        prompt = (BATCH, self.prompt_tokens, self.prompt_width)
+        shapes: dict[str, dict[str, tuple[int, ...]]] = {
+            "unet": {
+                "latents": (1, LATENT_CHANNELS, self.rows, self.columns),
+                "timestep": (1,),
+                "prompt": prompt,
+                "pooled": (BATCH, self.pooled_width),
+                "time_ids": (BATCH, TIME_IDS),
+                "guidance": (1,),
+            },
+            "resnet": {"image": image, "time": (BATCH, self.time_width)},
+            "transformer": {"image": image, "prompt": prompt},
+        }
+        return {name: TensorType(shape, "f16") for name, shape in shapes[self.part].items()}
+
+    def check(self) -> None:
+        levels = len(self.widths)
+        most = MOST_LEVELS if self.part == "unet" else 1
+        if not 1 <= levels <= most:
+            wanted = f"1 to {most} widths" if most > 1 else "one width, as in `widths: [640]`"
+            raise UsageError(f"`widths` has {levels} items. Give a {self.part} {wanted}.")
+        if len(self.level_depths) != levels:
+            raise UsageError(f"`depths` and `widths` differ in length. Give {levels} depths.")
+        if self.part == "transformer" and not self.has_attention:
+            raise UsageError("a transformer of depth 0 is empty. Give `depths: [1]` or more.")
+        halvings = 1 << (levels - 1)
+        _need_multiple("rows", self.rows, halvings, "each level halves it")
+        _need_multiple("columns", self.columns, halvings, "each level halves it")
+        _need_multiple("widths", self.widths[0], 2, "it holds cosines and sines")
+        _need_multiple("time_id_width", self.time_id_width, 2, "it holds cosines and sines")
+        for level, (width, depth) in enumerate(zip(self.widths, self.level_depths, strict=True)):
+            _need_multiple("widths", width, self.groups, "it is split into `groups`")
+            if depth and self.part != "resnet":
+                _need_multiple("widths", width, self.head_size, "it is split by `head_size`")
+            if (size := (BATCH * self.rows * self.columns * width) >> 2 * level) > MOST_ACTIVATIONS:
+                problem = f"level {level} has {size:,} activations, over {MOST_ACTIVATIONS:,}"
+                raise UsageError(f"{problem}. Lower `rows`, `columns` or `widths`.")
+
+
+def _need_multiple(key: str, value: int, unit: int, why: str) -> None:
+    if value % unit:
+        raise UsageError(f"`{key}` has {value}, but {why}. Use a multiple of {unit}.")
