@@ -87,6 +87,9 @@ toolchain = click.option(
 compile_only = click.option(
     "--compile-only", is_flag=True, help="Stop after compiling. Needs no GPU."
 )
+bundle = click.option(
+    "--bundle", type=FILE, metavar="FILE", help="Take the cases, compiled, from this bundle."
+)
 jobs = click.option(
     "-j",
     "--jobs",

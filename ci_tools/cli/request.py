@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -14,6 +15,8 @@ from ci_tools.foundations.model.options import RunOptions, Selection, SuiteOptio
 from ci_tools.foundations.model.target import Target
 from ci_tools.reporting.terminal import Terminal
 from ci_tools.running.session import Session, open_session
+from ci_tools.services.store.bundle import open_bundle
+from ci_tools.services.store.cache import Cache, cache_folder
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
 from ci_tools.suites.selection import select
@@ -52,8 +55,17 @@ class Request:
         )
 
     def cases(self, target: Target, *, use_pins: bool = True) -> list[Case]:
+        if self.options.bundle:
+            return self._bundled_cases(Path(self.options.bundle))
         context = LoadContext(target, self.suite_options)
         return select(load_suites(self.suites, context, use_pins=use_pins), self.selection)
+
+    def _bundled_cases(self, path: Path) -> list[Case]:
+        if self.suites:
+            raise UsageError("a bundle holds its own cases. Leave out SUITE, and choose with -k.")
+        with Cache(cache_folder(self.options.cache_dir)) as cache:
+            cases = open_bundle(path, cache).cases
+        return select(cases, self.selection) if cases else []  # one shard of many may be empty
 
     @contextmanager
     def open(self, *, refresh: bool = False) -> Iterator[tuple[Session, Terminal]]:

@@ -1,5 +1,6 @@
 """The stages that need no device: import, spec and compile."""
 
+import platform
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from ci_tools.services.toolchain import onnx_import
 from ci_tools.services.toolchain.budget import Budget
 from ci_tools.services.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.services.toolchain.failure import ToolError
-from ci_tools.services.toolchain.flags import CPU_DEVICE_FLAGS, adapt, with_target
+from ci_tools.services.toolchain.flags import CPU_DEVICE_FLAGS, adapt
 
 _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 _KERNEL_TOTALS = ("spills", "matrix_instructions")
@@ -155,9 +156,12 @@ def _written_weights(module: Module, compiled: CompiledModule) -> list[tuple[str
 
 
 def _reference_module(draft: Draft, source: Artifact) -> Artifact:
-    """Plain flags. On the CPU itself a generic processor stands in, or the two could be one."""
-    generic = (*CPU_DEVICE_FLAGS, "--iree-llvmcpu-target-cpu=generic")
-    flags = generic if draft.plan.target == CPU else with_target((), CPU)
+    """Plain flags, for a processor other than the host's.
+
+    A bundle can then run anywhere, and a case on the CPU is not compared with itself.
+    """
+    modern = draft.plan.target != CPU and platform.machine() == "x86_64"
+    flags = (*CPU_DEVICE_FLAGS, f"--iree-llvmcpu-target-cpu={'x86-64-v3' if modern else 'generic'}")
     # Flags about the input change the function's signature or its dialect, so both sides need them.
     about_input = [flag for flag in draft.plan.modules[0].flags if flag.startswith("--iree-input-")]
     try:

@@ -12,8 +12,9 @@ from ci_tools.foundations.tensors.values import Loaded
 from ci_tools.running.build import Built, build_case
 from ci_tools.running.calling import load, on_device, plain_command, prepare_call
 from ci_tools.running.draft import Draft
+from ci_tools.running.from_bundle import replay_build
 from ci_tools.running.judge import judge_goldens, judge_results
-from ci_tools.running.plan import Plan
+from ci_tools.running.plan import Plan, files_needed
 from ci_tools.running.reference import reference_values
 from ci_tools.running.session import Session
 from ci_tools.running.timing import time_call
@@ -33,6 +34,8 @@ class Execution:
         self.built: Built | None = None
         self.call: Call | None = None
         self.result: CaseResult | None = None
+        self.failure: ToolError | None = None
+        self.build_warnings: tuple[str, ...] = ()
         self._seconds = 0.0
         if plan.skip:
             self.end(Verdict("skip", "fetch", plan.skip))
@@ -75,6 +78,7 @@ class Execution:
         except CancelledError:
             self.interrupted()
         except ToolError as error:
+            self.failure = error
             self.end(verdict_on_failure(draft, error), error.cause, error.log, error.location)
         except InfrastructureError as error:
             self.end(Verdict("error", draft.stage, str(error)), "setup")
@@ -89,13 +93,22 @@ class Execution:
     def _build(self) -> None:
         draft = self.draft
         draft.enter("fetch")
-        for file in self.plan.files():
+        for file in files_needed(self.plan, draft.session):
             draft.artifact(file)
         if self.plan.runs:
             # Before compiling, so that a bad file cannot hide behind an expected failure.
             load(draft, self.plan.case.inputs)
             load(draft, self.plan.case.expect)
-        self.built = build_case(draft, with_reference=self.plan.runs)
+        bundle = draft.session.bundle
+        with_reference = self.plan.runs or self.plan.bundling
+        try:
+            self.built = (
+                replay_build(draft, bundle)
+                if bundle
+                else build_case(draft, with_reference=with_reference)
+            )
+        finally:
+            self.build_warnings = tuple(draft.warnings)
 
     def _check(self) -> None:
         draft, case, runtime = self.draft, self.plan.case, self.draft.session.runtime

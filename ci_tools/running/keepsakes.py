@@ -9,6 +9,8 @@ from ci_tools.foundations.model.results import RED, Results
 from ci_tools.foundations.system import cancel
 from ci_tools.foundations.system.files import replacing, safe_name
 from ci_tools.services.store.artifacts import is_url
+from ci_tools.services.store.bundle import open_bundle
+from ci_tools.services.store.cache import Cache, cache_folder
 
 FOLDER = "files"
 
@@ -18,15 +20,31 @@ def kept_path(results_folder: Path, name: str, sha256: str) -> Path:
 
 
 def keep_files(results: Results, folder: Path) -> None:
+    failed = [case for case in results.cases if case.outcome in (*RED, "flaky")]
+    files = {
+        name: digest for case in failed for name, digest in case.files.items() if not is_url(name)
+    }
+    options = results.run.options
+    if not files or not options.bundle or not Path(options.bundle).is_file():
+        _copy(files, {}, folder)
+        return
+    with Cache(cache_folder(options.cache_dir)) as cache:
+        bundle = open_bundle(Path(options.bundle), cache)
+        inside = bundle.index.local_files
+        _copy(
+            files,
+            {name: bundle.artifact(inside[name]).path for name in files if name in inside},
+            folder,
+        )
+
+
+def _copy(files: dict[str, str], moved: dict[str, Path], folder: Path) -> None:
     room = limits.SAVED_TOTAL_BYTES
-    for case in results.cases:
-        for name, digest in case.files.items() if case.outcome in (*RED, "flaky") else ():
-            copy = kept_path(folder, name, digest)
-            if is_url(name) or copy.exists() or cancel.is_requested():
-                continue
-            with suppress(OSError):  # repro says which files it lacks
-                size = Path(name).stat().st_size
-                if size <= min(room, limits.SAVED_FILE_BYTES):
-                    with replacing(copy) as temporary:
-                        shutil.copyfile(name, temporary)
-                    room -= size
+    for name, digest in files.items():
+        source = moved.get(name, Path(name))
+        with suppress(OSError):  # repro says which files it lacks
+            size = source.stat().st_size
+            if size <= min(room, limits.SAVED_FILE_BYTES) and not cancel.is_requested():
+                with replacing(kept_path(folder, name, digest)) as temporary:
+                    shutil.copyfile(source, temporary)
+                room -= size

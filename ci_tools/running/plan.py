@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ci_tools.foundations.model.case import Case, File, Module, SpecRequest, files_of
+from ci_tools.foundations.model.case import Case, File, LocalFile, Module, SpecRequest, files_of
 from ci_tools.foundations.model.results import SpecRecord
 from ci_tools.foundations.model.target import CPU, Device, Target
 from ci_tools.running.session import Session
@@ -37,18 +37,28 @@ class Plan:
     timeout: float
     skip: str | None = None
     obstacle: str | None = None  # why it cannot run on this machine
-
-    def files(self) -> list[File]:
-        """All that it reads. A plan that only compiles needs no weights or tensors."""
-        if self.skip or self.obstacle:
-            return []
-        return list(files_of(self.case if self.runs else self.case.modules))
+    bundling: bool = False  # whether it is built here to be run elsewhere
 
 
-def plan_case(case: Case, session: Session) -> Plan:
+def files_to_run(case: Case) -> list[File]:
+    """What a case reads once it is built."""
+    model = case.modules[0].source if case.reference == "onnxruntime" else None
+    parts = (case.weights, case.inputs, case.expect, case.tolerances, model)
+    return [] if case.compile_only else list(files_of(parts))
+
+
+def files_needed(plan: Plan, session: Session) -> list[File]:
+    if plan.skip or plan.obstacle:
+        return []
+    to_build = [] if session.bundle else list(files_of(plan.case.modules))
+    to_run = files_to_run(plan.case) if plan.runs or plan.bundling else []
+    return to_build + [file for file in to_run if plan.runs or isinstance(file, LocalFile)]
+
+
+def plan_case(case: Case, session: Session, *, compile_only: bool = False) -> Plan:
     options = session.options
     target = _target_of(case, session)
-    runs = not (options.compile_only or case.compile_only)
+    runs = not (compile_only or options.compile_only or case.compile_only)
     on_gpu = runs and target.is_gpu
     devices = tuple(session.machine.devices_for(target)) if on_gpu else ()
     tuned = [module for module in case.modules if module.spec] or (
@@ -60,7 +70,7 @@ def plan_case(case: Case, session: Session) -> Plan:
             module,
             with_target((*without(module.flags, *map(name_of, extra)), *extra), target),
             choose_spec(module.spec or SpecRequest(), target, options, session.toolchain.release)
-            if module in tuned
+            if module in tuned and not session.bundle
             else None,
         )
         for module in case.modules
@@ -99,8 +109,7 @@ def _target_of(case: Case, session: Session) -> Target:
 
 def _absent(target: Target, session: Session) -> str:
     machine = session.machine
-    present = ", ".join(sorted({gpu.sku or gpu.arch for gpu in machine.devices})) or "none"
-    problem = f"no {target.sku} is visible here (GPUs: {present})"
+    problem = f"no {target.sku} is visible here (GPUs: {machine.describe()})"
     return " ".join(
         [f"{problem}. To compile for it without running, add --compile-only.", *machine.problems]
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from ci_tools import __version__
+from ci_tools.foundations import shipped
 from ci_tools.foundations.errors import NothingSelectedError, UsageError, suggest
 from ci_tools.foundations.model.case import (
     Case,
@@ -124,13 +125,20 @@ class Replay:
         here = self.cache.digest(Path(name)) if Path(name).is_file() else None
         if here == digest:
             return name
-        copy = kept_path(self.folder, name, digest)
-        has_copy = copy.is_file() and self.cache.digest(copy) == digest
         state = "is missing here" if here is None else "has changed"
-        self.differences.append(
-            f"{name} {state}; {'using the' if has_copy else 'there is no'} recorded copy"
+        # Only a file with the recorded hash will do, so looking around cannot sway the verdict.
+        parts = Path(name).parts
+        moved = (
+            base.joinpath(*parts[start:])
+            for base in (Path.cwd(), shipped.SUITES.parent)
+            for start in range(1, len(parts))
         )
-        return str(copy) if has_copy else name
+        for path in (kept_path(self.folder, name, digest), *moved):
+            if path.is_file() and self.cache.digest(path) == digest:
+                self.differences.append(f"{name} {state}; using its recorded content, from {path}")
+                return str(path)
+        self.differences.append(f"{name} {state}, and the results hold no copy")
+        return name
 
 
 def machine_differences(run: RunRecord, session: Session) -> list[str]:

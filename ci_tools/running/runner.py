@@ -15,6 +15,7 @@ from ci_tools.foundations.model.options import Selection, SuiteOptions
 from ci_tools.foundations.model.results import CaseResult, Results, RunRecord
 from ci_tools.foundations.system import cancel
 from ci_tools.foundations.system.environment import recorded_environment
+from ci_tools.running.bundle_fit import check_bundle_runs_here
 from ci_tools.running.journal import Journal
 from ci_tools.running.plan import Plan, plan_case
 from ci_tools.running.repro_command import repro_command
@@ -36,9 +37,7 @@ def run_cases(
     """`selection` and `suite_options` only go on record: `cases` are already loaded and chosen."""
     started = time.monotonic()
     plans = [plan_case(case, session) for case in cases]
-    _check_tools(plans, session)
-    run = _record(plans, session, selection or Selection(), suite_options or SuiteOptions())
-    session.listener.started(run, len(plans))
+    run = begin_run(plans, session, selection, suite_options)
     journal = Journal(journal_folder, run) if journal_folder else None
     results = journal.still_valid(plans, session) if journal and resume else {}
     if journal:
@@ -47,9 +46,7 @@ def run_cases(
         session.listener.finished(kept)
 
     def finish(result: CaseResult) -> None:
-        assert result.case
-        result = replace(result, repro=repro_command(result.case, run, session.target.sku))
-        results[result.id] = result
+        results[result.id] = result = with_repro(result, run, session)
         if journal:
             with suppress(OSError):  # a full disk must not cost the verdicts that are in memory
                 journal.add(result)
@@ -59,10 +56,46 @@ def run_cases(
         _execute_with_retries(
             [plan for plan in plans if plan.case.id not in results], session, finish
         )
-    run = replace(
-        run, seconds=round(time.monotonic() - started, 3), interrupted=cancel.is_requested()
-    )
-    return Results(run=run, cases=tuple(results[case.id] for case in cases))
+    return Results(run=ended(run, started), cases=tuple(results[case.id] for case in cases))
+
+
+def begin_run(
+    plans: Sequence[Plan],
+    session: Session,
+    selection: Selection | None,
+    suite_options: SuiteOptions | None,
+) -> RunRecord:
+    _check_tools(plans, session)
+    run = _record(plans, session, selection or Selection(), suite_options or SuiteOptions())
+    if session.bundle:
+        made = session.bundle.index
+        tools = replace(
+            made.toolchain,
+            origin="bundle",
+            runtime=run.toolchain.runtime,
+            runtime_sha256=run.toolchain.runtime_sha256,
+        )
+        run = replace(
+            run,
+            toolchain=tools,
+            selection=made.selection if run.selection == Selection() else run.selection,
+        )
+        if made.version != __version__:
+            session.listener.notice(
+                f"iree-ci {made.version} made this bundle; seeded data is made by {__version__}"
+            )
+    session.listener.started(run, len(plans))
+    return run
+
+
+def with_repro(result: CaseResult, run: RunRecord, session: Session) -> CaseResult:
+    assert result.case
+    return replace(result, repro=repro_command(result.case, run, session.target.sku))
+
+
+def ended(run: RunRecord, started: float) -> RunRecord:
+    seconds = round(time.monotonic() - started, 3)
+    return replace(run, seconds=seconds, interrupted=cancel.is_requested())
 
 
 def _execute_with_retries(
@@ -95,6 +128,10 @@ def _execute_with_retries(
 def _check_tools(plans: Sequence[Plan], session: Session) -> None:
     """A missing or ill-fitting tool is one message now, not one per case later."""
     active = [plan for plan in plans if not plan.skip and not plan.obstacle]
+    if session.bundle:
+        if any(plan.runs for plan in active):
+            check_bundle_runs_here(session.bundle, session.toolchain)
+        return
     if active:
         session.toolchain.tool("iree-compile")
     if any(plan.runs for plan in active):

@@ -11,7 +11,7 @@ from ci_tools.foundations.model.case import RemoteFile
 from ci_tools.foundations.model.results import CaseResult
 from ci_tools.foundations.system import cancel
 from ci_tools.running.execute import Execution
-from ci_tools.running.plan import Plan
+from ci_tools.running.plan import Plan, files_needed
 from ci_tools.running.session import Session
 
 PARALLEL_DOWNLOADS = 4
@@ -22,9 +22,13 @@ OnResult = Callable[[CaseResult], None]
 
 def execute_all(plans: Sequence[Plan], session: Session, on_result: OnResult) -> None:
     """Calls `on_result` once per plan, on this thread, even when the run is interrupted."""
-    distinct = {repr(module) for plan in plans if not plan.skip for module in plan.modules}
+    execute([Execution(plan, session) for plan in plans], session, on_result)
+
+
+def execute(executions: list[Execution], session: Session, on_result: OnResult) -> None:
+    plans = (execution.plan for execution in executions if execution.result is None)
+    distinct = {repr(module) for plan in plans for module in plan.modules}
     session.compiler.crowded = len(distinct) >= 2 * session.jobs
-    executions = [Execution(plan, session) for plan in plans]
     with cancel.deferred():
         _Schedule(session, on_result).run(executions)
 
@@ -76,7 +80,8 @@ class _Schedule:
 
     def _start(self, execution: Execution) -> None:
         """A case takes a core only once its downloads are in."""
-        remote = [file for file in execution.plan.files() if isinstance(file, RemoteFile)]
+        needed = files_needed(execution.plan, self._session)
+        remote = [file for file in needed if isinstance(file, RemoteFile)]
         for file in remote:
             if file not in self._downloads:
                 pool = self._pool("downloads", PARALLEL_DOWNLOADS)
@@ -102,8 +107,9 @@ class _Schedule:
 
     def _on_device(self, execution: Execution, step: Callable[[], None]) -> None:
         plan = execution.plan
+        # Two workers a GPU, so that one can run on it while the other compares.
         self._submit(
-            plan.target.sku, len(plan.devices) or 1, partial(self._finish, execution, step)
+            plan.target.sku, 2 * len(plan.devices) or 1, partial(self._finish, execution, step)
         )
 
     def _finish(self, execution: Execution, step: Callable[[], None]) -> None:

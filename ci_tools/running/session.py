@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 
-from ci_tools.foundations.model.case import File, GeneratedFile
+from ci_tools.foundations.model.case import File, GeneratedFile, LocalFile
 from ci_tools.foundations.model.events import Listener
 from ci_tools.foundations.model.options import RunOptions
 from ci_tools.foundations.model.target import Target
+from ci_tools.running.bundle_fit import bundle_target
 from ci_tools.services.hardware.detect import Machine, detect, target_here
 from ci_tools.services.hardware.host import usable_cores
 from ci_tools.services.hardware.lease import DevicePool
 from ci_tools.services.store.artifacts import Artifact, ArtifactStore
+from ci_tools.services.store.bundle import Bundle, open_bundle
 from ci_tools.services.store.cache import Cache, cache_folder
 from ci_tools.services.store.upkeep import sweep
 from ci_tools.services.toolchain.compiler import Compiler
@@ -43,7 +46,13 @@ class Session:
         return detect()
 
     @cached_property
+    def bundle(self) -> Bundle | None:
+        return open_bundle(Path(self.options.bundle), self.cache) if self.options.bundle else None
+
+    @cached_property
     def target(self) -> Target:
+        if self.bundle:
+            return bundle_target(self.bundle, self.options, lambda: self.machine)
         return target_here(self.options.sku, lambda: self.machine)
 
     @cached_property
@@ -61,6 +70,12 @@ class Session:
 
     def resolve(self, file: File) -> Artifact:
         """Fetches, generates or just checks a file."""
+        if (
+            isinstance(file, LocalFile)
+            and self.bundle
+            and file.path in self.bundle.index.local_files
+        ):
+            return self.bundle.artifact(self.bundle.index.local_files[file.path])
         if not isinstance(file, GeneratedFile):
             return self.store.get(file)
         return generate(file, [self.resolve(need) for need in file.needs], self.cache)

@@ -13,6 +13,7 @@ from ci_tools.cli.suite_options import suite_options
 @options.selection
 @options.sku
 @options.network
+@options.bundle
 @suite_options
 @options.as_json
 def command(**given: Any) -> None:

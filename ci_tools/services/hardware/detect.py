@@ -31,6 +31,9 @@ class Machine:
         """Without the GPUs that IREE cannot target, such as most integrated ones."""
         return [gpu for gpu in self.devices if gpu.backend != "hip" or gpu.arch in AMD_ARCHS]
 
+    def describe(self) -> str:
+        return ", ".join(sorted({gpu.sku or gpu.arch for gpu in self.devices})) or "none"
+
     def devices_for(self, target: Target) -> list[Device]:
         return [gpu for gpu in self.devices if target.sku in (gpu.sku, gpu.arch)]
 

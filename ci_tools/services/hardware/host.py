@@ -26,6 +26,11 @@ def cpu_identity() -> dict[str, str]:
     return facts | {"machine": platform.machine()} if facts else {"host": platform.node()}
 
 
+def cpu_features() -> set[str]:
+    identity = cpu_identity()
+    return set((identity.get("flags") or identity.get("Features", "")).split())
+
+
 def describe_host() -> Host:
     cpu = cpu_identity().get("model name", platform.machine())
     system = f"{platform.system()} {platform.release()} {platform.machine()}"

@@ -37,6 +37,8 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
         log = re.sub(rf"(?<![\w/.-]){re.escape(given)}(?=:\d)", known.replace("\\", r"\\"), log)
     if found := _NO_DISK.search(log):
         raise InfrastructureError(f"{tool} could not write: {found[0]}. Free some space.")
+    if found := re.search(r"bytecode version mismatch[^;]*;[^;]*", log):
+        raise InfrastructureError(f"{found[0]}. Use the runtime of the compiler's own release.")
     if finished.timed_out:
         reason = (
             f"{tool} timed out after {finished.seconds:.1f} s. If it is only slow, raise --timeout"
