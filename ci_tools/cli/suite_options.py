@@ -1,14 +1,133 @@
-"""Options that say how suites are read."""
+"""Options that say how suites are read, those of IREE's own harnesses among them."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ci_tools.cli import options
+from ci_tools.foundations import shipped
+from ci_tools.foundations.errors import UsageError
 
-suite_options = options.group(
+_ROCPROF_NOTE = (
+    "warning: --benchmark-with-rocprofv3 has no effect. Whole calls are timed, so goldens that are"
+    " kernel times will be too low. `iree-ci accept` records new ones."
+)
+
+job_summary_path = click.option(
+    "--job-summary-path",
+    envvar="JOB_SUMMARY_PATH",
+    show_envvar=True,
+    type=options.OUTPUT_FOLDER,
+    metavar="DIR",
+    help="Also write job_summary.md and job_summary.json, as IREE's harnesses do.",
+)
+
+
+def _folder(flag: str, text: str) -> Callable[[Any], Any]:
+    return click.option(flag, type=options.FOLDER, metavar="DIR", help=text)
+
+
+_declared = options.group(
     click.option(
         "--pins",
         type=click.Path(dir_okay=False, resolve_path=True),
         metavar="FILE",
         help="The file of pinned hashes. Default: the one beside each suite.",
     ),
+    click.option(
+        "--config",
+        "--config-files",
+        "config",
+        multiple=True,
+        type=options.FILE,
+        metavar="FILE...",
+        help="onnx_ops, torch_ops: run each case with each. Default: $IREE_TEST_CONFIG_FILES.",
+    ),
+    _folder("--test-file-directory", "torch_models, sharktank_models: where the tests are."),
+    _folder("--module-directory", "torch_models: where module references start."),
+    _folder("--external-file-directory", "Where the specs and pipelines that tests name are."),
+    click.option(
+        "--backend",
+        metavar="cpu|rocm",
+        help="sharktank_models: only files with this in their name. Default: $BACKEND.",
+    ),
+    click.option(
+        "--rocm-chip",
+        metavar="GFX",
+        help="sharktank_models: the target of rocm files. Default: $ROCM_CHIP, or the SKU's.",
+    ),
+    click.option("--ignore-xfails", is_flag=True, help="IREE's formats: expect no failures."),
+    click.option("--skip-all-runs", is_flag=True, help="IREE's formats: only compile."),
+    # Accepted so that an old command line works. The cache does the job of the first two.
+    click.option("--artifact-directory", hidden=True, expose_value=False),
+    click.option("--cache-modules", is_flag=True, hidden=True, expose_value=False),
+    click.option("--benchmark-with-rocprofv3", "rocprof", is_flag=True, hidden=True),
 )
+
+
+def suite_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command gets plain options, with whatever variables had to say filled in."""
+
+    @functools.wraps(command)
+    def with_defaults(rocprof: bool, **given: Any) -> Any:
+        if rocprof:
+            click.echo(_ROCPROF_NOTE, err=True)
+        if "suites" in given:
+            _sort_arguments(given)
+        if any(map(_is_folder, given.get("suites") or [given.get("suite") or ""])):
+            _read_variables(given)
+        return command(**given)
+
+    return _declared(with_defaults)
+
+
+def _sort_arguments(given: dict[str, Any]) -> None:
+    """Click gives an option one value, so of `--config-files a b`, b arrives as a suite."""
+    suites = given["suites"]
+    more = [name for name in suites if given["config"] and name.endswith((".json", ".json5"))]
+    given["config"] += tuple(_config_file(name, "--config-files") for name in more)
+    tests = given["test_file_directory"]
+    given["suites"] = tuple(name for name in suites if name not in more) or (
+        (tests,) if tests else ()
+    )
+    if given["config"] and not given["suites"] and not given.get("bundle"):
+        raise UsageError("--config needs a folder of onnx_ops or torch_ops cases. Name one.")
+
+
+def _is_folder(suite: str) -> bool:
+    is_built_in = "/" not in suite and os.path.exists(shipped.SUITES / f"{suite}.yaml")  # noqa: PTH110
+    return os.path.isdir(suite) and not is_built_in  # noqa: PTH112 (Path raises on a long name)
+
+
+def _read_variables(given: dict[str, Any]) -> None:
+    """Their names are too common to be given a say over suites of our own."""
+    from ci_tools.services.hardware.skus import target_named
+
+    def variable(name: str) -> str:
+        return os.environ.get(name, "").strip()
+
+    names = filter(None, map(str.strip, variable("IREE_TEST_CONFIG_FILES").split(";")))
+    given["config"] = given["config"] or tuple(
+        _config_file(name, "IREE_TEST_CONFIG_FILES") for name in names
+    )
+    backend = (given["backend"] or variable("BACKEND")).lower()
+    given["backend"] = "rocm" if backend == "hip" else backend or None
+    chip = (given["rocm_chip"] or variable("ROCM_CHIP")).lower()
+    given["rocm_chip"] = None if chip in ("", "none") else chip
+    unsaid = click.get_current_context().get_parameter_source("sku") is ParameterSource.DEFAULT
+    if unsaid and variable("SKU"):
+        try:
+            given["sku"] = target_named(variable("SKU")).sku
+        except UsageError as error:
+            raise UsageError(f"the variable SKU: {error}") from None
+
+
+def _config_file(name: str, origin: str) -> str:
+    if not (path := Path(name)).is_file():
+        raise UsageError(f"{origin} names {name!r}, which is not a file. Check the path.")
+    return str(path.resolve())

@@ -10,6 +10,7 @@ from ci_tools.foundations.errors import BadFileError, UsageError, suggest
 from ci_tools.foundations.model.case import Case
 from ci_tools.foundations.system.files import absolute
 from ci_tools.suites.context import LoadContext
+from ci_tools.suites.incumbent.folder import load_folder
 from ci_tools.suites.native.loader import load_yaml_suite
 from ci_tools.suites.pins import pinned, pins_beside, read_pins
 
@@ -50,11 +51,13 @@ def load_suites(names: Sequence[str], context: LoadContext, *, use_pins: bool = 
 
 def _load(path: Path, context: LoadContext) -> list[Case]:
     if path.is_dir():
-        raise UsageError(f"{path} is a folder. Name a suite file.")
+        return load_folder(path, context)
     return load_yaml_suite(path, context)
 
 
 def _duplicate(case: Case, first: Case, suite: Path) -> BadFileError:
     earlier = f"{first.origin.file}:{first.origin.line or 1}" if first.origin else first.suite
     file, line = (case.origin.file, case.origin.line) if case.origin else (suite, None)
-    return BadFileError(file, line, f"duplicate id {case.id!r}, first at {earlier}. Rename one.")
+    two_harnesses = case.details.get("type") != first.details.get("type")
+    fix = "Name the folder that holds both" if two_harnesses else "Rename one"
+    return BadFileError(file, line, f"duplicate id {case.id!r}, first at {earlier}. {fix}.")

@@ -1,0 +1,1 @@
+"""The formats of the pytest harnesses in iree-org/iree-test-suites."""
