@@ -1,0 +1,1 @@
+"""Single dispatches, with their programs, seeded inputs, references and error bounds."""

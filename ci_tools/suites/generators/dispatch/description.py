@@ -1,0 +1,170 @@
+"""A dispatch: an operation, what is fused before and after it, and the data that it is given."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ci_tools.foundations.errors import UsageError, suggest
+from ci_tools.foundations.model.case import Frozen
+from ci_tools.foundations.tensors.dtypes import TensorError, TensorType
+from ci_tools.suites.generators.dispatch.operations import (
+    Attention,
+    Convolution,
+    Matmul,
+    Operation,
+)
+
+# None of these keeps zero as zero, so tile padding that passes through one changes the result.
+Fusion = Literal["shift", "exp", "dequantize"]
+SHIFT = 4
+ZERO_POINT = -5
+QUANTUM = 0.5
+
+Epilogue = Literal[
+    "bias",
+    "relu",
+    "silu",
+    "triangle",
+    "checker",
+    "pad",
+    "concat_rows",
+    "concat_columns",
+    "concat_self",
+    "conv3x3",
+]
+# These work on the accumulator. The others follow the cast to the result's type.
+ELEMENTWISE = ("bias", "relu", "silu", "triangle", "checker")
+MASKED_VALUE = -7  # not zero, which an untouched buffer might hold by luck
+NEIGHBOUR_SIZE = 3  # of the tensor that is concatenated: odd, so that what follows is unaligned
+SECOND_FILTERS = 32
+MOST_EPILOGUES = 8
+
+Data = Literal["whole", "real"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """An epilogue in its place."""
+
+    name: Epilogue
+    source: TensorType
+    result: TensorType
+    argument: str = ""  # the name of the further argument that it takes, if any
+    argument_type: TensorType | None = None
+    axes: tuple[int, ...] = ()  # those that it works along
+
+
+class Dispatch(Frozen, frozen=True):
+    operation: Operation
+    fusions: dict[str, Fusion] = {}  # by operand
+    epilogue: tuple[Epilogue, ...] = ()
+    data: Data = "whole"  # attention always gets real numbers
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._check_fusions()
+        self._check_epilogue()
+        if self.data == "real" and self.operation.types.operand == "i8":
+            raise UsageError("i8 holds no real numbers. Leave `data` out.")
+        try:
+            for kind in (*self.arguments.values(), self.result):
+                TensorType.parse(str(kind))
+        except TensorError as error:
+            raise UsageError(str(error)) from error
+
+    @property
+    def name(self) -> str:
+        fused = [
+            f"{self.fusions[operand]}_{operand}"
+            for operand in self.operation.operands
+            if operand in self.fusions
+        ]
+        real = self.data == "real" and not isinstance(self.operation, Attention)
+        return "_".join([self.operation.name, *fused, *self.epilogue, *["real"] * real])
+
+    @property
+    def arguments(self) -> dict[str, TensorType]:
+        """Those of the function, by name."""
+        arguments = {
+            name: TensorType(kind.shape, "i8") if self.fusions.get(name) == "dequantize" else kind
+            for name, kind in self.operation.operands.items()
+        }
+        return arguments | {it.argument: it.argument_type for it in self.steps if it.argument_type}
+
+    @property
+    def result(self) -> TensorType:
+        shape = self.steps[-1].result.shape if self.epilogue else self.operation.result.shape
+        return TensorType(shape, self.operation.types.result)
+
+    @property
+    def steps(self) -> list[Step]:
+        steps: list[Step] = []
+        shape, types = self.operation.result.shape, self.operation.types
+        for index, name in enumerate(self.epilogue):
+            source = TensorType(shape, types.accumulator if name in ELEMENTWISE else types.result)
+            repeat = self.epilogue[:index].count(name)
+            steps.append(self._step(name, source, str(repeat + 1) if repeat else ""))
+            shape = steps[-1].result.shape
+        return steps
+
+    def _step(self, name: Epilogue, source: TensorType, suffix: str) -> Step:
+        shape, dtype = source.shape, source.dtype
+        order = self.operation.image_order if isinstance(self.operation, Convolution) else ""
+        last = len(shape) - 1
+        plane = (order.index("h"), order.index("w")) if order else (last - 1, last)
+        channels = order.index("c") if order else last
+
+        def resized(sizes: dict[int, int]) -> TensorType:
+            return TensorType(tuple(sizes.get(i, size) for i, size in enumerate(shape)), dtype)
+
+        if name == "bias":
+            bias = TensorType((shape[channels],), dtype)
+            return Step(name, source, source, f"bias{suffix}", bias, (channels,))
+        if name == "pad":
+            return Step(name, source, resized({i: shape[i] + 2 for i in plane}), axes=plane)
+        if name == "concat_self":
+            return Step(name, source, resized({channels: 2 * shape[channels]}), axes=(channels,))
+        if name in ("concat_rows", "concat_columns"):
+            axis = plane[0] if name == "concat_rows" else channels
+            joined, other = (resized({axis: NEIGHBOUR_SIZE + it}) for it in (shape[axis], 0))
+            return Step(name, source, joined, f"{name[7:]}{suffix}", other, (axis,))
+        if name == "conv3x3":
+            second = self.second_convolution(source)
+            return Step(name, source, second.result, f"next{suffix}", second.operands["filter"])
+        return Step(name, source, source, axes=plane)
+
+    def second_convolution(self, source: TensorType) -> Convolution:
+        """What the `conv3x3` epilogue does to its source."""
+        first = self.operation
+        if (
+            not isinstance(first, Convolution)
+            or first.types.operand != "f32"
+            or (first.types.result != "f32")
+        ):
+            raise UsageError("conv3x3 follows only an f32 convolution. Change one, or remove it.")
+        n, h, w, c = (source.shape[first.image_order.index(axis)] for axis in "nhwc")
+        return Convolution(n, h, w, c, SECOND_FILTERS, layout=first.layout)
+
+    def _check_fusions(self) -> None:
+        operands, dtype = self.operation.operands.keys() - {"mask"}, self.operation.types.operand
+        for operand in self.fusions:
+            if operand not in operands:
+                raise UsageError(f"there is no operand {operand!r}. {suggest(operand, operands)}")
+        if dtype.startswith("f8") and self.fusions:
+            raise UsageError("nothing is fused into fp8 operands. Use f32, f16 or bf16.")
+        if dtype == "i8" and set(self.fusions.values()) - {"shift"}:
+            raise UsageError("only `shift` is fused into i8 operands. Use it, or a float type.")
+
+    def _check_epilogue(self) -> None:
+        if len(self.epilogue) > MOST_EPILOGUES:
+            raise UsageError(f"an epilogue has at most {MOST_EPILOGUES} steps. Shorten it.")
+        late = [name not in ELEMENTWISE for name in self.epilogue]
+        if late != sorted(late):
+            problem = f"{', '.join(ELEMENTWISE)} work on the accumulator"
+            raise UsageError(f"{problem}. Put them before {self.epilogue[late.index(True)]}.")
+        if "silu" in self.epilogue and self.operation.types.accumulator == "i32":
+            raise UsageError("silu needs a float accumulator. Use relu, or a float type.")
+
+
+def dispatch_of(subject: Dispatch | Matmul | Convolution | Attention) -> Dispatch:
+    """An operation alone stands for the dispatch with nothing fused."""
+    return subject if isinstance(subject, Dispatch) else Dispatch(subject)

@@ -1,0 +1,83 @@
+"""The element types that a dispatch can have, and what each can hold."""
+
+from dataclasses import dataclass
+
+from ci_tools.foundations.errors import UsageError, suggest
+from ci_tools.foundations.model.case import Frozen
+from ci_tools.foundations.model.target import Target
+
+
+@dataclass(frozen=True)
+class Format:
+    digits: int  # binary digits of the significand, or of an integer's magnitude
+    smallest: float = 0.0  # the least positive number
+
+    @property
+    def roundoff(self) -> float:
+        """The largest relative error of rounding to nearest."""
+        return 2.0**-self.digits
+
+    @property
+    def exact_up_to(self) -> int:
+        """Every whole number under this has an exact form, and in a float so has this one."""
+        return 1 << self.digits
+
+
+FORMATS = {
+    "f32": Format(24, 2**-126),  # GPUs may flush the subnormals of f32 and bf16
+    "f16": Format(11, 2**-24),
+    "bf16": Format(8, 2**-126),
+    "f8E4M3FN": Format(4, 2**-9),
+    "f8E4M3FNUZ": Format(4, 2**-10),
+    "f8E5M2": Format(3, 2**-16),
+    "f8E5M2FNUZ": Format(3, 2**-17),
+    "i8": Format(7),
+    "i32": Format(31),
+}
+# NVIDIA's matrix units may cut f32 operands to TF32, which keeps 11 digits and does not round.
+TF32_ERROR = 2.0**-10
+_FLOAT_RESULTS = ("f32", "f16", "bf16")
+_SPELLINGS = {name.lower(): name for name in FORMATS} | {"s8": "i8", "int8": "i8", "s32": "i32"}
+_SPELLINGS |= {"fp32": "f32", "fp16": "f16"}
+_FNUZ_ARCHS = ("gfx942",)
+
+
+class Types(Frozen, frozen=True):
+    """Operands are multiplied and summed in the accumulator, which is then cast to the result."""
+
+    operand: str = "f32"
+    accumulator: str = "f32"
+    result: str = "f32"
+
+    def __post_init__(self) -> None:
+        if self.operand not in FORMATS or self.operand == "i32":
+            known = suggest(self.operand, FORMATS.keys() - {"i32"})
+            raise UsageError(f"operands cannot be {self.operand}. {known}")
+        narrow = (self.operand,) if self.operand in ("f16", "bf16") else ()
+        sums = ("i32",) if self.operand == "i8" else ("f32", *narrow)
+        if self.accumulator not in sums:
+            problem = f"{self.operand} cannot be summed in {self.accumulator}"
+            raise UsageError(f"{problem}. Make the accumulator {' or '.join(sums)}.")
+        results = {"i32": ("i32", "f32"), "f32": _FLOAT_RESULTS}.get(self.accumulator, narrow)
+        if self.result not in results:
+            problem = f"a sum in {self.accumulator} cannot give {self.result}"
+            raise UsageError(f"{problem}. Make the result {' or '.join(results)}.")
+
+
+def type_named(name: str, target: Target) -> str:
+    """Any case. `fp8` is the E4M3 flavour that the target's matrix instructions take."""
+    plain = name.strip().lower()
+    if plain in ("fp8", "f8"):
+        return "f8E4M3FNUZ" if target.arch in _FNUZ_ARCHS else "f8E4M3FN"
+    if plain not in _SPELLINGS:
+        raise UsageError(f"unknown element type {name!r}. {suggest(name, [*FORMATS, 'fp8'])}")
+    return _SPELLINGS[plain]
+
+
+def types_named(
+    target: Target, operand: str, accumulator: str | None = None, result: str | None = None
+) -> Types:
+    """The accumulator is f32 or i32 unless given, and the result is the accumulator's type."""
+    operand = type_named(operand, target)
+    accumulator = type_named(accumulator or ("i32" if operand == "i8" else "f32"), target)
+    return Types(operand, accumulator, type_named(result or accumulator, target))

@@ -1,0 +1,81 @@
+"""Chooses whole numbers for which no order of summing can round, where there are any."""
+
+import math
+from dataclasses import dataclass
+
+from ci_tools.foundations.errors import UsageError
+from ci_tools.suites.generators.dispatch.description import SHIFT, ZERO_POINT, Dispatch
+from ci_tools.suites.generators.dispatch.element_types import FORMATS
+from ci_tools.suites.generators.dispatch.operations import Attention, Contraction
+
+EXTRA_MAGNITUDE = 7  # of a bias, or of a tensor that is concatenated
+# Rounding errors are as likely up as down, so n of them grow as the root of n, times this.
+DEVIATIONS = 4
+_OFFSETS = {None: 0, "shift": SHIFT, "dequantize": -ZERO_POINT}
+_TF32_EXACT_UP_TO = 1 << 11
+
+
+@dataclass(frozen=True)
+class WholeNumbers:
+    """Both operands lie in -magnitude..magnitude, and no partial sum goes beyond `largest_sum`."""
+
+    magnitude: int
+    terms: int  # products in a sum that may be nonzero; zeros in the second operand see to that
+    largest_sum: int
+
+
+def whole_numbers(dispatch: Dispatch) -> WholeNumbers | None:
+    """None where the contraction cannot be exact."""
+    operation = dispatch.operation
+    if isinstance(operation, Attention) or dispatch.data == "real":
+        return None
+    if "exp" in dispatch.fusions.values():
+        return None
+    offsets = [_OFFSETS[dispatch.fusions.get(name)] for name in operation.operands]
+    room = _room(dispatch, operation)
+    widest = {"i8": 127 - max(offsets), "f32": 7}.get(operation.types.operand, 3)
+    for magnitude in range(widest, 0, -1):
+        largest = math.prod(magnitude + offset for offset in offsets) * operation.depth
+        if largest <= room:
+            return WholeNumbers(magnitude, operation.depth, largest)
+    terms = room // (1 + offsets[0])
+    return WholeNumbers(1, terms, room) if terms > 0 and not offsets[1] else None
+
+
+def is_exact(dispatch: Dispatch) -> bool:
+    """Whether every right kernel gives the same bits."""
+    rounds = "silu" in dispatch.epilogue or dispatch.epilogue.count("conv3x3") > 1
+    return not rounds and whole_numbers(dispatch) is not None
+
+
+def summing_error(depth: int, accumulator: str) -> float:
+    """The error of a sum of `depth` products, relative to the sum of their magnitudes."""
+    # Matrix units may truncate where others round, which doubles the error of a step.
+    return 2 * FORMATS[accumulator].roundoff * min(depth + 1, DEVIATIONS * math.sqrt(depth))
+
+
+def require_checkable(dispatch: Dispatch) -> None:
+    """Refuses a dispatch whose bound would be as large as its results, and so check nothing."""
+    operation = dispatch.operation
+    if isinstance(operation, Attention) or whole_numbers(dispatch):
+        return
+    depth, accumulator = operation.depth, operation.types.accumulator
+    if accumulator == "i32" or summing_error(depth, accumulator) * math.sqrt(depth) > 0.25:
+        problem = f"{dispatch.name} cannot be checked: {depth:,} such products are too many"
+        raise UsageError(
+            f"{problem} for {accumulator}. Use a wider accumulator, a shorter sum, or plain"
+            " whole numbers."
+        )
+
+
+def _room(dispatch: Dispatch, operation: Contraction) -> int:
+    """How large a sum may be, for it and all that follows it to be exact."""
+    accumulator = operation.types.accumulator
+    room = FORMATS[accumulator].exact_up_to - (accumulator == "i32")
+    for step in dispatch.steps:
+        if step.name == "conv3x3":  # whose filter is -1, 0 or 1
+            depth = dispatch.second_convolution(step.source).depth
+            room = min(_TF32_EXACT_UP_TO, FORMATS["f32"].exact_up_to // depth)
+    room >>= dispatch.epilogue.count("concat_self") * (accumulator == "i32")
+    # Dequantised operands count in halves, so a bias takes up to four times the room.
+    return room - 4 * EXTRA_MAGNITUDE * dispatch.epilogue.count("bias")
