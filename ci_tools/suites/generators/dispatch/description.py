@@ -24,7 +24,7 @@ Epilogue = Literal[
     "relu",
     "silu",
     "triangle",
-    "checker",
+    "stripes",
     "pad",
     "concat_rows",
     "concat_columns",
@@ -32,7 +32,7 @@ Epilogue = Literal[
     "conv3x3",
 ]
 # These work on the accumulator. The others follow the cast to the result's type.
-ELEMENTWISE = ("bias", "relu", "silu", "triangle", "checker")
+ELEMENTWISE = ("bias", "relu", "silu", "triangle", "stripes")
 MASKED_VALUE = -7  # not zero, which an untouched buffer might hold by luck
 NEIGHBOUR_SIZE = 3  # of the tensor that is concatenated: odd, so that what follows is unaligned
 SECOND_FILTERS = 32

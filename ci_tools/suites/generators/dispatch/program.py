@@ -156,7 +156,7 @@ def _attention(body: Body, attention: Attention, operands: list[Named], attribut
 
 
 def _index_test(pattern: str, axes: tuple[int, ...], result: str) -> list[str]:
-    """Lines that say whether an element is kept: on or under the diagonal, or on a white square."""
+    """Lines that say whether an element is kept: not over the diagonal, or not on a stripe."""
     lines = [f"%row = linalg.index {axes[0]} : index", f"%column = linalg.index {axes[1]} : index"]
     if pattern == "triangle":
         return [*lines, f"{result} = arith.cmpi ule, %column, %row : index"]

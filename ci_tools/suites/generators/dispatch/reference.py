@@ -138,7 +138,7 @@ def _carry_bound(
     """The bound after a step, given the one before it."""
     dtype = step.source.dtype
     carried: Array
-    if step.name in ("triangle", "checker"):
+    if step.name in ("triangle", "stripes"):
         carried = np.where(_kept(step), bound, 0)
     elif step.name in ("bias", "relu"):
         carried = bound + _rounding(after, dtype)
