@@ -1,11 +1,11 @@
 """summary.md."""
 
 from ci_tools.foundations.model.results import Results
-from ci_tools.reporting.markdown import code, fence, folded, table
+from ci_tools.reporting.markdown import Page, code, fence, folded, table
 from ci_tools.reporting.wording import headline, problems, spec_phrase, worst_first
 
 
-def render_summary(results: Results) -> str:
+def render_summary(results: Results, most_bytes: int = 1_000_000) -> str:
     parts = [f"## {headline(results)}"]
     for first, *rest in problems(results.cases):
         others = f" and {len(rest)} more" if rest else ""
@@ -19,4 +19,6 @@ def render_summary(results: Results) -> str:
         for case in worst_first(results.cases)
     ]
     parts.append(folded("All cases", table(("Case", "Outcome", "Stage", "Reason"), rows)))
-    return "\n\n".join(parts) + "\n"
+    page = Page(most_bytes, "`report.html`")
+    page.add_blocks(parts, len(parts), "notes")
+    return page.text()

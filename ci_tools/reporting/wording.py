@@ -46,3 +46,7 @@ def spec_phrase(spec: SpecRecord) -> str:
 def matchers_phrase(spec: SpecRecord) -> str:
     fired = ", ".join(f"{name} x{count}" for name, count in spec.matched.items())
     return f"fired: {fired or 'none'}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

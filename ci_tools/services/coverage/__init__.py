@@ -1,0 +1,1 @@
+"""Code coverage: reads reports and a diff, and measures the change."""
