@@ -127,16 +127,17 @@ class Function:
         parts = f"{first.name}, {second.name} : ({first.type}, {second.type})"
         return self.emit(f"tensor.concat dim({len(shape) - 1}) {parts} -> $T", shape, first.dtype)
 
-    def pad_image(self, x: Node) -> Node:
-        """A border of zeros, one pixel wide."""
+    def pad_image(self, x: Node, after: int) -> Node:
+        """Zeros: one row and column before the image, and `after` behind it."""
         batch, rows, columns, channels = x.shape
         lines = [
-            f"tensor.pad {x.name} low[0, 1, 1, 0] high[0, 1, 1, 0] {{",
+            f"tensor.pad {x.name} low[0, 1, 1, 0] high[0, {after}, {after}, 0] {{",
             "^bb0(%i: index, %j: index, %k: index, %l: index):",
             f"  tensor.yield {self.scalar(0, x.dtype)} : {x.dtype}",
             f"}} : {x.type} to $T",
         ]
-        return self.emit("\n  ".join(lines), (batch, rows + 2, columns + 2, channels), x.dtype)
+        shape = (batch, rows + 1 + after, columns + 1 + after, channels)
+        return self.emit("\n  ".join(lines), shape, x.dtype)
 
     def module(self, name: str, result: Node) -> str:
         declared = (

@@ -16,6 +16,7 @@ from ci_tools.suites.generators.punet.params import FP8, Params
 
 _AXES = "ijkl"
 _INT8_WEIGHT_SPREAD = 40.0
+_SECOND_PLANE = 128  # steps of the second int8 plane in one step of the first
 _FP8_STEP = 1 / 16
 _FP8_LARGEST = 240.0
 
@@ -83,8 +84,7 @@ class Layers(Function):
     def sinusoids(self, x: Node, width: int) -> Node:
         """Each number in a row becomes `width` cosines and sines."""
         half = width // 2
-        rates = ", ".join(f"{10000 ** (-at / half):.9e}" for at in range(half))
-        rate = self.emit(f"arith.constant dense<[{rates}]> : $T", (half,), "f32")
+        rate = self._numbers([10000 ** (-at / half) for at in range(half)])
         cosines, sines = (
             self.indexed_formula(
                 "ij,k->ijk", [x, rate], ["%angle arith.mulf %x %y", f"%wave math.{wave} %angle"]
@@ -103,7 +103,7 @@ class Layers(Function):
 
     def linear(self, name: str, x: Node, width: int, gain: float = 1, reach: float = 5) -> Node:
         """The right operand is transposed. Conditioning, with one row per image, stays in f16."""
-        int8 = self.params.precision == "int8" and len(x.shape) > 2
+        int8 = self.params.precision != "f16" and len(x.shape) > 2
         x, weight, scales = self._operands(name, x, (width, x.shape[-1]), gain, reach, int8=int8)
         wide, widen, kind = ("i32", "extsi", "i") if int8 else ("f32", "extf", "f")
         body = [
@@ -120,10 +120,12 @@ class Layers(Function):
         self, name: str, x: Node, width: int, gain: float = 1, reach: float = 5, stride: int = 1
     ) -> Node:
         """3x3, channels last."""
-        int8 = self.params.precision == "int8"
-        batch, rows, columns, channels = x.shape
-        x, weight, scales = self._operands(name, x, (3, 3, channels, width), gain, reach, int8=int8)
-        padded = self.pad_image(x)
+        int8 = self.params.precision != "f16"
+        shape = (3, 3, x.shape[-1], width)
+        x, weight, scales = self._operands(name, x, shape, gain, reach, int8=int8)
+        batch, rows, columns, _ = x.shape
+        # A stride of 2 never reads the far border, and IREE 3.14 refuses to pad it for AMD GPUs.
+        padded = self.pad_image(x, after=2 - stride)
         start = self.zeros(
             (batch, rows // stride, columns // stride, width), "i32" if int8 else "f32"
         )
@@ -145,7 +147,11 @@ class Layers(Function):
             narrow = [self._to_fp8(it) for it in operands]
             mixed = self._attend(narrow, scale * _FP8_STEP**2, "f32")
             mixed = self.formula([mixed], [f"%scaled arith.mulf %x {self.number(_FP8_STEP)}"])
-        return self.join_axes(self.rearrange("bhtd->bthd", mixed), 2)
+        mixed = self.join_axes(self.rearrange("bhtd->bthd", mixed), 2)
+        if self.params.precision != "int8x2":
+            return mixed
+        # IREE 3.14 would fuse the split into planes with the attention, and then fail on GPUs.
+        return self.emit(f"util.optimization_barrier {mixed.name} : $T", mixed.shape, mixed.dtype)
 
     def _attend(self, operands: Sequence[Node], scale: float, dtype: str) -> Node:
         """In MLIR's generic form, since the operation's own syntax differs between releases."""
@@ -183,14 +189,33 @@ class Layers(Function):
         weight = self._normal(f"{name}.weight", shape, "i8", 0, _INT8_WEIGHT_SPREAD)
         input_scale = self._scale(f"{name}.input_scale", (), reach / 127)
         weight_scale = self._scale(f"{name}.weight_scale", (width,), size / _INT8_WEIGHT_SPREAD)
-        steps = ["%steps arith.divf %x %y", "%whole math.roundeven %steps"]
-        quantised = self.formula([x, input_scale], steps + self._clamp("%whole", -128, 127), "i8")
-        return quantised, weight, [input_scale, weight_scale]
+        return self._quantise(x, input_scale), weight, [input_scale, weight_scale]
+
+    def _quantise(self, x: Node, scale: Node) -> Node:
+        """With two planes, the batch doubles: the rounded values, then what rounding left over."""
+        steps = ["%steps arith.divf %x %y", *self._clamp("%steps", -128, 127)]
+        steps.append("%whole math.roundeven %clamped")
+        if self.params.precision == "int8":
+            return self.formula([x, scale], steps, "i8")
+        steps += [
+            "%taken arith.mulf %whole %z",
+            "%rest arith.subf %clamped %taken",
+            "%stretched arith.mulf %rest %w",
+            "%plane math.roundeven %stretched",
+        ]
+        axes = _AXES[: len(x.shape)]
+        operands = [x, scale, self._numbers([0, 1]), self._numbers([1, _SECOND_PLANE])]
+        return self.join_axes(
+            self.indexed_formula(f"{axes},,p,p->p{axes}", operands, steps, "i8"), 0
+        )
 
     def _rescale(self, name: str, sums: Node, scales: Sequence[Node]) -> Node:
         bias = self._normal(f"{name}.bias", sums.shape[-1:], "f16", 0, 0.2)
         if not scales:
             return self.add(sums, bias)
+        if self.params.precision == "int8x2":
+            steps = [f"%rest arith.mulf %y {self.number(1 / _SECOND_PLANE)}"]
+            sums = self.formula(self.halves(sums, 0), [*steps, "%total arith.addf %x %rest"], "f32")
         steps = [
             "%scale arith.mulf %y %z",
             "%real arith.mulf %x %scale",
@@ -222,6 +247,10 @@ class Layers(Function):
         bias = self._normal(f"{name}.bias", x.shape[-1:], "f16", 0, 0.2)
         steps = ["%scaled arith.mulf %x %y", "%biased arith.addf %scaled %z"]
         return self.formula([x, weight, bias], steps)
+
+    def _numbers(self, values: Sequence[float]) -> Node:
+        literals = ", ".join(f"{value:.9e}" for value in values)
+        return self.emit(f"arith.constant dense<[{literals}]> : $T", (len(values),), "f32")
 
     def _normal(self, name: str, shape: Shape, dtype: str, centre: float, spread: float) -> Node:
         return self.load(Parameter(name, TensorType(shape, dtype), "normal", centre, spread))

@@ -31,7 +31,10 @@ class Params(Struct, frozen=True, forbid_unknown_fields=True):
     prompt_width: Width = 128
     pooled_width: Width = 80
     time_id_width: Width = 8
-    precision: Literal["int8", "f16"] = "int8"  # of matmuls and convolutions
+    # Of matmuls and convolutions. With int8, the least difference between two correct runs flips
+    # some roundings, which flip more in the next layer, until the runs are several percent apart.
+    # int8x2 also multiplies what rounding left over, as a second int8 plane, so a flip cancels out.
+    precision: Literal["int8x2", "int8", "f16"] = "int8x2"
     attention: Literal["f16", "fp8"] = "f16"
     seed: Annotated[int, Meta(ge=0)] = 0
 

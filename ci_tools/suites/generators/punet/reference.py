@@ -1,8 +1,7 @@
 """The model in NumPy. It shares only the names of the weights with the code that writes the MLIR.
 
-A compiler may round f16 values differently, or not at all. That flips some int8 roundings, and each
-flip moves the next layer's inputs enough to flip more. So no two correct runs agree closely, and a
-`jitter` makes this one err as a device might, which shows how far apart they can be.
+A compiler may sum in any order, and round to f16 differently or not at all. With a `jitter` this
+code errs as a device might, which shows how far apart two correct runs can be.
 """
 
 import math
@@ -167,7 +166,8 @@ class Reference:
         weight = self._weight(f"{name}.weight")
         if weight.dtype == np.int8:
             step = self._weight(f"{name}.input_scale")
-            x = np.rint(x / step).clip(-128, 127) * step
+            fineness = 128 if self.params.precision == "int8x2" else 1
+            x = np.rint((x / step).clip(-128, 127) * fineness) * (step / fineness)
             weight = weight * self._weight(f"{name}.weight_scale").reshape(
                 (-1, 1) if weight.ndim == 2 else -1
             )
