@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import options
-from ci_tools.cli.suite_options import suite_options
+from ci_tools.cli import baseline_options, options
+from ci_tools.cli.suite_options import job_summary_path, suite_options
 
 
 @click.command("run")
@@ -14,6 +14,7 @@ from ci_tools.cli.suite_options import suite_options
 @options.selection
 @options.compiling
 @options.compile_only
+@options.bundle
 @options.out
 @click.option(
     "--retries",
@@ -28,7 +29,10 @@ from ci_tools.cli.suite_options import suite_options
 @click.option(
     "--samples", type=click.IntRange(1), metavar="N", help="Processes to time per benchmark."
 )
+@baseline_options.comparing
+@baseline_options.measuring
 @suite_options
+@job_summary_path
 @options.as_json
 def command(out: Path, resume: bool, **given: Any) -> int:
     """Fetch, pick the spec, compile, run, compare, time and report.
@@ -39,15 +43,23 @@ def command(out: Path, resume: bool, **given: Any) -> int:
     Examples:
       iree-ci run
       iree-ci run sdxl -k punet --sku mi300x --out results
+      iree-ci run sdxl --baseline results --out candidate
     """
+    from msgspec.structs import replace
+
+    from ci_tools.cli.baseline_source import open_comparer
     from ci_tools.cli.publish import publish
     from ci_tools.cli.request import Request
+    from ci_tools.reporting.job_summary import write_job_summary
     from ci_tools.reporting.write import clear_reports
+    from ci_tools.running.regression.referee import Referee
     from ci_tools.running.runner import run_cases
 
     request = Request.of(given)
     with request.open() as (session, terminal):
         cases = request.cases(session.target)
+        if comparer := open_comparer(given, session):
+            session.referee = Referee(comparer, session, out)
         clear_reports(out)
         results = run_cases(
             cases,
@@ -57,4 +69,9 @@ def command(out: Path, resume: bool, **given: Any) -> int:
             journal_folder=out,
             resume=resume,
         )
+        results = replace(results, run=replace(results.run, suites=request.suites))
+        if session.referee:
+            results = session.referee.conclude(results)
+        if given["job_summary_path"]:
+            write_job_summary(results, given["job_summary_path"])
         return publish(results, out, terminal, as_json=request.as_json)

@@ -14,6 +14,25 @@ Method = Literal[
 ]
 Transition = Literal["newly failing", "newly skipped", "newly unchecked", "fixed", "added"]
 
+DEFAULT_MIN_EFFECT_PERCENT = 5.0
+
+
+class BaselineOptions(Frozen, frozen=True):
+    """Each field is the command-line option of the same name. Paths are absolute."""
+
+    baseline: str | None = None
+    merge_base: str | None = None
+    min_effect: float | None = None  # percent
+    accepted: str | None = None
+    base_toolchain: str | None = None
+    base_bundle: str | None = None
+    skip_unchanged: bool = False
+    no_shortcut: bool = False
+
+    @property
+    def least_share(self) -> float:
+        return (DEFAULT_MIN_EFFECT_PERCENT if self.min_effect is None else self.min_effect) / 100
+
 
 class Change(Frozen, frozen=True):
     """One metric against the baseline. Only `regressed` fails the case."""

@@ -3,9 +3,17 @@
 from collections import Counter
 from typing import Literal
 
+from msgspec.structs import replace
+
 from ci_tools.foundations.errors import ExitCode
 from ci_tools.foundations.model.case import Case, Frozen, Location, Stage
-from ci_tools.foundations.model.changes import BaselineRecord, Change, Series, Transition
+from ci_tools.foundations.model.changes import (
+    BaselineOptions,
+    BaselineRecord,
+    Change,
+    Series,
+    Transition,
+)
 from ci_tools.foundations.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.foundations.model.target import Device
 
@@ -86,11 +94,17 @@ class Comparison(Frozen, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
+class CachedFile(Frozen, frozen=True):
+    path: str  # below the cache's entries
+    sha256: str
+
+
 class Timing(Frozen, frozen=True):
     """One sample is one process."""
 
     samples_ms: tuple[float, ...]
     repetitions_ms: tuple[tuple[float, ...], ...] = ()
+    modules: tuple[CachedFile, ...] = ()  # what was timed, so that a later run can time it again
 
 
 class GoldenCheck(Frozen, frozen=True):
@@ -109,6 +123,8 @@ class Versus(Frozen, frozen=True):
     changes: tuple[Change, ...] = ()  # worst first
     stopped_matchers: tuple[str, ...] = ()
     history: tuple[Series, ...] = ()
+    not_run: bool = False  # skipped by --skip-unchanged, so `base_outcome` still holds
+    kept: str | None = None  # for a regression, a copy of its baseline in the results folder
 
     def change(self, metric: str) -> Change | None:
         return next((change for change in self.changes if change.metric == metric), None)
@@ -175,6 +191,7 @@ class RunRecord(Frozen, frozen=True, omit_defaults=False):
     options: RunOptions = RunOptions()
     interrupted: bool = False
     suites: tuple[str, ...] = ()  # as they were named
+    baseline_options: BaselineOptions = BaselineOptions()
 
 
 class CarriedCase(Frozen, frozen=True):
@@ -209,6 +226,16 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
 
     def run_of(self, case: CaseResult) -> RunRecord:
         return next((part for part in self.parts if part.sku == case.sku), self.run)
+
+    def by_sku(self) -> list["Results"]:
+        """Each SKU's cases with their own run, and nothing else."""
+        groups: dict[str, list[CaseResult]] = {}
+        for case in self.cases:
+            groups.setdefault(case.sku or self.run.sku, []).append(case)
+        return [
+            Results(run=replace(self.run_of(cases[0]), sku=sku), cases=tuple(cases))
+            for sku, cases in groups.items()
+        ]
 
     def counts(self) -> dict[Outcome, int]:
         """How many cases had each outcome, worst first."""

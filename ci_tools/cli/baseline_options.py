@@ -1,0 +1,49 @@
+"""The options of a comparison. Each is named after its field in `BaselineOptions`."""
+
+import click
+
+from ci_tools.cli.options import FILE, group
+
+min_effect = click.option(
+    "--min-effect",
+    type=click.FloatRange(0, 10_000, min_open=True),
+    metavar="PERCENT",
+    help="The smallest change in time or size that counts. Default: 5.",
+)
+accepted = click.option(
+    "--accepted",
+    type=FILE,
+    help="The accepted changes. Default: iree-ci-accepted.yaml at the repository's root.",
+)
+comparing = group(
+    click.option(
+        "--baseline",
+        metavar="RESULTS",
+        help="Compare with these results, a history folder, branch:NAME or a workflow run.",
+    ),
+    click.option(
+        "--merge-base",
+        metavar="REF",
+        help="Of a history, use the runs up to where HEAD left this branch. Default: HEAD.",
+    ),
+    min_effect,
+    accepted,
+    click.option(
+        "--no-shortcut",
+        is_flag=True,
+        help="Test the time even when module, runtime and inputs are the base's.",
+    ),
+)
+measuring = group(
+    click.option(
+        "--base-toolchain",
+        metavar="DIR|VERSION",
+        help="Build the base with this, and time it in turns with head.",
+    ),
+    click.option("--base-bundle", type=FILE, help="Time this bundle in turns with head."),
+    click.option(
+        "--skip-unchanged",
+        is_flag=True,
+        help="Do not run a case that passed in the baseline, if nothing about it has changed.",
+    ),
+)

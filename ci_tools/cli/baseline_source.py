@@ -1,0 +1,87 @@
+"""Turns what a user typed for --baseline, or for several RESULTS, into what they hold."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ci_tools.cli.request import struct_from
+from ci_tools.cli.results_source import locate_baseline, locate_results
+from ci_tools.foundations.documents.results_file import NAME, read_results
+from ci_tools.foundations.errors import UsageError
+from ci_tools.foundations.model.changes import BaselineOptions
+from ci_tools.foundations.system.files import absolute
+from ci_tools.running.regression import evidence
+from ci_tools.running.regression.accepted import Accepted, default_path, read_levels
+from ci_tools.running.regression.baseline import Baseline
+from ci_tools.running.regression.compare import Comparer
+from ci_tools.running.regression.merge import merge
+from ci_tools.running.repro_command import as_flags
+from ci_tools.running.session import Session
+from ci_tools.services.history import store as history
+from ci_tools.services.history.repository import without_credentials
+from ci_tools.services.toolchain.locate import RELEASE
+
+
+def open_comparer(given: Mapping[str, Any], session: Session) -> Comparer | None:
+    """Reads the baseline whole, since the reports may be about to replace it."""
+    options = struct_from(BaselineOptions, given)
+    if options.baseline is None:
+        if flags := as_flags(options):
+            raise UsageError(f"{flags[0]} needs something to compare with. Add --baseline.")
+        return None
+    if not options.baseline.strip():
+        raise UsageError("--baseline is empty. Name results or a history, or leave it out.")
+    baseline = _read_baseline(options.baseline, options.merge_base, session)
+    path = Path(options.accepted) if options.accepted else default_path()
+    tools = options.base_toolchain
+    if tools and not RELEASE.fullmatch(tools):
+        options = replace(options, base_toolchain=str(absolute(tools)))
+    options = replace(
+        options, baseline=baseline.source, accepted=str(path) if path.exists() else None
+    )
+    return Comparer(baseline, options, Accepted(read_levels(path)))
+
+
+def find_results(texts: Sequence[str], session: Session, ignored: Path | None = None) -> list[Path]:
+    """A folder with no results of its own is searched, as a download of many artifacts needs."""
+    paths = []
+    for text in texts:
+        if Path(text).is_dir() and not (Path(text) / NAME).exists():
+            if not (found := list(_search(Path(text).resolve(), ignored))):
+                raise UsageError(f"there is no {NAME} in or below {text}. Check the path.")
+            paths += found
+        else:
+            paths.append(locate_results(text, session))
+    return paths
+
+
+def _read_baseline(text: str, merge_base: str | None, session: Session) -> Baseline:
+    source = str(absolute(text)) if os.path.lexists(text) else without_credentials(text)
+    if text.endswith(evidence.SUFFIX):
+        return evidence.read_evidence([Path(text)], source)
+    baseline = Baseline(source)
+    if history.is_store(text):
+        with history.open_store(text) as store:
+            entries = history.up_to_merge_base(
+                history.entries_of(store), merge_base, baseline.notices.append
+            )
+            for results in history.read_runs(store, history.recent(entries, history.RECENT_RUNS)):
+                baseline.add(results)
+    elif Path(text).is_dir() and not (Path(text) / NAME).exists():
+        baseline.add(merge(map(read_results, find_results([text], session))))
+    elif path := locate_baseline(text, session):
+        baseline.add(read_results(path))
+    return baseline
+
+
+def _search(folder: Path, ignored: Path | None) -> Iterator[Path]:
+    for place, inner, files in os.walk(folder):
+        inner.sort()
+        if Path(place) == ignored:
+            continue
+        if NAME in files:
+            inner.clear()  # what a results folder keeps is not results
+            yield Path(place) / NAME

@@ -1,0 +1,59 @@
+"""iree-ci report"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ci_tools.cli import baseline_options, options
+from ci_tools.cli.suite_options import job_summary_path
+
+
+@click.command("report")
+@click.argument("sources", metavar="RESULTS...", nargs=-1, required=True)
+@options.out
+@click.option(
+    "--expect-sku",
+    multiple=True,
+    metavar="NAME",
+    help="Fail when this SKU has no results at all. Repeatable.",
+)
+@baseline_options.comparing
+@job_summary_path
+@options.cache_dir
+@options.as_json
+def command(sources: tuple[str, ...], out: Path, expect_sku: tuple[str, ...], **given: Any) -> int:
+    """Merge shards and SKUs, compare with a baseline, and write every report.
+
+    RESULTS is a results.json, its folder, a folder that holds many, or a workflow run. A missing
+    or duplicated shard fails. A SKU that only the baseline has is shown with its age.
+
+    \b
+    Examples:
+      iree-ci report shard-1 shard-2 --out merged
+      iree-ci report artifacts --baseline branch:iree-ci-history --expect-sku mi300x --out merged
+    """
+    from ci_tools.cli.baseline_source import find_results, open_comparer
+    from ci_tools.cli.publish import publish
+    from ci_tools.cli.request import Request
+    from ci_tools.foundations.documents.results_file import read_results
+    from ci_tools.reporting.job_summary import write_job_summary
+    from ci_tools.reporting.write import clear_reports
+    from ci_tools.running.regression.evidence import gather_kept_files, with_all_evidence
+    from ci_tools.running.regression.merge import carry_forward, merge
+    from ci_tools.services.hardware.skus import canonical_name
+
+    request = Request.of(given)
+    with request.open() as (session, terminal):
+        paths = find_results(sources, session, ignored=out)
+        results = merge(map(read_results, paths), [canonical_name(sku) for sku in expect_sku])
+        if comparer := open_comparer(given, session):
+            results = carry_forward(comparer.results(results), comparer.baseline)
+            results = with_all_evidence(results, comparer, out)
+            del comparer  # a large baseline need not share the memory with the reports
+        if out not in {path.parent for path in paths}:
+            clear_reports(out)
+        gather_kept_files([path.parent for path in paths], out)
+        if given["job_summary_path"]:
+            write_job_summary(results, given["job_summary_path"])
+        return publish(results, out, terminal, as_json=request.as_json)

@@ -1,0 +1,1 @@
+"""The statistics behind regression verdicts, on the standard library alone."""

@@ -1,0 +1,1 @@
+"""Judges a run against its baseline, and merges runs."""

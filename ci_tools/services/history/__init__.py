@@ -1,0 +1,1 @@
+"""Past runs, kept in a folder or on a git branch."""
