@@ -1,5 +1,12 @@
 name: dispatch
 description: Single dispatches, at the sizes and in the fusions where compilers go wrong.
+defaults:
+  xfail:
+    - cases: "*f8E4M3FN*"
+      skus: cuda
+      stage: compile
+      match: unrealized_conversion_cast
+      reason: sm_80 has no fp8, and IREE's CUDA backend does not lower conversions from it
 cases:
   # Plain operations, in each type and layout.
   - id: plain
@@ -73,6 +80,12 @@ cases:
   - id: ragged
     markers: [ragged]
     generate: {kind: dispatch, op: attention, shapes: [2x63x65x64, 2x65x63x64, 1x128x77x64, 1x1x129x64, 1x64x64x40], dtype: f16}
+    xfail:
+      cases: attention_1x1x129x64_*
+      skus: cuda
+      stage: compile
+      match: failed to distribute
+      reason: IREE cannot distribute one query in one batch over a ragged number of keys
 
   # A contraction, then a pad whose border must be exactly zero. The first two once gave NaNs on
   # gfx942, and only at this size.
@@ -173,3 +186,8 @@ cases:
   - id: masked
     markers: [masked]
     generate: {kind: dispatch, op: attention, shapes: 1x64x64x32, mask: [boolean, additive, empty_row]}
+    xfail:
+      cases: "*_empty_row"
+      stage: compare
+      match: 32 of 2,048 elements are wrong; 32 NaNs
+      reason: IREE gives NaN for a query whose keys are all masked, where PyTorch gives zeros

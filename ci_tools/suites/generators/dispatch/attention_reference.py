@@ -77,7 +77,7 @@ class _Head:
         rounded = np.square(cut * weights + lost) @ self._moments[:, : self._attention.head]
         steady = summing_error(self._attention.keys, "f32") * weights
         steady += np.where(weights <= lost, lost, 0)
-        error = DEVIATIONS * np.sqrt(moved + rounded / 3) + steady @ np.abs(self._value)
+        error = DEVIATIONS * np.sqrt(moved + rounded) + steady @ np.abs(self._value)
         return result, error / total + self._errors["value"] * np.abs(result)
 
     def _spread(self, variances: Array, result: Array) -> Array:
