@@ -1,24 +1,29 @@
 """junit.xml, in the subset that the common readers agree on."""
 
 import re
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
-from ci_tools.foundations.model.results import RED, CaseResult, Results
+from ci_tools.foundations.model.results import RED, Carried, CaseResult, Results
 from ci_tools.foundations.system.process import strip_ansi
-from ci_tools.reporting.wording import matchers_phrase, spec_phrase
+from ci_tools.reporting.wording import (
+    by_sku,
+    carried_phrase,
+    matchers_phrase,
+    remarks,
+    spec_phrase,
+)
 
-_NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTS = ("tests", "failures", "errors")
+_MESSAGE_CHARACTERS = 2000
 
 
 def render_junit(results: Results) -> bytes:
-    by_sku: dict[str, list[CaseResult]] = {}
-    for case in results.cases:
-        by_sku.setdefault(case.sku or results.run.sku, []).append(case)
     root = ElementTree.Element("testsuites", name="iree-ci")
-    root.extend(_suite(sku, cases, results) for sku, cases in by_sku.items())
+    root.extend(_suites(results))
     for name in _COUNTS:
         root.set(name, str(sum(int(suite.attrib[name]) for suite in root)))
     root.set("time", f"{sum(case.seconds for case in results.cases):.3f}")
@@ -26,34 +31,68 @@ def render_junit(results: Results) -> bytes:
     return text + b"\n"
 
 
-def _suite(sku: str, cases: list[CaseResult], results: Results) -> ElementTree.Element:
-    properties = {"sku": _clean(sku), "compiler": _clean(results.run.toolchain.compiler)}
-    suite = TestSuite(
-        _clean(f"iree-ci.{sku}"), [_case(sku, case) for case in cases], properties=properties
-    )
-    element: ElementTree.Element = suite.build_xml_doc()
+def _suites(results: Results) -> Iterator[ElementTree.Element]:
+    if of_the_run := list(_run_problems(results)):
+        yield _suite("run", of_the_run, {})
+    for sku, cases in by_sku(results).items():
+        run = results.run_of(cases[0])
+        properties = {"sku": sku, "compiler": run.toolchain.compiler, "commit": run.commit}
+        yield _suite(sku, list(map(_case, cases)), properties)
+    for carried in results.carried:
+        properties = {"sku": carried.sku, "commit": carried.commit, "carried": "true"}
+        yield _suite(carried.sku, list(_carried_cases(carried)), properties)
+
+
+def _suite(
+    name: str, cases: list[TestCase], properties: dict[str, str | None]
+) -> ElementTree.Element:
+    name = _clean(f"iree-ci.{name}")
+    known = {key: _clean(value) for key, value in properties.items() if value}
+    element: ElementTree.Element = TestSuite(name, cases, properties=known).build_xml_doc()
     # The library writes `disabled`, which the schema forbids, and leaves out or overdoes times.
     del element.attrib["disabled"]
-    element.set("time", f"{sum(case.seconds for case in cases):.3f}")
+    element.set("time", f"{sum(case.elapsed_sec or 0 for case in cases):.3f}")
     for case, child in zip(cases, element.iter("testcase"), strict=True):
-        child.set("time", f"{case.seconds:.3f}")
+        child.set("classname", name)
+        child.set("time", f"{case.elapsed_sec or 0:.3f}")
     return element
 
 
-def _case(sku: str, result: CaseResult) -> TestCase:
-    notes = [f"{result.outcome}: {result.reason}"] if result.outcome == "flaky" else []
-    notes += [f"warning: {warning}" for warning in result.warnings]
+def _run_problems(results: Results) -> Iterator[TestCase]:
+    """Readers know only test cases, so whatever else turns the run red has to become one."""
+    for number, problem in enumerate(results.problems, 1):
+        case = TestCase(f"problem {number}")
+        case.add_failure_info(_clean(problem) or "a problem with the run", None, "merge")
+        yield case
+    if results.run.interrupted:
+        case = TestCase("finished")
+        case.add_error_info("the run was interrupted, so its results are partial", None, "run")
+        yield case
+
+
+def _carried_cases(carried: Carried) -> Iterator[TestCase]:
+    label = carried_phrase(carried)
+    for old in carried.cases:
+        case = TestCase(_clean(old.id))
+        case.add_skipped_info(f"{label}: was {old.outcome}")
+        yield case
+
+
+def _case(result: CaseResult) -> TestCase:
+    notes = [f"flaky: {result.reason}"] if result.outcome == "flaky" else []
+    notes += remarks(result)
     if result.spec:
         notes.append(f"spec: {spec_phrase(result.spec)}; {matchers_phrase(result.spec)}")
-    case = TestCase(_clean(result.id), _clean(f"iree-ci.{sku}"), stdout=_clean("\n".join(notes)))
-    message = _clean(f"{result.outcome} at {result.stage}: {result.reason}")
+    case = TestCase(_clean(result.id), elapsed_sec=result.seconds, stdout=_clean("\n".join(notes)))
+    if result.outcome in ("pass", "flaky"):  # only what was checked may count as passed
+        return case
+    message = _clean(f"{result.outcome} at {result.stage}: {result.reason}"[:_MESSAGE_CHARACTERS])
     if result.outcome in RED:
-        detail = "\n\n".join(
-            filter(None, (result.reason, result.repro, "\n".join(result.commands), result.log))
-        )
+        parts = (result.reason, result.repro, "\n".join(result.commands), result.log)
         add = case.add_error_info if result.outcome == "error" else case.add_failure_info
-        add(message, _clean(detail), result.stage)
-    elif result.outcome not in ("pass", "flaky"):  # only what was checked may count as passed
+        kind = "regression" if result.cause == "regression" else result.stage
+        add(message, _clean("\n\n".join(filter(None, parts))), kind)
+    else:
         case.add_skipped_info(message)
     return case
 

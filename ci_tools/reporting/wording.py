@@ -1,11 +1,34 @@
 """Phrases that every report uses."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from ci_tools.foundations.errors import ExitCode
-from ci_tools.foundations.model.results import RED, WORST_FIRST, CaseResult, Results, SpecRecord
+from ci_tools.foundations.model.changes import Change
+from ci_tools.foundations.model.results import (
+    RED,
+    WORST_FIRST,
+    Carried,
+    CarriedCase,
+    CaseResult,
+    Results,
+    SpecRecord,
+)
 
+NEWS = (
+    "newly failing",
+    "regressed",
+    "newly skipped",
+    "newly unchecked",
+    "matchers stopped",
+    "notice",
+    "improved",
+    "fixed",
+    "accepted",
+    "inconclusive",
+    "added",
+)
 _VERDICTS = {
     ExitCode.OK: "Passed",
     ExitCode.FAILED: "Failed",
@@ -21,13 +44,60 @@ def headline(results: Results) -> str:
     verdict = _VERDICTS[results.exit_code()]
     if results.exit_code() == ExitCode.OK and not counts.keys() & {"pass", "flaky"}:
         verdict = "Nothing failed, and no result was verified"
-    return (
-        f"{verdict}: {', '.join(f'{count} {name}' for name, count in counts.items()) or 'no cases'}"
-    )
+    of_the_run = f"{counted(len(results.problems), 'problem')} with the run; "
+    return f"{verdict}: {of_the_run if results.problems else ''}{tally(results.cases)}"
+
+
+def tally(cases: Iterable[CaseResult | CarriedCase]) -> str:
+    counts = Counter(case.outcome for case in cases)
+    return ", ".join(f"{counts[name]} {name}" for name in WORST_FIRST if counts[name]) or "no cases"
+
+
+def by_sku(results: Results) -> dict[str, list[CaseResult]]:
+    groups: dict[str, list[CaseResult]] = {}
+    for case in results.cases:
+        groups.setdefault(case.sku or results.run.sku, []).append(case)
+    return groups
+
+
+def news_of(case: CaseResult) -> list[str]:
+    """How the case differs from its baseline, in words from NEWS, worst first."""
+    if not case.versus:
+        return []
+    words = {case.versus.transition, *(change.verdict for change in case.versus.changes)}
+    words.add("matchers stopped" if case.versus.stopped_matchers else None)
+    return [word for word in NEWS if word in words]
+
+
+def changes_of(case: CaseResult) -> list[Change]:
+    """Those that are worth a mention."""
+    changes = case.versus.changes if case.versus else ()
+    return [change for change in changes if change.verdict != "unchanged"]
+
+
+def remarks(case: CaseResult) -> list[str]:
+    """What the case's reason does not already say."""
+    notes = [
+        f"{it.verdict}: {it.summary}" for it in changes_of(case) if it.summary not in case.reason
+    ]
+    if case.versus and case.versus.stopped_matchers:
+        notes.append(f"stopped firing: {', '.join(case.versus.stopped_matchers)}")
+    return notes + [f"warning: {warning}" for warning in case.warnings]
 
 
 def worst_first(cases: Iterable[CaseResult]) -> list[CaseResult]:
-    return sorted(cases, key=lambda case: WORST_FIRST.index(case.outcome))
+    """Red cases, then others with news or warnings, then the rest. Larger changes come first."""
+    return sorted(cases, key=_rank)
+
+
+def _rank(case: CaseResult) -> tuple[int, int, int, float]:
+    outcome = WORST_FIRST.index(case.outcome)
+    news = news_of(case)
+    newsworthiness = NEWS.index(news[0]) if news else len(NEWS)
+    size = max((abs(change.share or 0) for change in changes_of(case)), default=0) if news else 0
+    if case.outcome in (*RED, "flaky"):
+        return 0, outcome, newsworthiness, -size
+    return 1 if news or case.warnings else 2, newsworthiness, outcome, -size
 
 
 def problems(cases: Iterable[CaseResult]) -> list[list[CaseResult]]:
@@ -50,3 +120,13 @@ def matchers_phrase(spec: SpecRecord) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def carried_phrase(carried: Carried) -> str:
+    """Holds none of the record's own text, so it is safe anywhere."""
+    age = "of unknown age"
+    if carried.age_seconds is not None:
+        units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+        size, unit = next((it for it in units if carried.age_seconds >= it[0]), units[-1])
+        age = f"{counted(int(max(0, carried.age_seconds) // size), unit)} old"
+    return f"did not run; carried forward, {age}, and not counted"

@@ -6,12 +6,14 @@ from pathlib import Path
 from ci_tools.foundations.documents import results_file
 from ci_tools.foundations.model.results import Results
 from ci_tools.foundations.system.files import write_atomically
+from ci_tools.reporting.html.page import render_html
 from ci_tools.reporting.junit import render_junit
 from ci_tools.reporting.summary import render_summary
 
 REPORTS: dict[str, Callable[[Results], str | bytes]] = {
     "junit.xml": render_junit,
     "summary.md": render_summary,
+    "report.html": render_html,
 }
 
 

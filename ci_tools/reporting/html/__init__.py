@@ -1,0 +1,1 @@
+"""report.html: one offline file that holds its data, its style and its script."""
