@@ -2,7 +2,6 @@
 
 import platform
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +9,8 @@ from msgspec.structs import replace
 from ci_tools.foundations.model.case import Module, label_of
 from ci_tools.foundations.model.results import SpecRecord
 from ci_tools.foundations.model.target import CPU
-from ci_tools.running.draft import Draft
+from ci_tools.running.draft import Built, Draft
+from ci_tools.running.from_bundle import replay_build
 from ci_tools.running.plan import ModulePlan
 from ci_tools.services.specs.prove import Spec
 from ci_tools.services.store.artifacts import Artifact, suffix_of
@@ -24,21 +24,14 @@ _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 _KERNEL_TOTALS = ("spills", "matrix_instructions")
 
 
-@dataclass(frozen=True)
-class Built:
-    """All that running a case needs from the compiler."""
-
-    modules: tuple[Artifact, ...]
-    weights: tuple[tuple[str, Artifact], ...] = ()  # those that importing or compiling wrote
-    reference_modules: tuple[Artifact, ...] = ()  # for `reference: cpu`
-
-
 def module_name(index: int) -> str:
     """What the plain commands call a module."""
     return f"module{index or ''}.vmfb"
 
 
 def build_case(draft: Draft, *, with_reference: bool) -> Built:
+    if draft.session.bundle:
+        return replay_build(draft, draft.session.bundle)
     compiled: list[CompiledModule] = []
     weights: list[tuple[str, Artifact]] = []
     sources = []

@@ -13,8 +13,8 @@ from ci_tools.foundations.model.target import Device
 from ci_tools.foundations.system.files import key_of
 from ci_tools.foundations.tensors.tensor import write_raw
 from ci_tools.foundations.tensors.values import Loaded, load_values
-from ci_tools.running.build import Built, module_name
-from ci_tools.running.draft import Draft
+from ci_tools.running.build import module_name
+from ci_tools.running.draft import Built, Draft
 from ci_tools.services.hardware.detect import detect
 from ci_tools.services.toolchain.failure import ToolError
 from ci_tools.services.toolchain.flags import flag_value, without

@@ -11,6 +11,15 @@ from ci_tools.services.store.artifacts import Artifact
 from ci_tools.services.toolchain.budget import Budget
 
 
+@dataclass(frozen=True)
+class Built:
+    """All that running a case needs from the compiler."""
+
+    modules: tuple[Artifact, ...]
+    weights: tuple[tuple[str, Artifact], ...] = ()  # those that importing or compiling wrote
+    reference_modules: tuple[Artifact, ...] = ()  # for `reference: cpu`
+
+
 @dataclass
 class Draft:
     plan: Plan

@@ -9,10 +9,9 @@ from ci_tools.foundations.model.case import Location
 from ci_tools.foundations.model.results import CaseResult, Cause
 from ci_tools.foundations.tensors.dtypes import is_integer
 from ci_tools.foundations.tensors.values import Loaded
-from ci_tools.running.build import Built, build_case
+from ci_tools.running.build import build_case
 from ci_tools.running.calling import load, on_device, plain_command, prepare_call
-from ci_tools.running.draft import Draft
-from ci_tools.running.from_bundle import replay_build
+from ci_tools.running.draft import Built, Draft
 from ci_tools.running.judge import judge_goldens, judge_results
 from ci_tools.running.plan import Plan, files_needed
 from ci_tools.running.reference import reference_values
@@ -99,14 +98,8 @@ class Execution:
             # Before compiling, so that a bad file cannot hide behind an expected failure.
             load(draft, self.plan.case.inputs)
             load(draft, self.plan.case.expect)
-        bundle = draft.session.bundle
-        with_reference = self.plan.runs or self.plan.bundling
         try:
-            self.built = (
-                replay_build(draft, bundle)
-                if bundle
-                else build_case(draft, with_reference=with_reference)
-            )
+            self.built = build_case(draft, with_reference=self.plan.runs or self.plan.bundling)
         finally:
             self.build_warnings = tuple(draft.warnings)
 
@@ -116,6 +109,9 @@ class Execution:
         draft.enter("run")
         inputs = load(draft, case.inputs)
         call = self.call = prepare_call(draft, self.built, inputs)
+        if (referee := draft.session.referee) and (unchanged := referee.prepare(draft, call)):
+            self.end(Verdict("skip", "run", unchanged))
+            return
         expected = load(draft, case.expect)
         if case.reference:
             expected = reference_values(draft, self.built, call, inputs)

@@ -1,8 +1,7 @@
 """Stands in for the build stages with what a bundle recorded."""
 
 from ci_tools.foundations.errors import InfrastructureError
-from ci_tools.running.build import Built
-from ci_tools.running.draft import Draft
+from ci_tools.running.draft import Built, Draft
 from ci_tools.services.store.bundle import Bundle
 from ci_tools.services.toolchain.failure import ToolError
 

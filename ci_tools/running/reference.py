@@ -11,8 +11,7 @@ from ci_tools.foundations.system.files import key_of
 from ci_tools.foundations.tensors.dtypes import TensorType
 from ci_tools.foundations.tensors.tensor import Tensor, read_npy, read_raw, write_raw
 from ci_tools.foundations.tensors.values import Loaded
-from ci_tools.running.build import Built
-from ci_tools.running.draft import Draft
+from ci_tools.running.draft import Built, Draft
 from ci_tools.services.toolchain import onnx_import
 from ci_tools.services.toolchain.failure import ToolError
 from ci_tools.services.toolchain.runtime import Call

@@ -46,7 +46,8 @@ def run_cases(
         session.listener.finished(kept)
 
     def finish(result: CaseResult) -> None:
-        results[result.id] = result = with_repro(result, run, session)
+        result = with_repro(result, run, session)
+        results[result.id] = result = session.referee.judge(result) if session.referee else result
         if journal:
             with suppress(OSError):  # a full disk must not cost the verdicts that are in memory
                 journal.add(result)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ci_tools.foundations.model.case import File, GeneratedFile, LocalFile
 from ci_tools.foundations.model.events import Listener
@@ -23,6 +24,9 @@ from ci_tools.services.toolchain.runtime import Runtime
 from ci_tools.services.toolchain.toolchain import Toolchain
 from ci_tools.suites.generators.recipes import generate
 
+if TYPE_CHECKING:
+    from ci_tools.running.regression.referee import Referee
+
 
 class Session:
     def __init__(
@@ -32,6 +36,7 @@ class Session:
         self.cache = cache
         self.listener = listener
         self.jobs = options.jobs or usable_cores()
+        self.referee: Referee | None = None  # set when there is a baseline
         self.pool = DevicePool(listener.notice)
         self.store = ArtifactStore(
             cache,

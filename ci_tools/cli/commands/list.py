@@ -32,6 +32,8 @@ def command(**given: Any) -> None:
     target = target_here(request.options.sku)
     cases = request.cases(target)
     if not request.as_json:
+        for warning in dict.fromkeys(text for case in cases for text in case.warnings):
+            click.echo(f"warning: {warning}", err=True)
         click.echo("".join(f"{case.id}\n" for case in cases), nl=False)
         return
     print_json(

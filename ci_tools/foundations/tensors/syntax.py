@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from ci_tools.foundations.model.case import File, Value
-from ci_tools.foundations.tensors.dtypes import TensorError, TensorType, bits_of, is_integer
+from ci_tools.foundations.tensors.dtypes import NAMES, TensorError, TensorType, bits_of, is_integer
 
 IGNORED = ("(ignored)", "(null)")
 _FROM_FILE = re.compile(r"(?:([^=@+]*)=\s*)?([@+*])(.+)", re.DOTALL)
@@ -45,7 +45,8 @@ def _is_inline(match: re.Match[str]) -> bool:
 
 
 def parse_inline(text: str) -> Inline:
-    if "=" not in text and _INTEGER.fullmatch(text):
+    is_empty_tensor = text.removeprefix("0x") in NAMES  # 0xf32 is not a number in hex
+    if "=" not in text and _INTEGER.fullmatch(text) and not is_empty_tensor:
         return Inline(None, (_integer(text, "i64"),))
     if "=" not in text and _FLOAT.fullmatch(text):
         return Inline(None, (float(text),))

@@ -119,6 +119,7 @@ def benchmark(entry: bool | schema.BenchmarkEntry, generated: Benchmark | None) 
         entry.samples,
         entry.statistic,
         max(entry.batch_size, work.batch_size),
+        needs_golden=entry.needs_golden,
         flops=work.flops,
         bytes=work.bytes,
     )

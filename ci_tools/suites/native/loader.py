@@ -106,7 +106,7 @@ def _modules(start: Case, stack: Stack, base: Path) -> tuple[Module, ...]:
         spec = fields.spec(settings.spec, base)
     written = {
         scope: entry.written
-        for scope, entry in (settings.weights or {}).items()
+        for scope, entry in _weights_entries(settings)
         if not isinstance(entry, str) and entry.written
     }
     modules = []
@@ -115,6 +115,15 @@ def _modules(start: Case, stack: Stack, base: Path) -> tuple[Module, ...]:
         modules.append(replace(made, onnx_opset=settings.onnx_opset, writes_weights=written))
         spec, written = None, {}
     return tuple(modules)
+
+
+def _weights_entries(settings: schema.Settings) -> list[tuple[str, str | schema.WeightsEntry]]:
+    """A scope may be spread over several archives."""
+    return [
+        (scope, entry)
+        for scope, entries in (settings.weights or {}).items()
+        for entry in (entries if isinstance(entries, list) else [entries])
+    ]
 
 
 def _data(start: Case, stack: Stack, base: Path) -> dict[str, Any]:
@@ -131,7 +140,7 @@ def _data(start: Case, stack: Stack, base: Path) -> dict[str, Any]:
         with stack.at("weights"):
             changes["weights"] = tuple(
                 Weights(scope, fields.weights_file(given, start.modules[0].source, base))
-                for scope, given in settings.weights.items()
+                for scope, given in _weights_entries(settings)
                 if isinstance(given, str) or not given.written
             )
     if settings.tolerance is not None:

@@ -107,6 +107,7 @@ class BenchmarkEntry(Entry, frozen=True):
     samples: Count | None = None
     statistic: Statistic = "median"
     batch_size: Count = 1
+    needs_golden: bool = False
 
 
 class ModuleEntry(Entry, frozen=True):
@@ -127,7 +128,7 @@ class Settings(Entry, frozen=True):
     flags: list[str] = []
     run_flags: list[str] = []
     onnx_opset: Count | None = None
-    weights: dict[str, str | WeightsEntry] | None = None
+    weights: dict[str, str | WeightsEntry | list[str | WeightsEntry]] | None = None
     inputs: list[str | ValueEntry] | None = None
     expect: list[str | ValueEntry] | None = None
     reference: Literal["cpu", "onnxruntime"] | None = None
