@@ -18,6 +18,8 @@ from ci_tools.foundations.errors import (
     suggest,
 )
 from ci_tools.foundations.system import cancel
+from ci_tools.reporting.github.commands import in_actions
+from ci_tools.reporting.streams import guarded_streams
 
 
 class _Commands(click.Group):
@@ -55,21 +57,21 @@ def cli() -> None:
 
 def invoke(arguments: list[str] | None = None) -> int:
     """Runs a command line and returns its exit code."""
-    try:
-        return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)
-    except click.ClickException as error:
-        error.show()
-        return ExitCode.USAGE
-    except (CancelledError, click.Abort):
-        return _report("interrupted", ExitCode.INTERRUPTED)
-    except CiError as error:
-        return _report(f"error: {error}", error.exit_code)
-    except OSError as error:
-        return _report(f"error: {describe_os_error(error)}", ExitCode.INFRASTRUCTURE)
-    except Exception:
-        return _report(
-            f"{traceback.format_exc()}This is a bug in iree-ci. Please report it.", ExitCode.BUG
-        )
+    with guarded_streams():
+        try:
+            return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)
+        except click.ClickException as error:
+            error.show()
+            return _tell_step(error, error.format_message(), ExitCode.USAGE)
+        except (CancelledError, click.Abort) as error:
+            return _report(error, "interrupted", ExitCode.INTERRUPTED)
+        except CiError as error:
+            return _report(error, f"error: {error}", error.exit_code)
+        except OSError as error:
+            return _report(error, f"error: {describe_os_error(error)}", ExitCode.INFRASTRUCTURE)
+        except Exception as error:
+            message = f"{traceback.format_exc()}This is a bug in iree-ci. Please report it."
+            return _report(error, message, ExitCode.BUG)
 
 
 def main() -> None:
@@ -83,6 +85,14 @@ def main() -> None:
     sys.exit(code)
 
 
-def _report(message: str, code: ExitCode) -> int:
+def _report(error: BaseException, message: str, code: ExitCode) -> int:
     click.echo(message, err=True)
+    return _tell_step(error, message.removeprefix("error: "), code)
+
+
+def _tell_step(error: BaseException, message: str, code: ExitCode) -> int:
+    if in_actions():
+        from ci_tools.reporting.github.step import report_error_to_step
+
+        report_error_to_step(error, message, code)
     return code

@@ -5,6 +5,7 @@ from pathlib import Path
 from ci_tools.cli.request import print_json
 from ci_tools.foundations.model.results import Results
 from ci_tools.foundations.system import cancel
+from ci_tools.reporting.github.step import report_to_step
 from ci_tools.reporting.terminal import Terminal
 from ci_tools.reporting.write import write_reports
 from ci_tools.running.keepsakes import keep_files
@@ -18,6 +19,7 @@ def publish(results: Results, out: Path, terminal: Terminal, *, as_json: bool = 
             keep_files(results, out)
         finally:
             terminal.conclude(results, out)
+            report_to_step(results, out, terminal.stream)
     if as_json:
         print_json(results)
     return results.exit_code()

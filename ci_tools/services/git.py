@@ -8,11 +8,17 @@ from ci_tools.foundations.system.environment import helper_environment
 from ci_tools.foundations.system.process import run_process
 
 
+def ask_git(*arguments: str, folder: Path | None = None) -> str | None:
+    """What git prints, or None when it is absent or fails."""
+    if not shutil.which("git"):
+        return None
+    finished = run_process(["git", *arguments], timeout=10, cwd=folder, env=helper_environment())
+    return finished.stdout.strip() if finished.ok else None
+
+
 def checkout_of(folder: Path) -> tuple[str, str | None]:
     """The root of the repository that holds `folder`, and its commit; or what Actions says."""
-    if shutil.which("git"):
-        command = ["git", "rev-parse", "--show-toplevel", "HEAD"]
-        finished = run_process(command, timeout=10, cwd=folder, env=helper_environment())
-        if finished.ok and len(lines := finished.stdout.splitlines()) == 2:
-            return lines[0], lines[1]
+    answer = ask_git("rev-parse", "--show-toplevel", "HEAD", folder=folder) or ""
+    if len(lines := answer.splitlines()) == 2:
+        return lines[0], lines[1]
     return os.environ.get("GITHUB_WORKSPACE", str(folder)), os.environ.get("GITHUB_SHA")

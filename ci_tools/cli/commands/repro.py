@@ -21,32 +21,38 @@ from ci_tools.cli import options
     metavar="DIR",
     help="Where the new reports go.",
 )
+@click.option(
+    "--trust", is_flag=True, help="Use the flags and files that a fork's workflow run recorded."
+)
 @options.as_json
-def command(recorded: str, case_id: str | None, out: Path, **given: Any) -> int:
+def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given: Any) -> int:
     """Run recorded cases again, and list what differs here.
 
-    RESULTS is a results folder or its results.json. With no ID, every case that failed is run.
-    Options given here replace the recorded ones.
+    RESULTS is a results folder, its results.json, or a workflow run's URL. With no ID, every case
+    that failed is run. Options given here replace the recorded ones.
 
     \b
     Examples:
       iree-ci repro iree-ci-results
       iree-ci repro downloaded/results.json sdxl/punet-int8-fp16 --compile-only
+      iree-ci repro https://github.com/OWNER/NAME/actions/runs/1234
     """
     from msgspec.structs import replace
 
     from ci_tools.cli.publish import publish
     from ci_tools.cli.request import Request
-    from ci_tools.foundations.documents.results_file import read_results, results_path
+    from ci_tools.cli.results_source import locate_replayable
+    from ci_tools.foundations.documents.results_file import read_results
     from ci_tools.foundations.errors import UsageError
     from ci_tools.running.replay import Replay, machine_differences, recorded_cases, replay_options
     from ci_tools.running.runner import run_cases
 
-    path = results_path(Path(recorded)).resolve()
+    asked = Request.of(given)
+    with asked.open() as (session, _):
+        path = locate_replayable(recorded, session, case_id, trust=trust)
     if path.parent == out:
         raise UsageError(f"--out {out} would overwrite the recorded results. Name another folder.")
     results = read_results(path)
-    asked = Request.of(given)
     chosen, run = recorded_cases(results, case_id, asked.options.sku)
     request = Request(
         (), asked.selection, run.suite_options, replay_options(run, asked.options), asked.as_json

@@ -1,0 +1,85 @@
+"""iree-ci comment"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ci_tools.cli import options
+
+
+@click.command("comment")
+@click.argument("source", metavar="[RESULTS]", required=False)
+@click.option("--repo", metavar="OWNER/NAME", help="Default: the workflow's, or origin's.")
+@click.option("--pr", type=click.IntRange(1), metavar="N", help="Default: the event's.")
+@click.option("--sha", metavar="SHA", help="The commit that was tested. Default: the event's.")
+@click.option("--name", default="", help="Keeps this comment and check apart from others.")
+@click.option(
+    "--check",
+    type=click.Choice(["run", "status", "none"]),
+    default="run",
+    show_default=True,
+    help="A check run with annotations (a status if the token cannot), a commit status, or neither.",
+)
+@click.option(
+    "--only-changes",
+    is_flag=True,
+    help="Start no comment when all passed and nothing changed. An existing one is still updated.",
+)
+@click.option(
+    "--coverage",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="From `iree-ci coverage --out`. Default: coverage.json beside the results.",
+)
+@click.option("--author", metavar="LOGIN", help="Who a GitHub App's token posts as: my-app[bot].")
+@click.option("--dry-run", is_flag=True, help="Print the comment, and post nothing.")
+@options.cache_dir
+def command(
+    source: str | None,
+    repo: str | None,
+    pr: int | None,
+    sha: str | None,
+    name: str,
+    check: str,
+    only_changes: bool,
+    coverage: Path | None,
+    author: str | None,
+    dry_run: bool,
+    **given: Any,
+) -> None:
+    """Keep one comment on the pull request up to date, and publish a check.
+
+    RESULTS is a results folder, its results.json, or a workflow run's URL. Default: in a
+    workflow_run workflow, the artifacts of the run that started it; elsewhere iree-ci-results.
+    The token is read from GH_TOKEN or GITHUB_TOKEN. The exit code is 0 whatever the verdict.
+
+    \b
+    Examples:
+      iree-ci comment iree-ci-results
+      iree-ci comment iree-ci-results --dry-run
+    """
+    from ci_tools.cli.comment_poster import Poster
+    from ci_tools.cli.comment_reports import NAME, Subject, gather
+    from ci_tools.cli.request import Request
+    from ci_tools.foundations.errors import UsageError
+    from ci_tools.services.github import environment
+    from ci_tools.services.github.client import GitHub
+
+    if name and not NAME.fullmatch(name):
+        raise UsageError(f"--name {name!r} will not do. Use up to 60 letters, digits and . _ -")
+    if not dry_run and not environment.token():
+        raise UsageError("there is no token to post with. Set GITHUB_TOKEN, or use --dry-run.")
+    with Request.of(given).open() as (session, terminal):
+        subject, reports = gather(source, Subject(repo, sha, pr), name, coverage, session.cache)
+        if dry_run:
+            for report in reports:
+                terminal.say(report.comment())
+                if only_changes and not report.has_news:
+                    terminal.notice(
+                        "nothing changed, so this would only update an existing comment"
+                    )
+            return
+        github = GitHub.from_environment(subject.repository)
+        github.on_wait = terminal.notice
+        Poster(github, terminal, check, only_changes, author).post(reports, subject)

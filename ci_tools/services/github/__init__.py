@@ -1,0 +1,1 @@
+"""GitHub's REST API: pull requests, comments, checks, workflow runs and their artifacts."""
