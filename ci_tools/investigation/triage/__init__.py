@@ -1,0 +1,1 @@
+"""From a failing case to a small reproducer and a bug report."""

@@ -1,0 +1,283 @@
+"""The course of a triage: classify, locate, extract, reduce, blame, and write it all down."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import structs
+
+from ci_tools import __version__
+from ci_tools.foundations.errors import CancelledError
+from ci_tools.foundations.model.case import Case
+from ci_tools.foundations.system import cancel
+from ci_tools.investigation.triage import classify, intake
+from ci_tools.investigation.triage.folder import Folder
+from ci_tools.investigation.triage.ir.dispatches import Dispatch, find_dispatches
+from ci_tools.investigation.triage.ir.program import FUNCTION, Program
+from ci_tools.investigation.triage.ir.text import Module, UnreadableError
+from ci_tools.investigation.triage.record import DispatchRecord, SideRecord, Triage
+from ci_tools.investigation.triage.reduce import OutOfTimeError, Reducer
+from ci_tools.investigation.triage.replay import Replay, Replayed, dispatches_of
+from ci_tools.investigation.triage.side import Side
+from ci_tools.investigation.triage.symptom import Symptom, describe, threshold_for
+from ci_tools.investigation.triage.trial import Trial
+from ci_tools.investigation.triage.trust import Trust, on_installed_release
+from ci_tools.running.session import Session
+from ci_tools.services.toolchain.failure import ToolError
+
+_SAVE_EVERY_SECONDS = 10.0
+_SAY_EVERY_SECONDS = 5.0
+_INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
+
+
+@dataclass(frozen=True)
+class Settings:
+    trust: Trust
+    budget_seconds: float
+    out: Path
+    say: Callable[[str], None]
+
+
+def triage(case: Case, session: Session, settings: Settings) -> Triage:
+    """Writes its findings into `settings.out` as it goes, and when it is interrupted."""
+    started = time.monotonic()
+    folder = Folder(settings.out)
+    settings.say(f"running {case.id}")
+    execution, result = intake.first_verdict(case, session)
+    plan = execution.plan
+    spec = result.spec.file if result.spec else None
+    failing = SideRecord(plan.target.sku, session.toolchain.record(), plan.modules[0].flags, spec)
+    record = Triage(
+        id=case.id,
+        status="does-not-fail",
+        reason=result.reason,
+        failing=failing,
+        version=__version__,
+    )
+    # With nothing expected of it, a case can still disagree with the trusted side.
+    uncompared = plan.runs and not result.comparisons and len(plan.modules) == 1
+    if result.cause and (obstacle := intake.obstacle_to(result, execution)):
+        record = structs.replace(record, status="not-triaged", notes=(obstacle,))
+    elif result.cause or uncompared:
+        with session.cache.scratch() as scratch:
+            side, whole = intake.failing_side(execution, scratch)
+            notes: list[str] = []
+            settings.say("choosing the trusted side")
+            if result.cause in (None, "mismatch"):
+                opening = intake.open_wrong_values(execution, side, whole, settings.trust, notes)
+            elif not (opening := intake.open_tool_failure(side, whole, settings.trust)):
+                notes.append("IREE's tools, run directly, report no failure.")
+            record = structs.replace(record, notes=tuple(notes))
+            if opening:
+                return Investigation(opening, record, folder, settings, started).conduct()
+            if result.cause:
+                lone = result.cause == "mismatch"
+                record = structs.replace(
+                    record, status="no-trusted-side" if lone else "not-triaged"
+                )
+    return folder.save(structs.replace(record, seconds=round(time.monotonic() - started, 1)))
+
+
+class Investigation:
+    def __init__(
+        self,
+        opening: intake.Opening,
+        record: Triage,
+        folder: Folder,
+        settings: Settings,
+        started: float,
+    ) -> None:
+        self.whole_bench = self.bench = opening.bench
+        self.whole = opening.trial.specimen
+        self.best = opening.trial
+        self.record = record
+        self._folder, self._settings, self._started = folder, settings, started
+        self._saved_at = self._said_at = 0.0
+        self._flow: tuple[Module, list[Dispatch]] | None = None
+        trusted = opening.bench.trusted
+        self._update(
+            kind=opening.bench.symptom.kind,
+            failing=structs.replace(record.failing, flags=opening.bench.failing.job.flags),
+            trusted=_described(trusted, opening.why_trusted) if trusted else None,
+        )
+        settings.say(f"trusted: {opening.why_trusted or 'none; it fails on every side tried'}")
+
+    def conduct(self) -> Triage:
+        try:
+            self._save("unfinished")
+            self._classify_whole()
+            start = self._extract(self._locate()) or self._slice()
+            in_time = self._reduce(start) if start else True
+            self._name_dispatch()
+            self._save("unfinished")
+            self._blame()
+        except CancelledError:
+            with cancel.deferred():
+                return self._save("interrupted")
+        return self._save(None if in_time else "out-of-time")
+
+    def _classify_whole(self) -> None:
+        if self.bench.symptom.kind != "compile":
+            self._settings.say("repeating it, and trying other inputs")
+            found = classify.repeatability(self.bench, self.whole, self.record.classification)
+            self._update(classification=classify.input_dependence(self.bench, self.whole, found))
+
+    def _locate(self) -> Replayed | None:
+        failing, trusted, seen = self.bench.failing, self.bench.trusted, self.best.difference
+        if self.bench.symptom.kind == "compile":
+            return None
+        self._settings.say("looking for the first wrong dispatch")
+        try:
+            module = Module.parse(failing.compile_to("flow", self.whole.source))
+            dispatches = find_dispatches(module, self.whole.function)
+            self._flow = module, dispatches
+            if not (trusted and seen):
+                return None
+            replay = Replay(failing, trusted, module, self.whole, self._progress)
+            wrong = replay.first_wrong(dispatches, threshold_for(seen.size, 0.0))
+        except (ToolError, UnreadableError) as error:
+            self._note(f"The dispatches could not be watched: {error}")
+            return None
+        where = "before it" if wrong else f"of {len(dispatches)}"
+        self._note(f"{replay.right} dispatches {where} are right for the inputs that they got.")
+        if replay.unchecked:
+            names = ", ".join(list(dict.fromkeys(replay.unchecked))[:5])
+            self._note(f"{len(replay.unchecked)} could not be replayed, such as {names}.")
+        if wrong:
+            output = wrong.difference.output
+            threshold = threshold_for(wrong.difference.size, wrong.noise)
+            comparison = describe(wrong.actual[output], wrong.trusted[output], threshold, output)
+            self._found(wrong.dispatch, "replay", comparison=comparison)
+        return wrong
+
+    def _extract(self, wrong: Replayed | None) -> Trial | None:
+        """The dispatch as a program of its own, if it fails as one."""
+        if wrong is None or self.record.dispatch is None:
+            return None
+        threshold = threshold_for(wrong.difference.size, wrong.noise)
+        bench = replace(self.bench, symptom=Symptom(wrong.difference.kind), threshold=threshold)
+        try:
+            program = bench.failing.read(wrong.alone.source, FUNCTION, "--canonicalize", "--cse")
+        except (ToolError, UnreadableError) as error:
+            self._note(f"The dispatch could not be extracted: {error}")
+            return None
+        self._folder.keep_dispatch(program.text)
+        trial = bench.attempt(bench.specimen(program, wrong.alone.inputs))
+        self._update(dispatch=structs.replace(self.record.dispatch, fails_alone=bool(trial.fails)))
+        self._settings.say(f"alone, it {'fails too' if trial.fails else 'does not fail'}")
+        if not trial.fails:
+            return None
+        self.bench = bench
+        return trial
+
+    def _slice(self) -> Trial | None:
+        """The whole program in a form that can be cut, and that still fails."""
+        self._settings.say("looking for the smallest failing slice of the program")
+        for program in self._forms():
+            given = dict(zip(program.arguments, self.whole.inputs, strict=False))
+            program = program.sliced(program.results)
+            inputs = [given[name] for name in program.arguments if name in given]
+            if (trial := self.bench.attempt(self.bench.specimen(program, inputs))).fails:
+                return trial
+        self._note("No rewritten form of the program fails, so the reproducer is all of it.")
+        return None
+
+    def _forms(self) -> Iterator[Program]:
+        """Linalg first. A fault in the front end shows only in the source's own dialect."""
+        side, whole = self.bench.failing, self.whole
+        for lowered in (True, False):
+            try:
+                source = side.source(side.compile_to("input", whole.source)) if lowered else None
+                yield side.read(source or whole.source, whole.function, _INLINE)
+            except UnreadableError as error:
+                self._note(f"The program cannot be cut: {error}.")
+            except ToolError:
+                continue
+
+    def _reduce(self, start: Trial) -> bool:
+        """Whether it finished within the budget."""
+        self._improved(start)
+        deadline = time.monotonic() + self._settings.budget_seconds
+        reducer = Reducer(self.bench, start, deadline, self._improved)
+        try:
+            reducer.reduce()
+        except OutOfTimeError:
+            return False
+        finally:
+            self._update(trials=reducer.trials, disappears=tuple(reducer.cures.values()))
+        return True
+
+    def _name_dispatch(self) -> None:
+        program = self.best.specimen.program
+        if self.record.dispatch or not (self._flow and program):
+            return
+        if owners := dispatches_of(program, *self._flow):
+            others = dict.fromkeys(it.name for it in owners if it.name != owners[0].name)
+            self._found(owners[0], "slice", others=tuple(others))
+
+    def _blame(self) -> None:
+        bench, specimen, say = self.bench, self.best.specimen, self._settings.say
+        if bench.symptom.kind == "compile" and self.best.error:
+            crashed = self.best.error.cause not in ("refused", "setup")
+            self._update(
+                failing_pass=classify.failing_pass(bench.failing, specimen, crashed=crashed)
+            )
+        found = self.record.classification
+        if bench.failing.spec:
+            say("trying it without the spec, and with parts of it")
+            found = classify.spec_blame(bench, specimen, (self.whole_bench, self.whole), found)
+            self._update(classification=found)
+        say("trying it with fewer flags")
+        self._update(classification=(found := classify.flag_blame(bench, specimen, found)))
+        if bench.failing.draft.session.options.toolchain:
+            fails = bench.against(on_installed_release(bench.failing)).attempt(specimen).fails
+            self._update(classification=structs.replace(found, fails_on_installed_release=fails))
+
+    def _found(self, dispatch: Dispatch, by: Literal["replay", "slice"], **more: Any) -> None:
+        assert self._flow
+        everywhere = frozenset.intersection(*(it.places for it in self._flow[1]))
+        places = dispatch.places - everywhere or dispatch.places
+        source = self.bench.failing.job
+        lines = {it.rpartition(":")[0].replace('"', "") for it in places}
+        named = sorted(it.replace(source.source_name, str(source.source.path)) for it in lines)
+        where = (dispatch.index, len(self._flow[1]), by, tuple(named))
+        self._update(dispatch=DispatchRecord(dispatch.name, dispatch.executable, *where, **more))
+        self._settings.say(f"found {dispatch.name}")
+
+    def _improved(self, trial: Trial) -> None:
+        self.best = trial
+        if program := trial.specimen.program:
+            self._progress(f"reducing: {len(program.steps)} operations still fail")
+        if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
+            self._save("unfinished")
+
+    def _progress(self, text: str) -> None:
+        if time.monotonic() - self._said_at > _SAY_EVERY_SECONDS:
+            self._said_at = time.monotonic()
+            self._settings.say(f"  {text}")
+
+    def _note(self, text: str) -> None:
+        self._update(notes=tuple(dict.fromkeys((*self.record.notes, text))))
+
+    def _update(self, **fields: Any) -> None:
+        self.record = structs.replace(self.record, **fields)
+
+    def _save(self, stopped: str | None) -> Triage:
+        self._update(
+            status="reduced" if self.best.specimen.program else "whole-program",
+            stopped=stopped,
+            seconds=round(time.monotonic() - self._started, 1),
+        )
+        with cancel.deferred():
+            bench = self.bench if self.best.specimen.program else self.whole_bench
+            saved = self._folder.save(self.record, bench, self.best)
+        self._saved_at = time.monotonic()
+        if stopped == "unfinished":
+            cancel.check()
+        return saved
+
+
+def _described(side: Side, why: str) -> SideRecord:
+    return SideRecord(side.draft.plan.target.sku, side.toolchain.record(), side.job.flags, why=why)

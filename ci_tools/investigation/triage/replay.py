@@ -1,0 +1,117 @@
+"""Finds the first dispatch whose outputs are wrong for the inputs that it was given.
+
+Each dispatch of the failing compile is watched where it stands, then repeated alone on the trusted
+side. The dispatches that the trusted side would form itself play no part.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ci_tools.foundations.tensors.tensor import Tensor
+from ci_tools.investigation.triage.ir import probes
+from ci_tools.investigation.triage.ir.dispatches import Dispatch, kernel_of, standalone
+from ci_tools.investigation.triage.ir.program import FUNCTION, Program
+from ci_tools.investigation.triage.ir.text import Module, UnreadableError
+from ci_tools.investigation.triage.side import Side
+from ci_tools.investigation.triage.symptom import Difference, difference, noise_of
+from ci_tools.investigation.triage.trial import Specimen
+from ci_tools.services.toolchain.failure import ToolError
+
+# What one run may bring back. Each further batch costs another compile of the model.
+_BATCH_VALUES = 4000
+_BATCH_ELEMENTS = 1 << 29
+
+
+@dataclass(frozen=True)
+class Replayed:
+    dispatch: Dispatch
+    alone: Specimen
+    actual: Sequence[Tensor]
+    trusted: Sequence[Tensor]
+    difference: Difference
+    noise: float
+
+
+@dataclass
+class Replay:
+    failing: Side
+    trusted: Side
+    module: Module
+    whole: Specimen
+    progress: Callable[[str], None]
+    right: int = 0
+    unchecked: list[str] = field(default_factory=list)
+
+    def first_wrong(self, dispatches: Sequence[Dispatch], clearly: float) -> Replayed | None:
+        """The first whose error exceeds `clearly`, or else the one that is furthest above noise."""
+        self.unchecked += [it.name for it in dispatches if not it.is_observable]
+        doubtful: Replayed | None = None
+        for dispatch, seen in self._watch([it for it in dispatches if it.is_observable]):
+            self.progress(f"replaying dispatch {dispatch.index + 1} of {len(dispatches)}")
+            try:
+                replayed = self._repeat(dispatch, seen)
+            except (ToolError, UnreadableError):
+                self.unchecked.append(dispatch.name)
+                continue
+            size = replayed.difference.size
+            if size > max(clearly, replayed.noise):
+                return replayed
+            if size <= replayed.noise:
+                self.right += 1
+            elif doubtful is None or size > doubtful.difference.size:
+                doubtful = replayed
+        return doubtful
+
+    def _watch(self, dispatches: Sequence[Dispatch]) -> Iterator[tuple[Dispatch, list[Tensor]]]:
+        resumed = self.failing.with_flags([*self.failing.job.flags, "--compile-from=flow"])
+        for batch in _batches(dispatches):
+            self.progress(f"watching {len(batch)} dispatches of the failing compile")
+            probed = probes.with_probes(self.module, self.whole.function, batch)
+            results = resumed.run(resumed.source(probed.text), probes.FUNCTION, self.whole.inputs)
+            values = iter(results[probed.own_results :])
+            for dispatch in batch:
+                seen = [next(values) for _ in dispatch.values]
+                if seen[-1].array.shape != probes.NEVER_RAN:
+                    yield dispatch, seen
+
+    def _repeat(self, dispatch: Dispatch, seen: list[Tensor]) -> Replayed:
+        text = standalone(self.module, dispatch, seen)
+        pairs = zip(dispatch.operands, seen, strict=False)
+        inputs = tuple(value for operand, value in pairs if not operand.is_scalar)
+        alone = Specimen(self.trusted.source(text), FUNCTION, inputs)
+        trusted = self.trusted.run(alone.source, FUNCTION, inputs)
+        actual = seen[len(dispatch.operands) :]
+        found = difference(actual, trusted, text)
+        return Replayed(dispatch, alone, actual, trusted, found, noise_of(text))
+
+
+def dispatches_of(program: Program, module: Module, among: Sequence[Dispatch]) -> list[Dispatch]:
+    """The dispatches made from a slice's source lines, the best fit first."""
+    places = frozenset().union(*(step.places for step in program.steps))
+    owners: dict[str, Dispatch] = {}
+    spans = []
+    for dispatch in among:
+        # A shared executable keeps the locations of its first caller.
+        own = owners.setdefault(dispatch.name, dispatch) is dispatch
+        try:
+            inside = module.places(kernel_of(module, dispatch).located) if own else frozenset()
+        except UnreadableError:
+            inside = frozenset()
+        spans.append(dispatch.places | inside)
+    # The function's own line is part of every location, and so says nothing.
+    everywhere = frozenset.intersection(*spans) if len(spans) > 1 else frozenset()
+    shared = [len((span & places) - everywhere) for span in spans]
+    return [among[n] for n in sorted(range(len(among)), key=lambda n: -shared[n]) if shared[n]]
+
+
+def _batches(dispatches: Sequence[Dispatch]) -> Iterator[list[Dispatch]]:
+    batch: list[Dispatch] = []
+    values = elements = 0
+    for dispatch in dispatches:
+        values, elements = values + len(dispatch.values), elements + dispatch.elements
+        if batch and (values > _BATCH_VALUES or elements > _BATCH_ELEMENTS):
+            yield batch
+            batch, values, elements = [], len(dispatch.values), dispatch.elements
+        batch.append(dispatch)
+    if batch:
+        yield batch

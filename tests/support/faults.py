@@ -1,0 +1,94 @@
+"""Models with a known fault, and ways to plant one. Triage is never told which was used."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.cli import write
+from tests.support.toolchains import build_tree, real_tool
+
+CPU_FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+)
+_MIXER = np.array([[0.8, -0.6], [0.6, 0.8]], "float32")
+_ROW = "tensor<1x2xf32>"
+_LAYER = f"""\
+  %m{{n}} = linalg.matmul ins({{x}}, %w : {_ROW}, tensor<2x2xf32>) outs(%zero : {_ROW}) -> {_ROW}
+  %h{{n}} = arith.addf %m{{n}}, %bias : {_ROW}
+"""
+# The joined halves come out swapped from releases before 3.5.0.
+_JOIN = f"""\
+  %a = tensor.extract_slice {{x}}[0, 1] [1, 1] [1, 1] : {_ROW} to tensor<1x1xf32>
+  %b = arith.mulf %a, %a : tensor<1x1xf32>
+  %c = arith.addf %a, %b : tensor<1x1xf32>
+  %r = tensor.concat dim(1) %c, %b : (tensor<1x1xf32>, tensor<1x1xf32>) -> {_ROW}
+"""
+
+
+def buried_concat(folder, before, after):
+    """A suite whose case `buried/net` has a dispatch for each layer, around the join."""
+    body, name, value = "", "%x", np.array([[1, 3]], "float32")
+    for n in range(before + after):
+        if n == before:
+            body, name, a = body + _JOIN.format(x=name), "%r", value[0, 1]
+            value = np.array([[a + a * a, a * a]])
+        body, name, value = body + _LAYER.format(n=n, x=name), f"%h{n}", value @ _MIXER + 0.25
+    write(
+        Path(folder, "net.mlir"),
+        f"func.func @main(%x: {_ROW}) -> {_ROW} {{\n"
+        f"  %w = arith.constant dense<[[0.8, -0.6], [0.6, 0.8]]> : tensor<2x2xf32>\n"
+        f"  %zero = arith.constant dense<0.0> : {_ROW}\n"
+        f"  %bias = arith.constant dense<0.25> : {_ROW}\n"
+        f"{body}  return {name} : {_ROW}\n}}\n",
+    )
+    expected = f"1x2xf32={value[0, 0]} {value[0, 1]}"
+    case = f'{{id: net, source: net.mlir, inputs: ["1x2xf32=1 3"], expect: ["{expected}"]}}'
+    return write(Path(folder, "buried.yaml"), f"name: buried\ncases:\n  - {case}\n")
+
+
+# Stops after the executables are formed, corrupts those that match, and carries on.
+_CORRUPTING_COMPILER = """
+import re, subprocess, sys
+real, where, old, new, source, *flags = sys.argv[1:]
+if not source.endswith(".mlir") or any(flag.startswith("--compile-to") for flag in flags):
+    sys.exit(subprocess.call([real, source, *flags]))
+first = [real, source, *flags[: flags.index("-o")], "--compile-to=executable-sources"]
+made = subprocess.run(first, stdout=subprocess.PIPE, text=True)
+if made.returncode:
+    sys.exit(made.returncode)
+parts = re.split(r"(?m)^(?=  (?:hal.executable|util.func) )", made.stdout)
+hit = lambda part: part.startswith("  hal.executable") and re.search(where, part)
+text = "".join(re.sub(old, new, part, count=1) if hit(part) else part for part in parts)
+rest = [flag for flag in flags if not flag.startswith("--compile-from")]
+last = [real, "-", *rest, "--compile-from=executable-sources"]
+sys.exit(subprocess.run(last, input=text, text=True).returncode)
+"""
+
+
+def corrupting_toolchain(folder, where, old, new):
+    """A compiler that rewrites `old` to `new` in each executable that matches `where`."""
+    script = write(Path(folder, "corrupt.py"), _CORRUPTING_COMPILER)
+    python, edit = shlex.join([sys.executable, "-S", str(script)]), shlex.join([where, old, new])
+    return build_tree(folder, iree_compile=f'exec {python} "$REAL" {edit} "$@"')
+
+
+def executables_of(source, folder, flags=CPU_FLAGS):
+    """The source of each executable by name, in the order of their numbers."""
+    dump = Path(folder, "executables").absolute()
+    command = [real_tool("iree-compile"), source, *flags, "--compile-to=executable-configurations"]
+    command += [f"--iree-hal-dump-executable-sources-to={dump}", "-o", dump.with_suffix(".mlir")]
+    subprocess.run(command, check=True)
+    texts = [path.read_text() for path in dump.glob("*.mlir")]
+    named = {re.search(r"hal\.executable (?:\w+ )?@\"?([\w$]+)", text)[1]: text for text in texts}
+    return dict(sorted(named.items(), key=lambda item: int(item[0].rpartition("_")[2])))
+
+
+def substitution_flag(folder, name, text):
+    """The flag that puts `text` in the place of one executable."""
+    return f"--iree-hal-substitute-executable-source={name}={write(Path(folder, 'bad.mlir'), text)}"
