@@ -1,0 +1,265 @@
+"""iree-ci profile"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from ci_tools.cli import options
+from ci_tools.foundations.errors import suggest
+
+_NEW_FILE = click.Path(dir_okay=False, resolve_path=True, path_type=Path)
+Option = Callable[[Any], Any]
+
+
+def _sizes(name: str, about: str, *other_names: str) -> Option:
+    key = name.replace("-", "_")
+    return click.option(f"--{name}", *other_names, key, metavar="SIZES", help=about)
+
+
+def _words(name: str, about: str, *choices: str, **aliases: str) -> Option:
+    """A comma list of choices, of which the first is the default."""
+
+    def parse(_context: click.Context, _option: click.Parameter, text: str) -> list[str]:
+        words = [aliases.get(it, it) for it in text.lower().replace(" ", "").split(",")]
+        for word in words:
+            if word not in choices:
+                raise click.BadParameter(f"{word!r} is unknown. {suggest(word, choices)}")
+        return words
+
+    shown = f"{about}: {', '.join(choices)}. Default: {choices[0]}."
+    return click.option(f"--{name}", default=choices[0], callback=parse, metavar="LIST", help=shown)
+
+
+def _layout(name: str, operand: str) -> Option:
+    return _words(name, f"{operand} by rows or by columns", "t", "n", row="t", col="n", column="n")
+
+
+def _types(default: str, accumulator: str | None) -> Option:
+    summing = click.option("--accumulator", "--acc", metavar="TYPE", help=accumulator)
+    return options.group(
+        click.option(
+            "--dtype", metavar="LIST", help=f"f32, f16, bf16, fp8 or i8. Default: {default}."
+        ),
+        *([summing] if accumulator else []),
+        click.option("--result", metavar="TYPE", help="The result's type, where it should differ."),
+        click.option(
+            "--data",
+            type=click.Choice(["whole", "real"], case_sensitive=False),
+            default="whole",
+            help="Whole numbers, checked exactly (the default); or reals, checked within a bound.",
+        ),
+        click.option("--seed", type=click.IntRange(0), default=0, help="Of the random data."),
+    )
+
+
+_matmul = options.group(
+    _sizes("m", "Rows of the result.", "--problem-m"),
+    _sizes("n", "Columns of the result.", "--problem-n"),
+    _sizes("k", "The length of each sum.", "--problem-k"),
+    _layout("lhs-layout", "The left operand"),
+    _layout("rhs-layout", "The right operand"),
+    _types("f16,f32", "The type of the sums. Default: f16 for f16, i32 for i8, else f32."),
+)
+_building = options.group(
+    click.option(
+        "--tile-config",
+        multiple=True,
+        metavar="NAME",
+        help="Try this configuration, such as 128x256_64x2_sg2x4. Repeatable.",
+    ),
+    click.option(
+        "--sweep",
+        type=click.Choice(["quick", "wide", "classic"], case_sensitive=False),
+        is_flag=False,
+        flag_value="quick",
+        help="Try dozens of configurations (quick, if bare), hundreds, or the old profiler's.",
+    ),
+    *(_sizes(f"tile-{it}", f"Sweep these tile sizes along {it.upper()}.") for it in "mnk"),
+    _sizes("stages", "Sweep these numbers of prefetch stages."),
+    click.option(
+        "--default-config/--no-default-config",
+        default=True,
+        help="Whether to include the compiler's own choice. Default: yes.",
+    ),
+    click.option(
+        "--batch-size",
+        type=click.IntRange(1, 10_000),
+        metavar="N",
+        help="Dispatches per call, which hide its overhead. Default: 100, or fewer on a CPU.",
+    ),
+    click.option("--generate-only", is_flag=True, help="Stop after writing the MLIR into --out."),
+    options.compile_only,
+    click.option(
+        "--bundle-out", type=_NEW_FILE, metavar="FILE", help="Compile into a bundle, and stop."
+    ),
+    click.option(
+        "--compile-flag", multiple=True, metavar="FLAG", help="Add this to every compile."
+    ),
+)
+_measuring = options.group(
+    options.bundle,
+    click.option(
+        "--dispatches", default="", metavar="PATTERNS", help="Parts of names, with * for any text."
+    ),
+    click.option("--dry-run", is_flag=True, help="Only list the dispatches."),
+    click.option(
+        "--verification-enabled", type=click.BOOL, default=True, help="false times unverified."
+    ),
+    click.option("--profiling-enabled", type=click.BOOL, default=True, help="false only verifies."),
+    click.option(
+        "--samples",
+        "--benchmark-repetitions",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Processes to time for each. Default: 5, but 1 for the slower ones of a sweep.",
+    ),
+    click.option("--output", type=_NEW_FILE, metavar="FILE", help="Write a CSV file."),
+    click.option("--append", is_flag=True, help="Add rows to that file."),
+    click.option("--tags", default="", metavar="KEY:VALUE,...", help="Columns to lead each row."),
+    click.option(
+        "--emit-spec",
+        is_flag=False,
+        flag_value="",
+        metavar="[DIR]",
+        help="Write the winners as a tuning spec, with a suite that uses it. Default: into --out.",
+    ),
+    click.option("--family", default="profile", metavar="NAME", help="The family of that spec."),
+    options.sku,
+    options.toolchain,
+    options.network,
+    options.jobs,
+    options.timeout,
+    options.out,
+    options.as_json,
+)
+
+
+@click.group("profile", invoke_without_command=True)
+@_measuring
+@click.pass_context
+def command(context: click.Context, /, **given: Any) -> int:
+    """Generate dispatches, verify them, time them across tile configurations, and keep the best.
+
+    Name an operation, or give --bundle. SIZES are lists and ranges, such as 768,512:1024:128,
+    whose end is left out.
+
+    \b
+    Examples:
+      iree-ci profile matmul --m 3456 --n 1024 --k 2048 --dtype f16 --sweep --emit-spec specs
+      iree-ci profile --bundle sweep.bundle --output times.csv
+    """
+    if context.invoked_subcommand:
+        return 0
+    if not given["bundle"]:
+        raise click.UsageError(f"name an operation ({', '.join(command.commands)}), or a --bundle.")
+    return _profile(None)
+
+
+def _profile(operation: str | None) -> int:
+    """An option that the two levels share may stand before or after the operation."""
+    from ci_tools.cli.profiling import profile
+
+    context = click.get_current_context()
+    given, typed = dict(context.params), set()
+    for level in (context.parent, context) if operation and context.parent else (context,):
+        for name, value in level.params.items():
+            if level.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+                given[name] = value
+                typed.add(name)
+    shared = {parameter.name for parameter in command.params}
+    if given["bundle"] and (idle := sorted(typed - shared)):
+        flag = f"--{idle[0].replace('_', '-')}"
+        raise click.UsageError(f"a bundle is already compiled. Drop {flag}, and use --dispatches.")
+    return profile(operation, given)
+
+
+@command.command()
+@options.group(_matmul, _building, _measuring)
+def matmul(**_: Any) -> int:
+    """MxK by KxN. With no size, six shapes; a size that is left out is 256.
+
+    \b
+    Example:
+      iree-ci profile matmul --m 768,512:1024:128 --n 1024 --k 2048 --dtype f16 --output times.csv
+    """
+    return _profile("matmul")
+
+
+@command.command("batch-matmul")
+@_sizes("batch", "How many matmuls.", "--batch-count", "--b")
+@options.group(_matmul, _building, _measuring)
+def batch_matmul(**_: Any) -> int:
+    """BxMxK by BxKxN. With no size, 16x512x64x512.
+
+    \b
+    Example:
+      iree-ci profile batch-matmul --batch 16 --m 512 --n 64 --k 512 --dtype bf16 --sweep
+    """
+    return _profile("batch-matmul")
+
+
+@command.command("split-k")
+@_sizes("slices", "How many parts K is cut into. Default: 2,4,16,18.", "--split-k-slices")
+@options.group(_matmul, _building, _measuring)
+def split_k(**_: Any) -> int:
+    """A matmul whose sums are cut into slices. With no size, 128x128x12288.
+
+    One that the compiler did not split is listed with the reason, and is not timed.
+
+    \b
+    Example:
+      iree-ci profile split-k --m 128 --n 128 --k 12288 --slices 2,4,16
+    """
+    return _profile("split-k")
+
+
+@command.command()
+@options.group(
+    _sizes("n", "Images. Default: 1.", "--batch"),
+    _sizes("h", "Their height. Default: 32.", "--height"),
+    _sizes("w", "Their width. Default: 32.", "--width"),
+    _sizes("c", "Their channels. Default: 64.", "--channels"),
+    _sizes("f", "Filters. Default: 64.", "--filters"),
+    _sizes("kh", "The filters' height. Default: 3."),
+    _sizes("kw", "The filters' width. Default: 3."),
+    _sizes("stride", "Default: 1."),
+    _sizes("dilation", "Default: 1."),
+    _sizes("padding", "Zeros on each side. Default: 0."),
+    _words("layout", "Of images and filters", "nhwc_hwcf", "nhwc_fhwc", "nchw_fchw"),
+    _types("f16", "The type of the sums. Default: i32 for i8, else f32."),
+    _building,
+    _measuring,
+)
+def conv(**_: Any) -> int:
+    """A 2D convolution. With no size, two of SDXL's.
+
+    \b
+    Example:
+      iree-ci profile conv --n 2 --h 34 --w 34 --c 640 --f 640 --dtype i8 --sweep
+    """
+    return _profile("conv")
+
+
+@command.command()
+@options.group(
+    _sizes("batch", "Batches times heads. Default: 1."),
+    _sizes("queries", "Default: 1024.", "--m"),
+    _sizes("keys", "Default: 1024.", "--n"),
+    _sizes("head", "The size of a head. Default: 64.", "--k"),
+    _words("mask", "The mask", "none", "causal", "boolean", "additive"),
+    _layout("value-layout", "V"),
+    _types("f16", None),
+    _building,
+    _measuring,
+)
+def attention(**_: Any) -> int:
+    """Scaled dot-product attention, summed in f32. With no size, the four of SDXL.
+
+    \b
+    Example:
+      iree-ci profile attention --batch 40 --queries 1024 --keys 1024,64 --head 64 --sweep
+    """
+    return _profile("attention")
