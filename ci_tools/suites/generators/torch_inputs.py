@@ -15,7 +15,8 @@ _SLICE = 1 << 20
 
 def write_argument(params: dict[str, Any], _: Sequence[Path], path: Path) -> None:
     if "literal" in params:
-        np.save(path, _literal(params["literal"]))
+        with path.open("wb") as stream:
+            np.save(stream, _literal(params["literal"]))
         return
     random = np.random.RandomState(params["seed"])  # the legacy stream, unlike default_rng's
     for count in _slices(params["drawn"]):

@@ -1,0 +1,87 @@
+"""iree-ci accept"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ci_tools.cli import options
+
+
+@click.command("accept")
+@click.argument("recorded", metavar="RESULTS")
+@click.option("--dry-run", is_flag=True, help="Show the changes, and write nothing.")
+@click.option("-k", "keywords", metavar="EXPR", help="Only cases whose id holds these words.")
+@click.option("-m", "markers", metavar="EXPR", help="Only cases with these markers.")
+@click.option("--only", multiple=True, metavar="ID", help="Only this case. Repeatable.")
+@click.option(
+    "--reason", default="", metavar="TEXT", help="Recorded with each change against a baseline."
+)
+@click.option(
+    "--workspace",
+    type=click.Path(file_okay=False, exists=True, resolve_path=True, path_type=Path),
+    metavar="DIR",
+    help="The checkout to edit, for results that were made in another.",
+)
+@options.cache_dir
+@options.as_json
+def command(
+    recorded: str, dry_run: bool, reason: str, workspace: Path | None, **given: Any
+) -> None:
+    """Update expected failures and goldens, in place, to what a run found.
+
+    Only cases that ran are touched. Errors, timeouts and faults in the set-up are never accepted.
+
+    \b
+    Examples:
+      iree-ci accept iree-ci-results --dry-run
+      iree-ci accept downloaded/results.json -k punet
+    """
+    from ci_tools.cli.request import Request, print_json
+    from ci_tools.cli.results_source import locate_results
+    from ci_tools.foundations.documents.results_file import read_results
+    from ci_tools.investigation.accept.acceptance import Acceptance
+    from ci_tools.running.regression.accepted import accept_changes, accepted_path
+    from ci_tools.suites.selection import select
+
+    request = Request.of(given)
+    with request.open() as (session, _):
+        results = read_results(locate_results(recorded, session))
+    cases = [result.case for result in results.cases if result.case]
+    narrowed = given["keywords"] or given["markers"] or given["only"]
+    ids = {it.id for it in (select(cases, request.selection) if narrowed else results.cases)}
+    acceptance = Acceptance(results, ids, workspace)
+    diff = "".join(source.diff(_shown(source.path)) for source in acceptance.changed)
+    files = [source.path for source in acceptance.changed]
+    chosen = [result for result in results.cases if result.id in ids]
+    levels_file = accepted_path(results.run)
+    levels = accept_changes(chosen, levels_file, reason=reason, dry_run=dry_run)
+    files += [levels_file] if levels else []
+    if not dry_run:
+        acceptance.save()
+    if request.as_json:
+        print_json(
+            {
+                "written": bool(files) and not dry_run,
+                "files": list(map(str, files)),
+                "accepted": acceptance.accepted,
+                "against_baseline": levels,
+                "declined": acceptance.declined,
+                "diff": diff,
+            }
+        )
+        return
+    for line in diff.splitlines():
+        click.secho(line, fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
+    lines = [f"{note.id} on {note.sku}: {note.text}" for note in acceptance.accepted] + levels
+    declined = [f"not accepted: {it.id} on {it.sku}: {it.text}" for it in acceptance.declined]
+    verb = "Would update" if dry_run else "Updated"
+    ending = f"{verb} {', '.join(map(_shown, files))}." if files else "Nothing to update."
+    left = f" Not accepted: {len(declined)}." if declined else ""
+    for line in (*lines, *declined, ending + left):
+        click.echo("".join(it if it.isprintable() else " " for it in line))
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

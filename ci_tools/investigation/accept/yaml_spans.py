@@ -1,0 +1,44 @@
+"""Finds where each value of a YAML file is written."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ci_tools.foundations import limits
+from ci_tools.foundations.documents.spans import Span
+from ci_tools.foundations.errors import BadFileError
+
+COMMENT = r"(?<=\s)#[^\r\n]*"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def parse_yaml(text: str, path: Path) -> Span:
+    """An alias is not followed: what it stands for belongs to another place."""
+
+    def span_of(event: Any, events: Iterator[Any], depth: int) -> Span:
+        start, end = event.start_mark.index, event.end_mark.index
+        if isinstance(event, yaml.AliasEvent):
+            return Span("alias", start, end)
+        if isinstance(event, yaml.ScalarEvent):
+            return Span("scalar", start, start + len(text[start:end].rstrip()), event.value)
+        if depth > limits.DOCUMENT_DEPTH or not isinstance(event, yaml.CollectionStartEvent):
+            raise BadFileError(path, event.start_mark.line + 1, "not a suite. Check the file.")
+        is_list = isinstance(event, yaml.SequenceStartEvent)
+        span = Span("list" if is_list else "mapping", start, end, bracketed=bool(event.flow_style))
+        while not isinstance(event := next(events), yaml.CollectionEndEvent):
+            key = None if is_list else span_of(event, events, depth + 1)
+            span.items.append(span_of(event if is_list else next(events), events, depth + 1))
+            span.items[-1].key = key
+        span.end = event.end_mark.index if span.bracketed else span.items[-1].end
+        return span
+
+    openings = (yaml.StreamStartEvent, yaml.DocumentStartEvent)
+    events = (event for event in yaml.parse(text, _LOADER) if not isinstance(event, openings))
+    try:
+        return span_of(next(events), events, 0)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = "only valid YAML can be edited. Check the file, and indent it with spaces."
+        raise BadFileError(path, mark.line + 1 if mark else None, problem) from error
