@@ -8,13 +8,7 @@ from junit_xml import TestCase, TestSuite
 
 from ci_tools.foundations.model.results import RED, Carried, CaseResult, Results
 from ci_tools.foundations.system.process import strip_ansi
-from ci_tools.reporting.wording import (
-    by_sku,
-    carried_phrase,
-    matchers_phrase,
-    remarks,
-    spec_phrase,
-)
+from ci_tools.reporting.wording import carried_phrase, matchers_phrase, remarks, spec_phrase
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTS = ("tests", "failures", "errors")
@@ -34,10 +28,10 @@ def render_junit(results: Results) -> bytes:
 def _suites(results: Results) -> Iterator[ElementTree.Element]:
     if of_the_run := list(_run_problems(results)):
         yield _suite("run", of_the_run, {})
-    for sku, cases in by_sku(results).items():
-        run = results.run_of(cases[0])
-        properties = {"sku": sku, "compiler": run.toolchain.compiler, "commit": run.commit}
-        yield _suite(sku, list(map(_case, cases)), properties)
+    for part in results.by_sku():
+        run = part.run
+        properties = {"sku": run.sku, "compiler": run.toolchain.compiler, "commit": run.commit}
+        yield _suite(run.sku, list(map(_case, part.cases)), properties)
     for carried in results.carried:
         properties = {"sku": carried.sku, "commit": carried.commit, "carried": "true"}
         yield _suite(carried.sku, list(_carried_cases(carried)), properties)

@@ -18,6 +18,7 @@ from ci_tools.reporting.spec_use import SpecUse, spec_uses
 from ci_tools.reporting.wording import carried_phrase, counted, remarks, tally, worst_first
 
 _ROWS_IN_VIEW = 12
+_MATCHER_CHARACTERS = 800
 _MARKS = {"pass": "✅", "flaky": "⚠️", **dict.fromkeys(RED, "❌")}
 _METRICS: dict[str, tuple[str, Callable[[float], str]]] = {
     "time_ms": ("Time:", lambda time: f"{time:,.0f} ms" if time >= 1000 else f"{time:.4g} ms"),
@@ -35,7 +36,7 @@ def outcome_cell(case: CaseResult) -> str:
 
 
 def add_sku(
-    page: Page, sku: str, cases: list[CaseResult], baseline: BaselineRecord | None, share: float
+    page: Page, sku: str, cases: Sequence[CaseResult], baseline: BaselineRecord | None, share: float
 ) -> None:
     page.add(f"### {code(sku, 40)}: {tally(cases)}")
     uses = spec_uses(cases)
@@ -62,9 +63,8 @@ def add_sku(
 
 def add_carried(page: Page, carried: Carried, share: float) -> None:
     origin = f" Last run at {code(carried.commit[:12])}." if carried.commit else ""
-    page.add(
-        f"### {code(carried.sku, 40)}: {carried_phrase(carried)}\n\nIt had {tally(carried.cases)}.{origin}"
-    )
+    page.add(f"### {code(carried.sku, 40)}: {carried_phrase(carried)}")
+    page.add(f"It had {tally(carried.cases)}.{origin}")
     metrics = _metrics_in(carried.cases)
     rows = (
         (code(case.id), f"was {case.outcome}", *(_amount(case, name) for name in metrics))
@@ -82,7 +82,11 @@ def _metrics_in(cases: Iterable[CaseResult | CarriedCase]) -> list[str]:
 
 def _spec_row(use: SpecUse) -> tuple[str, ...]:
     fired = ", ".join(f"{name} x{count}" for name, count in use.spec.matched.items())
-    matchers = code(fired) or ("⚠️ none" if use.spec.file else ""), code(", ".join(use.spec.dead))
+    dead = code(", ".join(use.spec.dead), _MATCHER_CHARACTERS)
+    matchers = (
+        code(fired, _MATCHER_CHARACTERS) or ("⚠️ none" if use.spec.file else ""),
+        f"{len(use.spec.dead)}: {dead}" if dead else "",
+    )
     return _spec_cell(use.spec), code(use.spec.why), str(use.cases), *matchers
 
 

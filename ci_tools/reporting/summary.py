@@ -1,7 +1,7 @@
 """summary.md: the verdict, the worst rows, a table for each SKU, and how to see each failure."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ci_tools.foundations.model.results import RED, CaseResult, Results
 from ci_tools.foundations.system.process import shorten
@@ -10,7 +10,6 @@ from ci_tools.reporting.sku_tables import add_carried, add_sku, outcome_cell
 from ci_tools.reporting.spec_use import spec_uses
 from ci_tools.reporting.wording import (
     NEWS,
-    by_sku,
     headline,
     news_of,
     problems,
@@ -28,7 +27,7 @@ _LOG_CHARACTERS = 1500
 def render_summary(results: Results, most_bytes: int = 1_000_000) -> str:
     """The default size fits a step summary. Whatever is cut is the least bad, and is counted."""
     page = Page(most_bytes, "`report.html` and `results.json`")
-    skus = by_sku(results)
+    skus = {part.run.sku: part.cases for part in results.by_sku()}
     failures = problems(results.cases)
     page.add(f"## {_mark(results)} {headline(results)}")
     _add_lines(page, "❌", results.problems, "problems with the run")
@@ -78,7 +77,7 @@ def _context(results: Results) -> str:
     return " · ".join(facts)
 
 
-def _news(cases: tuple[CaseResult, ...] | list[CaseResult]) -> str:
+def _news(cases: Iterable[CaseResult]) -> str:
     counts = Counter(word for case in cases for word in news_of(case))
     return ", ".join(f"{counts[word]} {word}" for word in NEWS if counts[word])
 

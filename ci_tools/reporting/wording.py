@@ -53,18 +53,14 @@ def tally(cases: Iterable[CaseResult | CarriedCase]) -> str:
     return ", ".join(f"{counts[name]} {name}" for name in WORST_FIRST if counts[name]) or "no cases"
 
 
-def by_sku(results: Results) -> dict[str, list[CaseResult]]:
-    groups: dict[str, list[CaseResult]] = {}
-    for case in results.cases:
-        groups.setdefault(case.sku or results.run.sku, []).append(case)
-    return groups
-
-
 def news_of(case: CaseResult) -> list[str]:
     """How the case differs from its baseline, in words from NEWS, worst first."""
     if not case.versus:
         return []
-    words = {case.versus.transition, *(change.verdict for change in case.versus.changes)}
+    words: set[str | None] = {
+        case.versus.transition,
+        *(change.verdict for change in case.versus.changes),
+    }
     words.add("matchers stopped" if case.versus.stopped_matchers else None)
     return [word for word in NEWS if word in words]
 

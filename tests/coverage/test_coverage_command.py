@@ -161,6 +161,11 @@ def test_a_patch_with_no_code_passes():
     assert iree_ci("coverage", *arguments).code == 0
 
 
+def test_an_empty_diff_is_pointed_out():
+    (warning,) = measured(lcov("h", {"a.c": "H"}), "--diff", write("empty.patch", ""))["warnings"]
+    assert "changes no lines" in warning
+
+
 def test_the_diff_may_be_piped():
     patch = Path(adding("a.c", 2)).read_bytes()
     command = (IREE_CI, "coverage", lcov("h", {"a.c": "HM"}), "--diff", "-")

@@ -32,7 +32,7 @@ def test_the_verdict_and_the_worst_rows_come_before_anything_folded():
         "| 10 → 12 (**+2**) |",
         "| 2.1 ms (+5.0%, inconclusive) |",
         "`warning: the tolerance is loose`",
-        "| `match_attention x4, match_conv x2` | `match_mmt` |",
+        "| `match_attention x4, match_conv x2` | 1: `match_mmt` |",
         "### `gfx90a`: did not run; carried forward, 3 days old, and not counted",
         "| `demo/deleted` |",
         "```sh\niree-ci run demo --only demo/wrong\n```",

@@ -1,7 +1,7 @@
 """iree-ci coverage"""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -17,7 +17,7 @@ def _percent(text: str) -> float:
     return number
 
 
-def _threshold(name: ThresholdName, unit: str, meaning: str) -> Any:
+def _threshold(name: ThresholdName, unit: str, meaning: str) -> Callable[[options.F], options.F]:
     return click.option(f"--{name}", type=_percent, metavar=unit, help=f"Exit 1 if {meaning}.")
 
 

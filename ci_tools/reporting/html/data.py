@@ -11,7 +11,6 @@ from ci_tools.foundations.model.results import WORST_FIRST, CaseResult, Results
 from ci_tools.reporting.spec_use import spec_uses
 from ci_tools.reporting.wording import (
     NEWS,
-    by_sku,
     carried_phrase,
     news_of,
     remarks,
@@ -46,7 +45,7 @@ class _Row(msgspec.Struct, omit_defaults=True):
 def page_data(results: Results) -> dict[str, Any]:
     """Cases are referred to by their place in `rows`, which is worst first."""
     cases = worst_first(results.cases)
-    skus = by_sku(results)
+    skus = {part.run.sku: part.cases for part in results.by_sku()}
     kernels = [(index, kernel) for index, case in enumerate(cases) for kernel in case.kernels]
     return {
         "exitCode": int(results.exit_code()),

@@ -71,7 +71,7 @@ def measure(
             _threshold(name, limit, measured[name], paths_agree=not mismatched)
             for name, limit in limits.items()
         ),
-        warnings=_warnings(mismatched, shifted_blindly=bool(carried) and changes is None),
+        warnings=_warnings(mismatched, changes, carried),
     )
 
 
@@ -84,13 +84,17 @@ def _threshold(
     return Threshold(name, limit, measured, passed)
 
 
-def _warnings(mismatched: Mapping[str, str], *, shifted_blindly: bool) -> tuple[str, ...]:
+def _warnings(
+    mismatched: Mapping[str, str], changes: Sequence[FileChange] | None, carried: Collection[str]
+) -> tuple[str, ...]:
     warnings = [
         f"The diff changes {path}, and the reports hold {other}. "
         "If they are one file, map the folders with --path-prefix OLD=NEW."
         for path, other in list(mismatched.items())[:3]
     ]
-    if shifted_blindly:
+    if changes is not None and not changes:
+        warnings.append("The diff changes no lines that count. Check its commits, and --ignore.")
+    if changes is None and carried:
         warnings.append("Carried-forward lines keep the base's numbers. Pass --diff to move them.")
     return tuple(warnings)
 
