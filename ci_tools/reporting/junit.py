@@ -7,12 +7,13 @@ from xml.etree import ElementTree
 from junit_xml import TestCase, TestSuite
 
 from ci_tools.foundations.model.results import RED, Carried, CaseResult, Results
-from ci_tools.foundations.system.process import strip_ansi
+from ci_tools.foundations.system.process import shorten, strip_ansi
 from ci_tools.reporting.wording import carried_phrase, matchers_phrase, remarks, spec_phrase
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTS = ("tests", "failures", "errors")
 _MESSAGE_CHARACTERS = 2000
+_ALL_LOGS_CHARACTERS = 16_000_000  # shared by the failures, since readers load the file whole
 
 
 def render_junit(results: Results) -> bytes:
@@ -28,10 +29,12 @@ def render_junit(results: Results) -> bytes:
 def _suites(results: Results) -> Iterator[ElementTree.Element]:
     if of_the_run := list(_run_problems(results)):
         yield _suite("run", of_the_run, {})
+    logged = sum(case.outcome in RED and bool(case.log) for case in results.cases)
+    log_characters = max(2, _ALL_LOGS_CHARACTERS // max(1, logged))
     for part in results.by_sku():
         run = part.run
         properties = {"sku": run.sku, "compiler": run.toolchain.compiler, "commit": run.commit}
-        yield _suite(run.sku, list(map(_case, part.cases)), properties)
+        yield _suite(run.sku, [_case(case, log_characters) for case in part.cases], properties)
     for carried in results.carried:
         properties = {"sku": carried.sku, "commit": carried.commit, "carried": "true"}
         yield _suite(carried.sku, list(_carried_cases(carried)), properties)
@@ -72,7 +75,7 @@ def _carried_cases(carried: Carried) -> Iterator[TestCase]:
         yield case
 
 
-def _case(result: CaseResult) -> TestCase:
+def _case(result: CaseResult, log_characters: int) -> TestCase:
     notes = [f"flaky: {result.reason}"] if result.outcome == "flaky" else []
     notes += remarks(result)
     if result.spec:
@@ -82,7 +85,8 @@ def _case(result: CaseResult) -> TestCase:
         return case
     message = _clean(f"{result.outcome} at {result.stage}: {result.reason}"[:_MESSAGE_CHARACTERS])
     if result.outcome in RED:
-        parts = (result.reason, result.repro, "\n".join(result.commands), result.log)
+        log = shorten(result.log, log_characters)
+        parts = (result.reason, result.repro, "\n".join(result.commands), log)
         add = case.add_error_info if result.outcome == "error" else case.add_failure_info
         kind = "regression" if result.cause == "regression" else result.stage
         add(message, _clean("\n\n".join(filter(None, parts))), kind)

@@ -15,7 +15,7 @@ from ci_tools.foundations.model.results import (
 from ci_tools.foundations.system.files import format_bytes
 from ci_tools.reporting.markdown import Page, code
 from ci_tools.reporting.spec_use import SpecUse, spec_uses
-from ci_tools.reporting.wording import carried_phrase, counted, remarks, tally, worst_first
+from ci_tools.reporting.wording import carried_phrase, counted, news_of, remarks, tally, worst_first
 
 _ROWS_IN_VIEW = 12
 _MATCHER_CHARACTERS = 800
@@ -30,9 +30,7 @@ _COUNTS = ("dispatch_count", "spills")
 
 
 def outcome_cell(case: CaseResult) -> str:
-    transition = case.versus.transition if case.versus else None
-    text = f"{_MARKS.get(case.outcome, '⚪')} {case.outcome}"
-    return f"{text}, {transition}" if transition else text
+    return ", ".join((f"{_MARKS.get(case.outcome, '⚪')} {case.outcome}", *news_of(case)[:1]))
 
 
 def add_sku(

@@ -27,7 +27,8 @@ _LOG_CHARACTERS = 1500
 def render_summary(results: Results, most_bytes: int = 1_000_000) -> str:
     """The default size fits a step summary. Whatever is cut is the least bad, and is counted."""
     page = Page(most_bytes, "`report.html` and `results.json`")
-    skus = {part.run.sku: part.cases for part in results.by_sku()}
+    parts = sorted(results.by_sku(), key=lambda part: not part.counts().keys() & set(RED))
+    skus = {part.run.sku: part.cases for part in parts}
     failures = problems(results.cases)
     page.add(f"## {_mark(results)} {headline(results)}")
     _add_lines(page, "❌", results.problems, "problems with the run")

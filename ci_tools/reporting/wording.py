@@ -62,6 +62,8 @@ def news_of(case: CaseResult) -> list[str]:
         *(change.verdict for change in case.versus.changes),
     }
     words.add("matchers stopped" if case.versus.stopped_matchers else None)
+    if case.cause == "regression" and "regressed" in words:
+        words.discard("newly failing")  # one piece of news, not two
     return [word for word in NEWS if word in words]
 
 

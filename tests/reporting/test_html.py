@@ -70,7 +70,7 @@ def test_filter_and_sort(show):
     assert names(page) == ["demo/tuned", "demo/conv"]
     page.get_by_label("SKU").select_option("")
     page.get_by_role("button", name="fail 5").click()
-    page.get_by_label("Change").select_option("regressed")
+    page.get_by_label("Label").select_option("regressed")
     assert names(page) == ["demo/slower", "demo/slowest", "demo/split"]
     expect(page.get_by_role("status")).to_have_text("3 of 22 cases")
 

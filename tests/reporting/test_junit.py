@@ -62,6 +62,13 @@ def test_stated_counts_match_the_cases_and_times_have_three_places():
     assert "disabled" not in text
 
 
+def test_many_failures_share_the_room_for_logs():
+    log = "first" + "x" * 8000 + "last"
+    xml = render_junit(results_of(*(case(f"c{i}", "fail", log=log) for i in range(4000))))
+    assert len(xml) < 18_000_000
+    assert xml.count(b"first") == xml.count(b"characters left out") == xml.count(b"last") == 4000
+
+
 def test_an_interrupted_run_is_not_green():
     results = replace(results_of(case("a")), run=replace(RUN, interrupted=True))
     assert read_back(results).errors == 1

@@ -19,7 +19,10 @@ def test_the_verdict_and_the_worst_rows_come_before_anything_folded():
     order = ("shard 2/4", "demo/wrong", "demo/slowest", "demo/slower", "demo/stale", "demo/faster")
     assert sorted(order, key=top.index) == list(order)
     assert "`demo/lost0` and 2 more" in top
-    assert "3 regressed, 1 newly skipped, 1 improved, 1 inconclusive, 1 removed" in top
+    assert (
+        "1 newly failing, 3 regressed, 1 newly skipped, 1 improved, 1 inconclusive, 1 removed"
+        in top
+    )
     assert "mi325x fell back to attention_and_matmul_spec_punet_mi300x.mlir" in top
     assert "another partition" in top
     assert "demo/fine" not in top

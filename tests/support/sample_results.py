@@ -57,7 +57,8 @@ def timed(name, base, head, verdict, **fields):
     history = Series("time_ms", tuple(range(20)), past, (Step(12, base * 0.9, base),))
     if verdict == "regressed":
         fields |= {"outcome": "fail", "cause": "regression", "reason": summary}
-    versus = Versus("pass", changes=(change,), history=(history,))
+    transition = "newly failing" if verdict == "regressed" else None
+    versus = Versus("pass", transition, changes=(change,), history=(history,))
     usual = {"stage": "benchmark", "metrics": {"time_ms": head}, "timing": Timing(after)}
     return case(name, versus=versus, **usual | fields)
 

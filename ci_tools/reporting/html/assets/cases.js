@@ -5,21 +5,47 @@ const rows = report.rows;
 rows.forEach((row, index) => (row.index = index));
 
 const tagsOf = (row) => row.tags ?? [];
-const deltaCell = (delta, row) => h("span.delta", { "data-kind": row.verdict, title: row.verdict }, percent(delta));
-const skuColumn = (rowOf) => report.skus.length > 1 && textColumn("SKU", (it) => rowOf(it).sku, (it) => h("span.unbroken", rowOf(it).sku));
+const deltaCell = (delta, row) =>
+  h("span.delta", { "data-kind": row.verdict, title: row.verdict }, percent(delta));
+const skuColumn = (rowOf) =>
+  report.skus.length > 1 &&
+  textColumn(
+    "SKU",
+    (it) => rowOf(it).sku,
+    (it) => h("span.unbroken", rowOf(it).sku),
+  );
 
 function caseColumns() {
-  const optional = (title, field, format) => rows.some((row) => row[field] != null) && numberColumn(title, (row) => row[field], format);
-  const note = (row) => h("div.note", { title: row.note }, tagsOf(row).map((tag) => [badge(tag), " "]), row.note);
+  const optional = (title, field, format) =>
+    rows.some((row) => row[field] != null) && numberColumn(title, (row) => row[field], format);
+  const note = (row) =>
+    h(
+      "div.note",
+      { title: row.note },
+      tagsOf(row).map((tag) => [badge(tag), " "]),
+      row.note,
+    );
   return present([
-    textColumn("Outcome", (row) => report.outcomes.indexOf(row.outcome), (row) => badge(row.outcome)),
-    textColumn("Case", (row) => row.id, (row) => h("button.case", row.id)),
+    textColumn(
+      "Outcome",
+      (row) => report.outcomes.indexOf(row.outcome),
+      (row) => badge(row.outcome),
+    ),
+    textColumn(
+      "Case",
+      (row) => row.id,
+      (row) => h("button.case", row.id),
+    ),
     skuColumn((row) => row),
     optional("Time", "time", duration),
     optional("Change", "delta", deltaCell),
     optional("Dispatches", "dispatches"),
     optional("Module", "size", bytes),
-    numberColumn("Took", (row) => row.seconds, (seconds) => `${seconds.toFixed(1)} s`),
+    numberColumn(
+      "Took",
+      (row) => row.seconds,
+      (seconds) => `${seconds.toFixed(1)} s`,
+    ),
     textColumn("Notes", (row) => row.note, note),
   ]);
 }
@@ -47,12 +73,16 @@ function casesTable(shown, open) {
 
 function casesView() {
   const filter = { words: [], outcomes: new Set(), sku: "", tag: "" };
-  const table = casesTable(rows, new Set(rows.slice(0, 1).filter((row) => RED.includes(row.outcome))));
+  const table = casesTable(
+    rows,
+    new Set(rows.slice(0, 1).filter((row) => RED.includes(row.outcome))),
+  );
   const count = h("span.muted.count", { role: "status" }, counted(rows.length, "case"));
 
   function matches(row) {
     row.text ??= `${row.id} ${row.stage} ${row.note}`.toLowerCase();
-    const holds = (word) => (/^-[^-]/.test(word) ? !row.text.includes(word.slice(1)) : row.text.includes(word));
+    const holds = (word) =>
+      /^-[^-]/.test(word) ? !row.text.includes(word.slice(1)) : row.text.includes(word);
     return (
       (!filter.outcomes.size || filter.outcomes.has(row.outcome)) &&
       (!filter.sku || row.sku === filter.sku) &&
@@ -74,7 +104,11 @@ function casesView() {
       target.setAttribute("aria-pressed", filter.outcomes.has(outcome));
       update();
     };
-    return h("button.chip", { "data-kind": outcome, "aria-pressed": false, onclick }, `${outcome} ${whole(total)}`);
+    return h(
+      "button.chip",
+      { "data-kind": outcome, "aria-pressed": false, onclick },
+      `${outcome} ${whole(total)}`,
+    );
   }
 
   const search = h("input", {
@@ -85,14 +119,18 @@ function casesView() {
   });
   const byOutcome = grouped(rows, (row) => row.outcome);
   const tagged = grouped(rows.flatMap(tagsOf), (tag) => tag);
-  const tags = report.tags.filter((tag) => tagged.has(tag)).map((tag) => [tag, `${tag} (${whole(tagged.get(tag).length)})`]);
+  const tags = report.tags
+    .filter((tag) => tagged.has(tag))
+    .map((tag) => [tag, `${tag} (${whole(tagged.get(tag).length)})`]);
   const skus = report.skus.map(({ sku }) => [sku, sku]);
   const controls = h(
     "div.controls",
     search,
-    report.outcomes.filter((it) => byOutcome.has(it)).map((it) => outcomeChip(it, byOutcome.get(it).length)),
+    report.outcomes
+      .filter((it) => byOutcome.has(it))
+      .map((it) => outcomeChip(it, byOutcome.get(it).length)),
     skus.length > 1 && choice("SKU", [["", "Every SKU"], ...skus], (sku) => update({ sku })),
-    tags.length > 0 && choice("Change", [["", "Changed or not"], ...tags], (tag) => update({ tag })),
+    tags.length > 0 && choice("Label", [["", "Any label"], ...tags], (tag) => update({ tag })),
     count,
   );
   return [controls, table];

@@ -19,7 +19,11 @@ function fill(node, attributes, children) {
 function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
-  return fill(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, rest);
+  return fill(
+    document.createElement(tag),
+    { class: classes.join(" ") || null, ...attributes },
+    rest,
+  );
 }
 
 function svg(tag, attributes, ...children) {
@@ -31,19 +35,29 @@ const badge = (word, text = word) => h("span.badge", { "data-kind": word }, text
 
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value || value === 0);
-  return h("dl", known.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl",
+    known.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 function choice(label, options, onchange) {
   const items = options.map(([value, text]) => h("option", { value }, text));
-  return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) }, items);
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => onchange(event.target.value) },
+    items,
+  );
 }
 
 function command(text) {
   const block = h("pre", text);
   const copy = async ({ target }) => {
     getSelection().selectAllChildren(block);
-    const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    );
     target.textContent = copied ? "Copied" : "Selected";
   };
   return h("div.command", block, h("button", { onclick: copy }, "Copy"));
@@ -91,7 +105,9 @@ function dataTable(columns, items, decorate = () => null) {
   }
 
   function row(item) {
-    const cells = columns.map((it) => h(it.number ? "td.number" : "td", (it.cell ?? it.value)(item)));
+    const cells = columns.map((it) =>
+      h(it.number ? "td.number" : "td", (it.cell ?? it.value)(item)),
+    );
     const line = h("tr", cells);
     return [line, decorate(line, item)];
   }
@@ -109,5 +125,10 @@ function dataTable(columns, items, decorate = () => null) {
 const textColumn = (title, value, cell) => ({ title, value, cell });
 
 function numberColumn(title, value, format = amount) {
-  return { title, value, number: true, cell: (item) => (value(item) == null ? "" : format(value(item), item)) };
+  return {
+    title,
+    value,
+    number: true,
+    cell: (item) => (value(item) == null ? "" : format(value(item), item)),
+  };
 }

@@ -1,7 +1,16 @@
 // The views beside the table of cases.
 
-const PROFILE_METRICS = new Map([["gflops", "GFLOP/s"], ["time_ms", "Time"], ["gbytes_per_second", "GB/s"]]);
-const linkColumn = (rowOf) => textColumn("Case", (it) => rowOf(it).id, (it) => caseLink(rowOf(it)));
+const PROFILE_METRICS = new Map([
+  ["gflops", "GFLOP/s"],
+  ["time_ms", "Time"],
+  ["gbytes_per_second", "GB/s"],
+]);
+const linkColumn = (rowOf) =>
+  textColumn(
+    "Case",
+    (it) => rowOf(it).id,
+    (it) => caseLink(rowOf(it)),
+  );
 
 function changesView() {
   const timed = rows.filter((row) => row.delta != null).sort((a, b) => b.delta - a.delta);
@@ -10,13 +19,27 @@ function changesView() {
     linkColumn((row) => row),
     skuColumn((row) => row),
     numberColumn("Time", (row) => row.time, duration),
-    numberColumn("Change", (row) => row.delta, (delta, row) => [deltaCell(delta, row), " ", signedBar(delta / most, row.verdict)]),
-    textColumn("Verdict", (row) => row.verdict, (row) => badge(row.verdict)),
+    numberColumn(
+      "Change",
+      (row) => row.delta,
+      (delta, row) => [deltaCell(delta, row), " ", signedBar(delta / most, row.verdict)],
+    ),
+    textColumn(
+      "Verdict",
+      (row) => row.verdict,
+      (row) => badge(row.verdict),
+    ),
   ]);
-  const removed = report.baselines.flatMap(({ sku, removed = [] }) => removed.map((id) => ({ sku, id })));
+  const removed = report.baselines.flatMap(({ sku, removed = [] }) =>
+    removed.map((id) => ({ sku, id })),
+  );
   return [
     timed.length > 0 && section("Time against the baseline", dataTable(columns, timed)),
-    removed.length > 0 && section("Removed cases", dataTable([textColumn("Case", (it) => it.id), textColumn("SKU", (it) => it.sku)], removed)),
+    removed.length > 0 &&
+      section(
+        "Removed cases",
+        dataTable([textColumn("Case", (it) => it.id), textColumn("SKU", (it) => it.sku)], removed),
+      ),
   ];
 }
 
@@ -29,28 +52,46 @@ function specsView() {
 
 function kernelsView() {
   const rowOf = ([index]) => rows[index];
-  const columns = present([linkColumn(rowOf), skuColumn(rowOf), kernelColumns(([, kernel]) => kernel, report.kernels)]);
+  const columns = present([
+    linkColumn(rowOf),
+    skuColumn(rowOf),
+    kernelColumns(([, kernel]) => kernel, report.kernels),
+  ]);
   const cut = report.kernelCount > report.kernels.length;
   const note = `The ${whole(report.kernels.length)} of ${whole(report.kernelCount)} kernels with the most spills and registers.`;
   return [cut && h("p.muted", note), dataTable(columns, report.kernels)];
 }
 
 // A time counts only if the dispatch gave the right answer, so a wrong one is never the best.
-const isSound = (point) => point.time_ms != null && (!RED.includes(rows[point.row].outcome) || rows[point.row].stage === "benchmark");
-const fastestFirst = (points) => [...points].sort((a, b) => isSound(b) - isSound(a) || a.time_ms - b.time_ms);
+const isSound = (point) =>
+  point.time_ms != null &&
+  (!RED.includes(rows[point.row].outcome) || rows[point.row].stage === "benchmark");
+const fastestFirst = (points) =>
+  [...points].sort((a, b) => isSound(b) - isSound(a) || a.time_ms - b.time_ms);
 
 function profileBars(title, points, metric, nameOf, best) {
   const drawn = (point) => isSound(point) && point[metric] != null;
-  const spread = (it) => it.samples.map((ms) => (metric === "time_ms" ? ms : (it[metric] * it.time_ms) / ms));
+  const spread = (it) =>
+    it.samples.map((ms) => (metric === "time_ms" ? ms : (it[metric] * it.time_ms) / ms));
   const most = largest(points.filter(drawn).flatMap((it) => [it[metric], ...spread(it)]));
   const holder = h("div.bars");
   const more = paged(points, holder, (point) => {
     const row = rows[point.row];
     const name = caseLink(row, nameOf(point));
     if (!drawn(point)) return [name, h("span.muted.note", row.note), badge(row.outcome)];
-    const range = point.samples.length > 1 && [smallest(spread(point)) / most, largest(spread(point)) / most];
-    const value = [metricAmount(metric, point[metric]), row.outcome !== "pass" && [" ", badge(row.outcome)]];
-    return [name, bar(point[metric] / most, !best || point === best ? "best" : null, range), h("span", value)];
+    const range = point.samples.length > 1 && [
+      smallest(spread(point)) / most,
+      largest(spread(point)) / most,
+    ];
+    const value = [
+      metricAmount(metric, point[metric]),
+      row.outcome !== "pass" && [" ", badge(row.outcome)],
+    ];
+    return [
+      name,
+      bar(point[metric] / most, !best || point === best ? "best" : null, range),
+      h("span", value),
+    ];
   });
   return section(title, holder, more);
 }
@@ -62,18 +103,31 @@ function skuProfile(sku, points, metric) {
   const bests = operations.map(([best]) => best);
   const panels = h(
     "div.panels",
-    (bests.length > 1 || !compared.length) && profileBars(`Each operation's best on ${sku}`, bests, metric, (it) => it.operation),
-    bests.length > 1 && placed.length > 1 && section("GFLOP/s against arithmetic intensity", intensityChart(placed)),
+    (bests.length > 1 || !compared.length) &&
+      profileBars(`Each operation's best on ${sku}`, bests, metric, (it) => it.operation),
+    bests.length > 1 &&
+      placed.length > 1 &&
+      section("GFLOP/s against arithmetic intensity", intensityChart(placed)),
   );
-  const panelOf = (group) => profileBars(`${group[0].operation} on ${sku}`, group, metric, (it) => it.configuration, group[0]);
+  const panelOf = (group) =>
+    profileBars(
+      `${group[0].operation} on ${sku}`,
+      group,
+      metric,
+      (it) => it.configuration,
+      group[0],
+    );
   return [panels, paged(compared, panels, panelOf, 24)];
 }
 
 function profileView() {
   const bySku = [...grouped(report.profile, (it) => rows[it.row].sku)];
-  const metrics = [...PROFILE_METRICS].filter(([name]) => report.profile.some((it) => it[name] != null));
+  const metrics = [...PROFILE_METRICS].filter(([name]) =>
+    report.profile.some((it) => it[name] != null),
+  );
   const body = h("div");
-  const draw = (metric) => body.replaceChildren(...bySku.flatMap(([sku, points]) => skuProfile(sku, points, metric)));
+  const draw = (metric) =>
+    body.replaceChildren(...bySku.flatMap(([sku, points]) => skuProfile(sku, points, metric)));
   draw(metrics[0]?.[0] ?? "time_ms");
   const note = h("span.muted", "Configurations are fastest first. A whisker spans the samples.");
   return [metrics.length > 0 && h("div.controls", choice("Metric", metrics, draw), note), body];
@@ -92,7 +146,12 @@ function carriedView() {
 function runPanel(run) {
   const baseline = report.baselines.find((it) => it.sku === run.sku);
   const { shard } = run.selection;
-  const settings = (object) => Object.entries(object).map(([name, value]) => `${name}=${typeof value === "object" ? JSON.stringify(value) : value}`).join("\n");
+  const settings = (object) =>
+    Object.entries(object)
+      .map(
+        ([name, value]) => `${name}=${typeof value === "object" ? JSON.stringify(value) : value}`,
+      )
+      .join("\n");
   return section(
     shard ? `${run.sku}, shard ${shard.join("/")}` : run.sku,
     facts([
@@ -102,9 +161,23 @@ function runPanel(run) {
       ["Toolchain", run.toolchain.origin],
       ["Compiler", run.toolchain.compiler],
       ["Runtime", run.toolchain.runtime],
-      ["Host", present([run.host.name, run.host.cpu, run.host.cores ? counted(run.host.cores, "core") : null, run.host.system]).join(", ")],
-      ["Devices", run.devices.map((it) => present([it.name, it.arch, it.partition]).join(" ")).join("\n")],
-      ["Baseline", baseline && `${baseline.source} (${counted(baseline.runs?.length ?? 0, "run")})`],
+      [
+        "Host",
+        present([
+          run.host.name,
+          run.host.cpu,
+          run.host.cores ? counted(run.host.cores, "core") : null,
+          run.host.system,
+        ]).join(", "),
+      ],
+      [
+        "Devices",
+        run.devices.map((it) => present([it.name, it.arch, it.partition]).join(" ")).join("\n"),
+      ],
+      [
+        "Baseline",
+        baseline && `${baseline.source} (${counted(baseline.runs?.length ?? 0, "run")})`,
+      ],
       ["Selection", settings(run.selection)],
       ["Options", settings(run.options)],
       ["Environment", settings(run.environment)],
