@@ -7,3 +7,18 @@ cases:
     # The second row overflows unless the maximum is taken off first.
     inputs: ["2x4xf32=[0 0.6931472 1.0986123 1.3862944][1000 1000 1000 1000]"]
     expect: ["2x4xf32=[0.1 0.2 0.3 0.4][0.25 0.25 0.25 0.25]"]
+
+  - id: punet-mini
+    generate: {kind: punet}
+    markers: [punet]
+
+  - id: dispatch
+    generate: {kind: dispatch, op: matmul, shapes: 128x256x192, dtype: [f16, i8], rhs_layout: n}
+  - id: dispatch # Tile padding must not pass through the producers.
+    generate: {kind: dispatch, op: matmul, shapes: 33x65x17, dtype: f16, fuse: {lhs: shift, rhs: shift}}
+  - id: dispatch # The border must be exactly zero.
+    generate: {kind: dispatch, op: matmul, shapes: 512x36x256, n_shape: [6, 6], epilogue: pad}
+  - id: dispatch
+    generate: {kind: dispatch, op: conv, shapes: 1x15x17x3x33, padding: 1, dtype: f16}
+  - id: dispatch
+    generate: {kind: dispatch, op: attention, shapes: 2x128x128x64, dtype: f16, mask: causal}

@@ -68,7 +68,12 @@ def on_device(draft: Draft) -> Iterator[str]:
     """Yields the value of --device. A GPU is this process's alone until the block ends."""
     if not draft.plan.devices:
         draft.device = device_name(draft)
-        yield draft.device
+        try:
+            yield draft.device
+        except ToolError as error:
+            if _NO_DEVICE.search(error.log):
+                raise InfrastructureError(_unusable(draft.device, error.reason)) from error
+            raise
         return
     with draft.session.pool.lease(draft.plan.devices) as device:
         draft.device = device.uri
@@ -84,13 +89,17 @@ def on_device(draft: Draft) -> Iterator[str]:
 
 def _why_lost(device: Device, error: ToolError) -> str | None:
     """Tells a GPU that is gone, which is nobody's regression, from a kernel that failed on it."""
-    lost = f"the GPU {device.uri} ({device.sku or device.arch}) cannot be used"
-    fix = "Check the driver with `iree-ci doctor`, or use --compile-only."
+    name = f"{device.uri} ({device.sku or device.arch})"
     if _NO_DEVICE.search(error.log):
-        return f"{lost}: {error.reason}. {fix}"
+        return _unusable(name, error.reason)
     if device.key not in {present.key for present in detect().devices}:
-        return f"{lost}: it is no longer listed. {fix}"
+        return _unusable(name, "it is no longer listed")
     return None
+
+
+def _unusable(device: str, why: str) -> str:
+    fix = "Check the driver with `iree-ci doctor`, or use --compile-only."
+    return f"the device {device} cannot be used: {why}. {fix}"
 
 
 def _written_out(draft: Draft, item: Loaded) -> str:

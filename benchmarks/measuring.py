@@ -1,0 +1,45 @@
+"""What the benchmarks share: running a command under watch, and saying whether a target is met."""
+
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+IREE_CI = str(Path(sys.executable).with_name("iree-ci"))
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_megabytes: float  # resident, mapped files included
+    anonymous_megabytes: float  # sampled every 5 ms; 0 unless asked for
+
+
+def cost_of(*argv: object, codes: tuple[int, ...] = (0,), watch_memory: bool = False) -> Cost:
+    start = time.perf_counter()
+    child = subprocess.Popen([str(word) for word in argv], stdout=subprocess.DEVNULL)
+    peaks = {"VmHWM": 0, "RssAnon": 0}
+    while watch_memory and child.poll() is None:
+        # From /proc, since rusage would count the tools that the command starts.
+        for line in Path(f"/proc/{child.pid}/status").read_text().splitlines():
+            name, _, value = line.partition(":")
+            if name in peaks:
+                peaks[name] = max(peaks[name], int(value.split()[0]))
+        time.sleep(0.005)
+    if child.wait() not in codes:
+        sys.exit(f"{' '.join(map(str, argv))} exited with {child.returncode}")
+    return Cost(time.perf_counter() - start, *(size * 1024 / 1e6 for size in peaks.values()))
+
+
+def at_most(what: str, figure: float, target: float, unit: str) -> bool:
+    return _judged(what, f"{figure:.3g} {unit}, target at most {target:g}", figure <= target)
+
+
+def at_least(what: str, figure: float, target: float, unit: str) -> bool:
+    return _judged(what, f"{figure:.3g} {unit}, target at least {target:g}", figure >= target)
+
+
+def _judged(what: str, figures: str, met: bool) -> bool:
+    print(f"{what}: {figures}: {'met' if met else 'MISSED'}", flush=True)
+    return met
