@@ -1,12 +1,24 @@
 """The options of a comparison. Each is named after its field in `BaselineOptions`."""
 
+import re
+
 import click
 
 from ci_tools.cli.options import FILE, group
 
+
+def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]{0,6}\.?[0-9]{1,6}) ?%?", text.strip())
+    if not found or not float(found[1]):
+        raise click.BadParameter(f"{text!r} is not a percentage above 0. Write it like 5 or 2.5%.")
+    return float(found[1])
+
+
 min_effect = click.option(
     "--min-effect",
-    type=click.FloatRange(0, 10_000, min_open=True),
+    callback=_percent,
     metavar="PERCENT",
     help="The smallest change in time or size that counts. Default: 5.",
 )

@@ -37,7 +37,7 @@ def open_comparer(given: Mapping[str, Any], session: Session) -> Comparer | None
     baseline = _read_baseline(options.baseline, options.merge_base, session)
     path = Path(options.accepted) if options.accepted else default_path()
     tools = options.base_toolchain
-    if tools and not RELEASE.fullmatch(tools):
+    if tools and not RELEASE.fullmatch(tools) and absolute(tools).is_dir():
         options = replace(options, base_toolchain=str(absolute(tools)))
     options = replace(
         options, baseline=baseline.source, accepted=str(path) if path.exists() else None

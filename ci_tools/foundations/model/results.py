@@ -218,6 +218,7 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     parts: tuple[RunRecord, ...] = ()  # in merged results, the runs that they came from
     baselines: tuple[BaselineRecord, ...] = ()  # one per SKU, when there was a baseline
     carried: tuple[Carried, ...] = ()
+    expected_skus: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()  # such as a missing shard; each fails the run
     notices: tuple[str, ...] = ()  # such as unlike machines; they fail nothing
 

@@ -52,8 +52,12 @@ def signed_rank(differences: Sequence[float]) -> float:
 def paired_shift(differences: Sequence[float], alpha: float) -> Interval:
     """The Hodges-Lehmann estimate. Each bound is wrong with a probability of at most `alpha`."""
     means = sorted((a + b) / 2 for index, a in enumerate(differences) for b in differences[index:])
-    # By symmetry the reversed upper tails are the lower ones, which ascend.
-    outside = bisect_right(_signed_rank_tails(len(differences))[::-1], alpha)
+    n = len(differences)
+    if n <= _MOST_EXACT:  # by symmetry the reversed upper tails are the lower ones, which ascend
+        outside = bisect_right(_signed_rank_tails(n)[::-1], alpha)
+    else:
+        sigma = math.sqrt(n * (n + 1) * (2 * n + 1) / 24)
+        outside = math.floor(len(means) / 2 + 0.5 + sigma * _NORMAL.inv_cdf(alpha))
     if not outside:
         return Interval(-math.inf, median(means), math.inf)
     return Interval(means[outside - 1], median(means), means[-outside])

@@ -32,7 +32,9 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
     notices: list[str] = []
     problems: list[str] = []
     twice: dict[str, list[str]] = defaultdict(list)
+    expected = dict.fromkeys(expected_skus)
     for results in inputs:
+        expected |= dict.fromkeys(results.expected_skus)
         parts += results.parts or [results.run]
         notices += results.notices
         problems += [text for text in results.problems if not text.startswith(_MISSING)]
@@ -60,7 +62,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
     ]
     problems += [
         f"{_MISSING} SKU: there are no results for {sku}. Run its jobs again."
-        for sku in expected_skus
+        for sku in expected
         if sku not in present
     ]
     if len(commits := sorted({part.commit[:12] for part in parts if part.commit})) > 1:
@@ -71,6 +73,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
         parts=tuple(parts),
         baselines=tuple(baselines.values()),
         carried=tuple(rows for sku, rows in carried.items() if sku not in present),
+        expected_skus=tuple(expected),
         problems=tuple(dict.fromkeys(problems)),
         notices=tuple(dict.fromkeys(notices)),
     )

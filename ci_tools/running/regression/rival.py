@@ -61,46 +61,46 @@ class Rivals:
         if (session := self._sessions[row.run.id]) is None:
             release = row.run.toolchain.release or "DIR"
             return f"its runtime is not here; add --base-toolchain {release}"
-        why = "it cannot be built as it was; add --base-toolchain or --base-bundle"
-        for case, is_as_recorded in self._cases(row, head, session):
-            try:
-                for draft, built in self._builds(row, case, session):
+        why = "it cannot be built as it was; --base-toolchain or --base-bundle supplies it"
+        for case, is_its_own in self._cases(row, head, session):
+            for build in (_cached, self._rebuilt)[:: -1 if self.was_named else 1]:
+                try:
+                    if not (made := build(row, case, session)):
+                        continue
+                    draft, built = made
                     call = prepare_call(draft, built, load(draft, case.inputs))
-                    # On another processor the same recipe gives another module, which is as fair.
-                    rebuilt = is_as_recorded and not same_machine and draft.stage != "fetch"
-                    if self.was_named or rebuilt or draft.fingerprint == row.result.fingerprint:
-                        return Rival(draft, call)
-            except (ToolError, CiError, OSError) as error:
-                why = f"preparing it failed: {error}"
+                except (ToolError, CiError, OSError) as error:
+                    why = f"preparing it failed: {error}"
+                    continue
+                if draft.fingerprint == row.result.fingerprint:
+                    return Rival(draft, call)
+                # Named tools, or another processor, may make another module from the same files.
+                may_differ = build is not _cached and (self.was_named or not same_machine)
+                same_files = set(draft.files.values()) <= set(row.result.files.values())
+                if may_differ and is_its_own and (same_files or self._options.base_bundle):
+                    return Rival(draft, call)
         return why
 
     def _cases(self, row: Row, head: Draft, session: Session) -> Iterator[tuple[Case, bool]]:
         """Each definition that may be the base's, and whether it is known to be."""
         if session.bundle and row.result.id in session.bundle.built:
-            yield session.bundle.built[row.result.id].case, False
-        if self._options.base_bundle:
-            return
-        if row.result.case and not session.bundle:
+            yield session.bundle.built[row.result.id].case, bool(self._options.base_bundle)
+        elif row.result.case:
             replay = Replay(Path(self._options.baseline or "."), session.cache)
-            yield replay.case(row.result), not replay.differences
-        if not self.was_named or not row.result.case:
+            yield replay.case(row.result), not session.bundle
+        if not session.bundle:
             yield head.plan.case, False
 
-    def _builds(self, row: Row, case: Case, session: Session) -> Iterator[tuple[Draft, Built]]:
-        """First the very modules that were timed, then whatever the base's tools make now."""
-        plan = plan_case(case, session)
-        timed = row.result.timing.modules if row.result.timing and not self.was_named else ()
-        modules = [found for file in timed if (found := _in_cache(file, session.cache))]
-        if modules and len(modules) == len(timed):
-            yield Draft(plan, session), Built(tuple(modules))
+    def _rebuilt(self, row: Row, case: Case, session: Session) -> tuple[Draft, Built] | None:
         if session.bundle and case.id not in session.bundle.built:
-            return
-        if self.was_named or session.bundle or _has_compiler_of(session, row.run):
-            execution = Execution(plan, session)
-            execution.build()
-            if execution.built is None:
-                raise InfrastructureError(execution.interrupted().reason)
-            yield execution.draft, execution.built
+            return None
+        if not (self.was_named or session.bundle or _has_compiler_of(session, row.run)):
+            return None
+        execution = Execution(plan_case(case, session), session)
+        execution.build()
+        if execution.built is None:
+            raise InfrastructureError(execution.conclude().reason)
+        return execution.draft, execution.built
 
     def _session_for(self, run: RunRecord) -> Session | None:
         """With the base's options, and the tools that are most like its own. Installs nothing."""
@@ -145,6 +145,15 @@ def _has_compiler_of(session: Session, run: RunRecord) -> bool:
     return (
         bool(tools.find("iree-compile")) and tools.compiler_digest == run.toolchain.compiler_sha256
     )
+
+
+def _cached(row: Row, case: Case, session: Session) -> tuple[Draft, Built] | None:
+    """The very modules that were timed. They serve even when their source has been edited."""
+    timed = row.result.timing.modules if row.result.timing else ()
+    modules = tuple(found for file in timed if (found := _in_cache(file, session.cache)))
+    if not modules or len(modules) < len(timed):
+        return None
+    return Draft(plan_case(case, session), session), Built(modules)
 
 
 def _in_cache(file: CachedFile, cache: Cache) -> Artifact | None:

@@ -17,7 +17,7 @@ from ci_tools.foundations.statistics.ranks import (
 
 METRIC = "time_ms"
 ALPHA = 0.01
-LOOKS = (5, 8, 12, 18, 26, 36, 50)  # the numbers of pairs at which the evidence is weighed
+LOOKS = (5, 8, 12, 18, 26, 36, 50, 70, 100)  # the pairs at which the evidence is weighed
 FEWEST_SAMPLES = 5  # a side; with fewer, Mann-Whitney cannot reach ALPHA
 FEWEST_RUNS = 10
 SIGMAS = 5
@@ -26,7 +26,8 @@ CPU_DRIFT, GPU_DRIFT = 0.30, 0.10
 
 _BOUND_ALPHA = 0.035  # five pairs are enough for a bound
 _ALWAYS_PAIRS = 8  # the first look that can reach ALPHA, however long it takes
-_PATIENT_PAIRS = 12
+_PATIENT_PAIRS = 12  # from here on, it stops when there is no sign of a change
+_HOPEFUL_PAIRS = 36  # and from here on, unless it looks like a slowdown
 _SECONDS_PER_SERIES = 120.0
 _NOT_REPEATED = "it did not hold when measured again"
 
@@ -166,6 +167,8 @@ def _series(
             return "unchanged", pairs
         no_sign_of_one = abs(shift.estimate) < least / 2 and shift.high < 2 * least
         if count >= _PATIENT_PAIRS and no_sign_of_one:
+            break
+        if count >= _HOPEFUL_PAIRS and shift.estimate <= least / 2:
             break
         if count >= _ALWAYS_PAIRS and time.monotonic() > deadline:
             break
