@@ -1,4 +1,4 @@
-"""Writes one MLIR function on static tensors, in syntax that every release since 3.1 reads."""
+"""Writes one MLIR function on static tensors, in syntax that old releases read too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
