@@ -2,6 +2,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv="$root/.venv"
 stamp="$venv/installed-$1"
+unset PYTHONDONTWRITEBYTECODE # or every start would compile the package again
 if ! cmp -s "$root/pyproject.toml" "$stamp"; then
   echo "Setting up $venv" >&2
   python=${PYTHON:-python3}

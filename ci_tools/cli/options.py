@@ -82,7 +82,8 @@ toolchain = click.option(
     "--toolchain",
     metavar="DIR|VERSION",
     callback=_toolchain,
-    help="A build tree, an environment or a release. Default: the installed wheels.",
+    help="A build tree, an environment, a release, nightly, commit:SHA or run:ID. "
+    "Default: the installed wheels.",
 )
 compile_only = click.option(
     "--compile-only", is_flag=True, help="Stop after compiling. Needs no GPU."

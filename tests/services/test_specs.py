@@ -86,6 +86,12 @@ def test_live_and_dead_matchers_are_counted(modern):
     assert done.code == 0 and "dead matchers: match_dead" in done.stderr
 
 
+def test_a_spec_applies_on_cuda_too():
+    write("mine.mlir", spec_text())
+    done = iree_ci("spec", "check", suite(RIGHT), "--spec", "mine.mlir", "--sku", "h200", "--json")
+    assert done.json[0]["spec"]["matched"] == {"match_live": 1}
+
+
 def test_a_fallback_shows_in_every_report():
     spec_file("gfx942", spec_text())
     done = compile_for_mi300({"source": "double.mlir", "spec": {"family": "toy"}})

@@ -66,7 +66,7 @@ class SpecRequest(Frozen, frozen=True):
     fallback: tuple[str, ...] | None = None  # None: the family's default
     required: tuple[str, ...] = ()  # SKUs; "all" for every one
     beside: str | None = None  # the suite's folder
-    file: str | None = None  # absolute; a file that the suite names is always required
+    file: str | None = None  # absolute
     flag: str | None = None  # the compiler flag to pass it with, where the suite insists on one
     recorded: bool = False  # the choice was made by an earlier run: `file`, or no spec
 

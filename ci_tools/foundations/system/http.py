@@ -1,18 +1,18 @@
 """The one place that speaks HTTP. It follows redirects itself, so that tokens stay at home."""
 
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
-from urllib.request import getproxies, proxy_bypass
-
-import urllib3
 
 from ci_tools import __version__
 from ci_tools.foundations.errors import InfrastructureError
 from ci_tools.foundations.system import cancel
+
+if TYPE_CHECKING:  # imported on use, since a warm run makes no request
+    import urllib3
 
 STALL_SECONDS = 30.0
 _MOST_REDIRECTS = 10
@@ -29,7 +29,7 @@ class Response:
     status: int
     headers: Mapping[str, str]  # looked up in any case
     redirects: tuple[Mapping[str, str], ...]  # the headers of each redirect on the way
-    _raw: urllib3.BaseHTTPResponse
+    _raw: "urllib3.BaseHTTPResponse"
 
     def chunks(self) -> Iterator[bytes]:
         with _as_network_error(self.url):
@@ -108,6 +108,8 @@ def shown(url: str) -> str:
 
 @contextmanager
 def _as_network_error(url: str) -> Iterator[None]:
+    import urllib3
+
     try:
         yield
     except (urllib3.exceptions.HTTPError, OSError) as error:
@@ -127,14 +129,20 @@ def _as_network_error(url: str) -> Iterator[None]:
         raise NetworkError(f"{shown(url)}: {cause}") from None
 
 
-def _pool_for(url: str) -> urllib3.PoolManager:
+def _pool_for(url: str) -> "urllib3.PoolManager":
+    from urllib.request import getproxies, proxy_bypass
+
     parts = urlsplit(url)
     proxy = getproxies().get(parts.scheme)
     return _pool(None if not proxy or proxy_bypass(parts.netloc) else proxy, parts.scheme)
 
 
 @cache
-def _pool(proxy: str | None, scheme: str) -> urllib3.PoolManager:
+def _pool(proxy: str | None, scheme: str) -> "urllib3.PoolManager":
+    import ssl
+
+    import urllib3
+
     context = ssl.create_default_context() if scheme == "https" else None
     if proxy is None:
         return urllib3.PoolManager(maxsize=8, ssl_context=context)

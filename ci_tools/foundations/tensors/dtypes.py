@@ -58,7 +58,7 @@ def numpy_dtype(dtype: str) -> Any:
     import numpy as np
 
     if dtype in _EXTENDED:
-        import ml_dtypes  # takes half a second, so only where a tensor needs it
+        import ml_dtypes  # some releases are slow to import, so only where a tensor needs it
 
         return np.dtype(getattr(ml_dtypes, _EXTENDED[dtype]))
     if dtype in _PACKED:

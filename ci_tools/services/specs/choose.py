@@ -33,7 +33,9 @@ def choose_spec(
         had = "used this spec" if request.file else f"found no {request.family} spec"
         return SpecRecord(request.file, f"the recorded run {had}", required=required)
     if request.file:
-        return SpecRecord(request.file, "the suite names this file", required=True)
+        # IREE's own suites name specs by flag, and have no way to say that one is required.
+        strict = required or request.flag is None
+        return SpecRecord(request.file, "the suite names this file", required=strict)
     family = request.family or ""
     folders = list(_folders(request, options, release))
     trail = []

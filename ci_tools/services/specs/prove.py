@@ -15,6 +15,7 @@ from ci_tools.services.store.cache import Cache
 from ci_tools.services.toolchain.budget import Budget
 from ci_tools.services.toolchain.compiler import LIBRARY_SPEC_FLAG, CompileJob, Compiler, succeeded
 from ci_tools.services.toolchain.failure import ToolError
+from ci_tools.services.toolchain.flags import backend_named_by
 
 TUNING_SPEC_FLAG = "--iree-codegen-tuning-spec-path"
 SPEC_FLAGS = (TUNING_SPEC_FLAG, LIBRARY_SPEC_FLAG)
@@ -40,9 +41,7 @@ class Spec:
                 "spec", f"the spec {error}", location=Location(error.path, error.line)
             ) from error
         self.sha256 = cache.digest(path)
-        # A spec with no entry point of the newer kind would be passed over by the newer flag.
-        modern = "iree_codegen.tuning_spec_entrypoint" in without_comments(self.text)
-        self.flag = flag or (TUNING_SPEC_FLAG if modern else LIBRARY_SPEC_FLAG)
+        self._flag = flag
 
     def applied_to(self, job: CompileJob) -> CompileJob:
         # MLIR's parser takes neither a byte-order mark nor UTF-16.
@@ -77,8 +76,17 @@ class Spec:
     def _with(self, job: CompileJob, file: Artifact) -> CompileJob:
         return replace(
             job,
-            flags=(*job.flags, f"{self.flag}={self.path}"),
+            flags=(*job.flags, f"{self._flag or self._flag_for(job)}={self.path}"),
             named_files=job.named_files | {str(self.path): file},
+        )
+
+    def _flag_for(self, job: CompileJob) -> str:
+        """The newer flag silently passes over a spec with no entry point, and any spec on CUDA."""
+        modern = "iree_codegen.tuning_spec_entrypoint" in without_comments(self.text)
+        return (
+            TUNING_SPEC_FLAG
+            if modern and backend_named_by(job.flags) != "cuda"
+            else LIBRARY_SPEC_FLAG
         )
 
     def _copy(self, text: str) -> Artifact:

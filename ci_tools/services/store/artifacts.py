@@ -9,7 +9,9 @@ from urllib.parse import unquote, urlsplit
 from ci_tools.foundations.errors import InfrastructureError, UsageError
 from ci_tools.foundations.model.case import LocalFile, RemoteFile
 from ci_tools.foundations.system.files import key_of
+from ci_tools.foundations.system.http import shown
 from ci_tools.services.store.cache import Cache, Entry
+from ci_tools.services.store.download import download
 
 _KIND = "downloads"
 _LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/")
@@ -90,9 +92,6 @@ class ArtifactStore:
         return self._cache.find(_KIND, key_of(digest, name)) if digest else None
 
     def _fetch(self, url: str, pin: str | None, name: str) -> Entry:
-        from ci_tools.foundations.system.http import shown  # a warm run loads no HTTP code
-        from ci_tools.services.store.download import download
-
         if self._offline:
             problem = f"{shown(url)} is not in the cache, and --offline is set"
             raise InfrastructureError(f"{problem}. Run `iree-ci fetch` with a network first.")

@@ -61,6 +61,10 @@ class Stack:
                 self._holders[key] = raw
         self.settings = Settings(**values)
 
+    def parsed(self, key: str) -> Any:
+        """The key's value as it was read, which has the lines that decoding drops."""
+        return self._holders[key][key]
+
     def line(self, key: str, item: int | str | None = None) -> int | None:
         holder = self._holders.get(key) or self._holders["id"]
         inner = line_of(holder.get(key), item) if item is not None else None

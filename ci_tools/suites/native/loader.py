@@ -63,7 +63,7 @@ def _starting_points(stack: Stack, path: Path, target: Target) -> list[Case]:
         )
     if settings.generate is not None:
         with stack.at("generate"):
-            return expand(settings.generate, target, path)
+            return expand(stack.parsed("generate"), target, path)
     if settings.source is not None:
         with stack.at("source"):
             return [Case("", (Module(fields.file(settings.source, base)),))]
