@@ -61,8 +61,8 @@ _declared = options.group(
         metavar="GFX",
         help="sharktank_models: the target of rocm files. Default: $ROCM_CHIP, or the SKU's.",
     ),
-    click.option("--ignore-xfails", is_flag=True, help="IREE's formats: expect no failures."),
-    click.option("--skip-all-runs", is_flag=True, help="IREE's formats: only compile."),
+    click.option("--ignore-xfails", is_flag=True, help="Expect no failures."),
+    click.option("--skip-all-runs", is_flag=True, help="Make every case compile-only."),
     # Accepted so that an old command line works. The cache does the job of the first two.
     click.option("--artifact-directory", hidden=True, expose_value=False),
     click.option("--cache-modules", is_flag=True, hidden=True, expose_value=False),

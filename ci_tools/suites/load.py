@@ -43,7 +43,12 @@ def load_suites(names: Sequence[str], context: LoadContext, *, use_pins: bool = 
         for case in loaded:
             if first := cases.get(case.id):
                 raise _duplicate(case, first, path)
-            cases[case.id] = replace(case, suite=suite)
+            cases[case.id] = replace(
+                case,
+                suite=suite,
+                xfails=() if context.options.ignore_xfails else case.xfails,
+                compile_only=case.compile_only or context.options.skip_all_runs,
+            )
         if len(cases) > limits.CASES:
             raise BadFileError(path, None, f"over {limits.CASES:,} cases. Run fewer at once.")
     return list(cases.values())

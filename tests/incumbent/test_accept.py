@@ -225,10 +225,43 @@ def test_one_generated_case_gets_its_own_expected_failure():
         """
         cases:
           - id: sweep
+            generate: {kind: dispatch, op: matmul, m: 16, n: 4, k: 4, dtype: f32}
+          - id: sweep
             generate: {kind: dispatch, op: matmul, m: [4, 8], n: 4, k: 4, dtype: f32}
             expect: ["1xf32=0"]
         """,
     )
-    first, second = iree_ci("list", path).stdout.split()
+    _, first, second = iree_ci("list", path).stdout.split()
     accept_and_rerun(path, "--only", first)
     assert iree_ci("run", path, "--only", second).case["outcome"] == "fail"
+
+
+def test_a_regression_becomes_an_accepted_level_and_not_an_expected_failure():
+    path = yaml_suite("cases: [{id: a, SHARED}]\n")
+    iree_ci("run", path, "--out", "base")
+    barrier = """%square = arith.mulf %x, %x : tensor<4xf32>
+        %kept = util.optimization_barrier %square : tensor<4xf32>
+        %y = arith.addf %kept, %kept"""
+    write("double.mlir", make.DOUBLE.replace("%y = arith.addf %x, %x", barrier))
+    before = path.read_text()
+    assert iree_ci("run", path, "--baseline", "base").case["cause"] == "regression"
+    iree_ci("accept", "iree-ci-results", "--reason", "a second dispatch is the price")
+    assert "the price" in Path("iree-ci-accepted.yaml").read_text()
+    assert path.read_text() == before
+    assert iree_ci("run", path, "--baseline", "base").code == 0
+
+
+def test_a_case_is_left_alone_where_skus_that_share_a_config_disagree():
+    make.onnx_case("case")
+    config = make.config(expected_compile_failures=["case"])
+    results = iree_ci("run", "onnx_ops", "--config", config).results
+    results["cases"].append(results["cases"][0] | {"sku": "mi300x", "outcome": "xfail"})
+    make.write_json("merged.json", results)
+    assert "cpu and mi300x disagree" in iree_ci("accept", "merged.json").stdout
+    assert make.read_json(config)["expected_compile_failures"] == ["case"]
+
+
+def test_results_of_an_experiment_come_with_a_warning():
+    make.onnx_case("broken", make.BROKEN)
+    iree_ci("run", "onnx_ops", "--config", make.config(), "--no-spec")
+    assert "a plain one may differ" in iree_ci("accept", "iree-ci-results").stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ci_tools.foundations import shipped
 from ci_tools.suites.generators.torch_inputs import write_argument
 from tests.incumbent import stand_ins as make
 from tests.support.cli import iree_ci, write
@@ -135,6 +136,17 @@ def test_sharktank_pipelines_and_splat_weights(server):
         "toy :: only_cpu": "unchecked",
         "toy :: splat_cpu": "pass",
     }
+
+
+def test_a_tuner_file_is_applied_to_the_benchmark_too(server):
+    spec = next(shipped.SPECS.glob("attention_and_matmul_spec_punet_mi300*.mlir"))
+    matmul = (Path(__file__).parents[1] / "data/cases/punet_matmul_i8.mlir").read_text()
+    keys = {"compiler_flags": ["--iree-hal-target-device=hip"], "tuner_file": {"mi308": spec.name}}
+    make.quality_file(server, "net_rocm", matmul, **keys)
+    make.benchmark_file("net_rocm")
+    where = f"--external-file-directory={spec.parent}"
+    cases = iree_ci("run", "sharktank", "--sku=mi308", "--compile-only", where).cases
+    assert [sum(case["spec"]["matched"].values()) for case in cases.values()] == [1, 1]
 
 
 def test_sharktank_end_to_end_benchmark(server):

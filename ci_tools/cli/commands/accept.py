@@ -58,6 +58,10 @@ def command(
     levels_file = accepted_path(results.run)
     levels = accept_changes(chosen, levels_file, reason=reason, dry_run=dry_run)
     files += [levels_file] if levels else []
+    runs = [run.options for run in results.parts or (results.run,)]
+    if files and any(it.compile_flag or it.spec or it.no_spec for it in runs):
+        unusual = "--compile-flag, --spec or --no-spec"
+        click.echo(f"warning: the run was given {unusual}, so a plain one may differ", err=True)
     if not dry_run:
         acceptance.save()
     if request.as_json:

@@ -11,6 +11,7 @@ from ci_tools.foundations.documents.spans import Span
 from ci_tools.foundations.errors import BadFileError
 
 COMMENT = r"(?<=\s)#[^\r\n]*"
+_ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -18,20 +19,20 @@ def parse_yaml(text: str, path: Path) -> Span:
     """An alias is not followed: what it stands for belongs to another place."""
 
     def span_of(event: Any, events: Iterator[Any], depth: int) -> Span:
-        start, end = event.start_mark.index, event.end_mark.index
+        start, end, line = event.start_mark.index, event.end_mark.index, event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             return Span("alias", start, end)
         if isinstance(event, yaml.ScalarEvent):
             return Span("scalar", start, start + len(text[start:end].rstrip()), event.value)
         if depth > limits.DOCUMENT_DEPTH or not isinstance(event, yaml.CollectionStartEvent):
-            raise BadFileError(path, event.start_mark.line + 1, "not a suite. Check the file.")
+            raise BadFileError(path, line, "not a suite. Check the file.")
         is_list = isinstance(event, yaml.SequenceStartEvent)
         span = Span("list" if is_list else "mapping", start, end, bracketed=bool(event.flow_style))
-        while not isinstance(event := next(events), yaml.CollectionEndEvent):
-            key = None if is_list else span_of(event, events, depth + 1)
-            span.items.append(span_of(event if is_list else next(events), events, depth + 1))
+        while type(inner := next(events)) not in _ENDS:
+            key = None if is_list else span_of(inner, events, depth + 1)
+            span.items.append(span_of(inner if is_list else next(events), events, depth + 1))
             span.items[-1].key = key
-        span.end = event.end_mark.index if span.bracketed else span.items[-1].end
+        span.end = inner.end_mark.index if span.bracketed else span.items[-1].end
         return span
 
     openings = (yaml.StreamStartEvent, yaml.DocumentStartEvent)

@@ -29,7 +29,11 @@ from ci_tools.suites.native.loader import load_yaml_suite
 
 def record_outcome(finding: Finding, source: Source, everyone: Sequence[Finding]) -> None:
     for failure in finding.disproved():
-        _drop(_Entry(source, finding), failure, everyone)
+        try:
+            _drop(_Entry(source, finding), failure, everyone)
+        except CannotAcceptError:
+            if not finding.is_news:  # a new `xfail` covers the case, whatever else is shared
+                raise
     if finding.is_news:
         _expect(_Entry(source, finding))
 
@@ -56,6 +60,7 @@ class _Entry:
     def __init__(self, source: Source, finding: Finding) -> None:
         self.source = source
         self.finding = finding
+        self._which: int | None = None
 
     def find(self) -> tuple[Span, str]:
         """Its mapping, and what a generator added to its id."""
@@ -69,6 +74,10 @@ class _Entry:
                 found.append((entry, wanted[len(start) : -1]))
         if not found:
             raise CannotAcceptError(f"{self.source.path} no longer has this case")
+        if len(found) > 1 and all(tail for _, tail in found):
+            if self._which is None:
+                self._which = self._generator_among([entry for entry, _ in found])
+            return found[self._which]
         return min(found, key=lambda candidate: len(candidate[1]))
 
     def layers(self) -> list[Span]:
@@ -95,9 +104,12 @@ class _Entry:
         if layer is entry and not tail and not any(sign in before for sign in "&*"):
             return True
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                old, new = (self._load(it, Path(folder)) for it in (text, self.source.text))
-            changed = {name for name, case in old.items() if new.get(name) != case}
+            old, new = self._load(text, self.source.text)
+            changed = {
+                name
+                for name, case in old.items()
+                if name not in new or replace(new[name], origin=case.origin) != case
+            }
             own = self.finding.case.id
             if own in new and is_done(new[own]) and changed <= {own, *may_change}:
                 return True
@@ -106,11 +118,26 @@ class _Entry:
         self.source.text = text
         return False
 
-    def _load(self, text: str, folder: Path) -> dict[str, Case]:
-        path = folder / self.source.path.name
-        path.write_bytes(text.encode())
-        cases = load_yaml_suite(path, LoadContext(self.finding.loaded_for))
-        return {case.id: replace(case, origin=None) for case in cases}
+    def _generator_among(self, entries: list[Span]) -> int:
+        """Entries that generate cases may share an id, so the loader says which made this one."""
+        (cases,) = self._load(self.source.text)
+        case = cases.get(self.finding.case.id)
+        for index, entry in enumerate(entries):
+            above = self.source.text[: (entry.get("id") or entry).lead]
+            if case and case.origin and case.origin.line == len(f"{above}.".splitlines()):
+                return index
+        raise CannotAcceptError(f"{self.source.path} no longer has this case")
+
+    def _load(self, *texts: str) -> list[dict[str, Case]]:
+        """In one scratch folder, so that their relative paths are equal."""
+        loaded = []
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, self.source.path.name)
+            for text in texts:
+                path.write_bytes(text.encode())
+                cases = load_yaml_suite(path, LoadContext(self.finding.loaded_for))
+                loaded.append({case.id: case for case in cases})
+        return loaded
 
 
 def _drop(entry: _Entry, failure: ExpectedFailure, everyone: Sequence[Finding]) -> None:
@@ -180,10 +207,14 @@ def _expect(entry: _Entry) -> None:
     fields |= {"skus": [result.sku]} if find_target(result.sku) else {}
     fields |= {"cases": [glob.escape(tail)]} if tail else {}
     fields |= {"crash": True} if result.cause == "crash" else {}
-    text = one_line({**fields, "reason": finding.reason})
+    fields["reason"] = finding.reason
+    text = one_line(fields)
     present = entry.find()[0].get("xfail")
     for item in present.listed() if present else ():  # accepted before
-        if all(_values(item, key) == listed(fields.get(key)) for key in ("stage", "skus", "cases")):
+        if all(
+            _values(item, key) == listed(fields.get(key))
+            for key in ("stage", "skus", "cases", "reason")
+        ):
             return
 
     def edit() -> Span:

@@ -9,7 +9,6 @@ from typing import Any
 from msgspec import Struct
 
 from ci_tools.foundations.model.case import ExpectedFailure, File, Module, Skip, Stage
-from ci_tools.foundations.model.options import SuiteOptions
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.incumbent.files import Amount, Factor, JsonFile
 from ci_tools.suites.incumbent.run_flags import RunFlags
@@ -35,7 +34,6 @@ class ConfigFile(Struct, frozen=True):
 @dataclass
 class Config:
     settings: ConfigFile
-    options: SuiteOptions
     file: JsonFile | None = None  # None for our default
     suffix: str = ""  # tells a case under this config from the same case under another
 
@@ -60,7 +58,7 @@ class Config:
         lists = self._lists
         where = self.file.path.name if self.file else ""
         xfails: tuple[ExpectedFailure, ...] = ()
-        for key in () if self.options.ignore_xfails else (COMPILE_FAILURES, RUN_FAILURES):
+        for key in (COMPILE_FAILURES, RUN_FAILURES):
             if name in lists[key] and not xfails:
                 stages: tuple[Stage, ...] = (
                     ("compile",) if key == COMPILE_FAILURES else ("run", last_stage)
@@ -70,7 +68,7 @@ class Config:
         return {
             "xfails": xfails,
             "skips": (Skip(f"in skip_compile_tests of {where}"),) if skipped else (),
-            "compile_only": self.options.skip_all_runs or name in lists["skip_run_tests"],
+            "compile_only": name in lists["skip_run_tests"],
             "details": {"config": str(self.file.path), "name": name} if self.file else {},
         }
 
@@ -91,11 +89,11 @@ def configs(context: LoadContext) -> Iterator[Config]:
         # The SKU adds the target. The cases were recorded with f64 results kept as they are.
         device = ["--device=local-sync"] if context.target.backend == "cpu" else []
         default = ConfigFile("default", ["--iree-input-demote-f64-to-f32=false"], device)
-        yield Config(default, context.options)
+        yield Config(default)
     stems = [path.stem for path in paths]
     for index, path in enumerate(paths):
         # Not `config_name`: IREE's O0 and O2 configs share theirs.
         label = path.stem if stems.count(path.stem) == 1 else f"{path.stem}.{index + 1}"
         file = JsonFile.read(path)
         suffix = f" [{label}]" if len(paths) > 1 else ""
-        yield Config(file.decode(ConfigFile), context.options, file, suffix)
+        yield Config(file.decode(ConfigFile), file, suffix)

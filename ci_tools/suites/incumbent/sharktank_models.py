@@ -77,9 +77,7 @@ def load(top: Path, files: Sequence[JsonFile], context: LoadContext) -> list[Cas
                 replace(
                     case,
                     id=f"{path.parent.name} :: {path.stem}{suffix}{case.id}",
-                    xfails=() if options.ignore_xfails else case.xfails,
                     skips=case.skips if options.backend or backend == here else (wrong_backend,),
-                    compile_only=case.compile_only or options.skip_all_runs,
                     markers=(kind, backend),
                     warnings=tuple(dict.fromkeys((*file.warnings, *case.warnings))),
                     format="sharktank_models",
@@ -145,7 +143,8 @@ class _Loader:
             if key in file.data and not any(key in flag for flag in test.benchmark_flags):
                 flags.warnings.append(f"`{key}` has no effect. Put --{key} in `benchmark_flags`")
         own = [] if test.compilation_required else [group_of(file.path)]
-        modules, xfails, details = [], [], {}
+        modules, details = [], {}
+        xfails: list[ExpectedFailure] = []
         for group in test.modules or own:
             quality = self._quality_files.get((group, backend_of(file.path)))
             if quality is None:

@@ -98,7 +98,6 @@ def load(top: Path, files: Sequence[JsonFile], options: SuiteOptions) -> list[Ca
                 case,
                 id=file.path.relative_to(named).as_posix(),
                 warnings=tuple(dict.fromkeys((*file.warnings, *case.warnings))),
-                compile_only=case.compile_only or options.skip_all_runs,
                 format="torch_models",
                 origin=Location(str(file.path)),
             )
