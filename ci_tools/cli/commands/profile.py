@@ -61,7 +61,10 @@ _matmul = options.group(
     _sizes("k", "The length of each sum.", "--problem-k"),
     _layout("lhs-layout", "The left operand"),
     _layout("rhs-layout", "The right operand"),
-    _types("f16,f32", "The type of the sums. Default: f16 for f16, i32 for i8, else f32."),
+    _types(
+        "f16,f32",
+        "The type of the sums. Default: f16 for f16 (but not on MFMA), i32 for i8, else f32.",
+    ),
 )
 _building = options.group(
     click.option(

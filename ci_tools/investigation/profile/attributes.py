@@ -36,20 +36,15 @@ def compilers_own(anatomy: Anatomy) -> Attributes:
 
 
 def intrinsics_for(anatomy: Anatomy, family: str) -> list[Intrinsic]:
-    """Those of the family for the operation's types; or else, those that sum them in f32."""
+    """Those of the family that multiply and accumulate in the operation's types."""
     left, right, *_, result = (dtype.lower() for dtype in anatomy.dtypes)
-    offered = [
+    accumulator = "f32" if anatomy.kind == "attention" else result
+    return [
         it
         for it in (anatomy.gpu.intrinsics if anatomy.gpu else ())
-        if it.name.startswith(MATRIX_FAMILIES.get(family, ())) and it.operand == left == right
+        if it.name.startswith(MATRIX_FAMILIES.get(family, ()))
+        and (it.operand, it.operand, it.accumulator) == (left, right, accumulator)
     ]
-    exact = [it for it in offered if it.accumulator == result and anatomy.kind != "attention"]
-    return exact or [it for it in offered if it.accumulator == "f32"]
-
-
-def needs_widening(intrinsic: Intrinsic, anatomy: Anatomy) -> bool:
-    """As f16 sums do on MFMA. Only the VectorDistribute pipeline widens an accumulator."""
-    return intrinsic.accumulator != anatomy.dtypes[-1].lower()
 
 
 def best_family(anatomy: Anatomy) -> str:
@@ -114,8 +109,6 @@ def _check_shared_memory(config: TileConfig, anatomy: Anatomy, gpu: GpuLimits) -
 
 def _on_matrix_cores(config: TileConfig, anatomy: Anatomy, gpu: GpuLimits) -> Attributes:
     intrinsic = _intrinsic(config, anatomy)
-    if needs_widening(intrinsic, anatomy):
-        config = replace(config, switches=config.switches | {"vd"})
     loops = _as_matmul(anatomy)
     counts = config.subgroups or usual_subgroups(config.m, config.n)
     workgroup, subgroup, basis = _per_loop(loops), _per_loop(loops), [1] * len(loops.sizes)
@@ -143,8 +136,7 @@ def _on_matrix_cores(config: TileConfig, anatomy: Anatomy, gpu: GpuLimits) -> At
         fields |= {"padding": padded} if ragged else {}
         fields |= {"convert_acc_gemm": "unit"} if "MMA_SYNC" in intrinsic.name else {}
     elif ragged or anatomy.kind == "convolution":
-        fix = ". Try --accumulator f32" if needs_widening(intrinsic, anatomy) else ""
-        raise UnfitError(f"VectorDistribute takes only matmuls that its tiles divide{fix}")
+        raise UnfitError("VectorDistribute takes only matmuls that its tiles divide")
     else:
         order = list(range(len(basis)))
         fields |= {"subgroup_basis": [basis, order], "reduction": [*untiled, config.k]}
@@ -238,7 +230,8 @@ def _on_cpu(config: TileConfig, anatomy: Anatomy) -> Attributes:
         raise UnfitError("this compiler's CPU tile syntax is older than that of IREE 3.9")
     if config.stages != 1:
         raise UnfitError("a CPU has no prefetch stages. Write the K tile like 16x1")
-    inner = config.vector or (math.gcd(config.m, 8), math.gcd(config.n, 16))
+    rows = 4 if anatomy.kind == "attention" else 8  # each of which holds a whole head
+    inner = config.vector or (math.gcd(config.m, rows), math.gcd(config.n, 16))
     outer, vector = _nested_tiles(config, inner, loops)
     reduction = [int(loop in loops.k) for loop in range(len(loops.sizes))]
     reduction[max(loops.k, key=lambda loop: (loops.sizes[loop], loop))] = config.k

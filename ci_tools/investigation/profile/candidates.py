@@ -15,7 +15,12 @@ from ci_tools.foundations.model.case import Benchmark, Case, SpecRequest
 from ci_tools.foundations.system.files import write_atomically
 from ci_tools.investigation.profile.anatomy import Anatomy, read_anatomy
 from ci_tools.investigation.profile.attributes import attributes_of, compilers_own, with_family
-from ci_tools.investigation.profile.configuration import DEFAULT_NAME, TileConfig, UnfitError
+from ci_tools.investigation.profile.configuration import (
+    DEFAULT_NAME,
+    PREFIX,
+    TileConfig,
+    UnfitError,
+)
 from ci_tools.investigation.profile.labels import Label, label_on, left_out
 from ci_tools.investigation.profile.problems import SPLIT_FLAG, Problem
 from ci_tools.investigation.profile.spec_text import matcher_text, spec_text
@@ -33,6 +38,7 @@ REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count"
 _BATCH_SIZE = 100
 _CPU_FLOPS_PER_CALL = 10**9  # enough to dwarf the cost of a call
 _STAGES_FLAG = "--iree-llvmgpu-prefetch-num-stages"
+_REBUILT = "for a CPU, this compiler drops the tiles of a convolution of one image. Try --n 2"
 _NAMES_A_TILE = re.compile(r"\dx\d+_\d+x\d|tensorcore")
 
 
@@ -97,7 +103,7 @@ def write_sources(cases: Sequence[Case], session: Session, folder: Path) -> None
             write_atomically(folder / name / f"{name}.mlir", source.read_bytes())
             written.add(name)
         if module.spec and module.spec.file:
-            text = spec_text({label.matcher_name: label.matcher})
+            text = spec_text({label.matcher_name: label.matcher}, session.target)
             write_atomically(Path(module.spec.file), text)
 
 
@@ -156,15 +162,19 @@ def _cases_of(
     if default.problem.slices and (reason := _why_not_split(default.problem, anatomy)):
         yield left_out(plain, reason)
         return
+    if anatomy is None or _is_rebuilt(anatomy):
+        yield from [plain] if choice.default else []
+        reason = _REBUILT if anatomy else "the compiler leaves no operation to give tiles to"
+        names = [config.name for config in choice.named] + [f"{PREFIX}sweep"] * bool(choice.sweep)
+        yield from (
+            left_out(changed(default, tile_config=it).put_on(plain), reason) for it in names
+        )
+        return
     if choice.default:
-        own = matcher_text(default.matcher_name, anatomy, compilers_own(anatomy)) if anatomy else ""
+        own = matcher_text(default.matcher_name, anatomy, compilers_own(anatomy))
         yield changed(default, matcher=own).put_on(plain)
-    swept = choice.sweep.configurations(anatomy) if choice.sweep and anatomy else ()
+    swept = choice.sweep.configurations(anatomy) if choice.sweep else ()
     for config in itertools.chain(choice.named, swept):
-        if anatomy is None:
-            case = changed(default, tile_config=config.name).put_on(plain)
-            yield left_out(case, "the compiler leaves no operation that tiles could be given to")
-            continue
         complete = with_family(config, anatomy)
         label = changed(default, tile_config=complete.name)
         try:
@@ -174,6 +184,11 @@ def _cases_of(
         else:
             path = folder / label.problem.name / f"{label.configuration}.spec.mlir"
             yield with_spec(changed(label, matcher=matcher).put_on(plain), path)
+
+
+def _is_rebuilt(anatomy: Anatomy) -> bool:
+    """Loops of 1 are folded away before specs apply, so this batch was put back afterwards."""
+    return anatomy.kind == "convolution" and not anatomy.gpu and anatomy.loops.sizes[0] == 1
 
 
 def _why_not_split(problem: Problem, anatomy: Anatomy | None) -> str | None:

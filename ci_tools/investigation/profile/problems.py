@@ -150,5 +150,6 @@ def _types(command: _Command, dtype: str, given: Mapping[str, Any], target: Targ
     if command.operation is Attention:
         result = result or ("f16" if operand.startswith("f8") else operand)
     elif command.operation is Matmul and operand == "f16" and not (accumulator or result):
-        accumulator = "f16"  # as in the old profiler, whose names and figures stay comparable
+        # As in the old profiler, where IREE can: it does not compile f16 sums for MFMA.
+        accumulator, result = "f32" if target.arch.startswith("gfx9") else "f16", "f16"
     return types_named(target, operand, accumulator, result)

@@ -34,6 +34,7 @@ def screen(cases: Sequence[Case], session: Session, keep_in: Path | None = None)
         label = label_on(case)
         if failure and not label.is_default and failure.cause not in ("setup", "memory"):
             said = _PLACE_OR_BLAME.sub("", failure.reason)
+            said = "its matcher does not fire" if "matches nothing" in said else said
             case = left_out(case, f"the compiler does not take it: {said}")
         elif built and label.problem.slices and execution.draft.metrics.get("dispatch_count") == 1:
             case = left_out(case, "not split: the module has no dispatch that adds up the slices")

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Mapping
 
+from ci_tools.foundations.model.target import Target
 from ci_tools.investigation.profile.anatomy import Anatomy
 from ci_tools.investigation.profile.attributes import Attributes
+from ci_tools.services.specs.prove import TUNING_SPEC_FLAG
+from ci_tools.services.toolchain.compiler import LIBRARY_SPEC_FLAG
 
 HEADER = "// Written by `iree-ci profile`, which keeps the matchers of other operations."
 _MATCHER = re.compile(
@@ -62,7 +65,7 @@ def matcher_text(name: str, anatomy: Anatomy, attributes: Attributes) -> str:
     return _sequence(f"@{name}(%op: {_OP} {{transform.readonly}})\n      -> ({types})", lines)
 
 
-def spec_text(matchers: Mapping[str, str]) -> str:
+def spec_text(matchers: Mapping[str, str], target: Target) -> str:
     """`matchers` holds the text of each, by name."""
     actions = {
         name: "apply_attention_config" if "%decomposition" in text else "apply_config"
@@ -80,7 +83,9 @@ def spec_text(matchers: Mapping[str, str]) -> str:
     )
     body = "\n\n".join([*map(_action, sorted(set(actions.values()))), *matchers.values(), entry])
     marks = "transform.with_named_sequence, iree_codegen.tuning_spec_with_default_entrypoint"
-    return f"{HEADER}\nmodule @iree_ci_profile attributes {{{marks}}} {{\n{body}\n}}\n"
+    flag = LIBRARY_SPEC_FLAG if target.backend == "cuda" else TUNING_SPEC_FLAG
+    usage = f"// iree-compile takes it with {flag}."
+    return f"{HEADER}\n{usage}\nmodule @iree_ci_profile attributes {{{marks}}} {{\n{body}\n}}\n"
 
 
 def matchers_in(spec: str) -> dict[str, str]:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ci_tools.foundations.tensors.dtypes import bits_of
-from ci_tools.investigation.profile.anatomy import Anatomy
+from ci_tools.investigation.profile.anatomy import Anatomy, Intrinsic
 from ci_tools.investigation.profile.attributes import (
     best_family,
     intrinsics_for,
-    needs_widening,
     overhangs,
 )
 from ci_tools.investigation.profile.configuration import SIMD, SIMT, TileConfig, usual_subgroups
@@ -97,33 +96,36 @@ class Sweep:
                     yield replace(config, subgroups=(count, 1))
 
     def _for_matrix(self, anatomy: Anatomy, family: str) -> Iterator[TileConfig]:
-        assert anatomy.gpu
         row_bits = (512, 1024, 2048) if self._is_wide else (512, 1024)
         depths = tuple(bits // bits_of(anatomy.dtypes[0]) for bits in row_bits)
-        usual_intrinsic, *others = intrinsics_for(anatomy, family)
-        rows, columns, _ = usual_intrinsic.shape
-        has_two_pipelines = anatomy.kind == "contraction" and not needs_widening(
-            usual_intrinsic, anatomy
-        )
+        usual, *others = intrinsics_for(anatomy, family)
         loops = anatomy.loops
-        for config in self._grid(anatomy, family, _QUICK_TILES, depths):
-            usual = usual_subgroups(config.m, config.n)
-            layouts = {usual: None, (2, 2): None}
-            for m, n in _LAYOUTS if self._is_wide else ():
-                sums = config.m * config.n // (m * n * anatomy.gpu.subgroup_size)
-                divides = not config.m % (m * rows) and not config.n % (n * columns)
-                layouts |= {(m, n): None} if divides and sums in _SUMS_PER_THREAD else {}
-            sides = zip((loops.m, loops.n, loops.k), (config.m, config.n, config.k), strict=True)
-            is_even = all(loops.extent(part) % tile == 0 for part, tile in sides)
-            for layout in layouts:
-                laid_out = replace(config, subgroups=None if layout == usual else layout)
-                yield laid_out
-                if is_even and has_two_pipelines:
-                    yield replace(laid_out, switches=frozenset({"vd"}))
+        for tile in self._grid(anatomy, family, _QUICK_TILES, depths):
+            sides = zip((loops.m, loops.n, loops.k), (tile.m, tile.n, tile.k), strict=True)
+            is_even = all(loops.extent(part) % size == 0 for part, size in sides)
+            configs = self._laid_out(tile, usual, anatomy)
+            for config in configs:
+                yield config
+                if is_even and anatomy.kind == "contraction":
+                    yield replace(config, switches=frozenset({"vd"}))
             if self._is_wide:
-                yield from (replace(config, intrinsic=it.shape) for it in others)
-            if self._is_wide and config.k == depths[1]:
-                yield from _variations(config)
+                yield from (replace(configs[0], intrinsic=it.shape) for it in others)
+            if self._is_wide and tile.k == depths[1]:
+                yield from _variations(configs[0])
+
+    def _laid_out(
+        self, tile: TileConfig, intrinsic: Intrinsic, anatomy: Anatomy
+    ) -> list[TileConfig]:
+        """The tile with each layout of subgroups that suits it, or alone, to be refused."""
+        assert anatomy.gpu
+        usual = usual_subgroups(tile.m, tile.n)
+        sums = tile.m * tile.n // anatomy.gpu.subgroup_size
+        roomy = [it for it in _LAYOUTS if sums // (it[0] * it[1]) in _SUMS_PER_THREAD]
+        return [
+            replace(tile, subgroups=None if (m, n) == usual else (m, n))
+            for m, n in dict.fromkeys([usual, (2, 2), *(roomy if self._is_wide else ())])
+            if tile.m % (m * intrinsic.shape[0]) == tile.n % (n * intrinsic.shape[1]) == 0
+        ] or [tile]
 
 
 def _variations(config: TileConfig) -> Iterator[TileConfig]:

@@ -61,7 +61,7 @@ class SpecWriter:
             label = label_on(winner)
             comment = f"  // {label.configuration}: {_evidence(winner)}"
             matchers[label.matcher_name] = f"{comment}\n{label.matcher}"
-        text = spec_text(matchers)
+        text = spec_text(matchers, self._session.target)
         cases = [winner.case for winner in winners if winner.case]
         proof = self._prove(text, cases)
         write_atomically(self.spec, text)
