@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from msgspec import structs
@@ -100,13 +101,16 @@ def flag_blame(bench: Bench, specimen: Specimen, found: Classification) -> Class
     flags = bench.failing.job.flags
     optional = [flag for flag in flags if name_of(flag) not in _NAMES_THE_TARGET]
 
-    def fails_with(kept: Collection[str]) -> bool:
+    @cache
+    def fails_with(kept: frozenset[str]) -> bool | None:
         side = bench.failing.with_flags([it for it in flags if it in kept or it not in optional])
-        return bool(bench.against(side).attempt(specimen).fails)
+        return bench.against(side).attempt(specimen).fails
 
-    kept = needed(optional, fails_with)
+    kept = needed(optional, lambda some: bool(fails_with(frozenset(some))))
+    # One without which something else goes wrong is neither blamed nor cleared.
+    blamed = tuple(flag for flag in kept if fails_with(frozenset(kept) - {flag}) is False)
     rest = tuple(flag for flag in optional if flag not in kept)
-    return structs.replace(found, needed_flags=tuple(kept), unneeded_flags=rest)
+    return structs.replace(found, needed_flags=blamed, unneeded_flags=rest)
 
 
 def needed(items: Sequence[str], fails_with: Callable[[Collection[str]], bool]) -> list[str]:

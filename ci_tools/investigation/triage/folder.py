@@ -46,7 +46,7 @@ class Folder:
             earlier = read_triage(path / RECORD).reproducer
             self._written = [safe_name(name) for name in earlier.files] if earlier else []
 
-    def keep_dispatch(self, text: str) -> None:
+    def keep_dispatch(self, text: str | None) -> None:
         self._dispatch = text
 
     def save(self, record: Triage, bench: Bench | None = None, best: Trial | None = None) -> Triage:

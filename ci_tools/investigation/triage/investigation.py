@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import structs
 
@@ -13,11 +13,12 @@ from ci_tools.foundations.errors import CancelledError
 from ci_tools.foundations.model.case import Case
 from ci_tools.foundations.system import cancel
 from ci_tools.investigation.triage import classify, intake
+from ci_tools.investigation.triage.code_difference import changed_executables
 from ci_tools.investigation.triage.folder import Folder
 from ci_tools.investigation.triage.ir.dispatches import Dispatch, find_dispatches
 from ci_tools.investigation.triage.ir.program import FUNCTION, Program
 from ci_tools.investigation.triage.ir.text import Module, UnreadableError
-from ci_tools.investigation.triage.record import DispatchRecord, SideRecord, Triage
+from ci_tools.investigation.triage.record import DispatchRecord, FoundBy, SideRecord, Triage
 from ci_tools.investigation.triage.reduce import OutOfTimeError, Reducer
 from ci_tools.investigation.triage.replay import Replay, Replayed, dispatches_of
 from ci_tools.investigation.triage.side import Side
@@ -96,6 +97,7 @@ class Investigation:
         self._folder, self._settings, self._started = folder, settings, started
         self._saved_at = self._said_at = 0.0
         self._flow: tuple[Module, list[Dispatch]] | None = None
+        self._disturbed = False
         trusted = opening.bench.trusted
         self._update(
             kind=opening.bench.symptom.kind,
@@ -113,6 +115,7 @@ class Investigation:
             self._name_dispatch()
             self._save("unfinished")
             self._blame()
+            self._compare_code()
         except CancelledError:
             with cancel.deferred():
                 return self._save("interrupted")
@@ -135,11 +138,14 @@ class Investigation:
             self._flow = module, dispatches
             if not (trusted and seen):
                 return None
-            replay = Replay(failing, trusted, module, self.whole, self._progress)
+            replay = Replay(failing, trusted, module, self.best, self._progress)
             wrong = replay.first_wrong(dispatches, threshold_for(seen.size, 0.0))
         except (ToolError, UnreadableError) as error:
             self._note(f"The dispatches could not be watched: {error}")
             return None
+        if replay.drift > self.bench.threshold and self.record.classification.same_every_run:
+            self._disturbed = True
+            self._note("Watching the dispatches changes the results, so it proves less.")
         where = "before it" if wrong else f"of {len(dispatches)}"
         self._note(f"{replay.right} dispatches {where} are right for the inputs that they got.")
         if replay.unchecked:
@@ -214,8 +220,7 @@ class Investigation:
         if self.record.dispatch or not (self._flow and program):
             return
         if owners := dispatches_of(program, *self._flow):
-            others = dict.fromkeys(it.name for it in owners if it.name != owners[0].name)
-            self._found(owners[0], "slice", others=tuple(others))
+            self._found_among(owners, "slice")
 
     def _blame(self) -> None:
         bench, specimen, say = self.bench, self.best.specimen, self._settings.say
@@ -235,7 +240,22 @@ class Investigation:
             fails = bench.against(on_installed_release(bench.failing)).attempt(specimen).fails
             self._update(classification=structs.replace(found, fails_on_installed_release=fails))
 
-    def _found(self, dispatch: Dispatch, by: Literal["replay", "slice"], **more: Any) -> None:
+    def _compare_code(self) -> None:
+        known = self.record.dispatch
+        if not self._flow or (known and (known.fails_alone or not self._disturbed)):
+            return
+        self._settings.say("comparing its code with that of a right compile")
+        changed = changed_executables(self.whole_bench, self.whole, self.record.classification)
+        suspects = [it for it in self._flow[1] if it.executable in changed]
+        if suspects and not (known and known.executable in changed):
+            self._folder.keep_dispatch(None)
+            self._found_among(suspects, "code")
+
+    def _found_among(self, suspects: list[Dispatch], by: FoundBy) -> None:
+        others = dict.fromkeys(it.name for it in suspects if it.name != suspects[0].name)
+        self._found(suspects[0], by, others=tuple(others))
+
+    def _found(self, dispatch: Dispatch, by: FoundBy, **more: Any) -> None:
         assert self._flow
         everywhere = frozenset.intersection(*(it.places for it in self._flow[1]))
         places = dispatch.places - everywhere or dispatch.places

@@ -89,6 +89,9 @@ def _findings(record: Triage) -> Iterator[str]:
                 None: "",
             }[dispatch.fails_alone]
             yield f"The first dispatch that is wrong for its inputs is {named}.{alone}"
+        elif dispatch.found_by == "code":
+            others = f" and {', '.join(map(code, dispatch.others))}" if dispatch.others else ""
+            yield f"The code differs from that of a right compile only in {named}{others}."
         else:
             yield f"The failing slice lies in or beside the dispatch {named}."
         if dispatch.source_lines:

@@ -15,6 +15,7 @@ Status = Literal[
     "no-trusted-side",  # nothing gives the expected values, so there is nothing to compare with
     "not-triaged",  # it fails before the compiler, or in a measure such as time
 ]
+FoundBy = Literal["replay", "slice", "code"]
 
 
 class SideRecord(Frozen, frozen=True, omit_defaults=False):
@@ -30,11 +31,11 @@ class DispatchRecord(Frozen, frozen=True, omit_defaults=False):
     executable: str
     index: int  # among the dispatches that the function reaches, from 0
     of: int
-    found_by: Literal["replay", "slice"]
+    found_by: FoundBy
     source_lines: tuple[str, ...] = ()
     fails_alone: bool | None = None
     comparison: Comparison | None = None
-    others: tuple[str, ...] = ()  # the slice has operations in these as well
+    others: tuple[str, ...] = ()  # the slice, or the changed code, lies in these as well
 
 
 class Reproducer(Frozen, frozen=True, omit_defaults=False):

@@ -14,7 +14,7 @@ from ci_tools.investigation.triage.ir.program import FUNCTION, Program
 from ci_tools.investigation.triage.ir.text import Module, UnreadableError
 from ci_tools.investigation.triage.side import Side
 from ci_tools.investigation.triage.symptom import Difference, difference, noise_of
-from ci_tools.investigation.triage.trial import Specimen
+from ci_tools.investigation.triage.trial import Specimen, Trial
 from ci_tools.services.toolchain.failure import ToolError
 
 # What one run may bring back. Each further batch costs another compile of the model.
@@ -37,9 +37,10 @@ class Replay:
     failing: Side
     trusted: Side
     module: Module
-    whole: Specimen
+    whole: Trial
     progress: Callable[[str], None]
     right: int = 0
+    drift: float = 0.0  # how far watching moved the function's own results
     unchecked: list[str] = field(default_factory=list)
 
     def first_wrong(self, dispatches: Sequence[Dispatch], clearly: float) -> Replayed | None:
@@ -64,10 +65,13 @@ class Replay:
 
     def _watch(self, dispatches: Sequence[Dispatch]) -> Iterator[tuple[Dispatch, list[Tensor]]]:
         resumed = self.failing.with_flags([*self.failing.job.flags, "--compile-from=flow"])
+        whole = self.whole.specimen
         for batch in _batches(dispatches):
             self.progress(f"watching {len(batch)} dispatches of the failing compile")
-            probed = probes.with_probes(self.module, self.whole.function, batch)
-            results = resumed.run(resumed.source(probed.text), probes.FUNCTION, self.whole.inputs)
+            probed = probes.with_probes(self.module, whole.function, batch)
+            results = resumed.run(resumed.source(probed.text), probes.FUNCTION, whole.inputs)
+            moved = difference(results[: probed.own_results], self.whole.actual)
+            self.drift = max(self.drift, moved.size)
             values = iter(results[probed.own_results :])
             for dispatch in batch:
                 seen = [next(values) for _ in dispatch.values]

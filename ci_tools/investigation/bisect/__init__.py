@@ -1,0 +1,1 @@
+"""Finds the build of IREE in which a case changed."""
