@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from measuring import at_most
+
 TARGET_SECONDS = 1.0
 TARGET_MEGABYTES = 1000
 RUNS = 5
@@ -46,22 +48,16 @@ def cold(*problem: object) -> dict[str, float]:
     return json.loads(subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def report(what: str, figure: float, target: float, unit: str) -> bool:
-    met = figure < target
-    print(f"{what}: {figure:.3g} {unit} (target under {target:g}: {'met' if met else 'MISSED'})")
-    return met
-
-
 def main(tiny: bool) -> int:
     timed, weighed = [(32, 32, 32)] * 2 if tiny else [(3456, 1024, 2048), (2560, 2560, 2560)]
     met = []
     for dtype in ("f16", "f32"):
         runs = [cold(*timed, dtype, "whole")["seconds"] for _ in range(1 if tiny else RUNS)]
         what = f"{'x'.join(map(str, timed))} {dtype}, median of {len(runs)}"
-        met.append(report(what, statistics.median(runs), TARGET_SECONDS, "s"))
+        met.append(at_most(what, statistics.median(runs), TARGET_SECONDS, "s"))
     for dtype, data in (("f16", "whole"), ("f32", "whole"), ("f32", "real")):
         what = f"{'x'.join(map(str, weighed))} {dtype}, {data} numbers, peak memory"
-        met.append(report(what, cold(*weighed, dtype, data)["megabytes"], TARGET_MEGABYTES, "MB"))
+        met.append(at_most(what, cold(*weighed, dtype, data)["megabytes"], TARGET_MEGABYTES, "MB"))
     return 0 if all(met) else 1
 
 

@@ -7,6 +7,16 @@ defaults:
       stage: compile
       match: unrealized_conversion_cast
       reason: sm_80 has no fp8, and IREE's CUDA backend does not lower conversions from it
+    - cases: "*f8E4M3FN*"
+      skus: [gfx90a, gfx1100]
+      stage: compile
+      match: enable-small-float-emulation
+      reason: this GPU has no fp8, and IREE emulates it only on request
+    - cases: "*_f32t_f32?_*data_tiled"
+      skus: [gfx1100, gfx1201]
+      stage: compile
+      match: explicitly marked illegal
+      reason: RDNA has no f32 matrix instruction, and without one IREE leaves the encodings unresolved
 cases:
   # Plain operations, in each type and layout.
   - id: plain
@@ -24,6 +34,11 @@ cases:
   - id: plain
     markers: [plain]
     generate: {kind: dispatch, op: matmul, m: 128, n: 128, k: [2048, 12288], dtype: f16, accumulator: f16}
+    xfail:
+      skus: gfx942
+      stage: compile
+      match: failed to distribute
+      reason: MFMA has no f16 accumulator, and IREE picks an f32 instruction that it cannot then use
   - id: plain
     markers: [plain]
     generate: {kind: dispatch, op: matmul, shapes: 128x128x256, dtype: [f16, bf16], result: bf16}
@@ -33,6 +48,12 @@ cases:
   - id: plain
     markers: [plain]
     generate: {kind: dispatch, op: conv, shapes: 1x18x18x16x32, layout: [nhwc_fhwc, nchw_fchw], stride: [1, 2]}
+    xfail:
+      cases: "*nhwc*_s2_*"
+      skus: gfx942
+      stage: compile
+      match: padding must be non-negative
+      reason: IREE pads by -1 when the stride leaves the image's last row unread
   - id: plain
     markers: [plain]
     generate: {kind: dispatch, op: conv, shapes: 1x20x20x16x32, dilation: 2, dtype: f16}
@@ -82,19 +103,19 @@ cases:
     generate: {kind: dispatch, op: attention, shapes: [2x63x65x64, 2x65x63x64, 1x128x77x64, 1x1x129x64, 1x64x64x40], dtype: f16}
     xfail:
       cases: attention_1x1x129x64_*
-      skus: cuda
+      skus: [cuda, hip]
       stage: compile
       match: failed to distribute
       reason: IREE cannot distribute one query in one batch over a ragged number of keys
 
   # A contraction, then a pad whose border must be exactly zero. The first two once gave NaNs on
-  # gfx942, and only at this size.
+  # gfx942, and only at this size. IREE does not data-tile either.
   - id: pad
     markers: [pad]
-    generate: {kind: dispatch, op: matmul, shapes: 512x36x256, n_shape: [6, 6], epilogue: pad, data_tiling: [false, true]}
+    generate: {kind: dispatch, op: matmul, shapes: 512x36x256, n_shape: [6, 6], epilogue: pad}
   - id: pad
     markers: [pad]
-    generate: {kind: dispatch, op: conv, shapes: 1x6x6x256x512, kh: 1, kw: 1, layout: [nchw_fchw, nhwc_hwcf], epilogue: [pad, conv3x3], data_tiling: [false, true]}
+    generate: {kind: dispatch, op: conv, shapes: 1x6x6x256x512, kh: 1, kw: 1, layout: [nchw_fchw, nhwc_hwcf], epilogue: [pad, conv3x3]}
   - id: pad
     markers: [pad]
     generate: {kind: dispatch, op: matmul, shapes: 512x36x256, n_shape: [6, 6], epilogue: pad, data: real}
@@ -106,6 +127,7 @@ cases:
     generate: {kind: dispatch, op: conv, shapes: 1x9x9x16x33, dtype: [f32, f16], epilogue: [bias, pad]}
 
   # Producers that turn zero into something else. Tile padding must not pass through them.
+  # Data tiling fuses them with the packing; otherwise most join the contraction only if forced.
   - id: fusion
     markers: [fusion]
     generate:
@@ -113,25 +135,34 @@ cases:
       op: matmul
       shapes: 33x65x17
       dtype: f16
-      fuse:
+      force_fusion: true
+      fuse: &matmul_fusions
         - {lhs: shift}
         - {lhs: shift, rhs: shift}
         - {rhs: exp}
         - {lhs: exp, rhs: exp}
         - {rhs: dequantize}
         - {lhs: dequantize, rhs: dequantize}
-      data_tiling: [false, true]
   - id: fusion
     markers: [fusion]
-    generate: {kind: dispatch, op: matmul, shapes: 63x129x65, dtype: [f32, i8], rhs_layout: n, fuse: {lhs: shift, rhs: shift}, data_tiling: [false, true]}
+    generate: {kind: dispatch, op: matmul, shapes: 33x65x17, dtype: f16, fuse: *matmul_fusions, data_tiling: true}
+  - id: fusion
+    markers: [fusion]
+    generate: {kind: dispatch, op: matmul, shapes: 63x129x65, dtype: [f32, i8], rhs_layout: n, fuse: {lhs: shift, rhs: shift}, force_fusion: true}
+  - id: fusion
+    markers: [fusion]
+    generate: {kind: dispatch, op: matmul, shapes: 63x129x65, dtype: [f32, i8], rhs_layout: n, fuse: {lhs: shift, rhs: shift}, data_tiling: true}
+  - id: fusion # The compiler fuses these of its own accord.
+    markers: [fusion]
+    generate: {kind: dispatch, op: matmul, shapes: [127x129x63, 128x128x100], dtype: f16, fuse: {lhs: dequantize, rhs: dequantize}}
   - id: fusion
     markers: [fusion]
     generate:
       kind: dispatch
       op: conv
-      shapes: 1x9x7x5x17
-      padding: 1
+      shapes: 1x11x19x6x33
       dtype: f16
+      force_fusion: true
       fuse:
         - {image: shift}
         - {image: shift, filter: shift}
@@ -141,11 +172,24 @@ cases:
         - {image: dequantize, filter: dequantize}
   - id: fusion
     markers: [fusion]
+    generate: {kind: dispatch, op: conv, shapes: 1x9x7x5x17, dtype: f16, fuse: {image: exp, filter: exp}, force_fusion: true}
+    xfail:
+      skus: hip
+      stage: compile
+      crash: true
+      match: Cannot select
+      reason: LLVM's AMDGPU backend cannot select a store of five f16 values to the stack
+  - id: fusion # The convolution's own padding comes after the producer, and stays zero.
+    markers: [fusion]
+    generate: {kind: dispatch, op: conv, shapes: 1x9x7x5x17, padding: 1, dtype: f16, fuse: [{image: shift}, {image: dequantize, filter: dequantize}]}
+  - id: fusion
+    markers: [fusion]
     generate:
       kind: dispatch
       op: attention
       shapes: 1x33x65x32
       dtype: f16
+      force_fusion: true
       fuse:
         - {value: shift}
         - {key: shift, value: shift}

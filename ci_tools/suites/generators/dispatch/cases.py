@@ -64,15 +64,18 @@ _KINDS = {
 def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
     entry = _Entry(params, path)
     keys, choices = entry.keys, entry.choices(target)
-    count = math.prod(map(len, (*choices, keys.fuse, keys.data_tiling)))
+    variants = (keys.fuse, keys.force_fusion, keys.data_tiling)
+    count = math.prod(map(len, choices)) * math.prod(map(len, variants))
     if not 0 < count <= MOST_CASES:
         fix = "Give fewer sizes, or split it" if count else "Fill in or remove each empty list"
         raise UsageError(f"this entry stands for {count:,} cases, not 1 to {MOST_CASES:,}. {fix}.")
     cases = {}
-    for *parts, fusions, tiled in itertools.product(*choices, keys.fuse, keys.data_tiling):
+    for parts, (fusions, forced, tiled) in itertools.product(
+        itertools.product(*choices), itertools.product(*variants)
+    ):
         fields = {name: value for part in parts for name, value in part.items()}
         operation = entry.kind.operation(**fields)
-        dispatch = Dispatch(operation, fusions, keys.epilogue, keys.data, keys.seed)
+        dispatch = Dispatch(operation, fusions, keys.epilogue, keys.data, keys.seed, forced)
         case = _case(dispatch, target, tiled, keys.repeat)
         cases[case.id] = case
     return list(cases.values())

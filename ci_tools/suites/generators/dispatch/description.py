@@ -59,6 +59,7 @@ class Dispatch(Frozen, frozen=True):
     epilogue: tuple[Epilogue, ...] = ()
     data: Data = "whole"  # attention always gets real numbers
     seed: int = 0
+    force_fusion: bool = False  # IREE would give most producers a dispatch of their own
 
     def __post_init__(self) -> None:
         self._check_fusions()
@@ -79,7 +80,8 @@ class Dispatch(Frozen, frozen=True):
             if operand in self.fusions
         ]
         real = self.data == "real" and not isinstance(self.operation, Attention)
-        return "_".join([self.operation.name, *fused, *self.epilogue, *["real"] * real])
+        notes = ["real"] * real + ["forced"] * self.force_fusion
+        return "_".join([self.operation.name, *fused, *self.epilogue, *notes])
 
     @property
     def arguments(self) -> dict[str, TensorType]:

@@ -11,8 +11,9 @@ from ci_tools.suites.generators.dispatch.operations import Attention, Contractio
 EXTRA_MAGNITUDE = 7  # of a bias, or of a tensor that is concatenated
 # Rounding errors are as likely up as down, so n of them grow as the root of n, times this.
 DEVIATIONS = 4
-_OFFSETS = {None: 0, "shift": SHIFT, "dequantize": -ZERO_POINT}
+_OFFSETS = {"shift": SHIFT, "dequantize": -ZERO_POINT}
 _TF32_EXACT_UP_TO = 1 << 11
+_LARGEST_F16 = 65504
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,7 @@ def whole_numbers(dispatch: Dispatch) -> WholeNumbers | None:
         return None
     if "exp" in dispatch.fusions.values():
         return None
-    offsets = [_OFFSETS[dispatch.fusions.get(name)] for name in operation.operands]
-    room = _room(dispatch, operation)
+    offsets, room = _offsets(dispatch), _room(dispatch, operation)
     widest = {"i8": 127 - max(offsets), "f32": 7}.get(operation.types.operand, 3)
     for magnitude in range(widest, 0, -1):
         largest = math.prod(magnitude + offset for offset in offsets) * operation.depth
@@ -60,12 +60,17 @@ def require_checkable(dispatch: Dispatch) -> None:
     if isinstance(operation, Attention) or whole_numbers(dispatch):
         return
     depth, accumulator = operation.depth, operation.types.accumulator
-    if accumulator == "i32" or summing_error(depth, accumulator) * math.sqrt(depth) > 0.25:
+    loose = accumulator == "i32" or summing_error(depth, accumulator) * math.sqrt(depth) > 0.25
+    typical_sum = depth * math.prod(_offsets(dispatch))
+    if loose or (operation.types.result == "f16" and typical_sum > _LARGEST_F16 // 2):
         problem = f"{dispatch.name} cannot be checked: {depth:,} such products are too many"
-        raise UsageError(
-            f"{problem} for {accumulator}. Use a wider accumulator, a shorter sum, or plain"
-            " whole numbers."
-        )
+        fix = "Use wider types, a shorter sum, or whole numbers with nothing fused"
+        raise UsageError(f"{problem} for {accumulator if loose else 'f16'}. {fix}.")
+
+
+def _offsets(dispatch: Dispatch) -> list[int]:
+    """How far each operand's fusion moves it, counted in its smallest steps."""
+    return [_OFFSETS.get(dispatch.fusions.get(name, ""), 0) for name in dispatch.operation.operands]
 
 
 def _room(dispatch: Dispatch, operation: Contraction) -> int:
@@ -76,6 +81,8 @@ def _room(dispatch: Dispatch, operation: Contraction) -> int:
         if step.name == "conv3x3":  # whose filter is -1, 0 or 1
             depth = dispatch.second_convolution(step.source).depth
             room = min(_TF32_EXACT_UP_TO, FORMATS["f32"].exact_up_to // depth)
-    room >>= dispatch.epilogue.count("concat_self") * (accumulator == "i32")
+    # A result that overflows would match whatever the sum was.
+    if largest := {"f16": _LARGEST_F16, "i32": room}.get(operation.types.result):
+        room = min(room, largest >> dispatch.epilogue.count("concat_self"))
     # Dequantised operands count in halves, so a bias takes up to four times the room.
     return room - 4 * EXTRA_MAGNITUDE * dispatch.epilogue.count("bias")

@@ -66,6 +66,13 @@ class Body:
     def tensor(self, hint: str, kind: TensorType, text: str) -> Named:
         return Named(self.define(hint, text), kind)
 
+    def as_one_dispatch(self, result: Named) -> Named:
+        """Puts all that is written so far into one region, which the compiler may not split."""
+        inner = [f"  {line}" for line in (*self.lines, f"flow.return {listing(result)}")]
+        self.lines = []
+        text = "\n".join([f"flow.dispatch.region -> ({result.mlir_type}) {{", *inner, "}"])
+        return self.tensor("fused", result.type, text)
+
     def empty(self, kind: TensorType) -> Named:
         return self.tensor("empty", kind, f"tensor.empty() : tensor<{kind}>")
 

@@ -54,6 +54,8 @@ def mlir_of(
         source = body.cast(value, step.source.dtype)
         value = _epilogue(body, dispatch, step, source, arguments.get(step.argument))
     value = body.cast(value, operation.types.result)
+    if dispatch.force_fusion:
+        value = body.as_one_dispatch(value)
     signature = ", ".join(f"{it.name}: {it.mlir_type}" for it in arguments.values())
     lines = [
         f"// {dispatch.name}",
@@ -178,9 +180,12 @@ def _epilogue(
         return body.pad(source, step.axes, 1)
     if step.name == "concat_self":
         # The first part is computed from the second, which is the order that has been mixed up.
-        line = f"%r = {arithmetic('add', dtype)} %a, %a : {dtype}"
-        doubled = body.elementwise("doubled", source, dtype, [line])
-        return body.concat([doubled, source], step.axes[0], step.result)
+        types = source.mlir_type
+        twice = f"{arithmetic('add', dtype)} {source.name}, {source.name} : {types}"
+        doubled = body.tensor("doubled", source.type, twice)
+        back = f"{arithmetic('sub', dtype)} {source.name}, {doubled.name} : {types}"
+        negated = body.tensor("negated", source.type, back)
+        return body.concat([negated, doubled], step.axes[0], step.result)
     if argument is None:
         return body.elementwise(step.name, source, dtype, _activation(step, dtype))
     if step.name == "bias":

@@ -114,7 +114,7 @@ def _apply(dispatch: Dispatch, step: Step, value: Array, argument: Array | None)
     elif step.name == "pad":
         result = np.pad(value, [(1, 1) if i in step.axes else (0, 0) for i in range(value.ndim)])
     elif step.name == "concat_self":
-        result = np.concatenate([2 * value, value], step.axes[0])
+        result = np.concatenate([-value, 2 * value], step.axes[0])
     else:
         result = np.where(_kept(step), value, MASKED_VALUE)
     return result
@@ -152,5 +152,5 @@ def _carry_bound(
         carried = contract(second, bound, np.abs(argument))
         carried += _summing_bound(second, before, argument, TF32_ERROR if tf32 else 0)
     else:  # values only move, and what joins them is exact
-        carried = _apply(dispatch, step, bound, None if argument is None else 0 * argument)
+        carried = np.abs(_apply(dispatch, step, bound, None if argument is None else 0 * argument))
     return carried

@@ -17,6 +17,7 @@ class Keys(Struct, frozen=True, kw_only=True):
     accumulator: str | None = None
     result: str | None = None
     fuse: tuple[dict[str, Fusion], ...] = ({},)
+    force_fusion: tuple[bool, ...] = (False,)
     epilogue: tuple[Epilogue, ...] = ()  # one chain, not alternatives
     data: Data = "whole"
     seed: Annotated[int, Meta(ge=0)] = 0
