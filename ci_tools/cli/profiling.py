@@ -1,5 +1,6 @@
 """Takes the options of `iree-ci profile` through generating, compiling, measuring and reporting."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from ci_tools.reporting.terminal import Terminal
 from ci_tools.reporting.write import clear_reports
 from ci_tools.running.bundling import write_bundle
 from ci_tools.running.plan import plan_case
+from ci_tools.running.runner import ended
 from ci_tools.running.session import Session, open_session
 
 Given = Mapping[str, Any]
@@ -39,6 +41,7 @@ class _ProfileTerminal(Terminal):
 
 
 def profile(operation: str | None, given: Given) -> int:
+    started = time.monotonic()
     choice, out = _choice(given), given["out"]
     tags = parse_tags(given["tags"])
     table = given["output"] and CsvFile(given["output"], tags, append=given["append"])
@@ -65,9 +68,12 @@ def profile(operation: str | None, given: Given) -> int:
                 return _list(cases, terminal, as_json=request.as_json)
         clear_reports(out)
         results = _results(cases, choice, session, given, folder)
+        results = replace(results, run=ended(results.run, started))
         try:
             _report(results, terminal, table, blocks=not given.get("bundle_out"))
-            if writer and not results.run.interrupted and "error" not in results.counts():
+            if writer and (results.run.interrupted or "error" in results.counts()):
+                terminal.notice("no spec was written, since some dispatches did not get to run")
+            elif writer:
                 terminal.say("\n".join(["", *writer.write(results.cases)]))
         finally:
             code = publish(results, out, terminal, as_json=request.as_json)
@@ -91,11 +97,11 @@ def _choice(given: Given) -> Choice:
         for key in ("tile_m", "tile_n", "tile_k", "stages")
     ]
     emits = given["emit_spec"] is not None
-    breadth = given.get("sweep") or ("quick" if any(axes) or (emits and not names) else None)
+    sweeps = given.get("sweep") or any(axes) or (emits and not names)
     patterns = [it.strip() for it in given["dispatches"].split(",") if it.strip()]
     choice = Choice(
         named=tuple(map(parse_config, tuned)),
-        sweep=Sweep(breadth, *axes) if breadth else None,
+        sweep=Sweep(given.get("sweep") or "quick", *axes) if sweeps else None,
         default=given.get("default_config", True) or len(tuned) < len(names),
         patterns=() if "all" in patterns else tuple(patterns),
         batch_size=given.get("batch_size"),

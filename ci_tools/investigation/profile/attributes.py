@@ -268,7 +268,8 @@ def _spread(tile: int, sizes: Sequence[int], step: int = 1) -> list[int]:
 
     What does not divide stays on the innermost loop, which is then padded.
     """
-    factors, rest = [], tile
+    factors: list[int] = []
+    rest = tile
     for size in reversed(sizes):
         factors.insert(0, math.gcd(rest, size))
         rest //= factors[0]

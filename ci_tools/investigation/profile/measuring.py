@@ -30,17 +30,14 @@ def measure(cases: Sequence[Case], choice: Choice, session: Session) -> Results:
     first = run_cases(
         [_timed_once(it) if label_on(it).problem.name in crowded else it for it in cases], session
     )
-    results, run = {result.id: result for result in first.cases}, first.run
+    results = {result.id: result for result in first.cases}
     groups = by_operation(result for result in first.cases if result.timing)
     finalists = {result.id for name in crowded for result in _finalists(groups.get(name, []))}
-    if finalists and not run.interrupted:
+    if finalists and not first.run.interrupted:
         session.listener.notice("timing the fastest and the default again, with more samples")
         final = run_cases([case for case in cases if case.id in finalists], session)
         results |= {result.id: result for result in final.cases if result.cause != "interrupted"}
-        run = replace(
-            run, seconds=run.seconds + final.run.seconds, interrupted=final.run.interrupted
-        )
-    return completed(Results(run=run, cases=tuple(results.values())), session)
+    return completed(replace(first, cases=tuple(results.values())), session)
 
 
 def completed(results: Results, session: Session) -> Results:

@@ -1,0 +1,86 @@
+"""The names of tile configurations, and the CSV file."""
+
+import contextlib
+import csv
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ci_tools.foundations.errors import UsageError
+from ci_tools.investigation.profile.configuration import (
+    FAMILIES,
+    SWITCHES,
+    TileConfig,
+    parse_config,
+)
+from ci_tools.investigation.profile.csv_file import CsvFile, parse_tags
+from ci_tools.investigation.profile.rows import COLUMNS, OLD_COLUMNS
+from ci_tools.investigation.profile.spec_text import HEADER, matchers_in
+
+ROW = dict.fromkeys(COLUMNS, "1")
+SIZE = st.integers(1, 99_999)
+CONFIGS = st.builds(
+    TileConfig,
+    SIZE,
+    SIZE,
+    SIZE,
+    st.integers(1, 99),
+    st.none() | st.sampled_from(FAMILIES),
+    st.none() | st.tuples(SIZE, SIZE),
+    st.none() | st.tuples(SIZE, SIZE),
+    st.none() | st.tuples(SIZE, SIZE, SIZE),
+    st.sets(st.integers(0, 2)).map(lambda it: tuple(sorted(it))),
+    st.frozensets(st.sampled_from(SWITCHES)),
+)
+
+
+@given(CONFIGS)
+def test_a_name_gives_its_configuration_back(config):
+    assert parse_config(config.name) == parse_config(f" {config.name.upper()} ") == config
+
+
+@given(st.text("0123x_sgvipabc", max_size=30).map("64x64_".__add__) | st.text(max_size=30))
+def test_any_text_is_a_configuration_or_a_usage_error(text):
+    with contextlib.suppress(UsageError):
+        config = parse_config(text)
+        assert parse_config(config.name) == config
+
+
+def test_appending_writes_one_header_even_to_a_new_file():
+    for run in "12":
+        CsvFile(Path("t.csv"), {"run": run}, append=True).write([ROW])
+    rows = list(csv.DictReader(Path("t.csv").read_text().splitlines()))
+    assert rows == [{"run": "1"} | ROW, {"run": "2"} | ROW]
+    CsvFile(Path("t.csv"), {}, append=False).write([ROW])
+    assert Path("t.csv").read_text().count("\n") == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_an_old_file_keeps_its_columns_and_form(encoding, separator):
+    header, row = separator.join(OLD_COLUMNS), separator.join("1" * len(OLD_COLUMNS))
+    Path("é t.csv").write_bytes(f"{header}\r\n{row}".encode(encoding))
+    CsvFile(Path("é t.csv"), {}, append=True).write([ROW])
+    assert Path("é t.csv").read_bytes() == f"{header}\r\n{row}\r\n{row}\r\n".encode(encoding)
+
+
+def test_a_file_without_the_column_of_a_tag_is_refused_before_any_work():
+    CsvFile(Path("t.csv"), {}, append=False).write([ROW])
+    with pytest.raises(UsageError, match=r"t\.csv:1: it has no column 'gpu'"):
+        CsvFile(Path("t.csv"), {"gpu": "x"}, append=True)
+
+
+def test_no_cell_is_a_formula():
+    CsvFile(Path("t.csv"), parse_tags("=a:=1+1, b: @x,c:-2,d:+3:4"), append=False).write([ROW])
+    header, row = csv.reader(Path("t.csv").read_text().splitlines())
+    assert (header[0], *row[:4]) == ("'=a", "'=1+1", "'@x", "'-2", "'+3:4")
+
+
+def test_a_spec_from_the_first_release_can_still_be_added_to():
+    text = (Path(__file__).parents[1] / "data/formats/profile-spec-1.mlir").read_text()
+    assert text.startswith(HEADER)
+    ((name, matcher),) = matchers_in(text).items()
+    assert name == "match_matmul_64x64x64_f32t_f32t_f32t"
+    assert matcher.startswith("  // tile_config_") and "transform.yield %op, %config" in matcher
