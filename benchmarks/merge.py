@@ -7,23 +7,20 @@ case, commands, comparison and timing. One in a hundred has failed, and one in 5
 """
 
 import argparse
-import os
 import random
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from measuring import IREE_CI, at_most, cost_of
 from msgspec.structs import replace
 
 from ci_tools.foundations.documents.results_file import read_results, write_results
 from ci_tools.foundations.model.options import Selection
 from ci_tools.foundations.model.results import CaseResult, Results, Timing
 
-MOST_SECONDS, MOST_BYTES = 20, 10**9
+MOST_SECONDS, MOST_GIGABYTES = 20, 1
 SKUS, SHARDS = ("mi300x", "mi308x", "mi325x", "gfx90a"), 5
-IREE_CI = [sys.executable, "-m", "ci_tools"]
 
 
 def varied(template: CaseResult, index: int, sku: str, *, is_head: bool) -> CaseResult:
@@ -56,23 +53,11 @@ def write_parts(real: Results, folder: Path, count: int, *, is_head: bool) -> No
 
 
 def report(title: str, parts: Path, out: Path, count: int, *options: str | Path) -> bool:
-    started = time.monotonic()
-    command = [*IREE_CI, "report", parts, "--out", out, *options]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    seconds, peak = time.monotonic() - started, usage.ru_maxrss * 1024
-    child.returncode = os.waitstatus_to_exitcode(status)
-    with (out / "junit.xml").open() as stream:
-        reported = sum(line.count("<testcase ") for line in stream)
-    if (child.returncode, reported) != (1, count):
-        sys.exit(f"{title}: exit code {child.returncode}, and {reported} of {count} in junit.xml")
-    met = seconds < MOST_SECONDS and peak < MOST_BYTES
-    print(
-        f"{'met' if met else 'MISSED'}: {title}: {seconds:.1f} s "
-        f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU) and {peak / 1e6:.0f} MB, "
-        f"under {MOST_SECONDS} s and {MOST_BYTES / 1e6:.0f} MB"
-    )
-    return met
+    cost = cost_of(IREE_CI, "report", parts, "--out", out, *options, codes=(1,), watch_memory=True)
+    if (reported := (out / "results.json").read_bytes().count(b'"outcome":')) != count:
+        sys.exit(f"{title}: the merged results hold {reported} of {count} cases")
+    in_time = at_most(f"{title}, time", cost.seconds, MOST_SECONDS, "s")
+    return at_most(f"{title}, memory", cost.peak_megabytes / 1000, MOST_GIGABYTES, "GB") and in_time
 
 
 def main() -> int:
@@ -82,8 +67,7 @@ def main() -> int:
     random.seed(1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        real = [*IREE_CI, "run", "smoke", "--sku", "cpu", "--out", folder / "real"]
-        subprocess.run(real, check=True, stdout=subprocess.DEVNULL)
+        cost_of(IREE_CI, "run", "smoke", "--sku", "cpu", "--out", folder / "real")
         for side in ("base", "head"):
             write_parts(read_results(folder / "real"), folder / side, count, is_head=side == "head")
         size = sum(path.stat().st_size for path in folder.glob("head/*/*"))

@@ -25,6 +25,8 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
+from measuring import at_least, at_most
+
 from ci_tools.foundations.model.changes import BaselineOptions, Change
 from ci_tools.foundations.model.options import RunOptions
 from ci_tools.running.execute import Execution
@@ -38,7 +40,7 @@ from ci_tools.running.runner import run_cases
 from ci_tools.running.session import Session, open_session
 from ci_tools.running.timing import stopwatch
 
-MOST_ALARMS, FEWEST_CAUGHT, FEWEST_COMPARISONS = 0.01, 0.90, 200
+MOST_ALARM_PERCENT, FEWEST_CAUGHT_PERCENT, FEWEST_COMPARISONS = 1, 90, 200
 MIN_EFFECT = BaselineOptions().least_share
 LIVE_BESIDE_POOL = 2
 
@@ -209,15 +211,13 @@ def measure(folder: Path, given: argparse.Namespace) -> bool:
         f"The call takes {statistics.median(it.base for it in same):.3g} ms. Two neighbouring "
         f"processes differ by {statistics.pstdev(log_ratios(same)):.1%} (standard deviation)."
     )
-    targets = {
-        f"{len(same)} comparisons, at least {FEWEST_COMPARISONS}": len(same) >= FEWEST_COMPARISONS,
-        f"false alarms {alarms:.1%}, at most {MOST_ALARMS:.0%}": alarms <= MOST_ALARMS,
-        f"caught {caught:.1%}, at least {FEWEST_CAUGHT:.0%}": caught >= FEWEST_CAUGHT,
-    }
-    for target, met in targets.items():
-        print(f"{'met' if met else 'MISSED'}: {target}")
     print(f"It took {time.monotonic() - started:.0f} s.")
-    return all(targets.values())
+    met = (
+        at_least("comparisons in which nothing changed", len(same), FEWEST_COMPARISONS, "runs"),
+        at_most("false alarms", 100 * alarms, MOST_ALARM_PERCENT, "%"),
+        at_least("slowdowns caught", 100 * caught, FEWEST_CAUGHT_PERCENT, "%"),
+    )
+    return all(met)
 
 
 def main() -> int:

@@ -73,7 +73,7 @@ def _read_baseline(text: str, merge_base: str | None, session: Session) -> Basel
     elif Path(text).is_dir() and not (Path(text) / NAME).exists():
         baseline.add(merge(map(read_results, find_results([text], session))))
     elif path := locate_baseline(text, session):
-        baseline.add(read_results(path))
+        baseline.add_file(path)
     return baseline
 
 

@@ -46,8 +46,9 @@ def command(sources: tuple[str, ...], out: Path, expect_sku: tuple[str, ...], **
     request = Request.of(given)
     with request.open() as (session, terminal):
         paths = find_results(sources, session, ignored=out)
+        comparer = open_comparer(given, session)  # first, as its file is freed once it is read
         results = merge(map(read_results, paths), [canonical_name(sku) for sku in expect_sku])
-        if comparer := open_comparer(given, session):
+        if comparer:
             results = carry_forward(comparer.results(results), comparer.baseline)
             results = with_all_evidence(results, comparer, out)
             del comparer  # a large baseline need not share the memory with the reports

@@ -2,20 +2,38 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from ci_tools.foundations.model.results import Carried, CaseResult, Results, RunRecord, Timing
+from ci_tools.foundations import limits
+from ci_tools.foundations.documents.stored import read_stored
+from ci_tools.foundations.errors import BadFileError
+from ci_tools.foundations.model.results import (
+    FORMAT,
+    Carried,
+    CaseResult,
+    Results,
+    RunRecord,
+    Timing,
+)
 from ci_tools.running.regression.machines import Machine, machine_of
 from ci_tools.running.regression.slowdown import CPU_DRIFT, GPU_DRIFT, METRIC, Recorded
 from ci_tools.services.history.layout import slim
 
+_UNPACKER = msgspec.msgpack.Decoder(CaseResult)
+
 
 class Row(NamedTuple):
-    result: CaseResult
+    packed: bytes  # a fifth of the size of the objects
     run: RunRecord
     machine: Machine
+
+    @property
+    def result(self) -> CaseResult:
+        return _UNPACKER.decode(self.packed)
 
 
 @dataclass(slots=True)
@@ -55,7 +73,7 @@ class SkuBaseline:
                 if past and past.latest.result.fingerprint == result.fingerprint:
                     continue
                 result = _as_last_run(result)
-            row = Row(slim(result), run, machine)
+            row = Row(msgspec.msgpack.encode(slim(result)), run, machine)
             if past is None:
                 past = self.cases[result.id] = Past(row, result.metrics)
             else:
@@ -81,6 +99,20 @@ class SkuBaseline:
         )
 
 
+class _Unparsed(msgspec.Struct):
+    """Results whose cases are still text."""
+
+    run: RunRecord
+    cases: list[msgspec.Raw]
+    parts: tuple[RunRecord, ...] = ()
+    carried: tuple[Carried, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+class _SkuOnly(msgspec.Struct):
+    sku: str = ""
+
+
 @dataclass
 class Baseline:
     source: str
@@ -94,6 +126,26 @@ class Baseline:
             sku = alone.run.sku
             self.skus.setdefault(sku, SkuBaseline(sku)).add(alone.run, alone.cases)
         self.carried |= {rows.sku: rows for rows in results.carried}
+
+    def add_file(self, path: Path) -> None:
+        """Like `add`, with only one case at a time in memory as objects."""
+        stored = read_stored(path, _Unparsed, "results", FORMAT, limits.RESULTS_BYTES)
+        runs = {part.sku: part for part in reversed(stored.parts)}
+        groups: dict[str, list[msgspec.Raw]] = {}
+        try:
+            for text in stored.cases:
+                sku = msgspec.json.decode(text, type=_SkuOnly).sku or stored.run.sku
+                groups.setdefault(sku, []).append(text)
+            for sku, texts in groups.items():
+                cases = map(msgspec.json.Decoder(CaseResult).decode, texts)
+                run = replace(runs.get(sku, stored.run), sku=sku)
+                self.skus.setdefault(sku, SkuBaseline(sku)).add(run, cases)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            problem = f"a case is malformed ({error}). Use results that iree-ci wrote."
+            raise BadFileError(path, None, problem) from error
+        self.carried |= {rows.sku: rows for rows in stored.carried}
+        if stored.problems or stored.run.interrupted:
+            self.notices.append("The baseline is of a run that was not whole, so it lacks cases.")
 
     def past(self, sku: str, case_id: str) -> Past | None:
         return self.skus[sku].cases.get(case_id) if sku in self.skus else None

@@ -1,20 +1,26 @@
 """Compares cases with the baseline while they run, when more can still be measured."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ci_tools.foundations.model.case import Case, File, LocalFile, RemoteFile, map_files
-from ci_tools.foundations.model.changes import Change
-from ci_tools.foundations.model.results import CaseResult, Results, Versus
+from ci_tools.foundations.model.changes import BaselineOptions, Change
+from ci_tools.foundations.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.foundations.system.files import key_of
 from ci_tools.running.calling import device_name
 from ci_tools.running.draft import Draft
+from ci_tools.running.regression.accepted import Accepted
 from ci_tools.running.regression.baseline import Row
 from ci_tools.running.regression.compare import Comparer
-from ci_tools.running.regression.evidence import with_all_evidence, with_evidence
+from ci_tools.running.regression.evidence import (
+    FOLDER,
+    read_evidence,
+    with_all_evidence,
+    with_evidence,
+)
 from ci_tools.running.regression.machines import Machine, machine_of
 from ci_tools.running.regression.rival import Rival, Rivals
 from ci_tools.running.regression.slowdown import Pair, against_record, interleaved
@@ -22,6 +28,7 @@ from ci_tools.running.session import Session
 from ci_tools.running.timing import Stopwatch
 from ci_tools.services.hardware.host import describe_host
 from ci_tools.services.toolchain.failure import ToolError
+from ci_tools.services.toolchain.locate import RELEASE
 from ci_tools.services.toolchain.runtime import Call
 
 
@@ -146,6 +153,28 @@ class Referee:
             comparer.options.least_share,
             lambda: head.take(len(samples)),
         )
+
+
+def referee_for_replay(
+    run: RunRecord, cases: Sequence[CaseResult], folder: Path, session: Session
+) -> Referee | None:
+    """Compares recorded regressions again, with the baselines kept in their results folder."""
+    kept = {case.versus.kept for case in cases if case.versus and case.versus.kept}
+    if not kept:
+        return None
+    baseline = read_evidence(
+        (folder / FOLDER / Path(name).name for name in sorted(kept)), str(folder)
+    )
+    recorded = run.baseline_options
+    tools, bundle = recorded.base_toolchain or "", recorded.base_bundle or ""
+    options = BaselineOptions(
+        baseline=str(folder),
+        min_effect=recorded.min_effect,
+        base_toolchain=tools if RELEASE.fullmatch(tools) else None,
+        base_bundle=bundle if Path(bundle).is_file() else None,
+        no_shortcut=recorded.no_shortcut,
+    )
+    return Referee(Comparer(baseline, options, Accepted()), session)
 
 
 def _demands(case: Case, hashes: Mapping[str, str]) -> str:

@@ -41,6 +41,6 @@ def one_series(
             for step in (exact_steps(values) if metric in TRACKED else ())
             if RULES[metric](step.before, step.after, min_effect) in ("regressed", "improved")
         ]
-    case_id = past.latest.result.id
+    case_id = past.latest.result.id if steps else ""
     marked = tuple(accepted.mark(earlier.sku, case_id, metric, it, min_effect) for it in steps)
     return Series(metric, tuple(place for place, _ in points), values, marked)
