@@ -90,9 +90,9 @@ class Poster:
             if not error.is_denial:
                 raise
             self._notice(
-                f"{what} was not posted, since the token cannot write; the verdict stands. Give the "
-                f"job the permission `{permission}: write`. A fork's token is always read-only, so "
-                f"its results are posted by a workflow_run workflow. {error}"
+                f"{what} was not posted: the token is read-only. The verdict stands. Give the job "
+                f"the permission `{permission}: write`; a fork's results are posted by a "
+                f"workflow_run workflow instead. {error}"
             )
 
     def _notice(self, message: str) -> None:

@@ -39,7 +39,13 @@ class Subject:
 
 
 def gather(
-    source: str | None, asked: Subject, name: str, coverage: Path | None, cache: Cache
+    source: str | None,
+    asked: Subject,
+    cache: Cache,
+    *,
+    name: str,
+    coverage: Path | None,
+    allow_missing: bool,
 ) -> tuple[Subject, list[Report]]:
     event = environment.event()
     subject = _subject_of(event, asked)
@@ -50,7 +56,7 @@ def gather(
         run = run_name(source) if source else None
     if not run:
         path = results_path(Path(source or ARTIFACT))
-        if source is None and event.pull_request and not path.exists():
+        if allow_missing and not path.exists():
             trouble = "The run ended before it wrote results. Its log says why."
             return subject, [replace(subject.blank_report(name), trouble=trouble)]
         return subject, [_read(path, subject.blank_report(name), coverage)]

@@ -6,7 +6,6 @@ from pathlib import Path
 from ci_tools.foundations.documents.results_file import read_results, results_path
 from ci_tools.foundations.errors import InfrastructureError, UsageError
 from ci_tools.foundations.model.results import RED
-from ci_tools.reporting.github.step import warn
 from ci_tools.running.session import Session
 from ci_tools.services.github.artifacts import NoArtifactError
 from ci_tools.services.github.client import GitHub
@@ -38,9 +37,7 @@ def locate_baseline(text: str, session: Session) -> Path | None:
         name = run_name(text)
         if not name or name.kind != MERGE_BASE:
             raise
-        message = f"there is no baseline, so no regression can be seen: {error}"
-        session.listener.notice(message)
-        warn(message)
+        session.listener.notice(f"there is no baseline: {error}")
         return None
 
 

@@ -19,7 +19,7 @@ from ci_tools.cli import options
     type=click.Choice(["run", "status", "none"]),
     default="run",
     show_default=True,
-    help="A check run with annotations (a status if the token cannot), a commit status, or neither.",
+    help="A check run (a status if the token cannot make one), a commit status, or neither.",
 )
 @click.option(
     "--only-changes",
@@ -33,6 +33,9 @@ from ci_tools.cli import options
     help="From `iree-ci coverage --out`. Default: coverage.json beside the results.",
 )
 @click.option("--author", metavar="LOGIN", help="Who a GitHub App's token posts as: my-app[bot].")
+@click.option(
+    "--allow-missing", is_flag=True, help="If the run wrote no results, post that as a failure."
+)
 @click.option("--dry-run", is_flag=True, help="Print the comment, and post nothing.")
 @options.cache_dir
 def command(
@@ -45,6 +48,7 @@ def command(
     only_changes: bool,
     coverage: Path | None,
     author: str | None,
+    allow_missing: bool,
     dry_run: bool,
     **given: Any,
 ) -> None:
@@ -71,7 +75,14 @@ def command(
     if not dry_run and not environment.token():
         raise UsageError("there is no token to post with. Set GITHUB_TOKEN, or use --dry-run.")
     with Request.of(given).open() as (session, terminal):
-        subject, reports = gather(source, Subject(repo, sha, pr), name, coverage, session.cache)
+        subject, reports = gather(
+            source,
+            Subject(repo, sha, pr),
+            session.cache,
+            name=name,
+            coverage=coverage,
+            allow_missing=allow_missing,
+        )
         if dry_run:
             for report in reports:
                 terminal.say(report.comment())

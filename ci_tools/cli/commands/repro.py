@@ -44,6 +44,7 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
     from ci_tools.cli.results_source import locate_replayable
     from ci_tools.foundations.documents.results_file import read_results
     from ci_tools.foundations.errors import UsageError
+    from ci_tools.running.regression.referee import referee_for_replay
     from ci_tools.running.replay import Replay, machine_differences, recorded_cases, replay_options
     from ci_tools.running.runner import run_cases
 
@@ -64,6 +65,7 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
         terminal.say("Different here:" if differences else "Nothing differs from the recorded run.")
         for difference in differences:
             terminal.say(f"  {difference}")
+        session.referee = referee_for_replay(results.run, chosen, path.parent, session)
         again = run_cases(cases, session, suite_options=run.suite_options)
         for old, new in zip(chosen, again.cases, strict=True):
             same = (old.outcome, old.stage) == (new.outcome, new.stage)

@@ -1,5 +1,6 @@
 """Picks what to point at in the repository's files, worst first."""
 
+import os
 import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -66,7 +67,9 @@ def _findings(results: Results) -> Iterator[Annotation]:
         yield Annotation("error", "The results are incomplete", problem)
     for notice in results.notices:
         yield Annotation("warning", "iree-ci", notice)
-    workspaces = sorted({run.workspace for run in (results.run, *results.parts)}, reverse=True)
+    # A bundle's paths are those of the hosted runner that compiled it, which reports too.
+    here = os.environ.get("GITHUB_WORKSPACE", "")
+    workspaces = [*sorted({run.workspace for run in (results.run, *results.parts)})[::-1], here]
     for case in worst_first(results.cases):
         name = f"{case.id} on {case.sku}" if results.parts else case.id
         origin = case.case.origin if case.case else None

@@ -1,5 +1,6 @@
 """Lists a workflow run's artifacts, and downloads them as data that nobody vouches for."""
 
+import errno
 import hashlib
 from pathlib import Path
 
@@ -54,5 +55,9 @@ def unpack_artifact(
             if error.status == 410:
                 raise expired from error
             raise
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            raise BadFileError(label, None, "a name in it is too long. Shorten it.") from error
         except BadFileError as error:
             raise BadFileError(label, None, error.problem) from error
