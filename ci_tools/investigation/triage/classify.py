@@ -62,7 +62,7 @@ def input_dependence(bench: Bench, whole: Specimen, found: Classification) -> Cl
             return value
         return Tensor(makers[name](value.array), value.dtype)
 
-    verdicts = {}
+    verdicts: dict[str, bool] = {}
     for name in makers:
         inputs = tuple(changed(value, name) for value in whole.inputs)
         if any(map(_differs, inputs, whole.inputs)):
@@ -169,5 +169,6 @@ def _with_matchers(side: Side, kept: Collection[str]) -> Side:
     for use in reversed(list(re.finditer("@iree_ci_never ->", text))):
         start = text.rindex("transform.named_sequence", 0, use.start())
         text = text[:start] + _IDLE_PAIR + text[start:]
-    spec = Spec(side.source(text).path, side.draft.session.cache, side.spec.flag)
+    flag = name_of(side.job_for(side.job.source).flags[-1])
+    spec = Spec(side.source(text).path, side.draft.session.cache, flag)
     return replace(side, spec=spec)

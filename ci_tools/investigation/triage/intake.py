@@ -1,5 +1,6 @@
 """Runs the case as `iree-ci run` would, and sets up the two sides on which its failure shows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ from ci_tools.running.reference import reference_values
 from ci_tools.running.session import Session
 from ci_tools.services.specs.prove import Spec
 from ci_tools.services.toolchain.failure import ToolError
+
+_SYNTAX_ERROR = re.compile(r"does not load: .*(custom op|expected |unknown )")
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ def obstacle_to(result: CaseResult, execution: Execution) -> str | None:
         return f"It fails at {result.stage}, for a reason that lies outside the compiled program."
     if result.stage == "spec" and not (spec and spec.file and Path(spec.file).is_file()):
         return "Its spec is missing."
+    if result.stage == "spec" and _SYNTAX_ERROR.search(result.reason):
+        return "Its spec does not parse."
     if len(execution.plan.modules) > 1:
         return "It has several modules. Triage a case that holds only the suspect one."
     return None

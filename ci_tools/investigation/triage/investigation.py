@@ -20,7 +20,7 @@ from ci_tools.investigation.triage.ir.program import FUNCTION, Program
 from ci_tools.investigation.triage.ir.text import Module, UnreadableError
 from ci_tools.investigation.triage.record import DispatchRecord, FoundBy, SideRecord, Triage
 from ci_tools.investigation.triage.reduce import OutOfTimeError, Reducer
-from ci_tools.investigation.triage.replay import Replay, Replayed, dispatches_of
+from ci_tools.investigation.triage.replay import Replay, Replayed, dispatches_of, source_places
 from ci_tools.investigation.triage.side import Side
 from ci_tools.investigation.triage.symptom import Symptom, describe, threshold_for
 from ci_tools.investigation.triage.trial import Trial
@@ -206,7 +206,8 @@ class Investigation:
         """Whether it finished within the budget."""
         self._improved(start)
         deadline = time.monotonic() + self._settings.budget_seconds
-        reducer = Reducer(self.bench, start, deadline, self._improved)
+        bench = self.bench.hurried(self._settings.budget_seconds)
+        reducer = Reducer(bench, start, deadline, self._improved)
         try:
             reducer.reduce()
         except OutOfTimeError:
@@ -242,7 +243,8 @@ class Investigation:
 
     def _compare_code(self) -> None:
         known = self.record.dispatch
-        if not self._flow or (known and (known.fails_alone or not self._disturbed)):
+        doubtful = known and self._disturbed and known.fails_alone is False
+        if not self._flow or (known and not doubtful):
             return
         self._settings.say("comparing its code with that of a right compile")
         changed = changed_executables(self.whole_bench, self.whole, self.record.classification)
@@ -257,8 +259,7 @@ class Investigation:
 
     def _found(self, dispatch: Dispatch, by: FoundBy, **more: Any) -> None:
         assert self._flow
-        everywhere = frozenset.intersection(*(it.places for it in self._flow[1]))
-        places = dispatch.places - everywhere or dispatch.places
+        places = source_places(*self._flow)[dispatch.index]
         source = self.bench.failing.job
         lines = {it.rpartition(":")[0].replace('"', "") for it in places}
         named = sorted(it.replace(source.source_name, str(source.source.path)) for it in lines)

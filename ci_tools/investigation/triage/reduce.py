@@ -37,6 +37,7 @@ class Reducer:
         self.cures: dict[str, str] = {}  # the changes to `best` that make the failure go away
         self._deadline = deadline
         self._improved = improved
+        self._adopted = {self.program.text}  # never twice, or two changes could undo each other
         self._rejected: dict[str, bool | None] = {}
         self._needs_values = bench.symptom.kind != "compile"
 
@@ -185,7 +186,7 @@ class Reducer:
         """Adopts the program if it still fails. If it passes, `label` says what cured it."""
         if time.monotonic() > self._deadline:
             raise OutOfTimeError
-        if not program.steps or (values is None and program.text == self.program.text):
+        if not program.steps or (program.text in self._adopted and program is not self.program):
             return False
         fails = self._rejected.get(program.text)
         if program.text not in self._rejected or program is self.program:
@@ -197,6 +198,7 @@ class Reducer:
             trial = self.bench.attempt(self.bench.specimen(program, inputs))
             if trial.fails:
                 self.best = trial
+                self._adopted.add(program.text)
                 self._improved(trial)
                 return True
             fails = self._rejected[program.text] = trial.fails

@@ -4,7 +4,9 @@ Each dispatch of the failing compile is watched where it stands, then repeated a
 side. The dispatches that the trusted side would form itself play no part.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ci_tools.foundations.tensors.tensor import Tensor
@@ -20,6 +22,8 @@ from ci_tools.services.toolchain.failure import ToolError
 # What one run may bring back. Each further batch costs another compile of the model.
 _BATCH_VALUES = 4000
 _BATCH_ELEMENTS = 1 << 29
+# These bear the locations of their operands, or are shared with other dispatches.
+_PLUMBING = re.compile(r"\.dispatch\.|tensor\.empty|arith\.constant|linalg\.fill")
 
 
 @dataclass(frozen=True)
@@ -92,20 +96,27 @@ class Replay:
 def dispatches_of(program: Program, module: Module, among: Sequence[Dispatch]) -> list[Dispatch]:
     """The dispatches made from a slice's source lines, the best fit first."""
     places = frozenset().union(*(step.places for step in program.steps))
+    shared = [len(span & places) for span in source_places(module, among)]
+    return [among[n] for n in sorted(range(len(among)), key=lambda n: -shared[n]) if shared[n]]
+
+
+def source_places(module: Module, dispatches: Sequence[Dispatch]) -> list[frozenset[str]]:
+    """Where in the source each dispatch comes from."""
+    # A function's own line is part of every location in it, and so says nothing.
+    functions = (it.located for it in module.operations if it.located.startswith("util.func"))
+    headers = module.places(" ".join(text.rpartition("\n")[2] for text in functions))
     owners: dict[str, Dispatch] = {}
     spans = []
-    for dispatch in among:
+    for dispatch in dispatches:
+        places = dispatch.places
         # A shared executable keeps the locations of its first caller.
-        own = owners.setdefault(dispatch.name, dispatch) is dispatch
-        try:
-            inside = module.places(kernel_of(module, dispatch).located) if own else frozenset()
-        except UnreadableError:
-            inside = frozenset()
-        spans.append(dispatch.places | inside)
-    # The function's own line is part of every location, and so says nothing.
-    everywhere = frozenset.intersection(*spans) if len(spans) > 1 else frozenset()
-    shared = [len((span & places) - everywhere) for span in spans]
-    return [among[n] for n in sorted(range(len(among)), key=lambda n: -shared[n]) if shared[n]]
+        if owners.setdefault(dispatch.name, dispatch) is dispatch:
+            with suppress(UnreadableError):
+                for operation in kernel_of(module, dispatch).body:
+                    if not _PLUMBING.search(operation.text.partition("\n")[0]):
+                        places |= module.places(operation.located)
+        spans.append(places - headers)
+    return spans
 
 
 def _batches(dispatches: Sequence[Dispatch]) -> Iterator[list[Dispatch]]:

@@ -1,6 +1,7 @@
 """A side: a toolchain, its flags and a device, on which any program can be tried."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +33,7 @@ class Side:
     spec: Spec | None
     weights: tuple[tuple[str, Artifact], ...]
     scratch: Path
+    most_seconds: float = math.inf  # for one tool, where that is less than the case's timeout
 
     @property
     def toolchain(self) -> Toolchain:
@@ -96,7 +98,7 @@ class Side:
         return read_program(Module.parse(printed), Module.parse(generic), function)
 
     def budget(self) -> Budget:
-        return Budget(self.draft.plan.timeout)
+        return Budget(min(self.draft.plan.timeout, self.most_seconds))
 
     def _optimised(self, source: Artifact, *flags: str) -> str:
         cache = self.draft.session.cache

@@ -43,6 +43,13 @@ class Bench:
     def against(self, failing: Side) -> "Bench":
         return replace(self, failing=failing)
 
+    def hurried(self, seconds: float) -> "Bench":
+        """So that a candidate that hangs cannot outlast the budget, unless a hang is the point."""
+        if self.symptom.signature.startswith("timeout"):
+            return self
+        trusted = replace(self.trusted, most_seconds=seconds) if self.trusted else None
+        return replace(self, failing=replace(self.failing, most_seconds=seconds), trusted=trusted)
+
     def specimen(self, program: Program, inputs: Sequence[Input]) -> Specimen:
         return Specimen(self.failing.source(program.text), FUNCTION, tuple(inputs), program)
 

@@ -62,6 +62,7 @@ class Dispatch:
         return sum(math.prod(size or 1 for size in sizes_of(it.type)) for it in self.values)
 
 
+@mlir.reading("a call")
 def find_dispatches(module: Module, function: str | None) -> list[Dispatch]:
     """Those that a call of the function reaches, in the order of the text."""
     entry = function_named(module, function).symbol or ""
@@ -73,6 +74,7 @@ def find_dispatches(module: Module, function: str | None) -> list[Dispatch]:
     return found
 
 
+@mlir.reading("an executable")
 def kernel_of(module: Module, dispatch: Dispatch) -> Operation:
     executable = next(it for it in module.operations if it.symbol == dispatch.executable)
     for inner in executable.body:
@@ -82,6 +84,7 @@ def kernel_of(module: Module, dispatch: Dispatch) -> Operation:
     raise UnreadableError(f"{dispatch.name} has no source")
 
 
+@mlir.reading("a dispatch")
 def standalone(module: Module, dispatch: Dispatch, seen: Sequence[Tensor]) -> str:
     """The dispatch as a function of its tensor operands, with the sizes and scalars in `seen`."""
     kernel = kernel_of(module, dispatch)

@@ -36,6 +36,7 @@ def signature_of(function: Operation) -> tuple[dict[str, str], list[str]]:
     return {name: kind.partition(" {")[0] for name, _, kind in pairs}, results
 
 
+@mlir.reading("the function")
 def read_program(module: Module, generic: Module, name: str | None) -> Program:
     """`generic` is the same module in the generic form, which alone spells out every type."""
     function = function_named(module, name)

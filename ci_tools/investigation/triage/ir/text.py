@@ -1,7 +1,8 @@
 """Splits printed MLIR into operations. It relies on the printer's layout, not on any dialect."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,15 @@ _CONTINUATION = (" ", "}", ")", "]", "^", "case ", "default ")
 
 class UnreadableError(Exception):
     """The program has a form that cannot be taken apart. The message says which."""
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Syntax that we have never seen costs one technique, not the triage."""
+    try:
+        yield
+    except (ValueError, LookupError, StopIteration) as error:
+        raise UnreadableError(f"{what} has syntax that is not understood ({error!r})") from error
 
 
 @dataclass(frozen=True)
