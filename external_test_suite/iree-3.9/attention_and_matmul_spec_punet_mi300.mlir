@@ -45,10 +45,10 @@ transform.named_sequence @attention_f16_config(%op: !transform.any_op {transform
   > -> !transform.any_param
   %products = transform.param.constant {
     qk_attrs = {attention_qk_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_32x32x16_F16>,
+      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_32x32x16_F16, col_major = true>,
       subgroup_basis = [[1, 1, 4, 1, 1, 1], [0, 1, 2, 4, 5]], promote_operands = [1]}>},
     pv_attrs = {attention_pv_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.mma_layout<MFMA_F32_32x32x8_F16>,
+      mma_kind = #iree_gpu.mma_layout<MFMA_F32_32x32x8_F16, col_major = true>,
       subgroup_basis = [[1, 1, 4, 1, 1, 1], [0, 1, 2, 3, 5]], promote_operands = [1]}>}
   } -> !transform.any_param
   transform.yield %tiles, %products : !transform.any_param, !transform.any_param
@@ -105,10 +105,10 @@ transform.named_sequence @attention_f16_folded_config(%op: !transform.any_op {tr
   > -> !transform.any_param
   %products = transform.param.constant {
     qk_attrs = {attention_qk_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_32x32x16_F16>,
+      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_32x32x16_F16, col_major = true>,
       subgroup_basis = [[1, 4, 1, 1, 1], [0, 1, 3, 4]], promote_operands = [1]}>},
     pv_attrs = {attention_pv_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.mma_layout<MFMA_F32_32x32x8_F16>,
+      mma_kind = #iree_gpu.mma_layout<MFMA_F32_32x32x8_F16, col_major = true>,
       subgroup_basis = [[1, 4, 1, 1, 1], [0, 1, 2, 4]], promote_operands = [1]}>}
   } -> !transform.any_param
   transform.yield %tiles, %products : !transform.any_param, !transform.any_param
@@ -165,10 +165,10 @@ transform.named_sequence @attention_fp8_config(%op: !transform.any_op {transform
   > -> !transform.any_param
   %products = transform.param.constant {
     qk_attrs = {attention_qk_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.mma_layout<MFMA_F32_16x16x32_F8E4M3FNUZ>,
+      mma_kind = #iree_gpu.mma_layout<MFMA_F32_16x16x32_F8E4M3FNUZ, col_major = true>,
       subgroup_basis = [[1, 1, 4, 1, 1, 1], [0, 1, 2, 4, 5]], promote_operands = [1]}>},
     pv_attrs = {attention_pv_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_16x16x32_F8E4M3FNUZ>,
+      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_16x16x32_F8E4M3FNUZ, col_major = true>,
       subgroup_basis = [[1, 1, 4, 1, 1, 1], [0, 1, 2, 3, 5]], promote_operands = [1]}>}
   } -> !transform.any_param
   transform.yield %tiles, %products : !transform.any_param, !transform.any_param
@@ -225,10 +225,10 @@ transform.named_sequence @attention_fp8_folded_config(%op: !transform.any_op {tr
   > -> !transform.any_param
   %products = transform.param.constant {
     qk_attrs = {attention_qk_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.mma_layout<MFMA_F32_16x16x32_F8E4M3FNUZ>,
+      mma_kind = #iree_gpu.mma_layout<MFMA_F32_16x16x32_F8E4M3FNUZ, col_major = true>,
       subgroup_basis = [[1, 4, 1, 1, 1], [0, 1, 3, 4]], promote_operands = [1]}>},
     pv_attrs = {attention_pv_matmul, lowering_config = #iree_gpu.lowering_config<{
-      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_16x16x32_F8E4M3FNUZ>,
+      mma_kind = #iree_gpu.virtual_mma_layout<VMFMA_F32_16x16x32_F8E4M3FNUZ, col_major = true>,
       subgroup_basis = [[1, 4, 1, 1, 1], [0, 1, 2, 4]], promote_operands = [1]}>}
   } -> !transform.any_param
   transform.yield %tiles, %products : !transform.any_param, !transform.any_param

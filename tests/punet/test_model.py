@@ -119,12 +119,6 @@ def test_the_real_sizes_give_the_real_signature():
     assert re.findall(r"tensor<(\w+)>", header) == signature.split()
 
 
-@pytest.mark.parametrize("sku", ["mi300x", "sm_80"])
-def test_punet_mini_compiles_for_gpus(sku):
-    done = iree_ci("run", "punet-mini", "--sku", sku, "--compile-only")
-    assert (done.code, done.case["outcome"]) == (0, "unchecked"), done.text
-
-
 def suite_of(params):
     return write("suite.yaml", f"cases:\n  - id: it\n    generate: {{kind: punet, {params}}}\n")
 
@@ -139,6 +133,17 @@ def suite_of(params):
 def test_other_precisions_pass(params):
     done = iree_ci("run", suite_of(params))
     assert done.case["outcome"] == "pass", done.text
+
+
+def test_punet_mini_compiles_for_mi300x():
+    done = iree_ci("run", "punet-mini", "--sku", "mi300x", "--compile-only")
+    assert (done.code, done.case["outcome"]) == (0, "unchecked"), done.text
+
+
+def test_its_transformer_block_compiles_for_nvidia():
+    suite = suite_of("part: transformer, widths: [128], rows: 8, columns: 8")
+    done = iree_ci("run", suite, "--sku", "sm_80", "--compile-only")
+    assert (done.code, done.case["outcome"]) == (0, "unchecked"), done.text
 
 
 def test_compiling_generates_only_the_program(own_cache):

@@ -46,7 +46,7 @@ def what_is_checked(case):
             for it in case.modules
         ],
         (case.function, case.weights, case.inputs, case.expect, case.compile_only),
-        [it.atol for it in case.tolerances if it.dtype in (None, "f16")],
+        next((it.atol for it in case.tolerances if it.dtype in (None, "f16")), None),
     )
 
 
