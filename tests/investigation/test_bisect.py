@@ -1,5 +1,7 @@
 """Bisection: over real releases, over build trees, and the search itself."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,6 +79,19 @@ def test_nightlies_fall_between_their_releases_and_no_list_is_no_obstacle(monkey
         builds = listing.builds_between("3.6", "3.4.0", (), session, nightlies=True)
 
     assert builds == ["3.4.0", *nightlies[1:3], "3.5.0", "3.6"]
+
+
+def test_commits_are_ordered_as_github_compares_them(server, monkeypatch):
+    old, middle, new = (letter * 40 for letter in "abc")
+    compare = "/repos/iree-org/iree/compare"
+    server.add(f"{compare}/{new}...{old}", '{"commits": []}')
+    commits = [{"sha": middle}, {"sha": new}]
+    server.add(f"{compare}/{old}...{new}", json.dumps({"commits": commits}))
+    monkeypatch.setenv("GITHUB_API_URL", server.url)
+    with open_session(RunOptions()) as session:
+        builds = listing.builds_between(f"commit:{new}", old, (), session, nightlies=False)
+
+    assert builds == [old, f"commit:{middle}", f"commit:{new}"]
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sets(st.integers(1, 78)), st.booleans())

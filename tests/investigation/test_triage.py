@@ -235,7 +235,7 @@ def test_no_reproducer_is_invented_or_left_over(layers):
     found = triage(layers, code=0)
 
     assert (found["status"], found["reproducer"]) == ("does-not-fail", None)
-    assert os.listdir("out") == ["triage.json"]
+    assert [path.name for path in Path("out").iterdir()] == ["triage.json"]
 
 
 def test_a_wrong_expectation_is_not_blamed_on_the_compiler():
