@@ -66,9 +66,15 @@ def test_an_old_file_keeps_its_columns_and_form(encoding, separator):
     assert Path("é t.csv").read_bytes() == f"{header}\r\n{row}\r\n{row}\r\n".encode(encoding)
 
 
+def test_a_separator_hint_and_a_header_in_capitals_are_understood():
+    Path("t.csv").write_text(f"sep=;\n{';'.join(OLD_COLUMNS).upper()}\n")
+    CsvFile(Path("t.csv"), {}, append=True).write([ROW])
+    assert Path("t.csv").read_text().splitlines()[2:] == [";".join("1" * len(OLD_COLUMNS))]
+
+
 def test_a_file_without_the_column_of_a_tag_is_refused_before_any_work():
     CsvFile(Path("t.csv"), {}, append=False).write([ROW])
-    with pytest.raises(UsageError, match=r"t\.csv:1: it has no column 'gpu'"):
+    with pytest.raises(UsageError, match=r"t\.csv:1: its first line has no column 'gpu'"):
         CsvFile(Path("t.csv"), {"gpu": "x"}, append=True)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ci_tools.investigation.profile.rows import COLUMNS, OLD_COLUMNS
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _HEADER_CHARACTERS = 100_000
+_SEPARATOR_HINT = re.compile(r"\Asep=.\n")  # a first line that Excel reads
 
 
 def parse_tags(text: str) -> dict[str, str]:
@@ -61,13 +63,17 @@ class CsvFile:
     def _layout(self, text: str) -> tuple[list[str], str]:
         if not text:
             return [*self._tags, *COLUMNS], ","
-        line = text.lstrip().partition("\n")[0][:_HEADER_CHARACTERS]
+        line = _SEPARATOR_HINT.sub("", text.lstrip()).partition("\n")[0][:_HEADER_CHARACTERS]
         delimiter = max(",;\t", key=line.count)
-        header = [name.strip() for name in next(csv.reader([line], delimiter=delimiter))]
+        known = {name.lower(): name for name in (*self._tags, *COLUMNS)}
+        names = (name.strip() for name in next(csv.reader([line], delimiter=delimiter), []))
+        header = [
+            name if name in known.values() else known.get(name.lower(), name) for name in names
+        ]
         if missing := [name for name in (*self._tags, *OLD_COLUMNS) if name not in header]:
             fix = "Give the --tags that it was written with, or another --output"
             raise BadFileError(
-                self.path, 1, f"it has no column {missing[0]!r} to append to. {fix}."
+                self.path, 1, f"its first line has no column {missing[0]!r} to append to. {fix}."
             )
         return header, delimiter
 

@@ -46,6 +46,8 @@ def completed(results: Results, session: Session) -> Results:
     cases = []
     for result in results.cases:
         finished = replace(result, stage="compile") if result.outcome == "skip" else result
+        if result.cause == "interrupted":  # without the advice that suits only `run`
+            finished = replace(result, reason="profiling was interrupted before this finished")
         if twin := by_id.get(label_on(result).same_as):
             reason = f"{result.reason}: {twin.reason}"
             finished = replace(twin, id=result.id, case=result.case, reason=reason, seconds=0.0)

@@ -83,7 +83,7 @@ def spec_text(matchers: Mapping[str, str], target: Target) -> str:
     )
     body = "\n\n".join([*map(_action, sorted(set(actions.values()))), *matchers.values(), entry])
     marks = "transform.with_named_sequence, iree_codegen.tuning_spec_with_default_entrypoint"
-    flag = LIBRARY_SPEC_FLAG if target.backend == "cuda" else TUNING_SPEC_FLAG
+    flag = TUNING_SPEC_FLAG if target.backend == "hip" else LIBRARY_SPEC_FLAG
     usage = f"// iree-compile takes it with {flag}."
     return f"{HEADER}\n{usage}\nmodule @iree_ci_profile attributes {{{marks}}} {{\n{body}\n}}\n"
 
