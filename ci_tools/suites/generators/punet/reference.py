@@ -189,4 +189,4 @@ def _standard(x: Array, axes: tuple[int, ...]) -> Array:
 def _through_fp8(x: Array, largest: float) -> Array:
     factor = 240 / largest
     narrow = (x * factor).clip(-240, 240).astype(numpy_dtype(FP8))
-    return np.asarray(narrow, "float32") / np.float32(factor)
+    return np.asarray(narrow.astype("float32") / factor)
