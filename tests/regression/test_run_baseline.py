@@ -83,6 +83,9 @@ def test_a_worse_flag_fails_and_its_repro_command_fails_too(base, monkeypatch, t
     monkeypatch.chdir("elsewhere")
     again = iree_ci(*shlex.split(done.case["repro"])[1:])
     assert (again.code, again.case["cause"]) == (1, "regression")
+    shutil.move(done.out, "downloaded")
+    replayed = iree_ci("repro", "downloaded", "--out", "replayed")
+    assert (replayed.code, replayed.case["cause"]) == (1, "regression")
 
 
 def test_an_added_dispatch_fails_without_a_device():
@@ -192,6 +195,14 @@ def test_skip_unchanged_runs_what_expects_something_else_or_failed(clocked_base)
     for baseline, out in (("base", "second"), ("second", "third")):
         done = run("--toolchain", "old", "--skip-unchanged", "--baseline", baseline, out=out)
         assert done.case["cause"] == "mismatch"
+
+
+def test_accept_lets_a_regression_through(clocked_base):
+    slower = ("--baseline", "base", "--toolchain", clock("new", 120))
+    assert run(*slower).code == 1
+    assert iree_ci("accept", "head").code == 0
+    done = run(*slower)
+    assert (done.code, time_of(done)["verdict"]) == (0, "accepted")
 
 
 def test_a_bad_baseline_stops_the_run_before_it_clears_anything(base):
