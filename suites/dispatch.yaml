@@ -35,7 +35,7 @@ cases:
     markers: [plain]
     generate: {kind: dispatch, op: matmul, m: 128, n: 128, k: [2048, 12288], dtype: f16, accumulator: f16}
     xfail:
-      skus: gfx942
+      skus: [gfx90a, gfx942, gfx950]
       stage: compile
       match: failed to distribute
       reason: MFMA has no f16 accumulator, and IREE picks an f32 instruction that it cannot then use
@@ -50,7 +50,7 @@ cases:
     generate: {kind: dispatch, op: conv, shapes: 1x18x18x16x32, layout: [nhwc_fhwc, nchw_fchw], stride: [1, 2]}
     xfail:
       cases: "*nhwc*_s2_*"
-      skus: gfx942
+      skus: [gfx90a, gfx942, gfx950]
       stage: compile
       match: padding must be non-negative
       reason: IREE pads by -1 when the stride leaves the image's last row unread

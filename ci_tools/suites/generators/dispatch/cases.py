@@ -124,7 +124,8 @@ class _Entry:
     def _types(self, operand: str, target: Target) -> Types:
         result = self.keys.result
         if result is None and self.kind.operation is Attention:  # which keeps its operands' type
-            result = "f16" if type_named(operand, target).startswith("f8") else operand
+            stored = type_named(operand, target)
+            result = "f16" if stored.startswith("f8") else None if stored == "i8" else stored
         return types_named(target, operand, self.keys.accumulator, result)
 
     def _shapes(self) -> list[Choices]:

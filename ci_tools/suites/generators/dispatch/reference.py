@@ -50,10 +50,11 @@ def bounded_result(
         value, bound = attend(operation, {**arguments, **operands}, errors)
         bound += _rounding(value, operation.types.result)  # it is stored before any epilogue
     else:
-        value = contract(operation, *operands.values())
+        first, second = operands.values()
+        value = contract(operation, first, second)
         bound = np.zeros_like(value)
         if not whole_numbers(dispatch):
-            bound = _summing_bound(operation, *operands.values(), sum(errors.values()))
+            bound = _summing_bound(operation, first, second, sum(errors.values()))
     for step in dispatch.steps:
         argument = arguments.get(step.argument)
         after = _apply(dispatch, step, value, argument)
