@@ -23,13 +23,15 @@ class Poster:
     author: str | None
 
     def post(self, reports: Sequence[Report], subject: Subject) -> None:
-        with self._unless_read_only("the report", "pull-requests"):
-            self._post(reports, subject)
-
-    def _post(self, reports: Sequence[Report], subject: Subject) -> None:
+        try:
+            pulls = self._pull_requests(subject)
+        except RefusedError as error:
+            if error.status != 403:  # a 404 here is a wrong number or repository
+                raise
+            self._notice(f"nothing was posted, and the verdict stands: {error}")
+            return
         results = reports[0].results
         sha = subject.sha or (results.run.commit if results else None)
-        pulls = self._pull_requests(subject)
         if not sha and not pulls:
             raise UsageError("there is no pull request or commit to report on. Give --pr or --sha.")
         current = [it for it in pulls if not sha or _is_at(it, sha)]

@@ -78,7 +78,8 @@ def _subject_of(event: Event, asked: Subject) -> Subject:
         return replace(asked, sha=run.head_sha, run=run)
     if pull := event.pull_request:
         # GITHUB_SHA is a test merge, on which nobody sees a check.
-        return replace(asked, sha=asked.sha or pull.head.sha, number=asked.number or pull.number)
+        number = asked.number or event.number or pull.number
+        return replace(asked, sha=asked.sha or pull.head.sha, number=number)
     if event.merge_group:
         return replace(asked, sha=asked.sha or event.merge_group.head_sha)
     return replace(asked, sha=asked.sha or (None if asked.number else os.environ.get("GITHUB_SHA")))

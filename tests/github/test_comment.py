@@ -123,6 +123,13 @@ def test_a_person_at_a_desk_gets_a_status(github, monkeypatch):
     assert (github.statuses[0]["sha"], github.statuses[0]["state"]) == (HEAD, "failure")
 
 
+def test_a_wrong_number_is_an_error_and_a_missing_permission_is_not(github, pull):
+    assert iree_ci("comment", "--pr", 6).code == 4
+    github.faults.append(refuse(403))
+    done = iree_ci("comment")
+    assert (done.code, "nothing was posted" in done.text) == (0, True)
+
+
 def test_an_app_is_told_to_name_itself(github, pull, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", APP)
     assert "--author helper[bot]" in iree_ci("comment").text

@@ -165,18 +165,26 @@ def test_inputs_are_split_and_never_run():
 
 def test_the_action_installs_its_own_checkout(tmp_path):
     """Only the project is installed. Its dependencies are borrowed from this environment."""
+    python = write(
+        "python",
+        f"""
+        #!/bin/bash
+        "{sys.executable}" "$@" --without-pip
+        cd "${{@: -1}}"/lib/python*/site-packages && echo "{site.getsitepackages()[0]}" > lent.pth
+        """,
+    )
+    python.chmod(0o755)
     env = os.environ | {
         "GITHUB_ACTION_PATH": str(ACTION),
         "GITHUB_PATH": str(tmp_path / "path"),
         "RUNNER_TEMP": str(tmp_path),
-        "PYTHON": sys.executable,
+        "PYTHON": str(python),
         "EXTRAS": "onnx",
-        "PIP_NO_DEPS": "1",
     }
     subprocess.run(["bash", ACTION / "install.sh"], env=env, check=True)
     (command,) = Path((tmp_path / "path").read_text().strip()).iterdir()
-    env["PYTHONPATH"] = site.getsitepackages()[0]
-    assert "smoke/" in subprocess.check_output([command, "list", "smoke"], env=env, text=True)
+    assert "smoke/" in subprocess.check_output([command, "list", "smoke"], text=True)
+    assert list(tmp_path.glob("iree-ci.*/venv/lib/*/site-packages/ci_tools/_shipped"))
 
 
 def test_a_caller_grants_what_the_reusable_workflow_asks_for():

@@ -18,8 +18,8 @@ class Branch(Struct):
 
 
 class PullRequest(Struct):
-    number: int
     head: Branch
+    number: int = 0
     base: Branch | None = None
     merge_commit_sha: str | None = None
 
@@ -74,6 +74,7 @@ class Event(Struct):
     """What started this workflow run."""
 
     pull_request: PullRequest | None = None
+    number: int | None = None  # the pull request's
     workflow_run: WorkflowRun | None = None
     merge_group: MergeGroup | None = None
     before: str | None = None  # of a push
