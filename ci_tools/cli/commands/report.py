@@ -1,5 +1,8 @@
 """iree-ci report"""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +10,16 @@ import click
 
 from ci_tools.cli import baseline_options, options
 from ci_tools.cli.suite_options import job_summary_path
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Results hold no cycles, and searching them for some takes a quarter of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @click.command("report")
@@ -44,7 +57,7 @@ def command(sources: tuple[str, ...], out: Path, expect_sku: tuple[str, ...], **
     from ci_tools.services.hardware.skus import canonical_name
 
     request = Request.of(given)
-    with request.open() as (session, terminal):
+    with request.open() as (session, terminal), _no_collection():
         paths = find_results(sources, session, ignored=out)
         comparer = open_comparer(given, session)  # first, as its file is freed once it is read
         results = merge(map(read_results, paths), [canonical_name(sku) for sku in expect_sku])
