@@ -188,6 +188,25 @@ def test_nans_are_traced_into_a_loop_with_dynamic_shapes():
     assert "NAN" in follow_the_report().upper()
 
 
+def test_dispatches_that_share_storage_are_not_blamed():
+    half, whole = "tensor<2x2xf32>", "tensor<2x4xf32>"
+    source = f"""
+        func.func @main(%x: {half}) -> {whole} {{
+          %a = arith.negf %x : {half}
+          %e = tensor.empty() : {whole}
+          %p = tensor.insert_slice %x into %e[0, 0] [2, 2] [1, 1] : {half} into {whole}
+          %q = tensor.insert_slice %a into %p[0, 2] [2, 2] [1, 1] : {half} into {whole}
+          %r = math.absf %q : {whole}
+          return %r : {whole}
+        }}
+    """
+    case = suite(source, inputs=["2x2xf32=1.5"], expect=["2x4xf32=1.5"])
+    tools = faults.corrupting_toolchain("t", "absf", "absf", "floor")
+    found = triage(case, "--toolchain", tools, "--budget", 0)
+
+    assert (found["dispatch"]["index"], found["dispatch"]["fails_alone"]) == (3, True)
+
+
 def test_a_compile_error_is_reduced_and_its_pass_named():
     source = """
         func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {

@@ -76,10 +76,12 @@ class Replay:
             results = resumed.run(resumed.source(probed.text), probes.FUNCTION, whole.inputs)
             moved = difference(results[: probed.own_results], self.whole.actual)
             self.drift = max(self.drift, moved.size)
-            values = iter(results[probed.own_results :])
+            values = probed.values(results)
             for dispatch in batch:
                 seen = [next(values) for _ in dispatch.values]
-                if seen[-1].array.shape != probes.NEVER_RAN:
+                if any(value.array.shape == probes.NEVER_RAN for value in seen):
+                    self.unchecked.append(dispatch.name)
+                else:
                     yield dispatch, seen
 
     def _repeat(self, dispatch: Dispatch, seen: list[Tensor]) -> Replayed:
