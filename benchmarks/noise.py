@@ -118,8 +118,12 @@ def live(base: Session, slow: Session, same_count: int, slow_count: int) -> list
         for index in range(count)
     ]
     found: list[list[Change]] = [[], []]
-    for _, kind in sorted(order):
+    for done, (_, kind) in enumerate(sorted(order), 1):
         found[kind].append(next(sources[kind]))
+        if done % 10 == 0:
+            failed = [sum(it.verdict == "regressed" for it in own) for own in found]
+            so_far = f"{failed[0]} alarms in {len(found[0])}, caught {failed[1]} of {len(found[1])}"
+            print(f"  so far: {so_far}", file=sys.stderr, flush=True)
     return found
 
 
@@ -229,7 +233,7 @@ def main() -> int:
     parser.add_argument("--sku", default="cpu")
     parser.add_argument("--slowdown", type=float, default=20, metavar="PERCENT")
     parser.add_argument("--comparisons", type=int, default=200, help="in which nothing changed")
-    parser.add_argument("--slowdowns", type=int, default=50, help="comparisons with the slowdown")
+    parser.add_argument("--slowdowns", type=int, default=40, help="comparisons with the slowdown")
     parser.add_argument("--pool", type=int, metavar="ROUNDS")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
