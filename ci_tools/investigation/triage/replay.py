@@ -55,6 +55,11 @@ class Replay:
             self.progress(f"replaying dispatch {dispatch.index + 1} of {len(dispatches)}")
             try:
                 replayed = self._repeat(dispatch, seen)
+                if replayed.difference.size > replayed.noise and self._own_part_is_right(
+                    dispatch, seen
+                ):
+                    self.right += 1
+                    continue
             except (ToolError, UnreadableError):
                 self.unchecked.append(dispatch.name)
                 continue
@@ -83,6 +88,20 @@ class Replay:
                     self.unchecked.append(dispatch.name)
                 else:
                     yield dispatch, seen
+
+    def _own_part_is_right(self, dispatch: Dispatch, seen: list[Tensor]) -> bool:
+        """Dispatches that fill parts of one tensor may run at once, and show in each other's copy.
+
+        Given its own result to write into, a right one changes nothing.
+        """
+        if all(tie is None for tie in dispatch.tied):
+            return False
+        again = list(seen)
+        for tie, result in zip(dispatch.tied, seen[len(dispatch.operands) :], strict=True):
+            if tie is not None:
+                again[tie] = result
+        replayed = self._repeat(dispatch, again)
+        return replayed.difference.size <= replayed.noise
 
     def _repeat(self, dispatch: Dispatch, seen: list[Tensor]) -> Replayed:
         text = standalone(self.module, dispatch, seen)
