@@ -41,7 +41,7 @@ class Spec:
                 "spec", f"the spec {error}", location=Location(error.path, error.line)
             ) from error
         self.sha256 = cache.digest(path)
-        self._flag = flag
+        self.flag = flag  # where the suite insists on one
 
     def applied_to(self, job: CompileJob) -> CompileJob:
         # MLIR's parser takes neither a byte-order mark nor UTF-16.
@@ -76,7 +76,7 @@ class Spec:
     def _with(self, job: CompileJob, file: Artifact) -> CompileJob:
         return replace(
             job,
-            flags=(*job.flags, f"{self._flag or self._flag_for(job)}={self.path}"),
+            flags=(*job.flags, f"{self.flag or self._flag_for(job)}={self.path}"),
             named_files=job.named_files | {str(self.path): file},
         )
 
