@@ -7,7 +7,7 @@ from pathlib import Path
 from ci_tools.foundations import limits
 from ci_tools.foundations.model.results import RED, Results
 from ci_tools.foundations.system import cancel
-from ci_tools.foundations.system.files import replacing, safe_name
+from ci_tools.foundations.system.files import replacing, safe_name, sha256_of_file
 from ci_tools.services.store.artifacts import is_url
 from ci_tools.services.store.bundle import open_bundle
 from ci_tools.services.store.cache import Cache, cache_folder
@@ -42,9 +42,12 @@ def _copy(files: dict[str, str], moved: dict[str, Path], folder: Path) -> None:
     room = limits.SAVED_TOTAL_BYTES
     for name, digest in files.items():
         source = moved.get(name, Path(name))
+        copy = kept_path(folder, name, digest)
         with suppress(OSError):  # repro says which files it lacks
             size = source.stat().st_size
-            if size <= min(room, limits.SAVED_FILE_BYTES) and not cancel.is_requested():
-                with replacing(kept_path(folder, name, digest)) as temporary:
+            fits = source.is_file() and size <= min(room, limits.SAVED_FILE_BYTES)
+            # Merged results come from elsewhere, so a path alone is no reason to publish a file.
+            if fits and not cancel.is_requested() and sha256_of_file(source) == digest:
+                with replacing(copy) as temporary:
                     shutil.copyfile(source, temporary)
                 room -= size

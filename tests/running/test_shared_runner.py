@@ -42,7 +42,7 @@ def test_a_signal_loses_nothing_and_resume_does_the_rest(tmp_path, server, stage
     tools = build_tree(
         "tree",
         iree_compile=hanging("spec", "*--compile-to*")
-        + hanging("compile", "*tuning-spec*module.vmfb*")
+        + hanging("compile", "*spec.mlir*module.vmfb*")
         + log,
         iree_run_module=hanging("run", "*--input=4xf32=@*") + log,
         iree_benchmark_module=hanging("benchmark", "*") + log,

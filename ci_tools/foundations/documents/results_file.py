@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ci_tools.foundations import limits
 from ci_tools.foundations.documents.stored import read_stored
 from ci_tools.foundations.model.results import FORMAT, Results
-from ci_tools.foundations.system.files import write_atomically
+from ci_tools.foundations.system.files import replacing
 
 NAME = "results.json"
 
@@ -22,4 +23,10 @@ def read_results(given: Path) -> Results:
 
 
 def write_results(results: Results, folder: Path) -> None:
-    write_atomically(folder / NAME, msgspec.json.encode(results) + b"\n")
+    """Case by case, so that the text of a large run is never in memory at once."""
+    before, _, after = msgspec.json.encode(replace(results, cases=())).partition(b'"cases":[]')
+    with replacing(folder / NAME) as temporary, temporary.open("wb") as stream:
+        stream.write(before + b'"cases":[')
+        for index, case in enumerate(results.cases):
+            stream.write((b"," if index else b"") + msgspec.json.encode(case))
+        stream.write(b"]" + after + b"\n")

@@ -81,13 +81,11 @@ class Spec:
         )
 
     def _flag_for(self, job: CompileJob) -> str:
-        """The newer flag silently passes over a spec with no entry point, and any spec on CUDA."""
-        modern = "iree_codegen.tuning_spec_entrypoint" in without_comments(self.text)
-        return (
-            TUNING_SPEC_FLAG
-            if modern and backend_named_by(job.flags) != "cuda"
-            else LIBRARY_SPEC_FLAG
-        )
+        """The newer flag needs an entry point, and only the ROCm backend always reads its file."""
+        text = without_comments(self.text)
+        suits_newer = backend_named_by(job.flags) == "hip" or WHOLE_SPEC not in text
+        has_entry_point = "iree_codegen.tuning_spec_entrypoint" in text
+        return TUNING_SPEC_FLAG if has_entry_point and suits_newer else LIBRARY_SPEC_FLAG
 
     def _copy(self, text: str) -> Artifact:
         entry = self._cache.ensure(
