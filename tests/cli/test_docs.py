@@ -1,0 +1,122 @@
+"""The commands, links and suite files that the docs and the help show."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+import pytest
+
+from ci_tools.cli.main import cli
+from tests.support.cli import iree_ci, write
+from tests.support.programs import RIGHT, WRONG, suite
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These are checked against the real options below, and their areas' tests run their like.
+NOT_RUN = {
+    "GitHub or a git remote": r"comment (?!.*--dry-run)|merge-base|github\.com|nightl|commit:|branch:",
+    "SDXL's files": r"run (sdxl|torch_|sharktank)",
+    "an AMD GPU": r"(run|triage) (?!.*--compile-only).*mi300x|attention\.bundle|specs/profile_",
+    "minutes of compiling": r"run (dispatch|onnx_ops)|--sweep|bisect|--trusted-toolchain",
+    "the results of a command that is not run": r"accept (after|downloaded)|-k punet$",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands_in(text):
+    lines = (line.strip().removeprefix("bin/") for line in text.replace("\\\n", " ").splitlines())
+    return [re.sub(r"\s+(#|>) .*", "", line) for line in lines if line.startswith("iree-ci ")]
+
+
+def all_commands(command=cli, path=()):
+    yield path, command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from all_commands(command.get_command(context, name), (*path, name))
+
+
+def assert_is_real(line):
+    words = shlex.split(line)[1:]
+    path, command = max(
+        (it for it in all_commands() if list(it[0]) == words[: len(it[0])]),
+        key=lambda it: len(it[0]),
+    )
+    known = {name for param in command.params for name in (*param.opts, *param.secondary_opts)}
+    used = {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)}
+    assert path and used <= known, line
+
+
+@pytest.fixture
+def desk():
+    """The files that the docs' commands name."""
+    iree_ci("run", suite(RIGHT, WRONG, path="ci/suite.yaml"))
+    suite(WRONG | {"id": "case"}, path="my_suite.yaml", name="my")
+    suite(RIGHT, path="ci/suite.yaml")
+    iree_ci("run", suite(RIGHT, path="passing.yaml"), "--out", "main-results")
+    shutil.copytree("main-results", "artifacts/one")
+    for name in ("head.info", "main.info", "cpu.info", "main-cpu.info", "lcov.info", "base.info"):
+        write(name, "SF:a.c\nDA:1,1\nend_of_record\n")
+    for name in ("mfma.xml", "main-mfma.xml"):
+        write(
+            name,
+            '<coverage><class filename="a.c"><lines><line number="1" hits="1"/></lines></class></coverage>',
+        )
+    write("change.patch", "--- a/a.c\n+++ b/a.c\n@@ -0,0 +1 @@\n+x\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_on_a_page_work(page, request, monkeypatch):
+    lines = [line for block in blocks(page, "sh") for line in commands_in(block)]
+    for line in lines:
+        assert_is_real(line)
+    runnable = [line for line in lines if not any(re.search(why, line) for why in NOT_RUN.values())]
+    if runnable:
+        request.getfixturevalue("desk")
+    if any("torch_models" in line for line in runnable):
+        for name in ("torch_models", "sharktank_models"):
+            shutil.copytree(request.getfixturevalue("corpus") / name, name)
+    for line in runnable:
+        with monkeypatch.context() as own:
+            if line.startswith("iree-ci cache"):  # leave the cache that other tests use alone
+                own.setenv("IREE_CI_CACHE_DIR", "cache")
+            done = iree_ci(*shlex.split(line)[1:])
+        # The desk holds a failing case, and lacks the SKU that one command expects.
+        shows_a_failure = re.search(r"my_suite|(repro|report) iree-ci-results|--expect-sku", line)
+        assert done.code == (1 if shows_a_failure else 0), f"{line}\n{done.text}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+            ]
+
+
+def test_the_suites_in_the_docs_load():
+    shown = [
+        text for page in PAGES for text in blocks(page, "yaml") if re.search(r"^cases:", text, re.M)
+    ]
+    assert shown
+    for text in shown:
+        done = iree_ci("list", write("shown.yaml", text))
+        assert done.code == 0, done.text
+
+
+@pytest.mark.parametrize("path", [path for path, _ in all_commands()], ids=" ".join)
+def test_every_help_has_a_real_example(path):
+    text = iree_ci(*path, "--help").stdout
+    examples = commands_in(text.partition("Example")[2])
+    assert examples
+    for line in examples:
+        assert_is_real(line)

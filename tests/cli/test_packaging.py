@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import IREE_CI
+
+ROOT = Path(__file__).parents[2]
+
+
+def output_of(*argv, **more):
+    return subprocess.run(argv, capture_output=True, text=True, check=True, **more).stdout
+
+
+def test_the_wheel_holds_the_suites_and_specs_and_runs_from_anywhere(tmp_path):
+    output_of(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
+    zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall("site")
+    installed = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    spec = output_of(IREE_CI, "spec", "which", "punet", "--sku", "mi300x", **installed)
+    assert spec.startswith(f"{tmp_path}/site/ci_tools/")
+    assert "1 pass" in output_of(IREE_CI, "run", "--only", "smoke/softmax", **installed)
+    assert Path("iree-ci-results/report.html").stat().st_size
+
+
+def test_help_loads_nothing_heavy():
+    script = (
+        "import sys; from ci_tools.cli.main import invoke; invoke(['--help']); print(*sys.modules)"
+    )
+    loaded = {
+        name.partition(".")[0]
+        for name in output_of(sys.executable, "-c", script).splitlines()[-1].split()
+    }
+    assert "click" in loaded and not loaded & {"numpy", "iree", "urllib3", "rich", "yaml"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("bu", "bundle"), ("run --compile-o", "--compile-only"), ("run punet-m", "punet-mini")],
+)
+def test_shell_completion(typed, offered):
+    asked = {"COMP_WORDS": f"iree-ci {typed}", "COMP_CWORD": str(len(typed.split()))}
+    assert (
+        output_of(IREE_CI, env=os.environ | asked | {"_IREE_CI_COMPLETE": "bash_complete"})
+        == f"plain,{offered}\n"
+    )
