@@ -1,16 +1,16 @@
 """Writes every report into a results folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ci_tools.foundations.documents import results_file
 from ci_tools.foundations.model.results import Results
-from ci_tools.foundations.system.files import write_atomically
+from ci_tools.foundations.system.files import replacing, write_atomically
 from ci_tools.reporting.html.page import render_html
 from ci_tools.reporting.junit import render_junit
 from ci_tools.reporting.summary import render_summary
 
-REPORTS: dict[str, Callable[[Results], str | bytes]] = {
+REPORTS: dict[str, Callable[[Results], str | bytes | Iterator[bytes]]] = {
     "junit.xml": render_junit,
     "summary.md": render_summary,
     "report.html": render_html,
@@ -20,7 +20,12 @@ REPORTS: dict[str, Callable[[Results], str | bytes]] = {
 def write_reports(results: Results, folder: Path) -> None:
     results_file.write_results(results, folder)
     for name, render in REPORTS.items():
-        write_atomically(folder / name, render(results))
+        report = render(results)
+        if isinstance(report, str | bytes):
+            write_atomically(folder / name, report)
+        else:
+            with replacing(folder / name) as temporary, temporary.open("wb") as stream:
+                stream.writelines(report)
 
 
 def clear_reports(folder: Path) -> None:

@@ -35,7 +35,7 @@ def show(browser):
 
     def show(report):
         if not isinstance(report, Path):
-            Path("report.html").write_bytes(render_html(report))
+            Path("report.html").write_bytes(b"".join(render_html(report)))
             report = Path("report.html").absolute()
         page.goto(report.as_uri())
         return page

@@ -64,13 +64,13 @@ def page_data(results: Results) -> dict[str, Any]:
             {"label": carried_phrase(it), "tally": tally(it.cases), **msgspec.structs.asdict(it)}
             for it in results.carried
         ],
-        "rows": [_row(case, results.run.sku) for case in cases],
-        "details": list(_details(cases)),
+        "rows": (_row(case, results.run.sku) for case in cases),
+        "details": _details(cases),
         "kernelCount": len(kernels),
         "kernels": heapq.nlargest(
             _MOST_KERNELS, kernels, key=lambda it: (it[1].spills, it[1].vgprs)
         ),
-        "profile": list(_profile(cases)),
+        "profile": _profile(cases),
     }
 
 
@@ -83,7 +83,10 @@ def _row(case: CaseResult, run_sku: str) -> _Row:
     tags += ["fallback spec"] * bool(case.spec and case.spec.fallback)
     tags += ["warning"] * bool(case.warnings)
     label, _, rest = notes[0].partition(": ")
-    notes[0] = rest if label in tags else notes[0]  # the tag stands just before it
+    if label in tags or (
+        label == "regression" and "regressed" in tags
+    ):  # a tag says so just before it
+        notes[0] = rest
     return _Row(
         case.id,
         case.sku or run_sku,

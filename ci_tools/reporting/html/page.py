@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from string import Template
 
@@ -15,7 +16,8 @@ _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("dom.js", "format.js", "charts.js", "detail.js", "cases.js", "views.js", "main.js")
 
 
-def render_html(results: Results) -> bytes:
+def render_html(results: Results) -> Iterator[bytes]:
+    """In pieces, so that a large page is never in memory at once."""
     script = "".join(map(_asset, _SCRIPTS))
     style = _asset("style.css")
     page = Template(_asset("page.html")).substitute(
@@ -25,9 +27,24 @@ def render_html(results: Results) -> bytes:
         script=script,
     )
     before, _, after = page.encode().partition(b"<!--data-->")
+    yield before
     # With no `<` left in it, nothing in the data can end its element.
-    data = msgspec.json.encode(page_data(results)).replace(b"<", b"\\u003c")
-    return b"".join((before, data, after))
+    yield from (piece.replace(b"<", b"\\u003c") for piece in _json(page_data(results)))
+    yield after
+
+
+def _json(fields: Mapping[str, object]) -> Iterator[bytes]:
+    """A field that is an iterator becomes an array, an item at a time."""
+    for place, (name, value) in enumerate(fields.items()):
+        yield (b"," if place else b"{") + msgspec.json.encode(name) + b":"
+        if isinstance(value, Iterator):
+            yield b"["
+            for index, item in enumerate(value):
+                yield (b"," if index else b"") + msgspec.json.encode(item)
+            yield b"]"
+        else:
+            yield msgspec.json.encode(value)
+    yield b"}"
 
 
 def _asset(name: str) -> str:

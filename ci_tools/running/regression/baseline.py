@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ from ci_tools.running.regression.machines import Machine, machine_of
 from ci_tools.running.regression.slowdown import CPU_DRIFT, GPU_DRIFT, METRIC, Recorded
 from ci_tools.services.history.layout import slim
 
-_UNPACKER = msgspec.msgpack.Decoder(CaseResult)
+# One comparison reads the same row several times.
+_unpack = lru_cache(maxsize=4)(msgspec.msgpack.Decoder(CaseResult).decode)
 
 
 class Row(NamedTuple):
@@ -33,7 +35,7 @@ class Row(NamedTuple):
 
     @property
     def result(self) -> CaseResult:
-        return _UNPACKER.decode(self.packed)
+        return _unpack(self.packed)
 
 
 @dataclass(slots=True)

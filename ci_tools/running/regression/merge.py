@@ -27,6 +27,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
     """A case that is there twice keeps its worse outcome. Merged results may be merged again."""
     parts: list[RunRecord] = []
     cases: dict[tuple[str, str], CaseResult] = {}
+    first_of_id: dict[str, CaseResult] = {}
     baselines: dict[str, BaselineRecord] = {}
     carried: dict[str, Carried] = {}
     notices: list[str] = []
@@ -43,6 +44,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
         for case in results.cases:
             case = case if case.sku else replace(case, sku=results.run.sku)
             case = _with_places(case, places.get(case.sku))
+            case = _sharing(case, first_of_id.setdefault(case.id, case))
             if (other := cases.setdefault((case.sku, case.id), case)) is not case:
                 twice[case.sku].append(case.id)
                 cases[case.sku, case.id] = min(
@@ -90,11 +92,13 @@ def separate_runs(inputs: Iterable[Results]) -> list[list[Results]]:
 def carry_forward(results: Results, baseline: Baseline) -> Results:
     """Adds the last known rows of each SKU that the baseline has and these results lack."""
     carried = baseline.carried | {rows.sku: rows for rows in results.carried}
+    ran = {case.sku for case in results.cases}
     for sku, earlier in baseline.skus.items():
+        if sku in ran:
+            continue
         latest = (earlier.cases[case_id].latest.result for case_id in earlier.current)
         rows = tuple(CarriedCase(it.id, it.outcome, it.reason, it.metrics) for it in latest)
         carried[sku] = Carried(sku, earlier.runs[-1].commit, earlier.runs[-1].started, None, rows)
-    ran = {case.sku for case in results.cases}
     aged = (
         replace(rows, age_seconds=_seconds_between(rows.started, results.run.started))
         for sku, rows in carried.items()
@@ -158,6 +162,13 @@ def _join(records: dict[str, BaselineRecord], record: BaselineRecord) -> list[in
         removed=tuple(dict.fromkeys(known.removed + record.removed)),
     )
     return None if known.runs == record.runs else [runs.index(run) for run in record.runs]
+
+
+def _sharing(case: CaseResult, twin: CaseResult) -> CaseResult:
+    """A case's definition is much of its size, and seldom differs from one SKU to the next."""
+    if case is twin or (case.case, case.files) != (twin.case, twin.files):
+        return case
+    return replace(case, case=twin.case, files=twin.files)
 
 
 def _with_places(case: CaseResult, places: list[int] | None) -> CaseResult:
