@@ -14,6 +14,7 @@ from ci_tools.foundations.tensors.irpa import write_irpa
 from ci_tools.investigation.triage.folder import read_triage
 from tests.support import faults
 from tests.support.cli import IREE_CI, iree_ci, write
+from tests.support.gpus import plug_in_mi300x
 from tests.support.toolchains import build_tree, real_tool
 
 T = "tensor<8x8xf32>"
@@ -186,6 +187,70 @@ def test_nans_are_traced_into_a_loop_with_dynamic_shapes():
     assert found["disappears"][-1] == "with input 0 all ones"
     assert "scf.for" not in Path("out/repro.mlir").read_text()
     assert "NAN" in follow_the_report().upper()
+
+
+def test_a_miscompile_is_cut_out_of_a_branch_in_a_loop_of_a_torch_model():
+    row, one = "!torch.vtensor<[1,2],f32>", "!torch.vtensor<[1,1],f32>"
+    source = f"""
+        func.func @main(%x: {row}, %flag: !torch.vtensor<[1],i1>) -> {row} {{
+          %i1 = torch.constant.int 1
+          %i2 = torch.constant.int 2
+          %true = torch.constant.bool true
+          %skip = torch.aten.Bool.Tensor %flag : !torch.vtensor<[1],i1> -> !torch.bool
+          %y = torch.prim.Loop %i2, %true, init(%x) {{
+          ^bb0(%turn: !torch.int, %it: {row}):
+            %next = torch.prim.If %skip -> ({row}) {{
+              torch.prim.If.yield %it : {row}
+            }} else {{
+              %a = torch.aten.narrow %it, %i1, %i1, %i1
+                  : {row}, !torch.int, !torch.int, !torch.int -> {one}
+              %b = torch.aten.mul.Tensor %a, %a : {one}, {one} -> {one}
+              %c = torch.aten.add.Tensor %a, %b, %i1 : {one}, {one}, !torch.int -> {one}
+              %both = torch.prim.ListConstruct %c, %b : ({one}, {one}) -> !torch.list<vtensor>
+              %r = torch.aten.cat %both, %i1 : !torch.list<vtensor>, !torch.int -> {row}
+              torch.prim.If.yield %r : {row}
+            }}
+            torch.prim.Loop.condition %true, iter(%next : {row})
+          }} : (!torch.int, !torch.bool, {row}) -> {row}
+          return %y : {row}
+        }}
+    """
+    case = suite(source, inputs=["1x2xf32=1 3", "1xi1=0"], expect=["1x2xf32=90 81"])
+    found = triage(case, "--toolchain", "3.4.0", "--budget", 0)
+
+    assert found["reproducer"]["operations"][-1] == "tensor.concat"
+    assert "cf." not in Path("out/repro.mlir").read_text()
+    assert not any("could not be watched" in note for note in found["notes"])
+    assert "[FAILED]" in follow_the_report()
+
+
+def triage_on_a_wrong_gpu(monkeypatch, on_run):
+    tools = plug_in_mi300x(monkeypatch, on_run=on_run)
+    wrong = faults.corrupting_toolchain("wrong", "absf", "absf", "floor") / "tools/iree-compile"
+    compiler = tools / "tools/iree-compile"
+    only_there = f'case "$*" in *device=hip*) REAL={wrong} ;; esac\nexec '
+    compiler.write_text(compiler.read_text().replace("exec ", only_there))
+    source = f"func.func @f(%x: {T}) -> {T} {{ %y = math.absf %x : {T} return %y : {T} }}"
+    case = suite(source, inputs=["8x8xf32=-1.5"], expect=["8x8xf32=1.5"])
+    return triage(case, "--toolchain", tools, "--budget", 0)
+
+
+def test_every_run_on_a_gpu_holds_its_lease(monkeypatch):
+    log = Path("runs.log").absolute()
+    witness = f"flock -n {os.environ['IREE_CI_LEASE_DIR']}/* true; echo $? >> {log}"
+    found = triage_on_a_wrong_gpu(monkeypatch, witness)
+
+    assert (found["stopped"], found["dispatch"]["fails_alone"]) == ("out-of-time", True)
+    assert (found["failing"]["sku"], found["trusted"]["sku"]) == ("mi300x", "cpu")
+    assert set(log.read_text().split()) == {"1"}  # what flock says of a lock that is held
+
+
+def test_a_gpu_that_is_lost_midway_leaves_a_report(monkeypatch):
+    gone = "echo 'UNAVAILABLE; no HIP devices: hipErrorNoDevice' >&2; exit 1"
+    found = triage_on_a_wrong_gpu(monkeypatch, f'case "$*" in *=repro*) {gone} ;; esac')
+
+    assert (found["stopped"], found["dispatch"]["found_by"]) == ("unfinished", "replay")
+    assert "could not go on" in found["notes"][-1]
 
 
 def test_dispatches_that_share_storage_are_not_blamed():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from ci_tools.foundations.tensors.tensor import Tensor
 from ci_tools.investigation.triage.classify import needed
 from ci_tools.investigation.triage.ir import text as mlir
+from ci_tools.investigation.triage.ir.elementwise import in_one_line
 from ci_tools.investigation.triage.ir.types import resized
 from ci_tools.investigation.triage.symptom import difference
 
@@ -40,6 +41,20 @@ def test_exactly_the_needed_items_are_kept(culprits):
 def test_resizing_leaves_offsets_names_and_element_types_alone():
     line = "%32 = tensor.extract_slice %x[32, 0] [{0}, %32] [1, 1] : tensor<{0}x?xf32>"
     assert resized(line.format(32), {32: 2}) == line.format(2)
+
+
+def test_a_generic_is_shortened_only_where_that_means_the_same():
+    def generic(second_map, operands):
+        return (
+            f"%2 = linalg.generic {{indexing_maps = [#same, {second_map}, #same], iterator_types ="
+            ' ["parallel"]} ins(%0, %1 : tensor<2xf32>, tensor<2xf32>) outs(%e : tensor<2xf32>) {\n'
+            "^bb0(%in: f32, %in_0: f32, %out: f32):\n"
+            f"  %3 = arith.subf {operands} : f32\n  linalg.yield %3 : f32\n}} -> tensor<2xf32>"
+        )
+
+    assert in_one_line(generic("#same", "%in_0, %in")) == "%2 = arith.subf %1, %0 : tensor<2xf32>"
+    assert in_one_line(generic("#reversed", "%in_0, %in")) is None
+    assert in_one_line(generic("#same", "%in, %out")) is None
 
 
 def test_rounding_ties_are_forgiven_but_a_huge_element_hides_nothing():

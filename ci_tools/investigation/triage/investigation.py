@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 from msgspec import structs
 
 from ci_tools import __version__
-from ci_tools.foundations.errors import CancelledError
+from ci_tools.foundations.errors import CancelledError, InfrastructureError
 from ci_tools.foundations.model.case import Case
 from ci_tools.foundations.system import cancel
 from ci_tools.investigation.triage import classify, intake
 from ci_tools.investigation.triage.code_difference import changed_executables
 from ci_tools.investigation.triage.folder import Folder
+from ci_tools.investigation.triage.ir import paths
 from ci_tools.investigation.triage.ir.dispatches import Dispatch, find_dispatches
 from ci_tools.investigation.triage.ir.program import FUNCTION, Program
 from ci_tools.investigation.triage.ir.text import Module, UnreadableError
@@ -25,6 +27,7 @@ from ci_tools.investigation.triage.side import Side
 from ci_tools.investigation.triage.symptom import Symptom, describe, threshold_for
 from ci_tools.investigation.triage.trial import Trial
 from ci_tools.investigation.triage.trust import Trust, on_installed_release
+from ci_tools.reporting.wording import counted
 from ci_tools.running.session import Session
 from ci_tools.services.toolchain.failure import ToolError
 
@@ -119,6 +122,9 @@ class Investigation:
         except CancelledError:
             with cancel.deferred():
                 return self._save("interrupted")
+        except InfrastructureError as error:  # such as a GPU that the faulty kernel took down
+            self._note(f"The triage could not go on: {error}")
+            return self._save("unfinished")
         return self._save(None if in_time else "out-of-time")
 
     def _classify_whole(self) -> None:
@@ -146,8 +152,9 @@ class Investigation:
         if replay.drift > self.bench.threshold and self.record.classification.same_every_run:
             self._disturbed = True
             self._note("Watching the dispatches changes the results, so it proves less.")
-        where = "before it" if wrong else f"of {len(dispatches)}"
-        self._note(f"{replay.right} dispatches {where} are right for the inputs that they got.")
+        if replay.right:
+            among = "before it" if wrong else f"out of {len(dispatches)}"
+            self._note(f"Dispatches that are right for their inputs: {replay.right} {among}.")
         if replay.unchecked:
             names = ", ".join(list(dict.fromkeys(replay.unchecked))[:5])
             self._note(f"{len(replay.unchecked)} could not be replayed, such as {names}.")
@@ -193,10 +200,17 @@ class Investigation:
     def _forms(self) -> Iterator[Program]:
         """Linalg first. A fault in the front end shows only in the source's own dialect."""
         side, whole = self.bench.failing, self.whole
-        for lowered in (True, False):
+        sources = [whole.source]
+        with suppress(ToolError, UnreadableError):
+            linalg = side.compile_to("input", whole.source)
+            sources.insert(0, side.source(linalg))
+            if paths.CONTROL_FLOW.search(linalg):
+                blocks = side.optimised(sources[0], paths.TO_BLOCKS, "--mlir-print-debuginfo")
+                for text in paths.straight_modules(Module.parse(blocks), whole.function):
+                    yield side.read(side.source(text), whole.function)
+        for source in sources:
             try:
-                source = side.source(side.compile_to("input", whole.source)) if lowered else None
-                yield side.read(source or whole.source, whole.function, _INLINE)
+                yield side.read(source, whole.function, _INLINE)
             except UnreadableError as error:
                 self._note(f"The program cannot be cut: {error}.")
             except ToolError:
@@ -238,7 +252,11 @@ class Investigation:
         say("trying it with fewer flags")
         self._update(classification=(found := classify.flag_blame(bench, specimen, found)))
         if bench.failing.draft.session.options.toolchain:
-            fails = bench.against(on_installed_release(bench.failing)).attempt(specimen).fails
+            try:
+                fails = bench.against(on_installed_release(bench.failing)).attempt(specimen).fails
+            except InfrastructureError as error:
+                self._note(f"The installed release could not be tried: {error}")
+                return
             self._update(classification=structs.replace(found, fails_on_installed_release=fails))
 
     def _compare_code(self) -> None:
@@ -270,7 +288,9 @@ class Investigation:
     def _improved(self, trial: Trial) -> None:
         self.best = trial
         if program := trial.specimen.program:
-            self._progress(f"reducing: {len(program.steps)} operations still fail")
+            self._progress(
+                f"reducing: it still fails with {counted(len(program.steps), 'operation')}"
+            )
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
             self._save("unfinished")
 

@@ -10,6 +10,7 @@ import numpy as np
 from ci_tools.foundations.tensors.dtypes import is_integer
 from ci_tools.foundations.tensors.tensor import Tensor
 from ci_tools.investigation.triage.ir import text as mlir
+from ci_tools.investigation.triage.ir.elementwise import in_one_line
 from ci_tools.investigation.triage.ir.program import FUNCTION, Program, Statement
 from ci_tools.investigation.triage.ir.text import UnreadableError
 from ci_tools.investigation.triage.ir.types import sizes_of
@@ -59,6 +60,7 @@ class Reducer:
             self._drop_steps()
             self._shrink()
             self._simplify_bodies()
+            self._shorten_generics()
         self._try_constant_inputs()
 
     def _trim(self) -> None:
@@ -150,6 +152,15 @@ class Reducer:
                 label = f"without the {found[2]}"
                 if not any(self._accept(self.program.rewritten(step, it), label) for it in texts):
                     position = found.end()
+
+    def _shorten_generics(self) -> None:
+        """A lone one stays as it is, since it shows the dispatch as code generation saw it."""
+        shorter = self.program
+        for step in self.program.steps:
+            if text := in_one_line(step.text):
+                shorter = shorter.rewritten(step, text)
+        if shorter is not self.program and len(shorter.steps) > 1:
+            self._accept(shorter)
 
     def _shrink(self) -> None:
         if self._needs_values and _INDEXED.search(self.program.text):

@@ -76,7 +76,7 @@ class Replay:
         resumed = self.failing.with_flags([*self.failing.job.flags, "--compile-from=flow"])
         whole = self.whole.specimen
         for batch in _batches(dispatches):
-            self.progress(f"watching {len(batch)} dispatches of the failing compile")
+            self.progress(f"watching the failing compile, up to dispatch {batch[-1].index + 1}")
             probed = probes.with_probes(self.module, whole.function, batch)
             results = resumed.run(resumed.source(probed.text), probes.FUNCTION, whole.inputs)
             moved = difference(results[: probed.own_results], self.whole.actual)

@@ -93,14 +93,15 @@ class Side:
 
     def read(self, source: Artifact, function: str | None, *passes: str) -> Program:
         """A function of the source, after iree-opt's `passes`."""
-        printed = self._optimised(source, *passes, "--mlir-print-debuginfo")
-        generic = self._optimised(self.source(printed), "--mlir-print-op-generic")
+        printed = self.optimised(source, *passes, "--mlir-print-debuginfo")
+        generic = self.optimised(self.source(printed), "--mlir-print-op-generic")
         return read_program(Module.parse(printed), Module.parse(generic), function)
 
     def budget(self) -> Budget:
         return Budget(min(self.draft.plan.timeout, self.most_seconds))
 
-    def _optimised(self, source: Artifact, *flags: str) -> str:
+    def optimised(self, source: Artifact, *flags: str) -> str:
+        """What iree-opt prints."""
         cache = self.draft.session.cache
         tool = self.toolchain.find("iree-opt") or Toolchain(locate(None, cache), cache).tool(
             "iree-opt"

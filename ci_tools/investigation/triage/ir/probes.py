@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ci_tools.foundations.tensors.tensor import Tensor
 from ci_tools.investigation.triage.ir import text as mlir
 from ci_tools.investigation.triage.ir.dispatches import Dispatch, Operand
-from ci_tools.investigation.triage.ir.reading import function_named, signature_of
+from ci_tools.investigation.triage.ir.reading import ASYNC, function_named, signature_of
 from ci_tools.investigation.triage.ir.text import Module, Operation
 from ci_tools.investigation.triage.ir.types import sizes_of
 
@@ -56,13 +56,18 @@ def with_probes(module: Module, function: str | None, dispatches: Sequence[Dispa
             kept += _keep(value, count, copy=copy)
             count += 1
         texts[number][row] = "\n".join([*before, texts[number][row], *after])
+    entry = function_named(module, function)
+    for operation, rows in zip(module.operations, texts, strict=True):
+        # A public function would be compiled a second time, for callers that never come. But old
+        # releases cannot compile an asynchronous one that is private, and so known to get no fence.
+        if operation.symbol != f"{entry.symbol}{ASYNC}":
+            rows[0] = re.sub(r"^util\.func public", "util.func private", rows[0])
     lines = [
         mlir.without_locations(module.header),
         *(f"util.global private mutable @probe{index} : {_VIEW}" for index in range(count)),
-        # Or each would be compiled a second time, for callers that never come.
-        *(re.sub(r"^util\.func public", "util.func private", "\n".join(text)) for text in texts),
+        *("\n".join(rows) for rows in texts),
         *_collector(count),
-        *_caller(entry := function_named(module, function), count),
+        *_caller(entry, count),
         "}",
     ]
     text = mlir.with_resources("\n".join(lines), module.resources)

@@ -25,6 +25,13 @@ def function_named(module: Module, name: str | None) -> Operation:
     return functions[0]
 
 
+def function_with_body(module: Module, name: str | None) -> Operation:
+    """The function, or the one to which the torch front end has moved its body."""
+    function = function_named(module, name)
+    inner = (it for it in module.operations if it.symbol == f"{function.symbol}{ASYNC}")
+    return next(inner, function)
+
+
 def signature_of(function: Operation) -> tuple[dict[str, str], list[str]]:
     """The arguments with their types, and the result types."""
     header = function.text.partition("\n")[0].removesuffix(" {")
@@ -39,9 +46,7 @@ def signature_of(function: Operation) -> tuple[dict[str, str], list[str]]:
 @mlir.reading("the function")
 def read_program(module: Module, generic: Module, name: str | None) -> Program:
     """`generic` is the same module in the generic form, which alone spells out every type."""
-    function = function_named(module, name)
-    inner = [it for it in module.operations if it.symbol == f"{function.symbol}{ASYNC}"]
-    function = inner[0] if inner else function
+    function = function_with_body(module, name)
     body = function.body
     aligned = len(generic.operations) == len(module.operations)
     spelt = generic.operations[module.operations.index(function)].body if aligned else []
@@ -65,7 +70,7 @@ def read_program(module: Module, generic: Module, name: str | None) -> Program:
         tuple(it for it in module.operations if it is not function),
         module.resources,
     )
-    return _without_abi(program) if inner else program
+    return _without_abi(program) if (function.symbol or "").endswith(ASYNC) else program
 
 
 def _attributes(function: Operation) -> str:

@@ -77,6 +77,11 @@ class Module:
         operations = tuple(split_operations(lines[1:-1]))
         return cls(lines[0], operations, locations, dict(_RESOURCE.findall(trailer)))
 
+    def printed(self) -> str:
+        aliases = [f"{name} = {text}" for name, text in self.locations.items()]
+        operations = [it.located for it in self.operations]
+        return with_resources("\n".join([*aliases, self.header, *operations, "}"]), self.resources)
+
     def places(self, located: str) -> frozenset[str]:
         """Every `"file":line:column` that the text's locations lead to."""
         places, seen, pending = set(), set(), [located]
