@@ -4,6 +4,10 @@ description: The transformer blocks of SDXL's f16 UNet at 960x1024, checked agai
 defaults:
   spec: {family: unet_fp16, required: [mi308x]}
   markers: [unet]
+  xfail:
+    skus: cuda
+    stage: compare
+    reason: IREE miscompiles the projection of the values; see miscompiles/transposed-result
 cases:
   # 10 heads over 3840 tokens
   - id: "640"
