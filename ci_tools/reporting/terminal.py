@@ -80,7 +80,7 @@ class Terminal(Listener):
         if self._done >= self._total:
             self._unfold()
 
-    def conclude(self, results: Results, folder: Path) -> None:
+    def conclude(self, results: Results, written: Path, what: str = "Reports") -> None:
         self._bars.close()
         self._unfold()
         groups = problems(results.cases)
@@ -98,7 +98,7 @@ class Terminal(Listener):
             self.say(click.style(f"\nINCOMPLETE {problem}", fg="red", bold=True))
         colour = "red" if results.exit_code() else "green"
         verdict = click.style(headline(results), fg=colour, bold=True)
-        self.say(f"\n{verdict} in {results.run.seconds:.1f} s. Reports: {folder}")
+        self.say(f"\n{verdict} in {results.run.seconds:.1f} s. {what}: {written}")
 
     def _show_problem(self, result: CaseResult, others: int, *, with_sku: bool) -> None:
         name = _name(result, with_sku) + (f" and {others} more" if others else "")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ci_tools.foundations.errors import CancelledError, InfrastructureError, describe_os_error
 from ci_tools.foundations.model.case import Location
-from ci_tools.foundations.model.results import CaseResult, Cause
+from ci_tools.foundations.model.results import CaseResult, Cause, Comparison
 from ci_tools.foundations.tensors.dtypes import is_integer
 from ci_tools.foundations.tensors.values import Loaded
 from ci_tools.running.build import build_case
@@ -150,9 +150,8 @@ class Execution:
             if item.argument is None or item.primitive or misread:
                 return []
             flags.append(f"--expected_output={item.argument}")
-        atols = {
-            it.type.rpartition("x")[2]: it.atol for it in self.draft.comparisons if it.elements
-        }
+        compared = (it for it in self.draft.comparisons if it.elements)
+        atols = {it.type.rpartition("x")[2]: _one_threshold(it) for it in compared}
         return flags + [
             f"--expected_{dtype}_threshold={atol:g}"
             for dtype, atol in atols.items()
@@ -192,3 +191,9 @@ class Execution:
             case=case,
         )
         return self.result
+
+
+def _one_threshold(comparison: Comparison) -> float:
+    """The largest bound stands for them all, unless that would let a wrong result pass."""
+    loosest = comparison.atol + comparison.bound
+    return loosest if comparison.passed or comparison.max_error > loosest else comparison.atol

@@ -121,4 +121,5 @@ def test_nothing_is_broadcast_or_converted():
 
 def test_a_bound_can_make_some_elements_exact():
     found = compare([1.01, 1e-9], [1, 0], bound=np.array([0.1, 0]))
+    assert "plus a computed bound up to 0.1" in found.summary
     assert [element.index for element in found.worst] == [(1,)]

@@ -42,5 +42,5 @@ def command(out: Path, **given: Any) -> int:
             selection=request.selection,
             suite_options=request.suite_options,
         )
-        terminal.conclude(results, out)
+        terminal.conclude(results, out, "Bundle")
     return results.exit_code()

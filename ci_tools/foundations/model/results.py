@@ -83,6 +83,7 @@ class Comparison(Frozen, frozen=True):
     wrong: int = 0
     atol: float = 0.0
     rtol: float = 0.0
+    bound: float = 0.0  # the largest of the computed bounds, which add to the tolerance
     max_error: float = 0.0
     mean_error: float = 0.0
     needed_atol: float | None = None  # with the same rtol; None when no tolerance would do

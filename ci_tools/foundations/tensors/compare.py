@@ -103,7 +103,7 @@ class _Tally:
         self.atol, self.rtol, self.equal_nan = atol, rtol, equal_nan
         self.seen = self.wrong = self.nans = self.finite = self.expected_nans = 0
         self.beyond_tolerance = 0  # wrong elements that involve a NaN or an infinity
-        self.max_error = self.error_sum = self.needed_atol = self.used = 0.0
+        self.max_error = self.error_sum = self.needed_atol = self.used = self.bound = 0.0
         self.zeros_pass, self.expects_nonzero = True, False
         self.worst: list[tuple[float, int]] = []  # (-error, flat index)
         self.nan_box: list[tuple[int, int]] = []
@@ -125,6 +125,7 @@ class _Tally:
         size = np.abs(expected)
         relative = self.rtol * size + bound
         allowed = relative + self.atol
+        self.bound = max(self.bound, float(bound.max()))
         finite = np.isfinite(actual) & np.isfinite(expected)
         good = error <= allowed
         if not finite.all():
@@ -192,6 +193,7 @@ class _Tally:
             wrong=self.wrong,
             atol=self.atol,
             rtol=self.rtol,
+            bound=min(self.bound, _LARGEST),
             max_error=min(self.max_error, _LARGEST),
             mean_error=mean_error,
             needed_atol=needed,
@@ -214,12 +216,16 @@ class _Tally:
             parts.append(f"largest error {self.max_error:.6g}, mean {mean_error:.3g}")
         listed = (f"{list(it.index)} is {it.actual}, expected {it.expected}" for it in worst[:3])
         parts.append(f"worst: {'; '.join(listed)}")
-        allowed = f"atol {self.atol:.3g}, rtol {self.rtol:.3g}"
+        allowed = self._allowance()
         if needed is None:
             parts.append(f"no tolerance would cover NaN or infinity ({allowed})")
         else:
             parts.append(f"would need atol {_rounded_up(needed)} (has {allowed})")
         return "; ".join(parts)
+
+    def _allowance(self) -> str:
+        stated = f"atol {self.atol:.3g}, rtol {self.rtol:.3g}"
+        return f"{stated}, plus a computed bound up to {self.bound:.3g}" if self.bound else stated
 
     def _heat_map(self) -> tuple[tuple[float, ...], ...]:
         def spans(length: int, cells: int) -> Array:
@@ -234,8 +240,7 @@ class _Tally:
         if self.seen and self.expected_nans == self.seen:
             return ("every expected element is NaN, so the values prove little",)
         if self.zeros_pass and self.expects_nonzero:
-            allowed = f"atol {self.atol:.3g}, rtol {self.rtol:.3g}"
-            return (f"the tolerance ({allowed}) is so loose that all zeros would pass",)
+            return (f"the tolerance ({self._allowance()}) is so loose that all zeros would pass",)
         return ()
 
 

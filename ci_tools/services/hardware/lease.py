@@ -28,6 +28,7 @@ class DevicePool:
     def __init__(self, on_wait: Callable[[str], None] = lambda _: None) -> None:
         self._on_wait = on_wait
         self._lost: dict[str, str] = {}
+        self._ours: set[str] = set()
 
     def mark_lost(self, device: Device, reason: str) -> None:
         self._lost.setdefault(device.key, reason)
@@ -36,9 +37,11 @@ class DevicePool:
     def lease(self, devices: Sequence[Device]) -> Iterator[Device]:
         """Whichever of them is free first."""
         descriptor, device = self._acquire(devices)
+        self._ours.add(device.key)
         try:
             yield device
         finally:
+            self._ours.discard(device.key)
             os.close(descriptor)
 
     def _acquire(self, devices: Sequence[Device]) -> tuple[int, Device]:
@@ -48,8 +51,10 @@ class DevicePool:
             for device in working:
                 if (descriptor := try_lock(folder / safe_name(device.key))) is not None:
                     return descriptor, device
-            polls += 1
-            if polls == _MENTION_AFTER_POLLS:
-                self._on_wait(f"waiting for a GPU that is leased (locks are in {folder})")
+            # A wait for this job's own cases is no news.
+            if self._ours.isdisjoint(device.key for device in working):
+                polls += 1
+                if polls == _MENTION_AFTER_POLLS:
+                    self._on_wait(f"waiting for a GPU that is leased (locks are in {folder})")
             cancel.sleep(_POLL_SECONDS)
         raise InfrastructureError(self._lost[devices[0].key])
