@@ -5,3 +5,7 @@ cases:
   - id: punet
     generate: {kind: punet}
     markers: [punet]
+    overrides: # IREE 3.14 gets the group norms wrong on GPUs: see the case miscompiles/group-sum.
+      cuda: &plain-reductions
+        flags: [--iree-codegen-llvmgpu-use-reduction-vector-distribution=false]
+      hip: *plain-reductions

@@ -11,6 +11,10 @@ cases:
   - id: punet-mini
     generate: {kind: punet}
     markers: [punet]
+    overrides: # IREE 3.14 gets the group norms wrong on GPUs: see the case miscompiles/group-sum.
+      cuda: &plain-reductions
+        flags: [--iree-codegen-llvmgpu-use-reduction-vector-distribution=false]
+      hip: *plain-reductions
 
   - id: dispatch
     generate: {kind: dispatch, op: matmul, shapes: 128x256x192, dtype: [f16, i8], rhs_layout: n}

@@ -28,7 +28,11 @@ _RENAMED = (
 _PREFETCH_SWITCH = "--iree-llvmgpu-enable-prefetch"
 _PREFETCH_STAGES = "--iree-llvmgpu-prefetch-num-stages"
 # Tuning switches that only some releases have. A release without one compiles without it.
-_OPTIONAL = ("--iree-opt-level", "--iree-codegen-gpu-native-math-precision")
+_OPTIONAL = (
+    "--iree-opt-level",
+    "--iree-codegen-gpu-native-math-precision",
+    "--iree-codegen-llvmgpu-use-reduction-vector-distribution",
+)
 
 
 def name_of(flag: str) -> str:

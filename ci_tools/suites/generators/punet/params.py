@@ -25,8 +25,7 @@ class Params(Struct, frozen=True, forbid_unknown_fields=True):
     resnets: Annotated[int, Meta(ge=1, le=4)] = 1  # per level on the way down
     rows: Side = 16
     columns: Side = 16
-    # With 4 or more, the default widths meet the fault of the case miscompiles/group-sum on GPUs.
-    groups: Side = 2
+    groups: Side = 8
     head_size: Side = 64
     prompt_tokens: Side = 64
     prompt_width: Width = 128
