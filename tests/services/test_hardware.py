@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -18,7 +19,11 @@ from tests.support.gpus import MI300X, fake_tool, kfd_tree
 
 
 def parse_kfd(text):
-    return [device] if (device := amd.parse_kfd(text)) else []
+    """As the only GPU node of a sysfs tree."""
+    root = kfd_tree(Path("one-node"), {})
+    properties = re.sub(r"drm_render_minor \d+", "", text) + "\ndrm_render_minor 128\n"
+    write(root / "sys/class/kfd/kfd/topology/nodes/1/properties", properties)
+    return amd.read_kfd(root)
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,7 @@ def test_files_as_people_save_them(saved):
         ("    inputs", "    reference: onnxruntime\n    inputs", 5, "needs one .onnx source"),
         ("name: demo", "format: 2\nnovelty: 1", 1, "Upgrade"),
         ("name: demo", f"name: {'[' * 60}{']' * 60}", 1, "nested over"),
+        ("name: demo", "name:\xa0demo", 2, "Line 1 has a no-break space"),
         (CLEAN, "", 1, "empty"),
     ],
     ids=lambda value: str(value)[:20],

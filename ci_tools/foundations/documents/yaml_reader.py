@@ -18,6 +18,7 @@ from ci_tools.foundations.errors import BadFileError
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _INDENT = re.compile(r"^[ \t]*\t[ \t]*", re.MULTILINE)
+_NO_BREAK_SPACE = re.compile(r"(^ *-?|:)\xa0", re.MULTILINE)  # where YAML needs a space
 
 
 def read_yaml(path: Path) -> Any:
@@ -29,6 +30,9 @@ def read_yaml(path: Path) -> Any:
         line = mark.line + 1 if mark else None
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         fix = "Check the indentation, and quote values that start with @ or hold ': '."
+        if odd := _NO_BREAK_SPACE.search(text):
+            place = text.count("\n", 0, odd.start()) + 1
+            fix = f"Line {place} has a no-break space, as pasted text does. Use a plain space."
         if _INDENT.search(text):
             readings = _readings_of_tabs(text, path)
             if readings and all(reading == readings[0] for reading in readings):

@@ -223,9 +223,6 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     problems: tuple[str, ...] = ()  # such as a missing shard; each fails the run
     notices: tuple[str, ...] = ()  # such as unlike machines; they fail nothing
 
-    def baseline_of(self, case: CaseResult) -> BaselineRecord | None:
-        return next((record for record in self.baselines if record.sku == case.sku), None)
-
     def run_of(self, case: CaseResult) -> RunRecord:
         return next((part for part in self.parts if part.sku == case.sku), self.run)
 

@@ -40,7 +40,7 @@ class Acceptance:
         self._sources: dict[Path, Source] = {}
         for result in results.cases:
             if result.id in ids and (objection := objection_to(result)):
-                self.declined.append(Note(result.id, result.sku, objection))
+                self.declined.append(Note(result.id, result.sku or results.run.sku, objection))
         findings = [it for it in findings_of(results) if it.result.id in ids]
         surprises = [it for it in findings if it.is_news or it.disproved()]
         for finding in findings:

@@ -51,7 +51,6 @@ class _RateLimitError(Exception):
 class GitHub:
     def __init__(self, repository: str, api_url: str, token: str | None) -> None:
         self.repository = repository
-        self.has_token = token is not None
         self._api_url = api_url
         self._token = token
         self._next_write = 0.0

@@ -30,11 +30,6 @@ def read_kfd(root: Path) -> list[Device] | None:
     return devices
 
 
-def parse_kfd(text: str) -> Device | None:
-    """One node's `properties` file; None for a CPU."""
-    return _kfd_device(_kfd_properties(text), None, None)
-
-
 def parse_rocminfo(text: str) -> list[Device]:
     devices = []
     for block in re.split(r"^\s*Agent \d+\s*$", text, flags=re.MULTILINE)[1:]:
@@ -101,7 +96,7 @@ def _kfd_properties(text: str) -> dict[str, int]:
     return {key: int(value) for key, value in pairs}
 
 
-def _kfd_device(facts: dict[str, int], revision: int | None, root: Path | None) -> Device | None:
+def _kfd_device(facts: dict[str, int], revision: int | None, root: Path) -> Device | None:
     if (
         not facts.get("simd_count")
         or not facts.get("simd_per_cu")
@@ -110,12 +105,8 @@ def _kfd_device(facts: dict[str, int], revision: int | None, root: Path | None) 
         return None
     version = facts.get("gfx_target_version", 0)
     address = _address(facts.get("domain", 0), facts.get("location_id", 0))
-    modes = []
-    if root:
-        card = root / "sys/module/amdgpu/drivers/pci:amdgpu" / f"{address[:-1]}0"
-        modes = [
-            _read(card / f"current_{kind}_partition").strip() for kind in ("compute", "memory")
-        ]
+    card = root / "sys/module/amdgpu/drivers/pci:amdgpu" / f"{address[:-1]}0"
+    modes = [_read(card / f"current_{kind}_partition").strip() for kind in ("compute", "memory")]
     return _device(
         "kfd",
         pci_id=facts.get("device_id"),
