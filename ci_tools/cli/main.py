@@ -39,6 +39,14 @@ class _Commands(click.Group):
             return None
         raise click.UsageError(f"no command {cmd_name!r}. {suggest(cmd_name, names)}", ctx)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each first sentence, where Click would cut it short."""
+        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, it.get_short_help_str(sys.maxsize)) for name, it in found.items() if it]
+            )
+
 
 @click.group(
     cls=_Commands,

@@ -9,8 +9,8 @@ from ci_tools.foundations.model.coverage import (
     Totals,
     change_in_points,
 )
+from ci_tools.foundations.plurals import counted
 from ci_tools.reporting.markdown import Page, code, fence, folded
-from ci_tools.reporting.wording import counted
 
 _FILES_IN_VIEW = 10
 _RANGES_PER_CELL = 12

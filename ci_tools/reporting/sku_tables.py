@@ -12,10 +12,11 @@ from ci_tools.foundations.model.results import (
     CaseResult,
     SpecRecord,
 )
+from ci_tools.foundations.plurals import counted
 from ci_tools.foundations.system.files import format_bytes
 from ci_tools.reporting.markdown import Page, code
 from ci_tools.reporting.spec_use import SpecUse, spec_uses
-from ci_tools.reporting.wording import carried_phrase, counted, news_of, remarks, tally, worst_first
+from ci_tools.reporting.wording import carried_phrase, news_of, remarks, tally, worst_first
 
 _ROWS_IN_VIEW = 12
 _MATCHER_CHARACTERS = 800

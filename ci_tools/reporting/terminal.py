@@ -10,6 +10,7 @@ import click
 
 from ci_tools.foundations.model.events import Listener
 from ci_tools.foundations.model.results import RED, CaseResult, Results, RunRecord
+from ci_tools.foundations.plurals import counted
 from ci_tools.foundations.system.process import shorten
 from ci_tools.reporting.github.commands import format_command
 from ci_tools.reporting.progress import Bars
@@ -55,7 +56,7 @@ class Terminal(Listener):
     def started(self, run: RunRecord, case_count: int) -> None:
         self._done, self._total = 0, case_count
         version = run.toolchain.compiler.partition(" ")[0] or run.toolchain.runtime
-        cases = f"{case_count} case{'' if case_count == 1 else 's'}"
+        cases = counted(case_count, "case")
         tools = f"IREE {version or 'of unknown version'} ({run.toolchain.origin})"
         self.say(f"{cases} for {run.sku}, with {tools}")
         if case_count:

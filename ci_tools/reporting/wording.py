@@ -15,6 +15,7 @@ from ci_tools.foundations.model.results import (
     Results,
     SpecRecord,
 )
+from ci_tools.foundations.plurals import counted
 
 NEWS = (
     "newly failing",
@@ -114,10 +115,6 @@ def spec_phrase(spec: SpecRecord) -> str:
 def matchers_phrase(spec: SpecRecord) -> str:
     fired = ", ".join(f"{name} x{count}" for name, count in spec.matched.items())
     return f"fired: {fired or 'none'}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def carried_phrase(carried: Carried) -> str:

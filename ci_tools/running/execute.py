@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ci_tools.foundations.errors import CancelledError, InfrastructureError, describe_os_error
 from ci_tools.foundations.model.case import Location
 from ci_tools.foundations.model.results import CaseResult, Cause, Comparison
+from ci_tools.foundations.plurals import counted
 from ci_tools.foundations.tensors.dtypes import is_integer
 from ci_tools.foundations.tensors.values import Loaded
 from ci_tools.running.build import build_case
@@ -118,7 +119,9 @@ class Execution:
         elif not expected and case.benchmark:
             return  # timing it runs it
         if expected and len(expected) != call.function.results:
-            counts = f"{call.function.results} results, and the case expects {len(expected)}"
+            counts = (
+                f"{counted(call.function.results, 'result')}, and the case expects {len(expected)}"
+            )
             raise ToolError(
                 "setup", f"{call.function.name} has {counts}. Use (ignored) to pass over one"
             )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ci_tools.foundations.errors import NothingSelectedError
 from ci_tools.foundations.model.case import Case
 from ci_tools.foundations.model.results import CaseResult, Outcome, SpecRecord
+from ci_tools.foundations.plurals import counted
 from ci_tools.running.build import import_source, tuned_job, untuned_job
 from ci_tools.running.execute import Execution
 from ci_tools.running.plan import Plan, plan_case
@@ -49,5 +50,5 @@ def _check(plan: Plan, session: Session) -> CaseResult:
     fired = sum(draft.spec.matched.values()) if draft.spec else 0
     outcome: Outcome = "pass" if fired else "unchecked"
     return execution.result or execution.end(
-        Verdict(outcome, "spec", f"the spec configured {fired} operations")
+        Verdict(outcome, "spec", f"the spec configured {counted(fired, 'operation')}")
     )

@@ -5,6 +5,7 @@ from typing import get_args
 
 from ci_tools.foundations.model.case import ExpectedFailure, Stage
 from ci_tools.foundations.model.results import Outcome
+from ci_tools.foundations.plurals import counted
 from ci_tools.running.draft import Draft
 from ci_tools.services.toolchain.failure import ToolError, has_crash_report
 
@@ -47,9 +48,7 @@ def verdict_on_success(draft: Draft) -> Verdict:
             return Verdict(
                 "xpass", stages[0], f"{problem}. Remove the expectation, or run `iree-ci accept`"
             )
-    checked = [
-        f"{len(draft.comparisons)} result{'s match' if len(draft.comparisons) > 1 else ' matches'}"
-    ] * compared
+    checked = [counted(len(draft.comparisons), "result matches", "results match")] * compared
     checked += [f"{check.metric} is within its golden" for check in draft.goldens]
     if not plan.runs and not plan.case.compile_only:
         return Verdict("unchecked", draft.stage, "; ".join(["compiled, not run", *checked]))

@@ -6,6 +6,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.foundations.errors import ExitCode
+from ci_tools.foundations.plurals import counted
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -117,4 +118,5 @@ def trim(max_size: int | None, max_age: float | None, cache_dir: str | None) -> 
     days = 30 if max_size is None and max_age is None else max_age
     with upkeep.writable_cache(_folder(cache_dir)) as cache:
         removed = upkeep.trim(cache, max_size, None if days is None else days * 86400)
-    click.echo(f"removed {len(removed)} entries, {format_bytes(sum(it.size for it in removed))}")
+    freed = format_bytes(sum(it.size for it in removed))
+    click.echo(f"removed {counted(len(removed), 'entry', 'entries')}, {freed}")

@@ -8,6 +8,7 @@ import click
 from ci_tools.cli import options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.foundations.errors import UsageError
+from ci_tools.foundations.plurals import counted
 
 
 @click.command("convert")
@@ -64,4 +65,4 @@ def command(out: Path | None, force: bool, **given: Any) -> None:
             write_argument(file.params, (), temporary)
     write_atomically(out, export.text)
     inputs = f", and their inputs to {out.with_suffix('.data')}" if export.data else ""
-    click.echo(f"wrote {len(cases)} cases to {out}{inputs}")
+    click.echo(f"wrote {counted(len(cases), 'case')} to {out}{inputs}")

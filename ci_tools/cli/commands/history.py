@@ -7,6 +7,7 @@ import click
 
 from ci_tools.cli import baseline_options, options
 from ci_tools.foundations.errors import ExitCode, UsageError
+from ci_tools.foundations.plurals import counted
 
 _reading = options.group(
     click.argument("store", metavar="STORE"),
@@ -80,9 +81,7 @@ def add(sources: tuple[str, ...], store: str, **given: Any) -> None:
         print_json({"store": opened.label, "added": added})
     else:
         there = f"; {len(files) - len(added)} already there" if len(files) > len(added) else ""
-        click.echo(
-            f"added {len(added)} run{'' if len(added) == 1 else 's'} to {opened.label}{there}"
-        )
+        click.echo(f"added {counted(len(added), 'run')} to {opened.label}{there}")
 
 
 @command.command()

@@ -8,6 +8,7 @@ import numpy as np
 
 from ci_tools.foundations.model.case import Tolerance
 from ci_tools.foundations.model.results import Comparison, Element
+from ci_tools.foundations.plurals import counted
 from ci_tools.foundations.tensors.dtypes import is_integer, numpy_dtype
 from ci_tools.foundations.tensors.tensor import Array, Tensor
 from ci_tools.foundations.tensors.values import same_elements
@@ -211,7 +212,7 @@ class _Tally:
         parts = [f"{self.wrong:,} of {self.seen:,} elements are wrong"]
         if self.nans:
             box = ", ".join(f"{a}" if a == b else f"{a}..{b}" for a, b in self.nan_box)
-            parts.append(f"{self.nans:,} NaN{'s' if self.nans > 1 else ''} within [{box}]")
+            parts.append(f"{counted(self.nans, 'NaN')} within [{box}]")
         if self.max_error:
             parts.append(f"largest error {self.max_error:.6g}, mean {mean_error:.3g}")
         listed = (f"{list(it.index)} is {it.actual}, expected {it.expected}" for it in worst[:3])

@@ -12,6 +12,7 @@ from msgspec import structs
 from ci_tools import __version__
 from ci_tools.foundations.errors import CancelledError, InfrastructureError
 from ci_tools.foundations.model.case import Case
+from ci_tools.foundations.plurals import counted
 from ci_tools.foundations.system import cancel
 from ci_tools.investigation.triage import classify, intake
 from ci_tools.investigation.triage.code_difference import changed_executables
@@ -27,7 +28,6 @@ from ci_tools.investigation.triage.side import Side
 from ci_tools.investigation.triage.symptom import Symptom, describe, threshold_for
 from ci_tools.investigation.triage.trial import Trial
 from ci_tools.investigation.triage.trust import Trust, on_installed_release
-from ci_tools.reporting.wording import counted
 from ci_tools.running.session import Session
 from ci_tools.services.toolchain.failure import ToolError
 

@@ -9,6 +9,7 @@ from typing import TextIO
 from ci_tools.foundations.errors import BadFileError, ExitCode, describe_os_error
 from ci_tools.foundations.model.case import Location
 from ci_tools.foundations.model.results import RED, WORST_FIRST, Results
+from ci_tools.foundations.plurals import counted
 from ci_tools.reporting.github.annotations import Annotation, annotations_of, place_in
 from ci_tools.reporting.github.commands import format_command, in_actions
 from ci_tools.reporting.markdown import fence
@@ -95,7 +96,7 @@ def _annotate(results: Results, stream: TextIO) -> None:
         for annotation in found[:ANNOTATIONS_PER_LEVEL]:
             _send(annotation, stream)
         if (extra := len(found) - ANNOTATIONS_PER_LEVEL) > 0:
-            left_out.append(f"{extra:,} more {level}{'s' if extra > 1 else ''}")
+            left_out.append(counted(extra, f"more {level}"))
     if left_out:
         message = (
             f"Left out: {' and '.join(left_out)}. GitHub shows {ANNOTATIONS_PER_LEVEL} of each per "
