@@ -28,7 +28,10 @@ def judge_results(draft: Draft, actual: Sequence[Tensor], expected: Sequence[Loa
     draft.warnings += [f"result {it.output}: {text}" for it in compared for text in it.warnings]
     if compared:
         draft.metrics["max_error"] = max(it.max_error for it in compared)
-        draft.metrics["tolerance_used"] = max(it.tolerance_used for it in compared)
+        used = max(it.tolerance_used for it in compared)
+        # A NaN, or an error where none is allowed, is no share of anything.
+        if used > 1 or all(it.passed for it in compared):
+            draft.metrics["tolerance_used"] = used
     if wrong := [it for it in compared if not it.passed]:
         told = [f"result {it.output} ({it.type}): {it.summary}" for it in wrong]
         more = f" ({len(wrong) - 1} more results are wrong)" if len(wrong) > 1 else ""

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.cli import iree_ci
+from tests.support.programs import WRONG, suite
 
 
 def run(outcomes, *options):
@@ -42,3 +43,13 @@ def test_on_the_cpu():
 def test_compiling_for_a_gpu(sku, refused):
     outcomes = {"pad/matmul_512x6by6x256_f32t_f32t_f32t_pad": "unchecked", refused: "xfail"}
     run(outcomes, "--sku", sku, "--compile-only")
+
+
+def test_the_kernels_that_gpus_get_wrong_are_right_on_the_cpu():
+    done = iree_ci("run", "miscompiles", "--sku", "cpu")
+    assert list(done.outcomes.values()) == ["pass", "pass"], done.text
+
+
+def test_a_wrong_exact_result_claims_no_share_of_a_tolerance():
+    case = iree_ci("run", suite(WRONG | {"tolerance": {"atol": 0, "rtol": 0}})).case
+    assert case["outcome"] == "fail" and "tolerance_used" not in case["metrics"]

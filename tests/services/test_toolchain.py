@@ -29,6 +29,12 @@ def test_the_cache_goes_by_source_flags_compiler_and_processor(own_cache, monkey
     assert not was_cached()
 
 
+def test_a_reason_leads_with_the_file_name_and_the_log_keeps_its_folder(tmp_path):
+    case = iree_ci("run", suite({"source": "broken.mlir"})).case
+    assert case["reason"].startswith("broken.mlir:2: ")
+    assert f"{tmp_path}/broken.mlir:2:" in case["log"]
+
+
 @pytest.mark.parametrize(
     ("script", "cause", "said", "calls"),
     [

@@ -15,7 +15,7 @@ from ci_tools.running.plan import plan_case
 from ci_tools.running.schedule import execute
 from ci_tools.running.session import Session
 
-_PLACE_OR_BLAME = re.compile(r"/[^:]*\.mlir:\d+: |\. It (compiles|fails) without the spec.*", re.S)
+_PLACE_OR_BLAME = re.compile(r"[^\s:]*\.mlir:\d+: |\. It (compiles|fails) without the spec.*", re.S)
 
 
 def compile_all(cases: Sequence[Case], session: Session) -> list[Execution]:

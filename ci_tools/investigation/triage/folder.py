@@ -105,7 +105,7 @@ class Folder:
             commands=tuple(filter(None, commands)),
             files=(*self._written, ISSUE),
             comparison=comparison,
-            error=best.error.reason.replace(str(specimen.source.path), name) if best.error else "",
+            error=best.error.reason.replace(specimen.source.path.name, name) if best.error else "",
             log=best.error.log.replace(str(specimen.source.path), name) if best.error else "",
         )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from ci_tools.investigation.triage.record import Classification, SideRecord, Triage
 from ci_tools.reporting.markdown import code, fence, folded, table
@@ -95,7 +96,8 @@ def _findings(record: Triage) -> Iterator[str]:
         else:
             yield f"The failing slice lies in or beside the dispatch {named}."
         if dispatch.source_lines:
-            yield f"It comes from {', '.join(map(code, dispatch.source_lines[:4]))}."
+            places = (code(PurePath(place).name) for place in dispatch.source_lines[:4])
+            yield f"It comes from {', '.join(places)}."
     if record.failing_pass:
         yield f"The failing pass is {code(record.failing_pass)}."
     if record.stopped:

@@ -1,6 +1,7 @@
 """Says why a tool failed: a diagnosis, a crash, a timeout or a lack of memory."""
 
 import re
+from pathlib import PurePath
 
 from ci_tools.foundations.errors import InfrastructureError
 from ci_tools.foundations.model.case import Location
@@ -57,7 +58,8 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
         return ToolError("crash", f"{tool} crashed ({how}){f': {found[0]}' if found else ''}", log)
     if found := _DIAGNOSTIC.search(log):
         place = Location(found[1], int(found[2])) if found[1] else None
-        where = f"{place.file}:{place.line}: " if place else ""
+        # Tables cut a reason short, so the folder is left to the location and the log.
+        where = f"{PurePath(place.file).name}:{place.line}: " if place else ""
         return ToolError("refused", f"{where}{found[3][:400]}", log, place)
     found = _STATUS.search(log)
     said = found[1] if found else log.strip().partition("\n")[0]

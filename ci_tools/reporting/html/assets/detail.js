@@ -63,7 +63,7 @@ function comparisonPanel(comparison) {
     ["Largest error", comparison.max_error && amount(comparison.max_error)],
     ["Mean error", comparison.mean_error && amount(comparison.mean_error)],
     ["Tolerance", `atol ${amount(comparison.atol ?? 0)}, rtol ${amount(comparison.rtol ?? 0)}`],
-    ["Computed bound", comparison.bound && `up to ${amount(comparison.bound)}`],
+    ["Computed bound", comparison.bound > 0 && `up to ${amount(comparison.bound)}`],
     ["Would need", comparison.needed_atol && `atol ${amount(comparison.needed_atol)}`],
   ]);
   const where = comparison.heat_map ? heatMap(comparison) : h("p", comparison.summary);
