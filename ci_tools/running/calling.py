@@ -11,6 +11,8 @@ from ci_tools.foundations.errors import InfrastructureError
 from ci_tools.foundations.model.case import Value
 from ci_tools.foundations.model.target import Device
 from ci_tools.foundations.system.files import key_of
+from ci_tools.foundations.tensors.dtypes import TensorError, is_integer
+from ci_tools.foundations.tensors.syntax import parse_integer
 from ci_tools.foundations.tensors.tensor import write_raw
 from ci_tools.foundations.tensors.values import Loaded, load_values
 from ci_tools.running.build import module_name
@@ -18,7 +20,7 @@ from ci_tools.running.draft import Built, Draft
 from ci_tools.services.hardware.detect import detect
 from ci_tools.services.toolchain.failure import ToolError
 from ci_tools.services.toolchain.flags import flag_value, without
-from ci_tools.services.toolchain.runtime import Call
+from ci_tools.services.toolchain.runtime import Call, Function
 
 _NO_DEVICE = re.compile(
     r"hipError(NoDevice|InvalidDevice\b|NotInitialized|ECCNotCorrectable)"
@@ -39,6 +41,7 @@ def prepare_call(draft: Draft, built: Built, inputs: Sequence[Loaded]) -> Call:
             f"{function.name} takes {function.arguments} inputs, and the case gives {len(inputs)}"
         )
         raise ToolError("setup", f"{problem}. Correct its `inputs`")
+    _check_numbers(inputs, function)
     weights = (*built.weights, *((it.scope, draft.artifact(it.file)) for it in case.weights))
     arguments = tuple(item.argument or _written_out(draft, item) for item in inputs)
     draft.fingerprint = key_of(
@@ -49,6 +52,16 @@ def prepare_call(draft: Draft, built: Built, inputs: Sequence[Loaded]) -> Call:
         (function.name, case.run_flags, case.benchmark),
     )
     return Call(built.modules, function, weights, arguments, without(case.run_flags, "--device"))
+
+
+def _check_numbers(inputs: Sequence[Loaded], function: Function) -> None:
+    """The runtime would cut 5.7 to 5, and wrap what is too large."""
+    for index, (item, kind) in enumerate(zip(inputs, function.argument_types, strict=True)):
+        if item.primitive and item.argument and is_integer(kind):
+            try:
+                parse_integer(item.argument, kind)
+            except TensorError as error:
+                raise ToolError("setup", f"input {index}: {error}") from error
 
 
 def device_name(draft: Draft) -> str:

@@ -20,6 +20,10 @@ _NARROW_SUM = re.compile(r"linalg\.(?:\w*matmul|conv)\w*[^\n]*\n?[^\n]*outs\([^)
 
 
 def judge_results(draft: Draft, actual: Sequence[Tensor], expected: Sequence[Loaded]) -> None:
+    for tolerance in draft.plan.case.tolerances:
+        if tolerance.output is not None and tolerance.output >= len(actual):
+            problem = f"a tolerance is for output {tolerance.output}, which does not exist"
+            raise ToolError("setup", f"{problem}. Number them from 0 to {len(actual) - 1}")
     for index, (got, wanted) in enumerate(zip(actual, expected, strict=False)):
         if wanted.tensor is not None:
             typed = _typed_like(wanted.tensor, got) if wanted.primitive else wanted.tensor

@@ -1,17 +1,26 @@
 """iree-run-module's value syntax, read strictly: what it would silently misread is an error."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, cast
 
 from ci_tools.foundations.model.case import File, Value
-from ci_tools.foundations.tensors.dtypes import NAMES, TensorError, TensorType, bits_of, is_integer
+from ci_tools.foundations.tensors.dtypes import (
+    NAMES,
+    TensorError,
+    TensorType,
+    bits_of,
+    is_integer,
+    numpy_dtype,
+)
 
 IGNORED = ("(ignored)", "(null)")
 _FROM_FILE = re.compile(r"(?:([^=@+]*)=\s*)?([@+*])(.+)", re.DOTALL)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.I | re.ASCII)
 _INTEGER = re.compile(r"([-+]?)(0x[0-9a-f]{1,32}|0[0-7]{0,32}|[1-9]\d{0,32})", re.I | re.ASCII)
+_SMALLEST_MAXIMUM = 240  # of the float types, so that most numbers need no NumPy
 _BOOLEANS = {"0": 0, "00": 0, "false": 0, "1": 1, "01": 1, "true": 1}
 
 
@@ -47,7 +56,7 @@ def _is_inline(match: re.Match[str]) -> bool:
 def parse_inline(text: str) -> Inline:
     is_empty_tensor = text.removeprefix("0x") in NAMES  # 0xf32 is not a number in hex
     if "=" not in text and _INTEGER.fullmatch(text) and not is_empty_tensor:
-        return Inline(None, (_integer(text, "i64"),))
+        return Inline(None, (parse_integer(text, "i64"),))
     if "=" not in text and _FLOAT.fullmatch(text):
         return Inline(None, (float(text),))
     type_text, _, content = text.removeprefix("&").partition("=")
@@ -60,17 +69,33 @@ def parse_inline(text: str) -> Inline:
     if len(words) not in (1, kind.size):
         problem = f"{kind} has {kind.size:,} elements, but {len(words):,} are given"
         raise TensorError(f"{problem}. Give all of them, or one to fill it with.")
-    read = _integer if is_integer(kind.dtype) else _float
+    read = parse_integer if is_integer(kind.dtype) else _float
     return Inline(kind, tuple(read(word, kind.dtype) for word in words))
 
 
 def _float(word: str, dtype: str) -> float:
     if not _FLOAT.fullmatch(word):
         raise TensorError(f"{word[:40]!r} is not a number of type {dtype}. Write it like -1.5e-3.")
-    return float(word)
+    number = float(word)
+    # Rounded to NaN or infinity, an expected value would pass the very overflow it should catch.
+    if abs(number) > _SMALLEST_MAXIMUM and not _fits(
+        number, dtype, is_infinity="i" in word.lower()
+    ):
+        raise TensorError(
+            f"{word[:40]} does not fit {dtype}. Use a smaller number or a wider type."
+        )
+    return number
 
 
-def _integer(word: str, dtype: str) -> int:
+def _fits(number: float, dtype: str, *, is_infinity: bool) -> bool:
+    import numpy as np
+
+    with np.errstate(over="ignore"):
+        held = float(np.array(number, numpy_dtype(dtype)))
+    return math.isinf(held) if is_infinity else math.isfinite(held)
+
+
+def parse_integer(word: str, dtype: str) -> int:
     if dtype == "i1":
         if word.lower() not in _BOOLEANS:
             raise TensorError(f"{word[:40]!r} is not an i1. Write 0 or 1.")

@@ -75,8 +75,7 @@ def _inline(text: str) -> Loaded:
     if isinstance(inline.elements, bytes):
         array = np.frombuffer(inline.elements, dtype)
     else:
-        with np.errstate(over="ignore"):
-            array = np.array(inline.elements, dtype)
+        array = np.array(inline.elements, dtype)
     shaped = np.broadcast_to(array[0], kind.shape) if array.size == 1 else array.reshape(kind.shape)
     # The tools spell booleans in hex, cannot spell packed types, and argv has a size limit.
     spellable = kind.dtype != "i1" and not is_packed(kind.dtype) and len(text) < 4096

@@ -15,6 +15,11 @@ _NO_MEMORY = re.compile(
     r"out of memory|bad_alloc|OUT_OF_MEMORY|hipErrorOutOfMemory|Cannot allocate memory"
 )
 _NO_DISK = re.compile(r"No space left on device|Disk quota exceeded|Read-only file system")
+_BAD_WEIGHTS = re.compile(
+    r"iree/(?:io/(?:file_handle|formats/|parameter_)|modules/io/parameters/|tooling/parameter_)"
+    r"\S*:\d+: ((?:NOT_FOUND|OUT_OF_RANGE|INVALID_ARGUMENT|UNIMPLEMENTED|DATA_LOSS);[^;\n]*)"
+)
+_MISSING_FILE = re.compile(r"^.*\bopen\b.*No such file or directory", re.MULTILINE)
 _CRASH_REPORT = re.compile(r"Stack dump|Please report issues|Assertion .* failed|LLVM ERROR")
 
 
@@ -56,6 +61,12 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
         found = _ASSERTION.search(log)
         how = finished.signal_name or f"exit code {finished.code}"
         return ToolError("crash", f"{tool} crashed ({how}){f': {found[0]}' if found else ''}", log)
+    # Like a rejected flag below, these are faults of the suite and not of the program.
+    if found := _BAD_WEIGHTS.search(log):
+        fix = "Check the scopes and files of the case's `weights`"
+        return ToolError("setup", f"the weights cannot be loaded: {found[1][:400]}. {fix}", log)
+    if found := _MISSING_FILE.search(log):
+        return ToolError("setup", f"{tool}: {found[0][:400]}", log)
     if found := _DIAGNOSTIC.search(log):
         place = Location(found[1], int(found[2])) if found[1] else None
         # Tables cut a reason short, so the folder is left to the location and the log.

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +27,12 @@ _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
 class Function(Struct, frozen=True):
     name: str
-    arguments: int
+    argument_types: tuple[str, ...]  # as the VM has them: every tensor is a reference
     results: int
+
+    @property
+    def arguments(self) -> int:
+        return len(self.argument_types)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,9 @@ class Runtime:
             if as_npy:
                 finished = budget.run([*command, *(f"--output=@{path}" for path in paths)], folder)
                 if finished.ok:
-                    return [read_npy(path)[0] for path in paths]
-                if _NOT_NPY not in finished.output:
+                    with suppress(TensorError):  # a packed type is written under i8's header
+                        return [read_npy(path)[0] for path in paths]
+                elif _NOT_NPY not in finished.output:
                     raise explain(finished, "iree-run-module")
             return self._run_raw(
                 command, [path.with_suffix(".bin") for path in paths], budget, folder
@@ -146,7 +152,7 @@ class Runtime:
             raise explain(finished, "iree-dump-module")
         section = finished.stdout.partition("Exported Functions:\n")[2].partition("\n\n")[0]
         exported = {
-            name: Function(name, _count(arguments), _count(results))
+            name: Function(name, _listed(arguments), len(_listed(results)))
             for name, arguments, results in _EXPORT.findall(section)
         }
         self._cache.note(note, exported)
@@ -157,5 +163,5 @@ def all_fit_npy(tensors: Sequence[Tensor | None]) -> bool:
     return all(fits_npy(tensor.dtype) for tensor in tensors if tensor)
 
 
-def _count(types: str) -> int:
-    return types.count(",") + 1 if types else 0
+def _listed(types: str) -> tuple[str, ...]:
+    return tuple(types.split(", ")) if types else ()

@@ -15,12 +15,25 @@ from ci_tools.foundations.model.case import (
     Value,
 )
 from ci_tools.foundations.system.files import absolute
-from ci_tools.foundations.tensors.dtypes import NAMES, TensorType
-from ci_tools.foundations.tensors.syntax import parse_value
+from ci_tools.foundations.tensors.dtypes import NAMES, TensorType, is_integer
+from ci_tools.foundations.tensors.syntax import parse_integer, parse_value
 from ci_tools.services.hardware.skus import canonical_name
+from ci_tools.services.toolchain.flags import name_of
 from ci_tools.suites.native import schema
 from ci_tools.suites.native.layers import listed
 from ci_tools.suites.references import file_at
+
+# As flags, these would be neither found beside the suite, hashed, bundled nor judged.
+_KEYS_FOR_RUN_FLAGS = {
+    "--parameters=": "weights",
+    "--input=": "inputs",
+    "--expected_output=": "expect",
+    "--output=": "expect",
+    "--expected_": "tolerance",
+    "--function=": "function",
+    "--module=": "modules",
+    "--flagfile=": "inputs",
+}
 
 
 def sku_names(names: list[str] | str | None) -> tuple[str, ...]:
@@ -32,6 +45,14 @@ def flags(given: list[str]) -> tuple[str, ...]:
         if not flag.startswith("-") or re.match(r"[^=]*\s|[^\s{(]*\s+--[a-z]", flag):
             raise UsageError(f"{flag!r} is not one flag. Give each as its own --name=value item.")
     return tuple(given)
+
+
+def run_flags(given: list[str]) -> tuple[str, ...]:
+    for flag in given:
+        for start, key in _KEYS_FOR_RUN_FLAGS.items():
+            if flag.startswith(start):
+                raise UsageError(f"{name_of(flag)} cannot be a run flag. Use the key `{key}`.")
+    return flags(given)
 
 
 def file(entry: str | schema.FileEntry, base: Path) -> File:
@@ -55,7 +76,13 @@ def value(entry: str | schema.ValueEntry, position: int, base: Path) -> Value:
         raise UsageError("a value is either `random` or a file. Keep one.")
     if (entry.low is None) != (entry.high is None) or (entry.low or 0) > (entry.high or 0):
         raise UsageError("a random range needs `low` and `high`, in that order of size. Give both.")
-    kind = str(TensorType.parse(entry.random))
+    parsed = TensorType.parse(entry.random)
+    # Signless integers are drawn as signed ones.
+    drawn = re.sub(r"^i(?!1$)", "si", parsed.dtype)
+    for end in (entry.low, entry.high):
+        if end is not None and is_integer(drawn):
+            parse_integer(f"{end:.0f}", drawn)
+    kind = str(parsed)
     # By default each position has its own seed, so that swapped operands cannot pass.
     seed = position if entry.seed is None else entry.seed
     params = {"type": kind, "seed": seed, "low": entry.low, "high": entry.high}
@@ -115,7 +142,7 @@ def benchmark(entry: bool | schema.BenchmarkEntry, generated: Benchmark | None) 
         return (generated or Benchmark()) if entry else None
     work = generated or Benchmark()
     return Benchmark(
-        flags(entry.flags),
+        run_flags(entry.flags),
         entry.samples,
         entry.statistic,
         max(entry.batch_size, work.batch_size),

@@ -30,6 +30,9 @@ from ci_tools.suites.references import module_of
 
 def load_yaml_suite(path: Path, context: LoadContext) -> list[Case]:
     raw = read_yaml(path)
+    if isinstance(raw, dict) and path.suffix == ".json" and "cases" not in raw:
+        fix = "For one of IREE's own tests, name its suite's folder and choose it with --only."
+        raise BadFileError(path, None, f"not a suite, since it has no `cases`. {fix}")
     if isinstance(raw, dict):  # first, since a later format may have keys that we do not know
         line = line_of(raw, "format")
         if decode(raw.get("format", schema.FORMAT), int, path, line) > schema.FORMAT:
@@ -59,7 +62,8 @@ def _starting_points(stack: Stack, path: Path, target: Target) -> list[Case]:
     settings, base = stack.settings, path.parent
     if [settings.source, settings.modules or None, settings.generate].count(None) != 2:
         raise UsageError(
-            "a case needs one of `source`, `modules` and `generate`. Give exactly one."
+            "a case needs one of `source`, `modules` and `generate`. "
+            "Give exactly one, counting any in `defaults`."
         )
     if settings.generate is not None:
         with stack.at("generate"):
@@ -83,7 +87,7 @@ def _complete(start: Case, stack: Stack, base: Path, target: Target) -> Case:
             changes[key] = getattr(settings, key)
     if settings.run_flags:
         with stack.at("run_flags"):
-            changes["run_flags"] = start.run_flags + fields.flags(settings.run_flags)
+            changes["run_flags"] = start.run_flags + fields.run_flags(settings.run_flags)
     if settings.benchmark is not None:
         with stack.at("benchmark"):
             changes["benchmark"] = fields.benchmark(settings.benchmark, start.benchmark)
