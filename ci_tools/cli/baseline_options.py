@@ -4,6 +4,7 @@ import re
 
 import click
 
+from ci_tools.cli import completion
 from ci_tools.cli.options import FILE, group
 
 
@@ -31,6 +32,7 @@ comparing = group(
     click.option(
         "--baseline",
         metavar="RESULTS",
+        shell_complete=completion.paths,
         help="Compare with these results, a history folder, branch:NAME or a workflow run.",
     ),
     click.option(
@@ -50,6 +52,7 @@ measuring = group(
     click.option(
         "--base-toolchain",
         metavar="DIR|VERSION",
+        shell_complete=completion.paths,
         help="Build the base with this, and time it in turns with head.",
     ),
     click.option("--base-bundle", type=FILE, help="Time this bundle in turns with head."),

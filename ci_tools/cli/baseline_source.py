@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.cli.request import struct_from
 from ci_tools.cli.results_source import locate_baseline, locate_results
-from ci_tools.foundations.documents.results_file import NAME, read_results
+from ci_tools.foundations.documents.results_file import NAME, SET_ASIDE, read_results
 from ci_tools.foundations.errors import UsageError
 from ci_tools.foundations.model.changes import BaselineOptions
 from ci_tools.foundations.system.files import absolute
@@ -49,21 +49,28 @@ def find_results(texts: Sequence[str], session: Session, ignored: Path | None = 
     """A folder with no results of its own is searched, as a download of many artifacts needs."""
     paths = []
     for text in texts:
-        if Path(text).is_dir() and not (Path(text) / NAME).exists():
-            if not (found := list(_search(Path(text).resolve(), ignored))):
-                raise UsageError(f"there is no {NAME} in or below {text}. Check the path.")
+        folder, has_own = Path(text).resolve(), os.path.lexists(Path(text) / NAME)
+        # Results in the `ignored` folder are an earlier merge of those below it, if any are.
+        is_searched = folder.is_dir() and (not has_own or folder == ignored)
+        if found := list(_search(folder, ignored)) if is_searched else []:
             paths += found
+        elif is_searched and not has_own:
+            raise UsageError(f"there is no {NAME} in or below {text}. Check the path.")
         else:
             paths.append(locate_results(text, session))
     return paths
 
 
 def _read_baseline(text: str, merge_base: str | None, session: Session) -> Baseline:
-    source = str(absolute(text)) if os.path.lexists(text) else without_credentials(text)
+    aside = (Path(text).parent if Path(text).name == NAME else Path(text)) / SET_ASIDE
+    is_local = os.path.lexists(text) or os.path.lexists(aside)
+    source = str(absolute(text)) if is_local else without_credentials(text)
     if text.endswith(evidence.SUFFIX):
         return evidence.read_evidence([Path(text)], source)
     baseline = Baseline(source)
-    if history.is_store(text):
+    if os.path.lexists(aside):
+        baseline.add_file(aside)
+    elif history.is_store(text):
         with history.open_store(text) as store:
             entries = history.up_to_merge_base(
                 history.entries_of(store), merge_base, baseline.notices.append

@@ -1,5 +1,6 @@
 """Options that several commands share. Each is named after its field in `model.options`."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -7,11 +8,23 @@ from typing import Any, TypeVar
 
 import click
 
+from ci_tools.cli import completion
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, exists=True, resolve_path=True)
 FOLDER = click.Path(file_okay=False, exists=True, resolve_path=True)
 OUTPUT_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+class FiniteRange(click.FloatRange):
+    """Click's own lets `nan` and `inf` through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
 
 
 def group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -51,22 +64,12 @@ def _mirrors(
     return tuple(mirrors)
 
 
-def _complete_suite(_context: click.Context, _option: click.Parameter, start: str) -> list[Any]:
-    from click.shell_completion import CompletionItem
-
-    from ci_tools.foundations import shipped
-
-    names = [
-        path.stem for path in sorted(shipped.SUITES.glob("*.yaml")) if path.stem.startswith(start)
-    ]
-    return names or [CompletionItem(start, type="file")]
-
-
-suites = click.argument("suites", metavar="[SUITE]...", nargs=-1, shell_complete=_complete_suite)
+suites = click.argument("suites", metavar="[SUITE]...", nargs=-1, shell_complete=completion.suites)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 sku = click.option(
     "--sku",
     default="auto",
+    shell_complete=completion.skus,
     metavar="NAME",
     help="A SKU such as mi300x, a gfx target, cpu, or auto (the default).",
 )
@@ -81,6 +84,7 @@ cache_dir = click.option(
 toolchain = click.option(
     "--toolchain",
     metavar="DIR|VERSION",
+    shell_complete=completion.paths,
     callback=_toolchain,
     help="A build tree, an environment, a release, nightly, commit:SHA or run:ID. "
     "Default: the installed wheels.",
@@ -100,7 +104,7 @@ jobs = click.option(
 )
 timeout = click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=FiniteRange(0, min_open=True),
     metavar="SECONDS",
     help="Each case's limit, downloads aside. Default: its own, or 1200.",
 )

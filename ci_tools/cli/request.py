@@ -55,17 +55,22 @@ class Request:
         )
 
     def cases(self, target: Target, *, use_pins: bool = True) -> list[Case]:
+        return self.choose(target, use_pins=use_pins)[0]
+
+    def choose(self, target: Target, *, use_pins: bool = True) -> tuple[list[Case], Selection]:
+        """The cases, and the selection as it goes on record."""
         if self.options.bundle:
             return self._bundled_cases(Path(self.options.bundle))
         context = LoadContext(target, self.suite_options)
         return select(load_suites(self.suites, context, use_pins=use_pins), self.selection)
 
-    def _bundled_cases(self, path: Path) -> list[Case]:
+    def _bundled_cases(self, path: Path) -> tuple[list[Case], Selection]:
         if self.suites:
             raise UsageError("a bundle holds its own cases. Leave out SUITE, and choose with -k.")
         with Cache(cache_folder(self.options.cache_dir)) as cache:
             cases = open_bundle(path, cache).cases
-        return select(cases, self.selection) if cases else []  # one shard of many may be empty
+        # One shard of many may be empty.
+        return select(cases, self.selection) if cases else ([], self.selection)
 
     @contextmanager
     def open(self, *, refresh: bool = False) -> Iterator[tuple[Session, Terminal]]:

@@ -19,6 +19,8 @@ REPORTS: dict[str, Callable[[Results], str | bytes | Iterator[bytes]]] = {
 
 def write_reports(results: Results, folder: Path) -> None:
     results_file.write_results(results, folder)
+    if not results.run.interrupted:
+        (folder / results_file.SET_ASIDE).unlink(missing_ok=True)
     for name, render in REPORTS.items():
         report = render(results)
         if isinstance(report, str | bytes):
@@ -28,8 +30,12 @@ def write_reports(results: Results, folder: Path) -> None:
                 stream.writelines(report)
 
 
-def clear_reports(folder: Path) -> None:
+def clear_reports(folder: Path, baseline: str | None = None) -> None:
     """So that an earlier run's green cannot outlive a run that is killed."""
     folder.mkdir(parents=True, exist_ok=True)
+    results, aside = folder / results_file.NAME, folder / results_file.SET_ASIDE
+    is_baseline = baseline and Path(baseline).resolve() in (folder, results)
+    if is_baseline and results.exists() and not aside.exists():
+        results.rename(aside)
     for name in (results_file.NAME, *REPORTS):
         (folder / name).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ FORMAT = 1
 
 
 class Journal:
-    def __init__(self, folder: Path, run: RunRecord) -> None:
+    def __init__(self, folder: Path, run: RunRecord, baseline: str | None) -> None:
         self._path = folder / NAME
         conditions = (
             run.sku,
@@ -26,6 +26,7 @@ class Journal:
             run.toolchain,
             run.environment,
             replace(run.options, jobs=None),
+            baseline,
         )
         self._header = msgspec.json.encode({"format": FORMAT, "conditions": key_of(conditions)})
 
@@ -33,7 +34,7 @@ class Journal:
         """The earlier verdicts that nothing has outdated. An error is no verdict."""
         lines = self._path.read_bytes().splitlines() if self._path.exists() else []
         if lines[:1] != [self._header]:
-            why = "was made with other tools or options" if lines else "does not exist"
+            why = "was made with other tools, options or baseline" if lines else "does not exist"
             session.listener.notice(f"nothing to resume: {self._path} {why}")
             return {}
         earlier = {}

@@ -38,25 +38,32 @@ def run_cases(
     started = time.monotonic()
     plans = [plan_case(case, session) for case in cases]
     run = begin_run(plans, session, selection, suite_options)
-    journal = Journal(journal_folder, run) if journal_folder else None
+    baseline = session.referee.comparer.identity() if session.referee else None
+    journal = Journal(journal_folder, run, baseline) if journal_folder else None
     results = journal.still_valid(plans, session) if journal and resume else {}
     if journal:
         journal.begin(list(results.values()))
     for kept in results.values():
         session.listener.finished(kept)
 
-    def finish(result: CaseResult) -> None:
-        result = with_repro(result, run, session)
-        results[result.id] = result = session.referee.judge(result) if session.referee else result
+    def note(result: CaseResult) -> None:
         if journal:
             with suppress(OSError):  # a full disk must not cost the verdicts that are in memory
                 journal.add(result)
+
+    def note_failure(result: CaseResult) -> None:
+        """If the run is killed during a retry, resuming must not make a plain pass of it."""
+        note(with_repro(result, run, session))
+
+    def finish(result: CaseResult) -> None:
+        result = with_repro(result, run, session)
+        results[result.id] = result = session.referee.judge(result) if session.referee else result
+        note(result)
         session.listener.finished(result)
 
     with cancel.deferred():
-        _execute_with_retries(
-            [plan for plan in plans if plan.case.id not in results], session, finish
-        )
+        remaining = [plan for plan in plans if plan.case.id not in results]
+        _execute_with_retries(remaining, session, finish, note_failure)
     return Results(run=ended(run, started), cases=tuple(results[case.id] for case in cases))
 
 
@@ -100,7 +107,10 @@ def ended(run: RunRecord, started: float) -> RunRecord:
 
 
 def _execute_with_retries(
-    plans: list[Plan], session: Session, finish: Callable[[CaseResult], None]
+    plans: list[Plan],
+    session: Session,
+    finish: Callable[[CaseResult], None],
+    before_retry: Callable[[CaseResult], None],
 ) -> None:
     first_failures: dict[str, CaseResult] = {}
     attempt = 0
@@ -108,12 +118,13 @@ def _execute_with_retries(
     def on_result(result: CaseResult) -> None:
         earlier = first_failures.get(result.id)
         if result.outcome == "fail" and attempt <= session.options.retries:
-            first_failures.setdefault(result.id, result)
+            before_retry(first_failures.setdefault(result.id, result))
             return
         first_failures.pop(result.id, None)
         if earlier and result.outcome in ("pass", "unchecked"):
+            did = "passed" if result.outcome == "pass" else "ran, with nothing to compare,"
             reason = (
-                f"passed on attempt {attempt}, after failing at {earlier.stage}: {earlier.reason}"
+                f"{did} on attempt {attempt}, after failing at {earlier.stage}: {earlier.reason}"
             )
             result = replace(result, outcome="flaky", reason=reason, log=earlier.log)
         finish(

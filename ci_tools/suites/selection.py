@@ -9,8 +9,11 @@ from ci_tools.suites.expression import parse_expression
 from ci_tools.suites.sharding import shard_of
 
 
-def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
-    """Raises when nothing is selected. One shard of a selection may be empty."""
+def select(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
+    """The cases, and the selection as it goes on record.
+
+    Raises when nothing is selected. One shard of a selection may be empty.
+    """
     keywords = parse_expression(selection.keywords or "", "-k")
     markers = parse_expression(selection.markers or "", "-m")
     ids = {case.id for case in cases}

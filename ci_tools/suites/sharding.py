@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median_low
 
 import msgspec
+from msgspec.structs import replace
 
 from ci_tools.foundations.documents.results_file import read_results
 from ci_tools.foundations.model.case import Case, File, LocalFile, RemoteFile
@@ -21,13 +22,15 @@ from ci_tools.foundations.system.files import key_of, write_atomically
 Group = list[Case]  # in order of id
 
 
-def shard_of(cases: Sequence[Case], selection: Selection) -> list[Case]:
+def shard_of(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
+    """The shard's cases, and the selection with the split that they came from."""
     if selection.shard is None:
-        return list(cases)
+        return list(cases), selection
     index, count = selection.shard
     shards = split(cases, count, costs_of(cases, selection.durations))
     mine = {case.id for case in shards[index - 1]} if index <= len(shards) else set()
-    return [case for case in cases if case.id in mine]
+    split_id = key_of([sorted(case.id for case in shard) for shard in shards])[:16]
+    return [case for case in cases if case.id in mine], replace(selection, split_id=split_id)
 
 
 def costs_of(cases: Sequence[Case], durations: str | None) -> dict[str, int]:

@@ -38,7 +38,12 @@ def test_help_loads_nothing_heavy():
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("bu", "bundle"), ("run --compile-o", "--compile-only"), ("run punet-m", "punet-mini")],
+    [
+        ("bu", "bundle"),
+        ("run --compile-o", "--compile-only"),
+        ("run punet-m", "punet-mini"),
+        ("run --sku mi325", "mi325x"),
+    ],
 )
 def test_shell_completion(typed, offered):
     asked = {"COMP_WORDS": f"iree-ci {typed}", "COMP_CWORD": str(len(typed.split()))}

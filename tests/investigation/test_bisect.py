@@ -42,6 +42,12 @@ def test_the_release_that_fixed_it_is_found_from_either_end(suite, ends):
     assert "was fixed in 3.5.0" in done.stderr
 
 
+def test_a_list_of_builds_runs_from_the_older_end(suite):
+    done = iree_ci("bisect", suite, "--good=installed", "--bad=3.4.0", "--among=3.5.0", "--json")
+
+    assert (done.json["change"], done.json["changed_in"]) == ("fix", "3.5.0")
+
+
 def test_builds_that_cannot_be_used_are_stepped_over(suite):
     unbuilt = build_tree("unbuilt", iree_compile=None)
     crashing = build_tree("crashing", iree_compile=on_models("exit 139"))

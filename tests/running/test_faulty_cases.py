@@ -63,3 +63,15 @@ def test_a_packed_result_is_read_without_its_type_being_given():
 def test_one_of_irees_test_files_is_not_taken_for_a_suite():
     done = iree_ci("list", write("test.json", '{"type": "quality", "markers": []}'))
     assert done.code == 2 and "--only" in done.stderr
+
+
+def test_triage_does_not_overwrite_the_files_of_its_case():
+    source = write("repro.mlir", WITH_WEIGHTS)
+    done = iree_ci("triage", suite({"source": "repro.mlir"}), "--out", ".")
+    assert done.code == 2 and "another --out" in done.stderr
+    assert "parameter.named" in source.read_text()
+
+
+@pytest.mark.parametrize("number", ["nan", "inf"])
+def test_a_time_limit_is_a_finite_number(number):
+    assert iree_ci("run", suite(RIGHT), "--timeout", number).code == 2

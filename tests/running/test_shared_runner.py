@@ -88,7 +88,7 @@ def test_resume_redoes_what_has_changed():
     iree_ci("run", path)
     write("double.mlir", DOUBLE.replace("addf", "mulf"))
     assert iree_ci("run", path, "--resume").case["outcome"] == "fail"
-    assert "other tools or options" in iree_ci("run", path, "--resume", "--compile-only").stderr
+    assert "other tools, options" in iree_ci("run", path, "--resume", "--compile-only").stderr
 
 
 def test_eight_jobs_on_one_cache_that_is_being_trimmed(own_cache, server):
@@ -204,6 +204,20 @@ def test_retries_report_a_case_that_passes_only_sometimes_as_flaky(tmp_path):
         ("fail", 3),
     ]
     assert "SIGSEGV" in done.cases["demo/c0"]["reason"]
+
+
+def test_a_kill_during_a_retry_does_not_forget_the_failure(tmp_path):
+    script = f"""cd "{tmp_path}"; case "$*" in *double*)
+mkdir failed && kill -SEGV $$
+mkdir hung && sleep 300 ;; esac; exec "$REAL" "$@" """
+    tools = build_tree("tree", iree_run_module=script)
+    command = ("run", suite(RIGHT), "--retries", 1, "--toolchain", tools)
+    job = start(*command)
+    wait_until(Path("hung").exists)
+    job.kill()
+    job.communicate()
+    case = iree_ci(*command, "--resume").case
+    assert case["outcome"] == "fail" and "SIGSEGV" in case["reason"]
 
 
 def test_a_runtime_that_says_nothing_and_writes_nothing_is_not_a_pass():

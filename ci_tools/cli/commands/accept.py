@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import options
+from ci_tools.cli import completion, options
 
 
 @click.command("accept")
-@click.argument("recorded", metavar="RESULTS")
+@click.argument("recorded", metavar="RESULTS", shell_complete=completion.paths)
 @click.option("--dry-run", is_flag=True, help="Show the changes, and write nothing.")
 @click.option("-k", "keywords", metavar="EXPR", help="Only cases whose id holds these words.")
 @click.option("-m", "markers", metavar="EXPR", help="Only cases with these markers.")
@@ -50,7 +50,7 @@ def command(
         results = read_results(locate_results(recorded, session))
     cases = [result.case for result in results.cases if result.case]
     narrowed = given["keywords"] or given["markers"] or given["only"]
-    ids = {it.id for it in (select(cases, request.selection) if narrowed else results.cases)}
+    ids = {it.id for it in (select(cases, request.selection)[0] if narrowed else results.cases)}
     acceptance = Acceptance(results, ids, workspace)
     diff = "".join(source.diff(_shown(source.path)) for source in acceptance.changed)
     files = [source.path for source in acceptance.changed]

@@ -45,7 +45,7 @@ class _Command(click.Command):
 )
 @click.option(
     "--limit",
-    type=click.FloatRange(0),
+    type=options.FiniteRange(0),
     metavar="N",
     help="A count or a time above this is bad. Default: from the two ends.",
 )

@@ -35,12 +35,9 @@ def command(out: Path, **given: Any) -> int:
 
     request = Request.of(given | {"compile_only": True})
     with request.open() as (session, terminal):
+        cases, selection = request.choose(session.target)
         results = write_bundle(
-            request.cases(session.target),
-            session,
-            out,
-            selection=request.selection,
-            suite_options=request.suite_options,
+            cases, session, out, selection=selection, suite_options=request.suite_options
         )
         terminal.conclude(results, out, "Bundle")
     return results.exit_code()

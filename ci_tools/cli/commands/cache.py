@@ -100,7 +100,7 @@ def verify(cache_dir: str | None) -> int:
 )
 @click.option(
     "--max-age",
-    type=click.FloatRange(0),
+    type=options.FiniteRange(0),
     metavar="DAYS",
     help="Remove what has not been used for this long. Default, with no --max-size: 30.",
 )

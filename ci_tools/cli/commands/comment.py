@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import options
+from ci_tools.cli import completion, options
 
 
 @click.command("comment")
-@click.argument("source", metavar="[RESULTS]", required=False)
+@click.argument("source", metavar="[RESULTS]", shell_complete=completion.paths, required=False)
 @click.option("--repo", metavar="OWNER/NAME", help="Default: the workflow's, or origin's.")
 @click.option("--pr", type=click.IntRange(1), metavar="N", help="Default: the event's.")
 @click.option("--sha", metavar="SHA", help="The commit that was tested. Default: the event's.")

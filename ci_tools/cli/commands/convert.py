@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import options
+from ci_tools.cli import completion, options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.foundations.errors import UsageError
 from ci_tools.foundations.plurals import counted
 
 
 @click.command("convert")
-@click.argument("suites", metavar="[FOLDER]...", nargs=-1)
+@click.argument("suites", metavar="[FOLDER]...", shell_complete=completion.paths, nargs=-1)
 @click.option(
     "-o",
     "--out",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ci_tools.cli import options
+from ci_tools.cli import completion, options
 from ci_tools.foundations.errors import ExitCode, UsageError
 from ci_tools.foundations.model.coverage import ThresholdName
 
@@ -22,9 +22,22 @@ def _threshold(name: ThresholdName, unit: str, meaning: str) -> Callable[[option
 
 
 @click.command("coverage")
-@click.argument("reports", metavar="[FLAG=]REPORT...", nargs=-1, required=True)
-@click.option("--base", multiple=True, metavar="[FLAG=]REPORT", help="The base's. Repeatable.")
-@click.option("--diff", metavar="PATCH", help="From the base to the head; - is standard input.")
+@click.argument(
+    "reports", metavar="[FLAG=]REPORT...", shell_complete=completion.paths, nargs=-1, required=True
+)
+@click.option(
+    "--base",
+    multiple=True,
+    metavar="[FLAG=]REPORT",
+    shell_complete=completion.paths,
+    help="The base's. Repeatable.",
+)
+@click.option(
+    "--diff",
+    metavar="PATCH",
+    shell_complete=completion.paths,
+    help="From the base to the head; - is standard input.",
+)
 @click.option(
     "--path-prefix",
     multiple=True,

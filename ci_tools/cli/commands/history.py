@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import baseline_options, options
+from ci_tools.cli import baseline_options, completion, options
 from ci_tools.foundations.errors import ExitCode, UsageError
 from ci_tools.foundations.plurals import counted
 
 _reading = options.group(
-    click.argument("store", metavar="STORE"),
+    click.argument("store", metavar="STORE", shell_complete=completion.paths),
     click.option("--sku", metavar="NAME", help="Only this SKU."),
     click.option("-k", "keywords", metavar="EXPR", help="Only cases whose id holds these words."),
 )
@@ -50,8 +50,17 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("sources", metavar="RESULTS...", nargs=-1, required=True)
-@click.option("--to", "store", required=True, metavar="STORE", help="A folder, or branch:NAME.")
+@click.argument(
+    "sources", metavar="RESULTS...", shell_complete=completion.paths, nargs=-1, required=True
+)
+@click.option(
+    "--to",
+    "store",
+    required=True,
+    metavar="STORE",
+    shell_complete=completion.paths,
+    help="A folder, or branch:NAME.",
+)
 @options.cache_dir
 @options.as_json
 def add(sources: tuple[str, ...], store: str, **given: Any) -> None:

@@ -22,7 +22,7 @@ from ci_tools.cli.suite_options import suite_options
 @click.option("--shards", type=click.IntRange(1), metavar="N", help="At most N jobs for each SKU.")
 @click.option(
     "--shard-seconds",
-    type=click.FloatRange(1),
+    type=options.FiniteRange(1),
     metavar="SECONDS",
     help="Use only as many shards as give each this much work. Needs durations.",
 )

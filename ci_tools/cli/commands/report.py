@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import baseline_options, options
+from ci_tools.cli import baseline_options, completion, options
 from ci_tools.cli.suite_options import job_summary_path
 
 
@@ -23,7 +23,9 @@ def _no_collection() -> Iterator[None]:
 
 
 @click.command("report")
-@click.argument("sources", metavar="RESULTS...", nargs=-1, required=True)
+@click.argument(
+    "sources", metavar="RESULTS...", shell_complete=completion.paths, nargs=-1, required=True
+)
 @options.out
 @click.option(
     "--expect-sku",
@@ -66,7 +68,7 @@ def command(sources: tuple[str, ...], out: Path, expect_sku: tuple[str, ...], **
             results = with_all_evidence(results, comparer, out)
             del comparer  # a large baseline need not share the memory with the reports
         if out not in {path.parent for path in paths}:
-            clear_reports(out)
+            clear_reports(out, given["baseline"])
         gather_kept_files([path.parent for path in paths], out)
         if given["job_summary_path"]:
             write_job_summary(results, given["job_summary_path"])

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import options
+from ci_tools.cli import completion, options
 
 
 @click.command("repro")
-@click.argument("recorded", metavar="RESULTS")
+@click.argument("recorded", metavar="RESULTS", shell_complete=completion.paths)
 @click.argument("case_id", metavar="[ID]", required=False)
 @options.compiling
 @options.compile_only

@@ -1,5 +1,6 @@
 """iree-ci run"""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -50,21 +51,26 @@ def command(out: Path, resume: bool, **given: Any) -> int:
     from ci_tools.cli.baseline_source import open_comparer
     from ci_tools.cli.publish import publish
     from ci_tools.cli.request import Request
+    from ci_tools.reporting.github.commands import in_actions
     from ci_tools.reporting.job_summary import write_job_summary
     from ci_tools.reporting.write import clear_reports
     from ci_tools.running.regression.referee import Referee
     from ci_tools.running.runner import run_cases
 
     request = Request.of(given)
-    with request.open() as (session, terminal):
-        cases = request.cases(session.target)
+    with ExitStack() as unless_started, ExitStack() as opened:
+        if in_actions():  # where later steps would post what an earlier job left in the folder
+            unless_started.callback(clear_reports, out, given["baseline"])
+        session, terminal = opened.enter_context(request.open())
+        cases, selection = request.choose(session.target)
         if comparer := open_comparer(given, session):
             session.referee = Referee(comparer, session, out)
-        clear_reports(out)
+        unless_started.pop_all()
+        clear_reports(out, given["baseline"])
         results = run_cases(
             cases,
             session,
-            selection=request.selection,
+            selection=selection,
             suite_options=request.suite_options,
             journal_folder=out,
             resume=resume,

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ci_tools.cli import options
+from ci_tools.cli import completion, options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.foundations.errors import ExitCode
 
@@ -26,6 +26,7 @@ from ci_tools.foundations.errors import ExitCode
 @click.option(
     "--trusted-toolchain",
     metavar="DIR|VERSION",
+    shell_complete=completion.paths,
     help="A toolchain that is right, or `installed`. Default: the nearest that proves to be.",
 )
 @click.option(
@@ -36,7 +37,7 @@ from ci_tools.foundations.errors import ExitCode
 )
 @click.option(
     "--budget",
-    type=click.FloatRange(0),
+    type=options.FiniteRange(0),
     default=600,
     show_default=True,
     metavar="SECONDS",

@@ -11,6 +11,9 @@ from ci_tools.foundations.model.results import FORMAT, Results
 from ci_tools.foundations.system.files import replacing
 
 NAME = "results.json"
+SET_ASIDE = (
+    "results.before.json"  # results that are the baseline of an unfinished run in their folder
+)
 
 
 def results_path(given: Path) -> Path:

@@ -9,6 +9,7 @@ class Selection(Frozen, frozen=True):
     only: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None  # (index from 1, count)
     durations: str | None = None  # results whose timings balance the shards
+    split_id: str | None = None  # a hash of what every shard holds; not an option
 
 
 class SuiteOptions(Frozen, frozen=True):

@@ -34,7 +34,9 @@ def builds_between(
     if good == bad:
         raise UsageError(f"--good and --bad are both {good}. Give two different builds.")
     if among:
-        listed = list(dict.fromkeys([*[good] * (good not in among), *among, bad]))
+        of_good, of_bad = (_order_of_end(end, session) for end in (good, bad))
+        older, newer = (bad, good) if of_good and of_bad and of_bad < of_good else (good, bad)
+        listed = list(dict.fromkeys([*[older] * (older not in among), *among, newer]))
         first, last = sorted(map(listed.index, (good, bad)))
         return listed[first : last + 1]
     if (one := _COMMIT.fullmatch(good)) and (other := _COMMIT.fullmatch(bad)):

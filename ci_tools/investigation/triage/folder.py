@@ -1,5 +1,6 @@
 """Writes a triage's folder. The commands that it records run inside that folder."""
 
+import re
 import shlex
 import shutil
 from contextlib import suppress
@@ -11,7 +12,8 @@ from msgspec import structs
 
 from ci_tools.foundations import limits
 from ci_tools.foundations.documents.stored import read_stored
-from ci_tools.foundations.errors import BadFileError
+from ci_tools.foundations.errors import BadFileError, UsageError
+from ci_tools.foundations.model.case import Case, LocalFile, files_of
 from ci_tools.foundations.model.results import Comparison
 from ci_tools.foundations.system.files import replacing, safe_name, write_atomically
 from ci_tools.foundations.tensors.dtypes import is_integer, is_packed
@@ -26,6 +28,7 @@ from ci_tools.services.store.artifacts import Artifact
 from ci_tools.services.toolchain.flags import without
 
 RECORD, ISSUE, DISPATCH, MODULE = "triage.json", "issue.md", "dispatch.mlir", "repro.vmfb"
+_WRITTEN = re.compile(r"(repro|dispatch)\.\w+|(input_|expected_|flag|weights)\d+([._].*)?")
 _INLINE_ELEMENTS = 32
 _INLINE_SOURCE_BYTES = 12_000
 _HAS_THRESHOLD_FLAG = ("f16", "f32", "f64")
@@ -36,7 +39,13 @@ def read_triage(path: Path) -> Triage:
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, case: Case) -> None:
+        for file in files_of(case):
+            own = Path(file.path).resolve() if isinstance(file, LocalFile) else None
+            if own and own.parent == path and _WRITTEN.fullmatch(own.name):
+                raise UsageError(
+                    f"triage would overwrite the case's own {own}. Name another --out."
+                )
         self.path = path
         self._written: list[str] = []
         self._dispatch: str | None = None

@@ -47,7 +47,7 @@ class Settings:
 def triage(case: Case, session: Session, settings: Settings) -> Triage:
     """Writes its findings into `settings.out` as it goes, and when it is interrupted."""
     started = time.monotonic()
-    folder = Folder(settings.out)
+    folder = Folder(settings.out, case)
     settings.say(f"running {case.id}")
     execution, result = intake.first_verdict(case, session)
     plan = execution.plan

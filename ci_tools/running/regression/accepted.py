@@ -54,6 +54,7 @@ class _File(Struct):
 
 class Accepted:
     def __init__(self, levels: Sequence[Level] = ()) -> None:
+        self.levels = tuple(levels)
         self._levels: dict[tuple[str, str], list[Level]] = {}
         for level in levels:
             target = find_target(level.sku)

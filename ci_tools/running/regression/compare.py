@@ -17,6 +17,7 @@ from ci_tools.foundations.model.changes import (
     Transition,
 )
 from ci_tools.foundations.model.results import CaseResult, Results, RunRecord, Versus
+from ci_tools.foundations.system.files import key_of
 from ci_tools.running.regression.accepted import Accepted
 from ci_tools.running.regression.baseline import Baseline, Past, Row, SkuBaseline, samples_of
 from ci_tools.running.regression.machines import Machine, machine_of, unlike
@@ -25,6 +26,7 @@ from ci_tools.running.regression.slowdown import METRIC, against_record, describ
 from ci_tools.running.regression.trends import series_of
 
 GREEN = ("pass", "unchecked", "flaky")
+_NONE_KNOWN = "The baseline has none of these cases, so nothing was compared with it."
 _WORST_FIRST: tuple[ChangeVerdict, ...] = get_args(ChangeVerdict)
 _STAGES: tuple[Stage, ...] = get_args(Stage)
 
@@ -34,6 +36,11 @@ class Comparer:
     baseline: Baseline
     options: BaselineOptions
     accepted: Accepted
+
+    def identity(self) -> str:
+        """Differs where the same results might be judged differently."""
+        runs = {sku: earlier.runs for sku, earlier in self.baseline.skus.items()}
+        return key_of(self.options, runs, self.accepted.levels)
 
     def case(self, head: CaseResult, machine: Machine, time: Change | None = None) -> CaseResult:
         """`time` is the verdict on its time, where that was reached while measuring."""
@@ -103,20 +110,30 @@ class Comparer:
     def results(self, results: Results) -> Results:
         """Cases that were compared as they ran keep that verdict, which rests on more evidence."""
         records = {record.sku: record for record in results.baselines}
-        notices = [*results.notices, *self.baseline.notices]
-        machines = {}
+        notices = [*(it for it in results.notices if it != _NONE_KNOWN), *self.baseline.notices]
+        machines, afresh = {}, set()
         for alone in results.by_sku():
             run = alone.run
             machines[run.sku] = machine_of(run.sku, run.host, run.devices)
             removed = self._removed(
                 alone, is_whole=not (results.problems or results.run.selection.shard)
             )
-            record = records.get(run.sku)
-            if record is None or not record.runs:
-                record = self._record(run.sku, machines[run.sku])
+            record, own = records.get(run.sku), self._record(run.sku, machines[run.sku])
+            if not any(case.versus and case.versus.base_outcome for case in alone.cases):
+                afresh.add(run.sku)
+            if record is None or not record.runs or run.sku in afresh:
+                record = own
                 notices += self._notices(record)
+            elif record.runs != own.runs:
+                notices.append(
+                    f"The cases on {run.sku} were compared with {record.source} as they ran, and "
+                    f"keep those verdicts. They were not compared with {own.source}."
+                )
             records[run.sku] = replace(record, removed=removed)
-        cases = tuple(it if it.versus else self.case(it, machines[it.sku]) for it in results.cases)
+        cases = tuple(
+            it if it.versus and it.sku not in afresh else self.case(it, machines[it.sku])
+            for it in results.cases
+        )
         notices += _blind_spots(cases)
         return replace(
             results,
@@ -164,7 +181,7 @@ def _blind_spots(cases: Sequence[CaseResult]) -> list[str]:
     """A comparison that could see nothing must not look like one that saw nothing."""
     known = [(it, it.versus) for it in cases if it.versus and it.versus.base_outcome]
     if not known and any(case.versus for case in cases):
-        return ["The baseline has none of these cases, so nothing was compared with it."]
+        return [_NONE_KNOWN]
     if untimed := sum(1 for case, versus in known if case.timing and not versus.change(METRIC)):
         return [f"The baseline has no time for {untimed} of the cases that were timed here."]
     return []

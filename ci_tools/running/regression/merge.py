@@ -18,6 +18,7 @@ from ci_tools.foundations.model.results import (
 )
 from ci_tools.foundations.system.files import key_of
 from ci_tools.running.regression.baseline import Baseline
+from ci_tools.services.hardware.skus import find_target
 
 _MOST_NAMED = 5
 _MISSING = "Missing"
@@ -51,6 +52,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
                     other, case, key=lambda it: WORST_FIRST.index(it.outcome)
                 )
     present = {sku for sku, _ in cases} | {part.sku for part in parts}
+    targets = [find_target(sku) for sku in present]
     problems += _shard_problems(parts)
     problems += [
         f"Interrupted: a run on {part.sku} did not finish. Run that job again."
@@ -65,7 +67,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
     problems += [
         f"{_MISSING} SKU: there are no results for {sku}. Run its jobs again."
         for sku in expected
-        if sku not in present
+        if sku not in present and not any(it and it.is_one_of((sku,)) for it in targets)
     ]
     if len(commits := sorted({part.commit[:12] for part in parts if part.commit})) > 1:
         notices.append(f"These results are of different commits: {_some(commits)}.")
@@ -135,6 +137,11 @@ def _shard_problems(parts: Sequence[RunRecord]) -> list[str]:
             problems.append(
                 f"Mixed shards: those of {what} are of different commits. Run them again."
             )
+        elif len({part.selection.split_id for part in members} - {None}) > 1:
+            problems.append(
+                f"Mixed shards: the jobs of {what} split the cases differently, so some may not "
+                "have run. Give every job the same suites and --durations."
+            )
     return problems
 
 
@@ -146,7 +153,7 @@ def _overall(parts: Sequence[RunRecord]) -> RunRecord:
         id=key_of(sorted(part.id for part in parts))[:16] if len(parts) > 1 else first.id,
         started=max(part.started for part in parts),
         seconds=max(part.seconds for part in parts),
-        selection=replace(first.selection, shard=None),
+        selection=replace(first.selection, shard=None, split_id=None),
         interrupted=False,  # that is a problem of the part, and this report is whole
     )
 

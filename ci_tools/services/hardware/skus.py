@@ -55,6 +55,10 @@ _SHORT_NAMES = {
 _BACKENDS = {"hip": "hip", "rocm": "hip", "cuda": "cuda", "all": "all"}
 
 
+def target_names() -> list[str]:
+    return sorted(_TARGETS)
+
+
 def find_target(name: str) -> Target | None:
     """Any case, and `mi300` for `mi300x`."""
     plain = name.strip().lower()
