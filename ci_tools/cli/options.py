@@ -52,6 +52,16 @@ def _toolchain(_context: click.Context, _option: click.Parameter, text: str | No
     return str(Path(text).absolute()) if text and is_folder else text
 
 
+def _compile_flags(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...]:
+    if not given:
+        return ()
+    from ci_tools.services.toolchain.flag_files import anchored
+
+    return tuple(anchored(flag, Path.cwd()) for flag in given)
+
+
 def _mirrors(
     _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
 ) -> tuple[str, ...]:
@@ -170,6 +180,7 @@ compiling = group(
         "--compile-flag",
         multiple=True,
         metavar="FLAG",
+        callback=_compile_flags,
         help="Add this to every compile. Repeatable.",
     ),
     specs,

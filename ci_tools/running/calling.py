@@ -11,8 +11,8 @@ from ci_tools.foundations.errors import InfrastructureError
 from ci_tools.foundations.model.case import Value
 from ci_tools.foundations.model.target import Device
 from ci_tools.foundations.system.files import key_of
-from ci_tools.foundations.tensors.dtypes import TensorError, is_integer
-from ci_tools.foundations.tensors.syntax import parse_integer
+from ci_tools.foundations.tensors.dtypes import NAMES, TensorError
+from ci_tools.foundations.tensors.syntax import parse_number
 from ci_tools.foundations.tensors.tensor import write_raw
 from ci_tools.foundations.tensors.values import Loaded, load_values
 from ci_tools.running.build import module_name
@@ -57,9 +57,9 @@ def prepare_call(draft: Draft, built: Built, inputs: Sequence[Loaded]) -> Call:
 def _check_numbers(inputs: Sequence[Loaded], function: Function) -> None:
     """The runtime would cut 5.7 to 5, and wrap what is too large."""
     for index, (item, kind) in enumerate(zip(inputs, function.argument_types, strict=True)):
-        if item.primitive and item.argument and is_integer(kind):
+        if item.primitive and item.argument and kind in NAMES:
             try:
-                parse_integer(item.argument, kind)
+                parse_number(item.argument, kind)
             except TensorError as error:
                 raise ToolError("setup", f"input {index}: {error}") from error
 

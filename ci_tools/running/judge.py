@@ -8,6 +8,7 @@ from ci_tools.foundations.model.results import Comparison, GoldenCheck
 from ci_tools.foundations.model.target import Target
 from ci_tools.foundations.tensors.compare import compare
 from ci_tools.foundations.tensors.dtypes import TensorError, is_integer
+from ci_tools.foundations.tensors.syntax import parse_number
 from ci_tools.foundations.tensors.tensor import Tensor
 from ci_tools.foundations.tensors.values import Loaded
 from ci_tools.running.calling import load
@@ -101,6 +102,8 @@ def _typed_like(number: Tensor, actual: Tensor) -> Tensor:
     """A bare number has no type of its own, but a fraction can never be an integer."""
     if is_integer(actual.dtype) and number.array.astype(actual.array.dtype) != number.array:
         return number
+    if not is_integer(actual.dtype):
+        parse_number(str(number.array), actual.dtype)  # or 1e60 would match an f32 overflow
     return Tensor(number.array.astype(actual.array.dtype), actual.dtype)
 
 

@@ -79,7 +79,8 @@ def _onnx_runtime(
 ) -> list[Tensor]:
     for index, item in enumerate(inputs):
         if item.tensor:
-            np.save(folder / f"input_{index}.npy", item.tensor.array)
+            array = item.tensor.array  # ONNX Runtime takes any byte order for the native one
+            np.save(folder / f"input_{index}.npy", array.astype(array.dtype.newbyteorder("=")))
     finished = draft.budget.run([sys.executable, "-P", "-c", _ONNX_RUNTIME, model], folder)
     if not finished.ok:
         said = "it timed out" if finished.timed_out else finished.output.rpartition("\n")[2]

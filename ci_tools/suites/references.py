@@ -1,18 +1,23 @@
 """Turns the paths, URLs and flags that a suite spells out into a case's files and modules."""
 
-import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ci_tools.foundations.errors import UsageError
 from ci_tools.foundations.model.case import File, LocalFile, Module, RemoteFile, SpecRequest
 from ci_tools.foundations.system.files import absolute
+from ci_tools.foundations.system.http import is_well_formed
 from ci_tools.services.specs.prove import SPEC_FLAGS
 from ci_tools.services.store.artifacts import is_url
+from ci_tools.services.toolchain.flag_files import anchored, files_read_by
 from ci_tools.services.toolchain.flags import name_of, without
 
 
 def file_at(name: str, base: Path, sha256: str | None = None) -> LocalFile | RemoteFile:
     """A URL, or a path that is relative to `base`."""
+    if is_url(name) and not is_well_formed(name):
+        raise UsageError("the URL is malformed. Check its host and port.")
     return (
         RemoteFile(name, sha256) if is_url(name) else LocalFile(str(absolute(name, base)), sha256)
     )
@@ -25,17 +30,16 @@ def module_of(
 
     A spec among them is lifted out, so that it is proven like any other.
     """
-    flag_files: dict[str, File] = {}
     for flag in flags:
-        name, value = name_of(flag), flag.rpartition("=")[2] if "=" in flag else ""
-        if name in SPEC_FLAGS:
+        if (name := name_of(flag)) in SPEC_FLAGS:
+            if re.search(r"\.mlir@\w+$", flag):
+                problem = f"{flag} names a sequence, and such a spec cannot be proven"
+                raise UsageError(
+                    f"{problem}. Call the sequence __kernel_config, and name the file."
+                )
             spec = SpecRequest(file=str(absolute(flag.partition("=")[2], base)), flag=name)
-        elif value and not _is_written(name):
-            path = absolute(value, base)
-            if os.path.isfile(path):  # noqa: PTH113 (Path raises on a long value)
-                flag_files[value] = LocalFile(str(path))
-    return Module(source, without(flags, *SPEC_FLAGS), flag_files, spec)
-
-
-def _is_written(flag_name: str) -> bool:
-    return any(word in flag_name for word in ("dump", "splat", "export", "output"))
+    others = without(flags, *SPEC_FLAGS)
+    files = files_read_by(others, base)
+    # The compiler is given a file wherever it then lies, but a folder by this path.
+    placed = (it if it.rpartition("=")[2] in files else anchored(it, base) for it in others)
+    return Module(source, tuple(placed), files, spec)

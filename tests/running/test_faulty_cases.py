@@ -75,3 +75,19 @@ def test_triage_does_not_overwrite_the_files_of_its_case():
 @pytest.mark.parametrize("number", ["nan", "inf"])
 def test_a_time_limit_is_a_finite_number(number):
     assert iree_ci("run", suite(RIGHT), "--timeout", number).code == 2
+
+
+def test_an_expected_number_that_overflows_does_not_match_an_overflow():
+    case = {"source": identity("f32"), "inputs": ["inf"], "expect": ["1e60"]}
+    found = iree_ci("run", suite(case)).case
+    assert found["outcome"] != "pass" and "does not fit f32" in found["reason"]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [(b"", "is empty"), (b"<!-- portal -->\n<html>", "HTML"), (b"\xef\xbb\xbf//", "byte-order")],
+)
+def test_a_source_that_is_not_mlir_is_not_an_expected_failure(server, content, said):
+    case = {"source": server.add("/m.mlir", content), "xfail": {"stage": "compile", "reason": "x"}}
+    found = iree_ci("run", suite(case)).case
+    assert (found["outcome"], found["stage"]) == ("error", "fetch") and said in found["reason"]

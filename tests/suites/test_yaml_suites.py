@@ -91,6 +91,8 @@ def test_files_as_people_save_them(saved):
         ("2xf32=1 2", "2xf8E4M3FN=1 inf", 5, "inf does not fit f8E4M3FN"),
         ('"2xf32=1 2"', "{random: 2xi8, low: 0, high: 200}", 5, "Use -128 to 127"),
         ("    inputs", "    run_flags: [--parameters=m=w.irpa]\n    inputs", 5, "key `weights`"),
+        ('"2xf32=1 2"', "{random: 2xf16, low: 0, high: 1e5}", 5, "does not fit f16"),
+        ("modèle.mlir", "'http://[::1/m.mlir'", 4, "URL is malformed"),
         (CLEAN, "", 1, "empty"),
     ],
     ids=lambda value: str(value)[:20],

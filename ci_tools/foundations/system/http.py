@@ -88,12 +88,21 @@ def request(
         redirects.append(raw.headers)
         if len(redirects) > _MOST_REDIRECTS:
             raise InfrastructureError(f"{shown(url)} redirects without end. Check the URL.")
+        if not is_well_formed(location):
+            raise InfrastructureError(f"{shown(url)} redirects to a malformed URL. Check the URL.")
         following = urljoin(url, location)
         if urlsplit(url).scheme == "https" and urlsplit(following).scheme != "https":
             raise InfrastructureError(f"{shown(url)} redirects away from HTTPS. Check the URL.")
         if not same_origin(url, following):
             token = None
         url = following
+
+
+def is_well_formed(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 def same_origin(one: str, other: str) -> bool:

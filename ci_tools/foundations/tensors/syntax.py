@@ -56,7 +56,7 @@ def _is_inline(match: re.Match[str]) -> bool:
 def parse_inline(text: str) -> Inline:
     is_empty_tensor = text.removeprefix("0x") in NAMES  # 0xf32 is not a number in hex
     if "=" not in text and _INTEGER.fullmatch(text) and not is_empty_tensor:
-        return Inline(None, (parse_integer(text, "i64"),))
+        return Inline(None, (_integer(text, "i64"),))
     if "=" not in text and _FLOAT.fullmatch(text):
         return Inline(None, (float(text),))
     type_text, _, content = text.removeprefix("&").partition("=")
@@ -69,8 +69,12 @@ def parse_inline(text: str) -> Inline:
     if len(words) not in (1, kind.size):
         problem = f"{kind} has {kind.size:,} elements, but {len(words):,} are given"
         raise TensorError(f"{problem}. Give all of them, or one to fill it with.")
-    read = parse_integer if is_integer(kind.dtype) else _float
-    return Inline(kind, tuple(read(word, kind.dtype) for word in words))
+    return Inline(kind, tuple(parse_number(word, kind.dtype) for word in words))
+
+
+def parse_number(word: str, dtype: str) -> int | float:
+    """Refuses one that the type cannot hold."""
+    return _integer(word, dtype) if is_integer(dtype) else _float(word, dtype)
 
 
 def _float(word: str, dtype: str) -> float:
@@ -95,7 +99,7 @@ def _fits(number: float, dtype: str, *, is_infinity: bool) -> bool:
     return math.isinf(held) if is_infinity else math.isfinite(held)
 
 
-def parse_integer(word: str, dtype: str) -> int:
+def _integer(word: str, dtype: str) -> int:
     if dtype == "i1":
         if word.lower() not in _BOOLEANS:
             raise TensorError(f"{word[:40]!r} is not an i1. Write 0 or 1.")

@@ -1,5 +1,6 @@
 """Turns local and remote files into verified paths. Downloads are stored by their content."""
 
+import codecs
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,12 @@ from ci_tools.services.store.download import download
 
 _KIND = "downloads"
 _LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/")
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!doctype html|<html|<\?xml[^>]*>\s*<Error>)", re.I)
+_WEB_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(<!--[ -~]{4}|<!doctype html|<html|<head|<body|<\?xml[^>]*>\s*<Error>)",
+    re.I,
+)
+_NEVER_EMPTY = (".mlir", ".mlirbc", ".onnx", ".npy", ".irpa", ".safetensors", ".gguf")
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 OnDownload = Callable[[str, int, int | None], None]  # URL, bytes so far, bytes in all
 
@@ -116,6 +122,11 @@ def _check_content(path: Path, label: str, digest: str, pin: str | None) -> None
     if _WEB_PAGE.match(start):
         fix = "Use the file's direct URL, and check for a login or error page."
         raise InfrastructureError(f"{label} is an HTML or XML error page, not the data. {fix}")
+    if not start and path.suffix in _NEVER_EMPTY:
+        raise InfrastructureError(f"{label} is empty. Export or upload it again.")
+    if path.suffix == ".mlir" and start.startswith(_BYTE_ORDER_MARKS):
+        problem = f"{label} starts with a byte-order mark, which IREE cannot read"
+        raise InfrastructureError(f"{problem}. Save it as UTF-8 without one.")
     if pin and digest != pin:
         problem = f"{label} has SHA-256 {digest}, but is pinned to {pin}"
         raise InfrastructureError(f"{problem}. If the change is meant, update the pin.")

@@ -18,6 +18,7 @@ ATTEMPTS = 5
 FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 120.0
 _MOST_RESUMES = 1000
+_COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
 _PASSING_TROUBLE = (408, 429, 500, 502, 503, 504)
 # Anonymous Azure requests otherwise get the 2009 protocol, which cannot resume.
 _AZURE_VERSION = {"x-ms-version": "2021-08-06"}
@@ -79,10 +80,15 @@ def _attempt(url: str, part: Path, cache: Cache, on_progress: OnProgress) -> str
             cache.note(version_note, _version_of(response))
         else:
             raise _refusal(url, response)
+        if (encoding := response.headers.get("Content-Encoding", "")) in _COMPRESSIONS:
+            problem = (
+                f"{http.shown(url)} is sent compressed ({encoding}), though we asked otherwise"
+            )
+            raise InfrastructureError(f"{problem}. Store it uncompressed, or use --mirror.")
         digest = _receive(response, part, offset, total, on_progress)
-        if problem := _disagreement(response, part, digest):
+        if checksum := _disagreement(response, part, digest):
             part.unlink()
-            raise _RetryError(f"{http.shown(url)} does not match {problem}")
+            raise _RetryError(f"{http.shown(url)} does not match {checksum}")
     return digest
 
 

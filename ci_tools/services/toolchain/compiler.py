@@ -86,7 +86,8 @@ class Compiler:
         flags = without(job.flags_with(lambda file: file.sha256), *_STATISTICS)
         host = cpu_identity() if any(flag.endswith("=host") for flag in flags) else None
         compiler = self.toolchain.compiler_digest
-        return key_of(_RECIPE, purpose, job.source.sha256, flags, compiler, host)
+        read = [file.sha256 for file in job.named_files.values()]  # those in folders too
+        return key_of(_RECIPE, purpose, job.source.sha256, flags, read, compiler, host)
 
     def compile(self, job: CompileJob, budget: Budget) -> CompiledModule:
         entry = self._cache.ensure(

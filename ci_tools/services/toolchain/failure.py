@@ -19,7 +19,9 @@ _BAD_WEIGHTS = re.compile(
     r"iree/(?:io/(?:file_handle|formats/|parameter_)|modules/io/parameters/|tooling/parameter_)"
     r"\S*:\d+: ((?:NOT_FOUND|OUT_OF_RANGE|INVALID_ARGUMENT|UNIMPLEMENTED|DATA_LOSS);[^;\n]*)"
 )
-_MISSING_FILE = re.compile(r"^.*\bopen\b.*No such file or directory", re.MULTILINE)
+_MISSING_FILE = re.compile(
+    r"^.*(\bopen\b.*No such file or directory|is neither a file nor a directory)", re.MULTILINE
+)
 _CRASH_REPORT = re.compile(r"Stack dump|Please report issues|Assertion .* failed|LLVM ERROR")
 
 

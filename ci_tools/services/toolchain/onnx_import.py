@@ -26,10 +26,17 @@ _DESCRIBE = """
 import sys, onnx
 model = onnx.load(sys.argv[1], load_external_data=False)
 print(max([o.version for o in model.opset_import if o.domain in ("", "ai.onnx")], default=0))
-for tensor in model.graph.initializer:
-    for entry in tensor.external_data:
-        if entry.key == "location":
-            print(entry.value)
+pending = [model]  # tensors are also in attributes, subgraphs and functions
+while pending:
+    message = pending.pop()
+    if isinstance(message, onnx.TensorProto):
+        for entry in message.external_data:
+            if entry.key == "location":
+                print(entry.value)
+        continue
+    for field, value in message.ListFields():
+        if field.message_type:
+            pending += [value] if hasattr(value, "ListFields") else value
 """
 
 
@@ -52,6 +59,9 @@ def content_of(model: Artifact, cache: Cache) -> list[str]:
     """Hashes of the model and of the external data files that it names."""
     data = [model.path.parent / name for name in _describe(model, cache)[1:]]
     if missing := next((path for path in data if not path.is_file()), None):
+        if model.path.is_relative_to(cache.folder):
+            problem = f"the downloaded model keeps weights in {missing.name}, which is not fetched"
+            raise InfrastructureError(f"{problem}. Download both, and give the model's path.")
         raise InfrastructureError(f"{model.path} keeps weights in {missing}. Put that file there.")
     return [model.sha256, *map(cache.digest, data)]
 
@@ -100,7 +110,7 @@ def _distributions(module: str) -> list[str]:
 
 def _describe(model: Artifact, cache: Cache) -> list[str]:
     """The opset, then the names of the external data files."""
-    note = key_of("onnx model", model.sha256)
+    note = key_of(_DESCRIBE, model.sha256)
     if lines := cache.recall(note, list[str]):
         return lines
     finished = run_process([sys.executable, "-P", "-c", _DESCRIBE, model.path], timeout=600)

@@ -15,8 +15,8 @@ from ci_tools.foundations.model.case import (
     Value,
 )
 from ci_tools.foundations.system.files import absolute
-from ci_tools.foundations.tensors.dtypes import NAMES, TensorType, is_integer
-from ci_tools.foundations.tensors.syntax import parse_integer, parse_value
+from ci_tools.foundations.tensors.dtypes import NAMES, TensorType
+from ci_tools.foundations.tensors.syntax import parse_number, parse_value
 from ci_tools.services.hardware.skus import canonical_name
 from ci_tools.services.toolchain.flags import name_of
 from ci_tools.suites.native import schema
@@ -80,8 +80,8 @@ def value(entry: str | schema.ValueEntry, position: int, base: Path) -> Value:
     # Signless integers are drawn as signed ones.
     drawn = re.sub(r"^i(?!1$)", "si", parsed.dtype)
     for end in (entry.low, entry.high):
-        if end is not None and is_integer(drawn):
-            parse_integer(f"{end:.0f}", drawn)
+        if end is not None and not drawn.startswith(("c", "*")):
+            parse_number(f"{end:.0f}", drawn)
     kind = str(parsed)
     # By default each position has its own seed, so that swapped operands cannot pass.
     seed = position if entry.seed is None else entry.seed
