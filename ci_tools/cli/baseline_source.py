@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.cli.request import struct_from
 from ci_tools.cli.results_source import locate_baseline, locate_results
-from ci_tools.foundations.documents.results_file import NAME, SET_ASIDE, read_results
+from ci_tools.foundations.documents.results_file import NAME, read_results, set_aside_in
 from ci_tools.foundations.errors import UsageError
 from ci_tools.foundations.model.changes import BaselineOptions
 from ci_tools.foundations.system.files import absolute
@@ -50,9 +50,12 @@ def find_results(texts: Sequence[str], session: Session, ignored: Path | None = 
     paths = []
     for text in texts:
         folder, has_own = Path(text).resolve(), os.path.lexists(Path(text) / NAME)
-        # Results in the `ignored` folder are an earlier merge of those below it, if any are.
         is_searched = folder.is_dir() and (not has_own or folder == ignored)
-        if found := list(_search(folder, ignored)) if is_searched else []:
+        found = list(_search(folder, ignored)) if is_searched else []
+        if found and has_own:  # its own may be an earlier merge of those, or another run
+            problem = f"{text} is --out, and has results both in it and in folders below it"
+            raise UsageError(f"{problem}. Name the ones to merge, as in {found[0].parent}.")
+        if found:
             paths += found
         elif is_searched and not has_own:
             raise UsageError(f"there is no {NAME} in or below {text}. Check the path.")
@@ -62,14 +65,14 @@ def find_results(texts: Sequence[str], session: Session, ignored: Path | None = 
 
 
 def _read_baseline(text: str, merge_base: str | None, session: Session) -> Baseline:
-    aside = (Path(text).parent if Path(text).name == NAME else Path(text)) / SET_ASIDE
-    is_local = os.path.lexists(text) or os.path.lexists(aside)
-    source = str(absolute(text)) if is_local else without_credentials(text)
+    aside = set_aside_in(Path(text).parent if Path(text).name == NAME else Path(text))
+    source = str(absolute(text)) if aside or os.path.lexists(text) else without_credentials(text)
     if text.endswith(evidence.SUFFIX):
         return evidence.read_evidence([Path(text)], source)
     baseline = Baseline(source)
-    if os.path.lexists(aside):
+    if aside:
         baseline.add_file(aside)
+        baseline.notices.append(f"The baseline is {aside}, as no later run there has passed.")
     elif history.is_store(text):
         with history.open_store(text) as store:
             entries = history.up_to_merge_base(

@@ -19,7 +19,7 @@ REPORTS: dict[str, Callable[[Results], str | bytes | Iterator[bytes]]] = {
 
 def write_reports(results: Results, folder: Path) -> None:
     results_file.write_results(results, folder)
-    if not results.run.interrupted:
+    if not results.exit_code():
         (folder / results_file.SET_ASIDE).unlink(missing_ok=True)
     for name, render in REPORTS.items():
         report = render(results)
@@ -34,8 +34,9 @@ def clear_reports(folder: Path, baseline: str | None = None) -> None:
     """So that an earlier run's green cannot outlive a run that is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     results, aside = folder / results_file.NAME, folder / results_file.SET_ASIDE
-    is_baseline = baseline and Path(baseline).resolve() in (folder, results)
-    if is_baseline and results.exists() and not aside.exists():
-        results.rename(aside)
+    if not results_file.is_in_folder(baseline, folder):
+        aside.unlink(missing_ok=True)
+    elif results.exists() and not results_file.set_aside_in(folder):
+        results.replace(aside)
     for name in (results_file.NAME, *REPORTS):
         (folder / name).unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci_tools import __version__
+from ci_tools.foundations.errors import UsageError
 from ci_tools.foundations.model.case import Case
 from ci_tools.foundations.model.options import Selection, SuiteOptions
 from ci_tools.foundations.model.results import CaseResult, Results, RunRecord
@@ -83,17 +84,24 @@ def begin_run(
             runtime=run.toolchain.runtime,
             runtime_sha256=run.toolchain.runtime_sha256,
         )
-        run = replace(
-            run,
-            toolchain=tools,
-            selection=made.selection if run.selection == Selection() else run.selection,
-        )
+        run = replace(run, toolchain=tools, selection=_within(made.selection, run.selection))
         if made.version != __version__:
             session.listener.notice(
                 f"iree-ci {made.version} made this bundle; seeded data is made by {__version__}"
             )
     session.listener.started(run, len(plans))
     return run
+
+
+def _within(bundled: Selection, asked: Selection) -> Selection:
+    """Part of a bundled shard is still only of that shard."""
+    if asked == Selection():
+        return bundled
+    if bundled.shard is None:
+        return asked
+    if asked.shard:
+        raise UsageError("this bundle is one shard already. Leave out --shard, or bundle them all.")
+    return replace(asked, shard=bundled.shard, split_id=bundled.split_id)
 
 
 def with_repro(result: CaseResult, run: RunRecord, session: Session) -> CaseResult:

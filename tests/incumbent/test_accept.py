@@ -115,6 +115,17 @@ def test_goldens_move_both_ways_in_every_format(server):
     assert list(make.read_json(config)["golden_times_ms"]) == ["Add/time"]
 
 
+def test_a_golden_does_not_move_for_a_sku_that_did_not_run():
+    write("double.mlir", make.DOUBLE)
+    path = write(
+        "s.yaml",
+        "cases:\n  - id: a\n    source: double.mlir\n    compile_only: true\n"
+        "    goldens: {dispatch_count: {value: 0, skus: [cpu, mi300x]}}\n",
+    )
+    assert accept_and_rerun(path).case["outcome"] == "pass"
+    assert iree_ci("run", path, "--sku", "mi300x").case["cause"] == "golden"
+
+
 def test_expected_failures_of_sharktank(server):
     make.quality_file(server, "fixed_cpu", run_test_expecting_to_fail=True)
     make.quality_file(server, "wrong_cpu", expected=5)

@@ -47,9 +47,18 @@ def test_a_report_against_another_baseline_compares_or_says_that_it_did_not():
 
 
 def test_a_report_written_among_its_parts_is_not_read_in_their_place():
-    for outcome, code in (("pass", 0), ("fail", 1)):
-        record("all/one", case("a", outcome))
-        assert iree_ci("report", "all", "--out", "all").code == code
+    record("all/one", case("a"))
+    assert iree_ci("report", "all", "--out", "all").code == 0
+    record("all/one", case("a", "fail"))
+    done = iree_ci("report", "all", "--out", "all")
+    assert done.code == 2 and "Name the ones to merge" in done.stderr
+
+
+def test_part_of_a_bundled_shard_is_not_taken_for_the_whole():
+    iree_ci("bundle", suite(RIGHT, RIGHT), "--shard", "1/2", "--out", "one.bundle")
+    assert iree_ci("run", "--bundle", "one.bundle", "--shard", "1/1").code == 2
+    iree_ci("run", "--bundle", "one.bundle", "-k", "demo", "--out", "part")
+    assert "Missing shard 2/2" in iree_ci("report", "part", "--out", "out").results["problems"][0]
 
 
 def test_an_expected_sku_may_be_a_gfx_target():
@@ -65,8 +74,11 @@ def test_a_baseline_in_the_output_folder_outlives_a_run_that_stops():
     both = (suite(RIGHT, name="s"), "--baseline", baseline("out", 0), "--out", "out")
     assert iree_ci("run", *both, "--toolchain", build_tree("tree", iree_compile=None)).code == 4
     assert not Path("out/results.json").exists()
-    assert iree_ci("run", *both).case["cause"] == "regression"
+    for _ in range(2):
+        assert iree_ci("run", *both).case["cause"] == "regression"
+    baseline("out", 1)  # as a fresh download would
     assert iree_ci("run", *both).code == 0
+    assert not Path("out/results.before.json").exists()
 
 
 @pytest.mark.parametrize("in_actions", [True, False])

@@ -1,5 +1,6 @@
 """Reads and writes results.json."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,7 @@ from ci_tools.foundations.model.results import FORMAT, Results
 from ci_tools.foundations.system.files import replacing
 
 NAME = "results.json"
-SET_ASIDE = (
-    "results.before.json"  # results that are the baseline of an unfinished run in their folder
-)
+SET_ASIDE = "results.before.json"  # a baseline that a run in its own folder would have replaced
 
 
 def results_path(given: Path) -> Path:
@@ -23,6 +22,22 @@ def results_path(given: Path) -> Path:
 
 def read_results(given: Path) -> Results:
     return read_stored(results_path(given), Results, "results", FORMAT, limits.RESULTS_BYTES)
+
+
+def is_in_folder(baseline: str | None, folder: Path) -> bool:
+    own = folder.resolve()
+    return baseline is not None and Path(baseline).resolve() in (own, own / NAME)
+
+
+def set_aside_in(folder: Path) -> Path | None:
+    """The baseline that is set aside there, unless results from elsewhere have since come."""
+    if not os.path.lexists(folder / SET_ASIDE):
+        return None
+    if (folder / NAME).exists():
+        compared_with = read_results(folder).run.baseline_options.baseline
+        if not is_in_folder(compared_with, folder):
+            return None
+    return folder / SET_ASIDE
 
 
 def write_results(results: Results, folder: Path) -> None:

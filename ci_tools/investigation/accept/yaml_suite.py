@@ -50,7 +50,7 @@ def record_golden(golden: NewGolden, source: Source) -> None:
         for edit in (lambda: _move_golden(entry, golden), lambda: _own_goldens(entry, golden))
     ):
         raise CannotAcceptError(
-            f"its golden for {golden.metric} is shared with other cases. Give it its own entry"
+            f"its golden for {golden.metric} is shared with other cases or SKUs. Split it"
         )
 
 
@@ -165,7 +165,9 @@ def _drop(entry: _Entry, failure: ExpectedFailure, everyone: Sequence[Finding]) 
     fellows = [it.case.id for it in everyone if failure in it.disproved()]
     if not entry.attempt(edit, is_done, fellows):
         problem = f"its `xfail` ({failure.reason}) also covers cases that did not pass"
-        raise CannotAcceptError(f"{problem}, or comes from a generator. Narrow it by hand")
+        raise CannotAcceptError(
+            f"{problem}, has an anchor, or comes from a generator. Edit it by hand"
+        )
 
 
 def _describes(item: Span, failure: ExpectedFailure, target: Target, tail: str) -> bool:
@@ -245,6 +247,8 @@ def _move_golden(entry: _Entry, golden: NewGolden) -> Span | None:
         if given is None:
             entry.source.insert(goldens, f"{golden.metric}: {json.dumps(golden.value)}")
         return None  # so that it is checked
+    if len(golden.old.skus) > 1:
+        return None  # the others did not run
     for item in given.listed() if given else ():
         if tuple(map(canonical_name, _values(item, "skus"))) == golden.old.skus:
             entry.source.replace(item.get("value") or item, json.dumps(golden.value))
@@ -255,7 +259,9 @@ def _move_golden(entry: _Entry, golden: NewGolden) -> Span | None:
 def _own_goldens(entry: _Entry, golden: NewGolden) -> None:
     """`goldens` replaces the inherited ones as a whole, so the case gets a copy of them all."""
     mapping, case = entry.find()[0], golden.finding.case
-    goldens = [replace(it, value=golden.value) if it == golden.old else it for it in case.goldens]
+    goldens = []
+    for old in case.goldens:
+        goldens += _moved(old, golden) if old == golden.old else [old]
     if golden.old is None:
         sku = golden.finding.result.sku
         goldens.append(Golden(golden.metric, golden.value, skus=(sku,) if find_target(sku) else ()))
@@ -264,6 +270,14 @@ def _own_goldens(entry: _Entry, golden: NewGolden) -> None:
         entry.source.insert(mapping, f"goldens: {text}")
     elif own.bracketed:
         entry.source.replace(own, text)
+
+
+def _moved(old: Golden, golden: NewGolden) -> list[Golden]:
+    """Other SKUs that it lists keep their value."""
+    mine = tuple(name for name in _names(golden.finding.target) if name in old.skus)[:1]
+    others = tuple(name for name in old.skus if name not in mine)
+    moved = replace(old, value=golden.value, skus=mine)
+    return [moved, replace(old, skus=others)] if others else [moved]
 
 
 def _names(target: Target) -> list[str]:

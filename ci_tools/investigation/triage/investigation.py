@@ -74,6 +74,8 @@ def triage(case: Case, session: Session, settings: Settings) -> Triage:
             elif not (opening := intake.open_tool_failure(side, whole, settings.trust)):
                 notes.append("IREE's tools, run directly, report no failure.")
             record = structs.replace(record, notes=tuple(notes))
+            if opening and not result.cause:
+                record = structs.replace(record, reason="it disagrees with the trusted side")
             if opening:
                 return Investigation(opening, record, folder, settings, started).conduct()
             if result.cause:
@@ -280,7 +282,8 @@ class Investigation:
         places = source_places(*self._flow)[dispatch.index]
         source = self.bench.failing.job
         lines = {it.rpartition(":")[0].replace('"', "") for it in places}
-        named = sorted(it.replace(source.source_name, str(source.source.path)) for it in lines)
+        in_order = sorted(lines, key=lambda it: (it.rpartition(":")[0], len(it), it))
+        named = [it.replace(source.source_name, str(source.source.path)) for it in in_order]
         where = (dispatch.index, len(self._flow[1]), by, tuple(named))
         self._update(dispatch=DispatchRecord(dispatch.name, dispatch.executable, *where, **more))
         self._settings.say(f"found {dispatch.name}")
