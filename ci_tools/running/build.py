@@ -18,7 +18,6 @@ from ci_tools.services.toolchain import onnx_import
 from ci_tools.services.toolchain.budget import Budget
 from ci_tools.services.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.services.toolchain.failure import ToolError
-from ci_tools.services.toolchain.flag_files import files_read_by
 from ci_tools.services.toolchain.flags import CPU_DEVICE_FLAGS, adapt
 
 _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
@@ -66,8 +65,7 @@ def import_source(draft: Draft, module: Module) -> tuple[Artifact, list[tuple[st
 def untuned_job(draft: Draft, planned: ModulePlan, source: Artifact) -> CompileJob:
     flags, dropped = adapt(planned.flags, draft.session.toolchain.known_flags)
     draft.warnings += [f"this compiler has no {flag}, so it was left out" for flag in dropped]
-    named = planned.module.flag_files | files_read_by(draft.session.options.compile_flag, Path("/"))
-    files = {name: draft.artifact(file) for name, file in named.items()}
+    files = {name: draft.artifact(file) for name, file in planned.module.flag_files.items()}
     return CompileJob(source, flags, files)
 
 

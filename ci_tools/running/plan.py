@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ci_tools.foundations.model.case import Case, File, LocalFile, Module, SpecRequest, files_of
 from ci_tools.foundations.model.results import SpecRecord
 from ci_tools.foundations.model.target import CPU, Device, Target
@@ -67,7 +69,7 @@ def plan_case(case: Case, session: Session, *, compile_only: bool = False) -> Pl
     extra = options.compile_flag
     modules = tuple(
         ModulePlan(
-            module,
+            replace(module, flag_files=module.flag_files | session.flag_files),
             with_target((*without(module.flags, *map(name_of, extra)), *extra), target),
             choose_spec(module.spec or SpecRequest(), target, options, session.toolchain.release)
             if module in tuned and not session.bundle

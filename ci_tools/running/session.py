@@ -19,6 +19,7 @@ from ci_tools.services.store.bundle import Bundle, open_bundle
 from ci_tools.services.store.cache import Cache, cache_folder
 from ci_tools.services.store.upkeep import sweep
 from ci_tools.services.toolchain.compiler import Compiler
+from ci_tools.services.toolchain.flag_files import files_read_by
 from ci_tools.services.toolchain.locate import locate
 from ci_tools.services.toolchain.runtime import Runtime
 from ci_tools.services.toolchain.toolchain import Toolchain
@@ -59,6 +60,11 @@ class Session:
         if self.bundle:
             return bundle_target(self.bundle, self.options, lambda: self.machine)
         return target_here(self.options.sku, lambda: self.machine)
+
+    @cached_property
+    def flag_files(self) -> dict[str, File]:
+        """What --compile-flag reads. The command line has made its paths absolute."""
+        return files_read_by(self.options.compile_flag, Path("/"))
 
     @cached_property
     def toolchain(self) -> Toolchain:

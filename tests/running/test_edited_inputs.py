@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from ci_tools.foundations import limits
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, suite
 
@@ -67,3 +68,10 @@ def test_onnx_runtime_is_given_a_big_endian_input_as_its_values():
     np.save("x.npy", np.arange(4, dtype=">f4"))
     case = {"source": "model.onnx", "inputs": ["@x.npy"], "reference": "onnxruntime"}
     assert iree_ci("run", suite(case)).case["outcome"] == "pass"
+
+
+def test_a_folder_too_large_to_hash_is_a_usage_error(monkeypatch):
+    monkeypatch.setattr(limits, "FLAG_FOLDER_FILES", 0)
+    write("specs/pre.mlir", DOES_NOTHING)
+    done = iree_ci("run", suite(RIGHT), f"--compile-flag={FLAG}=./specs")
+    assert done.code == 2 and "smaller folder" in done.stderr
