@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ci_tools.foundations.documents import results_file
 from ci_tools.foundations.model.results import Results
-from ci_tools.foundations.system.files import replacing, write_atomically
+from ci_tools.foundations.system.files import write_atomically
 from ci_tools.reporting.html.page import render_html
 from ci_tools.reporting.junit import render_junit
 from ci_tools.reporting.summary import render_summary
@@ -22,12 +22,7 @@ def write_reports(results: Results, folder: Path) -> None:
     if not results.exit_code():
         (folder / results_file.SET_ASIDE).unlink(missing_ok=True)
     for name, render in REPORTS.items():
-        report = render(results)
-        if isinstance(report, str | bytes):
-            write_atomically(folder / name, report)
-        else:
-            with replacing(folder / name) as temporary, temporary.open("wb") as stream:
-                stream.writelines(report)
+        write_atomically(folder / name, render(results))
 
 
 def clear_reports(folder: Path, baseline: str | None = None) -> None:

@@ -100,10 +100,10 @@ def _compare(draft: Draft, index: int, actual: Tensor, expected: Tensor) -> Comp
 
 def _typed_like(number: Tensor, actual: Tensor) -> Tensor:
     """A bare number has no type of its own, but a fraction can never be an integer."""
-    if is_integer(actual.dtype) and number.array.astype(actual.array.dtype) != number.array:
-        return number
     if not is_integer(actual.dtype):
         parse_number(str(number.array), actual.dtype)  # or 1e60 would match an f32 overflow
+    elif number.array.astype(actual.array.dtype) != number.array:
+        return number
     return Tensor(number.array.astype(actual.array.dtype), actual.dtype)
 
 

@@ -63,9 +63,9 @@ def replay_options(run: RunRecord, asked: RunOptions) -> RunOptions:
     """The recorded options that shape a verdict, under any that were asked for here."""
     recorded = run.options
     toolchain = recorded.toolchain
-    is_folder = toolchain and Path(toolchain).is_absolute()
+    folder = Path(toolchain or "")
     # The folder that ran a bundle did not compile it, and may hold no compiler.
-    if toolchain and is_folder and (recorded.bundle or not Path(toolchain).is_dir()):
+    if folder.is_absolute() and (recorded.bundle or not folder.is_dir()):
         toolchain = None
     kept = RunOptions(
         sku=run.sku if find_target(run.sku) else "auto",

@@ -26,11 +26,11 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
+def write_atomically(path: Path, content: bytes | str | Iterator[bytes]) -> None:
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
+    with replacing(path) as temporary, temporary.open("wb") as stream:
+        stream.writelines(content if isinstance(content, Iterator) else [content])
 
 
 def sha256_of_file(path: Path) -> str:
