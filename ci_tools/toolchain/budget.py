@@ -20,9 +20,11 @@ class Budget:
         cwd: Path,
         env: Mapping[str, str] | None = None,
         most_output: int = limits.TOOL_OUTPUT_BYTES,
+        most_idle: float | None = None,
     ) -> Finished:
+        left = self.seconds - self.spent
         finished = run_process(
-            argv, timeout=self.seconds - self.spent, cwd=cwd, env=env, most_output=most_output
+            argv, timeout=left, cwd=cwd, env=env, most_output=most_output, most_idle=most_idle
         )
         self.spent += finished.seconds
         # The compiler leaves out a pipeline or a spec that it cannot load, and exits with 0.

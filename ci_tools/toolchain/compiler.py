@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -36,7 +37,9 @@ from ci_tools.util.process import Finished
 MODULE = "module.vmfb"
 LIBRARY_SPEC_FLAG = "--iree-codegen-transform-dialect-library"
 _STATISTICS = ("--iree-scheduling-dump-statistics-format", "--iree-scheduling-dump-statistics-file")
+_ONE_THREAD = "--mlir-disable-threading"
 _SMALL_SOURCE_BYTES = 1 << 20
+_DEADLOCK_SECONDS = 2.0
 _RECIPE = 4  # raise it when entries gain facts, so that older ones are not reused
 
 
@@ -149,14 +152,19 @@ class Compiler:
     ) -> Finished:
         """Runs the compiler inside `folder`, so that whatever its flags write lands there."""
         flags = [*without(job.plain_flags(), *_STATISTICS), *extra]
-        small = job.source.path.stat().st_size < _SMALL_SOURCE_BYTES
-        # With threads, IREE 3.14 now and then deadlocks on its own lock as it loads a library.
-        serial = (self.crowded and small) or flag_value(flags, LIBRARY_SPEC_FLAG) is not None
-        if serial and flag_value(flags, "--mlir-disable-threading") is None:
-            flags.append("--mlir-disable-threading")
+        is_ours_to_choose = flag_value(flags, _ONE_THREAD) is None
+        is_small = job.source.path.stat().st_size < _SMALL_SOURCE_BYTES
         with _linked(folder / job.source_name, job.source.path):
             command = [str(self.toolchain.tool("iree-compile")), job.source_name, *flags]
-            return budget.run(command, folder, tool_environment() | self._variables)
+            run = partial(budget.run, cwd=folder, env=tool_environment() | self._variables)
+            if is_ours_to_choose and self.crowded and is_small:
+                return run([*command, _ONE_THREAD])
+            if not is_ours_to_choose or flag_value(flags, LIBRARY_SPEC_FLAG) is None:
+                return run(command)
+            # With threads, IREE 3.14 now and then deadlocks on its own lock as it loads a library.
+            finished = run(command, most_idle=_DEADLOCK_SECONDS)
+            is_deadlocked = finished.timed_out and budget.spent < budget.seconds
+            return run([*command, _ONE_THREAD]) if is_deadlocked else finished
 
     def failure(self, job: CompileJob, finished: Finished) -> ToolError:
         error = explain(finished, "iree-compile", {job.source_name: str(job.source.path)})

@@ -16,6 +16,7 @@ from pathlib import Path
 from ci_tools.util import cancel, limits, reaper
 from ci_tools.util.environment import tool_environment
 from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.idleness import IdleWatch
 from ci_tools.util.text import strip_ansi
 
 _POLL_SECONDS = 0.1
@@ -60,15 +61,20 @@ def run_process(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     most_output: int = limits.TOOL_OUTPUT_BYTES,
+    most_idle: float | None = None,
 ) -> Finished:
-    """Runs to the end or the deadline, and leaves nothing of the process's group behind."""
+    """Runs to the end or the deadline, and leaves nothing of the process's group behind.
+
+    With `most_idle`, it also times out once it has used no processor for that many seconds.
+    """
     cancel.check()
     command = tuple(map(str, argv))
     started = time.monotonic()
     child = start_child(command, cwd, env)
     captures = (Capture(most_output), Capture(most_output))
+    watch = IdleWatch(child.pid, most_idle) if most_idle else None
     try:
-        in_time = _drain(child, captures, started + timeout)
+        in_time = _drain(child, captures, started + timeout, watch)
     finally:
         end_child(child)
     stdout, stderr = (capture.text() for capture in captures)
@@ -138,14 +144,19 @@ class Capture:
         return strip_ansi(self._data.decode(errors="replace"))
 
 
-def _drain(child: subprocess.Popen[bytes], captures: Sequence[Capture], deadline: float) -> bool:
-    """Reads until the child ends. False when the deadline came first."""
+def _drain(
+    child: subprocess.Popen[bytes],
+    captures: Sequence[Capture],
+    deadline: float,
+    watch: IdleWatch | None,
+) -> bool:
+    """Reads until the child ends. False when the deadline came first, or it fell idle."""
     assert child.stdout and child.stderr
     with selectors.PollSelector() as selector:
         selector.register(child.stdout, selectors.EVENT_READ, captures[0])
         selector.register(child.stderr, selectors.EVENT_READ, captures[1])
         pause = 0.00005
-        while (left := deadline - time.monotonic()) > 0:
+        while (left := deadline - time.monotonic()) > 0 and not (watch and watch.is_idle()):
             cancel.check()
             if not selector.get_map():
                 if child.poll() is not None:

@@ -123,13 +123,17 @@ def test_a_spec_that_does_not_parse_is_named_with_its_line(modern):
 
 
 @pytest.mark.slow
-def test_a_library_spec_is_loaded_on_one_thread(tmp_path):
+def test_a_compile_that_deadlocks_on_a_library_spec_is_started_again_on_one_thread(tmp_path):
     spec_file("mi300", spec_text(modern=False))
-    tools = build_tree("build", iree_compile=f'echo "$*" >>{tmp_path}/calls; exec "$REAL" "$@"')
+    script = f"""echo "$*" >>{tmp_path}/calls
+    case "$*" in *disable-threading*) ;; *dialect-library=*module.vmfb) sleep 600;; esac
+    exec "$REAL" "$@"
+    """
+    tools = build_tree("build", iree_compile=script)
     case = {"source": MATMUL, "spec": {"family": "toy"}}
     assert compile_for_mi300(case, "--toolchain", tools, "-j", 1).code == 0
-    calls = [it for it in Path("calls").read_text().splitlines() if "dialect-library=" in it]
-    assert calls and all("--mlir-disable-threading" in call for call in calls)
+    *_, stuck, again = Path("calls").read_text().splitlines()
+    assert "dialect-library=" in stuck and again == f"{stuck} --mlir-disable-threading"
 
 
 def test_a_missing_spec_hidden_in_the_flags_does_not_compile_untuned():
