@@ -126,7 +126,7 @@ def test_a_spec_that_does_not_parse_is_named_with_its_line(modern):
 def test_a_compile_that_deadlocks_on_a_library_spec_is_started_again_on_one_thread(tmp_path):
     spec_file("mi300", spec_text(modern=False))
     script = f"""echo "$*" >>{tmp_path}/calls
-    case "$*" in *disable-threading*) ;; *dialect-library=*module.vmfb) sleep 600;; esac
+    case "$*" in *disable-threading*) ;; *dialect-library=*module.vmfb*) sleep 600;; esac
     exec "$REAL" "$@"
     """
     tools = build_tree("build", iree_compile=script)
