@@ -15,7 +15,12 @@ from ci_tools.run.build import module_name, plain_command
 from ci_tools.run.config import Resolve
 from ci_tools.run.control import blame_on_evidence, control_module, run_control
 from ci_tools.run.plan import Plan
-from ci_tools.run.worker import by_the_plain_tool, in_a_new_worker, settled, worker_on
+from ci_tools.run.worker import (
+    retry_in_new_worker,
+    retry_in_plain_tool,
+    settle_disagreement,
+    worker_on,
+)
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.tensors.values import Loaded, load_values
 from ci_tools.toolchain.budget import Budget
@@ -31,7 +36,8 @@ from ci_tools.util.files import key_of
 _NO_DRIVER = re.compile(r"no driver '[\w-]+' registered")
 _NO_DEVICE = re.compile(r"creating (driver for )?device|resolving dependencies for 'hal'")
 
-_FOUND_BY_THE_WORKER = "found by the worker"  # as one symptom, so one control serves it all
+# Wrong values and cached refusals share one symptom, so that one control serves them all.
+_ROUTINE_FAILURE = "routine failure"
 
 Way = Literal["usual", "plain", "on zeroed memory", "in a new worker"]
 OnDevice = Callable[[str], None]  # is told which device was taken
@@ -75,7 +81,7 @@ def call_outputs(
 
     if not call.is_plain:
         with _needing_the_worker(), held_device(plan, on_device) as device:
-            return _in_worker_alone(in_worker(device), budget)
+            return _in_worker_alone(plan, in_worker(device), budget)
     try:
         with held_device(plan, on_device) as device:
             if no_worker or way == "plain":
@@ -88,35 +94,38 @@ def call_outputs(
                     raise
                 return plain(device, budget)  # a simulator may lack only what the worker needs
             except ToolError as error:
+                if _says_gpu_is_lost(plan, error):
+                    raise
                 first, seconds, budget.spent = error, budget.spent - spent, spent
             note = known_as and key_of("refused", known_as, first.reason)
             if not (kept := _kept_refusal(plan, device, note)):
-                second = by_the_plain_tool(plan, partial(plain, device), budget, first, seconds)
-                return settled(plan, in_worker(device), first, second)
+                second = retry_in_plain_tool(plan, partial(plain, device), budget, first, seconds)
+                return settle_disagreement(plan, in_worker(device), first, second)
     except ToolError as error:
         if note and error.cause == "refused":  # which it stays only if the control has passed
             plan.config.cache.note(note, (error.reason, error.log))
         raise
-    raise kept
+    raise kept  # outside `held_device`, since it has had its control
 
 
 def _kept_refusal(plan: Plan, device: str, note: str | None) -> ToolError | None:
     """The plain tool's refusal from an earlier run. It counts only if the control passes now."""
     kept = plan.config.cache.recall(note, tuple[str, str]) if note else None
-    if not kept or run_control(plan, device, symptom=_FOUND_BY_THE_WORKER):
+    if not kept or run_control(plan, device, _ROUTINE_FAILURE):
         return None
     return ToolError("refused", *kept)
 
 
-def _in_worker_alone(run: Callable[..., Outputs], budget: Budget) -> Outputs:
+def _in_worker_alone(plan: Plan, run: Callable[..., Outputs], budget: Budget) -> Outputs:
+    """The plain tool cannot make this call, so only a new worker can confirm a failure."""
     spent = budget.spent
     try:
         return run(budget)
     except ToolError as error:
-        if error.cause == "timeout":
+        if error.cause == "timeout" or _says_gpu_is_lost(plan, error):
             raise
         budget.spent = spent
-        return in_a_new_worker(run, budget, error)
+        return retry_in_new_worker(run, budget, error)
 
 
 @contextmanager
@@ -154,9 +163,9 @@ def held_device(
     A failure in the block is held against a control. `timed_with` are the flags of a benchmark.
     """
     with plan.config.pool.lease(plan.devices) if plan.devices else nullcontext() as device:
-        uri = _uri_of(plan, device)
+        uri = plan.uri_of(device) if device else plan.driver
         on_device(uri)
-        with blame_on_evidence(plan, uri, device, timed_with), _watching(plan, device):
+        with blame_on_evidence(plan, uri, timed_with), _detecting_loss(plan, device):
             yield uri
 
 
@@ -166,21 +175,19 @@ def confirm_device(plan: Plan, uri: str) -> None:
         control_module(plan)  # now, since no GPU is held while compiling
     except InfrastructureError:
         return  # the case's own module was built and ran, so the compiler's state is no excuse
-    used = tuple(device for device in plan.devices if _uri_of(plan, device) == uri)
-    with plan.config.pool.lease(used) if used else nullcontext():
-        if fault := run_control(plan, uri, symptom=_FOUND_BY_THE_WORKER):
+    gpu = plan.gpu_at(uri)
+    with plan.config.pool.lease([gpu]) if gpu else nullcontext():
+        if fault := run_control(plan, uri, _ROUTINE_FAILURE):
             problem = f"a trivial program fails under this case's flags too ({fault.reason})"
             raise ToolError("setup", f"its results are wrong, but {problem}, so correct them")
 
 
-def _uri_of(plan: Plan, device: Device | None) -> str:
-    if device is None:
-        return plan.driver
-    return plan.driver.partition(":")[0] + device.uri.removeprefix(device.backend)
+def _says_gpu_is_lost(plan: Plan, error: ToolError) -> bool:
+    return bool(re.search(backend_of(plan.target).lost_device, f"{error.reason}\n{error.log}"))
 
 
 @contextmanager
-def _watching(plan: Plan, device: Device | None) -> Iterator[None]:
+def _detecting_loss(plan: Plan, device: Device | None) -> Iterator[None]:
     """Tells a device that cannot be used, which is nobody's regression, from a failed kernel."""
     try:
         yield
@@ -188,9 +195,7 @@ def _watching(plan: Plan, device: Device | None) -> Iterator[None]:
         if _NO_DRIVER.search(error.log):
             problem = f"this runtime has no driver for the device {plan.driver}"
             raise InfrastructureError(f"{problem}. Use a --toolchain built with it.") from error
-        if _NO_DEVICE.search(error.log) or re.search(
-            backend_of(plan.target).lost_device, f"{error.reason}\n{error.log}"
-        ):
+        if _NO_DEVICE.search(error.log) or _says_gpu_is_lost(plan, error):
             why = error.reason
         elif device and not plan.config.machine.is_still_listed(device):
             why = "it is no longer listed"

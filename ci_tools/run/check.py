@@ -47,7 +47,7 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
         raise ToolError("setup", f"{call.function.name} has {counts}. Make them agree")
     as_npy = all(fits_npy(item.tensor.dtype) for item in expected.results if item.tensor)
     known_as = None
-    if any(plan.target.is_covered_by(it.skus) for it in case.xfails):
+    if plan.expected_failures:
         known_as = key_of(fingerprint(plan, call, resolve), plan.devices, recorded_environment())
     comparisons: Comparisons = ()
     values: dict[str, Loaded] = {}

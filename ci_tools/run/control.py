@@ -8,7 +8,6 @@ from msgspec import structs
 
 from ci_tools.backends.registry import with_target
 from ci_tools.cache.artifacts import Artifact
-from ci_tools.model.target import Device
 from ci_tools.run.build import untuned_job
 from ci_tools.run.plan import Plan
 from ci_tools.run.worker import worker_on
@@ -26,40 +25,47 @@ _ABOUT_THE_PROGRAM = ("--device", "--module", "--function", "--input", "--expect
 
 
 def run_control(
-    plan: Plan, device: str, *, timed_with: Sequence[str] | None = None, symptom: str | None = None
+    plan: Plan,
+    device: str,
+    symptom: str | None,
+    *,
+    timed_with: Sequence[str] | None = None,
+    after: ToolError | None = None,
 ) -> ToolError | None:
     """Shows that `device`, a value of --device that the caller holds, works now.
 
-    Raises InfrastructureError if it does not. Returns how the control fails if only the case's
-    own flags or variables break it, and else None. With `timed_with`, the flags of a benchmark, it
-    is also timed. Without a `symptom`, no earlier pass is reused.
+    If it does not, raises InfrastructureError, and a GPU is not leased again. Returns how the
+    control fails if only the case's own flags or variables break it, and else None.
+
+    An earlier pass is reused for the same `symptom`. With `timed_with`, the flags of a benchmark,
+    the control is also timed. `after` is the failure that called for it.
     """
     own = _control(plan, device, timed_with)
     plain = _control(_without_own_flags(plan), device, None if timed_with is None else ())
     what = f"the device {device} cannot be used: even a trivial program fails on it"
-    return plan.config.toolchain.controls.fault_of_flags(own, plain, symptom, what)
+    try:
+        return plan.config.toolchain.controls.fault_of_flags(own, plain, symptom, what)
+    except InfrastructureError as broken:
+        if (gpu := plan.gpu_at(device)) is None:
+            raise
+        problem = str(broken)
+        # A GPU that a fault has wedged says nothing more, so the first words are kept.
+        first = after.reason.rstrip(".") if after and after.cause == "crash" else ""
+        if first.partition(": ")[2] not in problem:
+            problem += f" Before that, {first}."
+        plan.config.pool.mark_lost(gpu, problem)
+        raise InfrastructureError(problem) from None
 
 
 @contextmanager
-def blame_on_evidence(
-    plan: Plan, uri: str, gpu: Device | None, timed_with: Sequence[str] | None
-) -> Iterator[None]:
+def blame_on_evidence(plan: Plan, device: str, timed_with: Sequence[str] | None) -> Iterator[None]:
     """Lets a failure on the held device count against the case only if the control passes."""
     try:
         yield
     except ToolError as error:
-        try:
-            fault = run_control(plan, uri, timed_with=timed_with, symptom=symptom_of(error))
-        except InfrastructureError as broken:
-            if not gpu:
-                raise
-            # A GPU that a fault has wedged says nothing more, so the first words are kept.
-            first = error.reason.rstrip(".")
-            is_news = error.cause == "crash" and first.partition(": ")[2] not in str(broken)
-            problem = f"{broken} Before that, {first}." if is_news else str(broken)
-            plan.config.pool.mark_lost(gpu, problem)
-            raise InfrastructureError(problem) from None
-        if fault:
+        if fault := run_control(
+            plan, device, symptom_of(error), timed_with=timed_with, after=error
+        ):
             raise blame_flags(error, fault) from None
         raise
 

@@ -154,7 +154,7 @@ def _with_whereabouts(failure: Failure, state: CaseState) -> Failure:
 def _on_failure(plan: Plan, stage: Stage, failure: Failure) -> Verdict:
     if not failure.is_verdict:
         return Verdict("error", stage, failure.reason)
-    expectations = _expected_here(plan)
+    expectations = plan.expected_failures
     for expected in expectations:
         if _covers(expected, stage, failure):
             return Verdict("xfail", stage, f"{expected.reason}: {failure.reason}")
@@ -166,7 +166,7 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
     plan, stage, verified = state.plan, state.trace.stage, verified_phrase(state.dispatch_checks)
     compared = bool(state.comparisons or verified)
     passed = [it for it in STAGES[: STAGES.index(stage) + 1] if it != "compare" or compared]
-    for expected in _expected_here(plan):
+    for expected in plan.expected_failures:
         # It has passed unexpectedly only if it got through every stage where it might have failed.
         alone = len(expected.stages) == 1
         stages = [it for it in expected.stages if it != "compare" or compared or alone]
@@ -186,10 +186,6 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
         return Verdict("pass", stage, "; ".join(checked))
     did = "was timed" if state.timing else "ran" if plan.runs else "compiled"
     return Verdict("unchecked", stage, f"{did}, but the case has nothing to compare with")
-
-
-def _expected_here(plan: Plan) -> list[ExpectedFailure]:
-    return [it for it in plan.case.xfails if it.applies(plan.target, simulated=plan.is_simulated)]
 
 
 def _covers(expected: ExpectedFailure, stage: Stage, failure: Failure) -> bool:

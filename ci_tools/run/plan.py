@@ -17,7 +17,15 @@ from ci_tools.backends.registry import (
     with_target,
 )
 from ci_tools.bundle.fit import check_bundle_runs_here
-from ci_tools.model.case import Case, File, LocalFile, Module, SpecRequest, files_of
+from ci_tools.model.case import (
+    Case,
+    ExpectedFailure,
+    File,
+    LocalFile,
+    Module,
+    SpecRequest,
+    files_of,
+)
 from ci_tools.model.results import SpecRecord, label_of_sku
 from ci_tools.model.target import CPU, Device, Target
 from ci_tools.run.config import Config
@@ -98,6 +106,21 @@ class Plan:
         """The value of --device, short of saying which GPU."""
         own = flag_value(self.case.run_flags, "--device")
         return own or driver_for(self.modules[-1].flags, self.target)
+
+    @property
+    def expected_failures(self) -> list[ExpectedFailure]:
+        """Those of the case that apply here."""
+        return [
+            it for it in self.case.xfails if it.applies(self.target, simulated=self.is_simulated)
+        ]
+
+    def uri_of(self, gpu: Device) -> str:
+        """The value of --device that reaches this GPU through the plan's driver."""
+        return self.driver.partition(":")[0] + gpu.uri.removeprefix(gpu.backend)
+
+    def gpu_at(self, uri: str) -> Device | None:
+        """The GPU that a value of --device names. None for the CPU."""
+        return next((gpu for gpu in self.devices if self.uri_of(gpu) == uri), None)
 
     def with_toolchain(self, toolchain: str | None) -> "Plan":
         """With the same flags and spec files, even where that release would get others."""

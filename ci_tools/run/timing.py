@@ -113,9 +113,8 @@ def stopwatch(
 
 def _turn_to_time(plan: Plan, uri: str) -> AbstractContextManager[object]:
     """Jobs take turns on a host's cores, and on a card whose partitions share memory and power."""
-    if not plan.devices:
+    if (gpu := plan.gpu_at(uri)) is None:
         return locked(lease_folder() / "cpu-timing")
-    gpu = next(it for it in plan.devices if it.uri.partition(":")[2] == uri.partition(":")[2])
     card = gpu.key.rpartition(".")[0] or gpu.uuid  # the last digit numbers the partition
     return locked(lease_folder() / f"{safe_name(card)}-timing") if gpu.partition else nullcontext()
 

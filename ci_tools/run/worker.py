@@ -18,7 +18,7 @@ def worker_on(plan: Plan, device: str) -> DeviceWorker:
     return DeviceWorker(plan.config.toolchain, plan.launcher, device, is_shared=is_shared)
 
 
-def in_a_new_worker(run: Callable[..., Outputs], budget: Budget, first: ToolError) -> Outputs:
+def retry_in_new_worker(run: Callable[..., Outputs], budget: Budget, first: ToolError) -> Outputs:
     """Tries a failed call again, since an earlier case may have harmed the worker.
 
     The fault may also be this case's own, and rare, so a pass counts as flaky.
@@ -27,7 +27,7 @@ def in_a_new_worker(run: Callable[..., Outputs], budget: Budget, first: ToolErro
     return replace(run(budget, fresh=True), flaky=told)
 
 
-def by_the_plain_tool(
+def retry_in_plain_tool(
     plan: Plan, run: Callable[[Budget], Outputs], budget: Budget, first: ToolError, seconds: float
 ) -> Outputs:
     """The plain tool on a call that failed in the worker after `seconds`.
@@ -49,12 +49,14 @@ def by_the_plain_tool(
         budget.spent += short.spent
 
 
-def settled(plan: Plan, run: Callable[..., Outputs], first: ToolError, plain: Outputs) -> Outputs:
+def settle_disagreement(
+    plan: Plan, run: Callable[..., Outputs], first: ToolError, plain: Outputs
+) -> Outputs:
     """Decides about a call that failed in the worker, and succeeded in the plain tool."""
     if first.cause == "timeout":
         return plain
     with suppress(ToolError):
-        return in_a_new_worker(run, Budget(plan.timeout), first)
+        return retry_in_new_worker(run, Budget(plan.timeout), first)
     try:
         run(Budget(plan.timeout), fresh=True, poison=0)
     except ToolError:

@@ -7,7 +7,7 @@ import pytest
 
 from ci_tools.toolchain import control
 from tests.support.cli import iree_ci, write
-from tests.support.gpus import MI300X, plug_in
+from tests.support.gpus import MI300X, plug_in, plug_in_mi300x
 from tests.support.programs import RIGHT, suite
 
 EXCUSED = RIGHT | {"xfail": {"stage": "run", "reason": "r"}}
@@ -36,16 +36,27 @@ def test_a_fault_that_spares_the_gpu_fails_the_case_unexcused(monkeypatch, fault
 
 
 @pytest.mark.parametrize(
-    ("fault", "kernel", "said"),
-    [("hang!", "double", "reason :GPU Hang"), ("ecc", "double", "reason :ECC")],
+    ("fault", "options", "said"),
+    [
+        ("hang!", ["--no-worker"], "reason :GPU Hang"),
+        ("ecc", ["--no-worker"], "reason :ECC"),
+        ("ecc", [], "reason :ECC"),
+    ],
 )
-def test_a_gpu_at_fault_is_one_error_and_is_not_used_again(monkeypatch, fault, kernel, said):
+def test_a_gpu_at_fault_is_one_error_and_is_not_used_again(monkeypatch, fault, options, said):
     hip = plug_in(monkeypatch, MI300X)
-    hip.inject(fault, kernel)
-    done = iree_ci("run", suite(*[EXCUSED] * 5), "--no-worker")
+    hip.inject(fault, "double")
+    done = iree_ci("run", suite(*[EXCUSED] * 5), *options)
     (reason,) = {case["reason"] for case in done.cases.values()}
     assert done.code == 4 and "cannot be used" in reason and said in reason
     assert hip.launches.count((0, "double")) == 1
+
+
+def test_a_gpu_that_gets_the_control_wrong_is_not_used_again(tmp_path, monkeypatch):
+    spoil = f'echo "$*" >> "{tmp_path}/calls"; set -- "${{@/=1 2 3 4/=0 0 0 0}}"'
+    done = iree_ci("run", suite(*[RIGHT] * 5), "--toolchain", plug_in_mi300x(monkeypatch, 1, spoil))
+    assert set(done.outcomes.values()) == {"error"} and "cannot be used" in done.stdout
+    assert Path("calls").read_text().count("=double") <= 2  # one runs while another is compared
 
 
 def test_the_other_gpu_carries_on(monkeypatch):
