@@ -64,10 +64,11 @@ def build(plan: Plan, tracer: Tracer) -> Built:
         source, imported = import_source(plan, planned.module, tracer)
         sources.append(source)
         compiled.append(_compile(plan, index, source, tracer))
-        for name in set(planned.module.writes_weights.values()) - set(compiled[-1].written):
-            raise ToolError("setup", f"the compiler wrote no {name}. Add a flag that writes it")
+        for name in planned.module.writes_weights.values():
+            if name not in compiled[-1].written:
+                raise ToolError("setup", f"the compiler wrote no {name}. Add a flag that writes it")
         weights += imported + written_weights(planned.module, compiled[-1])
-    wanted = (plan.runs or plan.bundling) and plan.case.reference == "cpu"
+    is_judged_on_cpu = is_judged and plan.case.reference == "cpu"
     kernels = tuple(kernel for module in compiled for kernel in module.facts.kernels)
     dispatches, metrics = _dispatches(plan, sources, compiled, tracer), _metrics(compiled, kernels)
     if (peak := peak_memory(plan, compiled, tracer.resolve)) is not None:
@@ -77,7 +78,7 @@ def build(plan: Plan, tracer: Tracer) -> Built:
     return Built(
         tuple(module.artifact for module in compiled),
         weights,
-        _reference_modules(plan, sources, tracer) if wanted else (),
+        _reference_modules(plan, sources, tracer) if is_judged_on_cpu else (),
         tuple(sources),
         metrics,
         kernels,
@@ -201,7 +202,7 @@ def _compile_command(plan: Plan, job: CompileJob, index: int) -> str:
 def _reference_modules(
     plan: Plan, sources: Sequence[Artifact], tracer: Tracer
 ) -> tuple[Artifact, ...]:
-    """For a processor other than the host's.
+    """The modules of `reference: cpu`, compiled for a generic processor and not the host's.
 
     A bundle can then run anywhere, and a case on the CPU is not compared with itself.
     """

@@ -60,6 +60,8 @@ def _toolchain(config: Config) -> Iterator[Finding]:
     yield Finding(
         "runtime", "ok", f"{record.runtime or 'no version'} at {toolchain.tool('iree-run-module')}"
     )
+    for tool in ("iree-benchmark-module", "iree-dump-module"):
+        toolchain.tool(tool)
     if not toolchain.find("iree-compile"):
         yield Finding(
             "compiler", "warning", "none, so only bundles run. Install iree-base-compiler."
@@ -69,17 +71,15 @@ def _toolchain(config: Config) -> Iterator[Finding]:
         "compiler", "ok", f"{record.compiler or 'no version'} at {toolchain.tool('iree-compile')}"
     )
     toolchain.check_fit()
-    for tool in ("iree-benchmark-module", "iree-dump-module"):
-        toolchain.tool(tool)
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         yield Finding("onnx", "warning", "not installed. For ONNX models, add the [onnx] extra.")
 
 
 def _devices(config: Config) -> Iterator[Finding]:
     machine = config.machine
-    yield from (Finding("devices", "problem", problem) for problem in machine.problems)
     asked = find_target(config.options.sku)
     devices = dict.fromkeys([*machine.devices, *(machine.devices_for(asked) if asked else ())])
+    yield from (Finding("devices", "problem", problem) for problem in machine.problems)
     if simulated := [gpu for gpu in devices if gpu.simulated]:
         sku, count = simulated[0].target.sku, len(simulated)
         yield Finding("device", "ok", f"{count} simulated {sku} ({simulated[0].name})")

@@ -26,12 +26,7 @@ from ci_tools.tensors.named import NamedTensors
 from ci_tools.tensors.values import Loaded, load_values
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.util.environment import (
-    helper_environment,
-    is_secret,
-    tool_environment,
-    variables_of,
-)
+from ci_tools.util.environment import helper_environment, is_secret, tool_environment
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.plurals import counted
@@ -68,7 +63,7 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
     case, cache = plan.case, plan.config.cache
     file = tracer.resolve(reference.file).path
     python = _interpreter(plan.config.options.reference_python or reference.environment)
-    variables = variables_of(plan.config.options.env) | case.env
+    variables = case.env | plan.config.variables
     hubs = {name: it for name, it in helper_environment().items() if _FOR_HUBS.match(name)}
     environment = tool_environment() | hubs | variables
     probe = run_process([python, "-c", _LIST_PACKAGES], timeout=_PROBE_SECONDS, env=environment)

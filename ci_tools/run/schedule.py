@@ -144,7 +144,11 @@ class _Schedule:
 
     def _advance(self, place: int, stage: _Stage) -> CaseState:
         self._in_a_stage.add(place)
-        state = self._states[place] = stage(self._states[place])
+        try:
+            state = stage(self._states[place])
+        except (Exception, CancelledError) as error:  # or `_collect` would wait for it for ever
+            state = self._states[place].failed(error)
+        self._states[place] = state
         self._in_a_stage.discard(place)
         return state
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.backends import cuda, protocol
+from ci_tools.backends import cuda, lease, protocol
 from ci_tools.backends.lease import DevicePool
 from ci_tools.backends.machine import Machine
 from ci_tools.backends.registry import target_named
@@ -188,6 +188,8 @@ def test_a_probe_that_hangs_is_no_reason_to_use_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setattr(protocol, "PROBE_SECONDS", 0.3)
     with pytest.raises(InfrastructureError, match="amd-smi gave no answer"):
         Machine(tmp_path).target("auto")
+    done = iree_ci("doctor", "--sku", "cpu")
+    assert done.code == 4 and "amd-smi gave no answer" in done.stdout
 
 
 def test_nvidia_cards_are_addressed_by_uuid(tmp_path, monkeypatch):
@@ -219,6 +221,18 @@ def test_a_lease_holds_across_processes_and_dies_with_its_owner():
         threading.Timer(0.2, holder.kill).start()
         with DevicePool().lease(gpus) as freed:
             assert freed.key == "a" and holder.wait(5) == -9
+
+
+def test_a_gpu_that_is_lost_just_before_its_lock_comes_free_is_not_leased(monkeypatch):
+    pool, gpu, try_lock = DevicePool(), Device("hip", "gfx942", "mi300x", key="a"), lease.try_lock
+
+    def after_its_holder_gave_up(path):
+        pool.mark_lost(gpu, "it is gone")
+        return try_lock(path)
+
+    monkeypatch.setattr(lease, "try_lock", after_its_holder_gave_up)
+    with pytest.raises(InfrastructureError, match="it is gone"), pool.lease([gpu]):
+        pass
 
 
 _HOLD = """

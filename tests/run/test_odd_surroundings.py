@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from ci_tools.cache.store import Cache
+from ci_tools.run.pipeline import Pipeline
 from ci_tools.util import limits
 from ci_tools.util.files import absolute
 from tests.suites.iree_test_suites import stand_ins as make
@@ -100,3 +101,12 @@ def test_a_flag_file_may_quote_and_space_its_values_as_the_tool_allows():
     lines = (line.partition("=") for line in flags.read_text().splitlines())
     flags.write_text("".join(f'{name} = "{value}"\n' for name, _, value in lines if value))
     assert iree_ci("run", "onnx_ops").case["outcome"] == "pass"
+
+
+def test_a_stage_that_raises_costs_its_case_and_does_not_hang_the_run(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(Pipeline, "check", exhausted)
+    case = iree_ci("run", suite(RIGHT)).case
+    assert (case["outcome"], case["cause"]) == ("error", "memory")

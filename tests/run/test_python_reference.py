@@ -138,3 +138,10 @@ def test_a_measure_shows_its_headroom_and_regresses_against_a_baseline():
     assert worse["reason"] == "regression: psnr fell from 54.2 to 36.26"
     assert iree_ci("accept", "iree-ci-results").code == 0
     assert run(1 / 32, "--baseline", "base")["outcome"] == "pass"
+
+
+def test_the_env_option_wins_over_the_cases_as_it_does_for_the_module():
+    write("m.mlir", MODEL)
+    write("by_env.py", "import os\ndef f(x): return x * int(os.environ['FACTOR'])")
+    path = suite("{id: c, inputs: [8xf16=1], env: {FACTOR: 3}, reference: {python: 'by_env.py:f'}}")
+    assert iree_ci("run", path, "--env", "FACTOR=2").case["outcome"] == "pass"
