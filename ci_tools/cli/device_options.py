@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 
 from ci_tools.cli import options
-from ci_tools.util.environment import VARIABLE_NAME, is_secret
 
 
 def _variable(text: str) -> str:
     """NAME becomes NAME=VALUE, so that the value is on record. A secret stays a bare name."""
+    from ci_tools.util.environment import VARIABLE_NAME, is_secret
+
     name, sign, _ = text.partition("=")
     if not VARIABLE_NAME.fullmatch(name):
         raise click.BadParameter(f"{name!r} cannot name a variable. Write it like HSA_XNACK=1.")
@@ -24,6 +25,8 @@ def _variable(text: str) -> str:
 
 
 def _wrapper(text: str) -> str:
+    from ci_tools.util.environment import VARIABLE_NAME
+
     try:
         words = shlex.split(text)
     except ValueError as error:

@@ -10,7 +10,6 @@ import click
 
 from ci_tools import __version__
 from ci_tools.cli import commands
-from ci_tools.cli.presets import add_presets, lenient_options
 from ci_tools.reports.streams import guarded_streams
 from ci_tools.reports.workflow_commands import in_actions
 from ci_tools.util import cancel
@@ -28,9 +27,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         names = self.list_commands(ctx)
         if cmd_name in names:
-            found: click.Command = importlib.import_module(
-                f"{commands.__name__}.{cmd_name}"
-            ).command
+            from ci_tools.cli.presets import add_presets
+
+            found = _declared(cmd_name)
             add_presets(found, cmd_name)
             return found
         if ctx.resilient_parsing:
@@ -44,17 +43,24 @@ class _Commands(click.Group):
         is_job = in_actions() and not ctx.resilient_parsing and {"-h", "--help"}.isdisjoint(words)
         if command and name in _WRITE_FOR_LATER_STEPS and is_job:
             from ci_tools.app.earlier_job import disown
+            from ci_tools.cli.presets import lenient_options
 
             disown(name, lenient_options(command, name, words))
         return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Wraps each first sentence, where Click would cut it short."""
-        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        names = self.list_commands(ctx)
         with formatter.section("Commands"):
             formatter.write_dl(
-                [(name, it.get_short_help_str(sys.maxsize)) for name, it in found.items() if it]
+                [(it, _declared(it).get_short_help_str(sys.maxsize)) for it in names]
             )
+
+
+def _declared(name: str) -> click.Command:
+    """The command without --preset, which is slow to import."""
+    command: click.Command = importlib.import_module(f"{commands.__name__}.{name}").command
+    return command
 
 
 @click.group(

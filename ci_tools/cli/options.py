@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
-from ci_tools.util import shipped
+from ci_tools.util.shipped import built_in_suites
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +24,7 @@ def _complete_paths(_context: click.Context, _option: click.Parameter, start: st
 
 
 def _complete_suites(context: click.Context, option: click.Parameter, start: str) -> list[Any]:
-    names = [it.stem for it in shipped.SUITES.glob("*.yaml") if it.stem.startswith(start)]
+    names = [name for name in built_in_suites() if name.startswith(start)]
     if not names:
         return _complete_paths(context, option, start)
     # The shell completes files only where it is offered nothing else.
@@ -89,8 +88,13 @@ def _percent(text: str) -> float:
     return float(found[1])
 
 
+def is_version(text: str) -> bool:
+    """Whether it reads as an IREE release, which wins over a folder of that name."""
+    return bool(re.fullmatch(r"v?[0-9][0-9.]*(rc[0-9]+)?", text))
+
+
 def _toolchain(text: str) -> str:
-    is_folder = text and not re.fullmatch(r"v?[0-9.]+(rc[0-9]+)?", text) and Path(text).is_dir()
+    is_folder = text and not is_version(text) and Path(text).is_dir()
     is_tar = re.search(r"\.(tar(\.\w+)?|tgz)$", text) and Path(text).is_file()
     return str(Path(text).absolute()) if is_folder or is_tar else text
 
@@ -109,13 +113,6 @@ def _mirror(text: str) -> str:
     return prefix + sign + replacement
 
 
-def _cache_dir(context: click.Context, _option: click.Parameter, given: str | None) -> str | None:
-    """--cache-dir may also stand before a subcommand, where it overrides the variable."""
-    is_typed = context.get_parameter_source("cache_dir") is ParameterSource.COMMANDLINE
-    outer: str | None = context.parent.params.get("cache_dir") if context.parent else None
-    return given if is_typed else outer or given
-
-
 suites = click.argument("suites", metavar="[SUITE]...", nargs=-1, shell_complete=_complete_suites)
 as_json = flag("--json", "as_json", help="Print JSON.")
 quiet = flag("-q", "--quiet", help="Print only failures, changes and the verdict.")
@@ -130,7 +127,6 @@ cache_dir = click.option(
     "--cache-dir",
     envvar="IREE_CI_CACHE_DIR",
     show_envvar=True,
-    callback=_cache_dir,
     type=click.Path(resolve_path=True),
     metavar="DIR",
     help="The cache. Jobs may share one.",
@@ -140,6 +136,12 @@ toolchain = toolchain_option(
     type=_toolchain,
     help="A build tree or a tar of it, an environment, a release, nightly, commit:SHA or run:ID. "
     "Default: the installed wheels.",
+)
+compile_flag = repeatable(
+    "--compile-flag",
+    metavar="FLAG",
+    type=_compile_flag,
+    help="Add this to every compile. Repeatable.",
 )
 compile_only = flag("--compile-only", help="Stop after compiling. Needs no GPU.")
 bundle = click.option(
@@ -191,16 +193,12 @@ specs = group(
 compiling = group(
     sku,
     toolchain,
-    repeatable(
-        "--compile-flag",
-        metavar="FLAG",
-        type=_compile_flag,
-        help="Add this to every compile. Repeatable.",
-    ),
+    compile_flag,
     specs,
     path_option(
         "--reference-python",
-        type=lambda text: str(Path(text).expanduser().absolute()),  # a link is what makes a venv
+        # Not resolved, since a virtual environment's python is a link to the system's.
+        type=lambda text: str(Path(text).expanduser().absolute()),
         metavar="PATH",
         help="The Python, or its environment, for references. Default: the suite's, or ours.",
     ),

@@ -1,4 +1,4 @@
-"""Fills in the options that were not typed, from iree-ci.toml and one of its presets.
+"""Fills in the options that were not typed: from a command's group, iree-ci.toml and a preset.
 
 The keys are read off the Click commands, so a new option of `run` is a new key.
 """
@@ -49,11 +49,10 @@ _OPTIONS = (
 
 
 def add_presets(command: click.Command, name: str) -> None:
-    """Gives --preset to a command, or its subcommands, if it has options that the file can set."""
+    """Gives --preset to a command and its subcommands, where the file can set their options."""
     if isinstance(command, click.Group):
         for inner in command.commands.values():
             add_presets(inner, name)
-        return
     if _OPTIONS[0] in command.params or not (inner_callback := command.callback):
         return
     options = _settable(command, name)
@@ -63,6 +62,10 @@ def add_presets(command: click.Command, name: str) -> None:
 
     @functools.wraps(inner_callback)
     def callback(**given: Any) -> Any:
+        context = click.get_current_context()
+        if context.invoked_subcommand:
+            return inner_callback(**given)
+        given |= _from_group(context)
         no_settings = given["no_settings"]
         if no_settings and given["preset"]:
             raise UsageError("--preset and --no-settings contradict each other. Give one.")
@@ -86,6 +89,17 @@ def lenient_options(command: click.Command, name: str, words: list[str]) -> dict
         return given
 
 
+def _from_group(context: click.Context) -> dict[str, Any]:
+    """The options typed before the subcommand's name, which count as typed after it."""
+    group, typed = context.parent or context, ParameterSource.COMMANDLINE
+    values = {}
+    for name in group.params.keys() & context.params.keys():
+        if group.get_parameter_source(name) is typed is not context.get_parameter_source(name):
+            values[name] = group.params[name]
+            context.set_parameter_source(name, typed)
+    return values
+
+
 @functools.cache
 def _declarations() -> dict[str, list[click.Parameter]]:
     """For each key, its option in each of the commands that have it."""
@@ -100,7 +114,10 @@ def _declarations() -> dict[str, list[click.Parameter]]:
 
 
 def _settable(command: click.Command, name: str) -> dict[str, click.Parameter]:
-    """Its options by key. One that only shares a key's name, as `bundle --out` does, is not."""
+    """The options that the file can set, by key.
+
+    An option must have the key's help as well as its name: `bundle --out` is not `run --out`.
+    """
     found = {}
     for option in command.params:
         key = keys_of(option)[0]
@@ -176,7 +193,7 @@ def _in_force(
         }
         chosen |= own
         taken |= own.keys() | displaced_by(name for name, (_, it) in own.items() if it.value)
-    # A workflow brings the baseline. At a desk with none, how to compare is moot.
+    # A workflow supplies the baseline. A local run has none, so it ignores how to compare.
     can_compare = any(option.name == "baseline" for option in options.values())
     comparing = set(BaselineOptions.__struct_fields__)
     if can_compare and "baseline" not in chosen and not typed & comparing:

@@ -1,20 +1,11 @@
-"""Turns the untyped options that Click parsed into typed arguments for `ci_tools.app`."""
+"""Hands a command's options to its function in `ci_tools.app`."""
 
 import functools
-import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
-import msgspec
-
-from ci_tools.model.changes import BaselineOptions
-from ci_tools.model.options import RunOptions, Selection, SuiteOptions
-
-if TYPE_CHECKING:  # imported late, to keep --help fast
-    from ci_tools.app.request import Request
-
-S = TypeVar("S", bound=msgspec.Struct)
+import click
 
 
 def calls(target: str, **fixed: object) -> Callable[[Callable[[], None]], Callable[..., int]]:
@@ -27,6 +18,10 @@ def calls(target: str, **fixed: object) -> Callable[[Callable[[], None]], Callab
     def decorate(documented: Callable[[], None]) -> Callable[..., int]:
         @functools.wraps(documented)
         def callback(**given: Any) -> int:
+            if click.get_current_context().invoked_subcommand:
+                return 0  # a group's own function is for when no subcommand is named
+            from ci_tools.cli.arguments import arguments_for
+
             function = pkgutil.resolve_name(target)
             return function(**arguments_for(function, given | fixed)) or 0
 
@@ -34,38 +29,3 @@ def calls(target: str, **fixed: object) -> Callable[[Callable[[], None]], Callab
         return callback
 
     return decorate
-
-
-def arguments_for(function: Callable[..., object], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A `Request` or a struct is built from many options. Any other parameter names one."""
-    from ci_tools.app.request import Request
-
-    arguments: dict[str, Any] = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.annotation is Request:
-            arguments[name] = request_from(given)
-        elif isinstance(parameter.annotation, type(msgspec.Struct)):
-            arguments[name] = struct_from(parameter.annotation, given)
-        else:
-            arguments[name] = given[name]
-    return arguments
-
-
-def request_from(given: Mapping[str, Any]) -> "Request":
-    from ci_tools.app.request import Request
-
-    return Request(
-        suites=tuple(given.get("suites", ())),
-        selection=struct_from(Selection, given),
-        suite_options=struct_from(SuiteOptions, given),
-        options=struct_from(RunOptions, given),
-        quiet=given.get("quiet", False),
-        fail_fast=given.get("fail_fast", False),
-        as_json=given.get("as_json", False),
-        baseline_options=struct_from(BaselineOptions, given),
-    )
-
-
-def struct_from(kind: type[S], given: Mapping[str, Any]) -> S:
-    """Fills each field from the option of its name. A field with no option keeps its default."""
-    return kind(**{name: given[name] for name in kind.__struct_fields__ if name in given})

@@ -1,15 +1,15 @@
 """Checks a setting of iree-ci.toml against the Click option that it names, and converts it."""
 
 import os
-import re
 from contextlib import chdir
 from typing import Any
 
 import click
 
+from ci_tools.cli.options import is_version
 from ci_tools.cli.settings_file import Setting
-from ci_tools.util import shipped
 from ci_tools.util.files import absolute
+from ci_tools.util.shipped import built_in_suites
 
 
 def keys_of(option: click.Parameter) -> list[str]:
@@ -23,7 +23,7 @@ def takes_many(option: click.Parameter) -> bool:
 
 
 def check(setting: Setting, option: click.Parameter, context: click.Context) -> None:
-    """A path is not looked for: it may be for another job, or another machine."""
+    """Raises on a wrong value. A path need not exist: it may be for another job or machine."""
     words = _words(setting, option)
     if not isinstance(option.type, click.Path):
         try:
@@ -74,16 +74,16 @@ def _right_side(value: Any, setting: Setting) -> str:
 
 
 def _anchored(word: Any, setting: Setting, option: click.Parameter, context: click.Context) -> Any:
-    """Some options take a path or else a name, such as `merge-base` or `3.9.0`, unconverted."""
+    """Starts a path at the file's folder. A name, such as `merge-base` or `3.9.0`, is kept."""
     if not isinstance(word, str) or not word:
         return word
     path = str(absolute(word, setting.file.parent))
     if isinstance(option.type, click.Path):
         return path
     if option.name == "suites":
-        return word if word in (it.stem for it in shipped.SUITES.glob("*.yaml")) else path
+        return word if word in built_in_suites() else path
     takes_paths = any(it.type in ("file", "dir") for it in option.shell_complete(context, "/"))
-    if not takes_paths or re.fullmatch(r"v?[0-9][0-9.]*(rc[0-9]+)?", word):
+    if not takes_paths or is_version(word):
         return word
     looks_like_path = "/" in word and ":" not in word
     return path if looks_like_path or os.path.lexists(path) or os.path.lexists(word) else word

@@ -10,8 +10,8 @@ import click
 from click.core import ParameterSource
 
 from ci_tools.cli import options
-from ci_tools.util import shipped
 from ci_tools.util.errors import UsageError
+from ci_tools.util.shipped import built_in_suites
 
 _ROCPROF_NOTE = (
     "warning: --benchmark-with-rocprofv3 has no effect. Whole calls are timed, so goldens that are"
@@ -71,9 +71,8 @@ def suite_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_defaults(rocprof: bool, **given: Any) -> Any:
         if rocprof:
             click.echo(_ROCPROF_NOTE, err=True)
-        if "suites" in given:
-            _sort_arguments(given)
-        if any(map(_is_folder, given.get("suites") or [given.get("suite") or ""])):
+        _sort_arguments(given)
+        if any(map(_is_folder, given["suites"])):
             _read_variables(given)
         return command(**given)
 
@@ -94,8 +93,7 @@ def _sort_arguments(given: dict[str, Any]) -> None:
 
 
 def _is_folder(suite: str) -> bool:
-    is_built_in = "/" not in suite and os.path.exists(shipped.SUITES / f"{suite}.yaml")  # noqa: PTH110
-    return os.path.isdir(suite) and not is_built_in  # noqa: PTH112 (Path raises on a long name)
+    return os.path.isdir(suite) and suite not in built_in_suites()  # noqa: PTH112 (Path raises on a long name)
 
 
 def _read_variables(given: dict[str, Any]) -> None:

@@ -8,3 +8,7 @@ _ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.
 
 SUITES = _ROOT / "suites"
 SPECS = _ROOT / "external_test_suite"
+
+
+def built_in_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SUITES.glob("*.yaml"))}

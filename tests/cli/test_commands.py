@@ -6,8 +6,9 @@ import pkgutil
 import click
 import pytest
 
+from ci_tools.cli.arguments import arguments_for
 from ci_tools.cli.main import cli
-from ci_tools.cli.request import arguments_for
+from ci_tools.model.case import STAGES
 
 
 def declared(group):
@@ -27,3 +28,8 @@ def test_a_command_declares_every_option_that_its_function_takes(command):
     given = command.make_context(command.name, [], resilient_parsing=True).params
     given["suites"] = ()
     inspect.signature(function).bind(**arguments_for(function, given))
+
+
+def test_bisect_offers_every_stage():
+    options = cli.get_command(click.Context(cli), "bisect").params
+    assert tuple(next(it for it in options if it.name == "stage").type.choices) == STAGES

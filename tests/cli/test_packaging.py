@@ -34,7 +34,8 @@ def test_help_loads_nothing_heavy():
         name.partition(".")[0]
         for name in output_of(sys.executable, "-c", script).splitlines()[-1].split()
     }
-    assert "click" in loaded and not loaded & {"numpy", "iree", "urllib3", "rich", "yaml"}
+    heavy = {"numpy", "iree", "urllib3", "rich", "yaml", "msgspec", "tomllib", "hashlib"}
+    assert "click" in loaded and not loaded & heavy
 
 
 @pytest.mark.parametrize(

@@ -144,3 +144,34 @@ def test_the_file_in_the_docs_is_valid():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     settings(re.search(r"```toml\n(.*?)```", page, re.S)[1])
     assert listed("--preset", "pr") == ["my/right", "my/wrong"]
+
+
+def test_an_option_before_a_subcommand_beats_the_file(root, monkeypatch):
+    monkeypatch.delenv("IREE_CI_CACHE_DIR")
+    settings('cache-dir = "shared"')
+    for words in (["--json"], ["show", "--json"], ["--json", "show"]):
+        assert iree_ci("cache", *words).json["path"] == str(root / "shared")
+    assert iree_ci("cache", "--cache-dir", "own", "trim", "--max-size", "0").code == 0
+    assert Path("own").exists() and not (root / "shared").exists()
+
+
+def test_the_file_reaches_profile(monkeypatch):
+    settings("""
+        compile-flag = ["--iree-opt-level=O1"]
+        timeout = 99
+        [preset.pr]
+        sku = ["cpu", "mi300x"]
+    """)
+    asked = []
+    monkeypatch.setattr("ci_tools.app.profile.profile", lambda _, it: asked.append(it.options))
+    iree_ci("profile", "--preset", "pr", "--sku", "mi300x", "matmul")
+    iree_ci("profile", "--bundle", write("a.bundle", ""))
+    assert [(it.sku, it.timeout, it.compile_flag) for it in asked] == [
+        ("mi300x", 99, ("--iree-opt-level=O1",)),
+        ("auto", 99, ()),
+    ]
+
+
+def test_a_mistake_in_the_file_is_no_bad_commit_to_git_bisect():
+    done = iree_ci("bisect", "--git-run", "--preset", "absent")
+    assert done.code == 128 and "does not exist" in done.stderr

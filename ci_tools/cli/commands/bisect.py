@@ -1,20 +1,23 @@
 """iree-ci bisect"""
 
+import traceback
 from typing import Any
 
 import click
 
 from ci_tools.cli import options
 from ci_tools.cli.device_options import device_options
-from ci_tools.cli.request import arguments_for
 from ci_tools.cli.suite_options import suite_options
-from ci_tools.model.case import STAGES
 from ci_tools.util.errors import CiError, UsageError
 
 _GIT_ABORT = 128  # `git bisect run` would take our own 2 or 4 for a bad commit
+# As in model/case.py, which is too slow for --help to import.
+_STAGES = ("fetch", "import", "spec", "compile", "run", "compare", "benchmark")
 
 
 class _Command(click.Command):
+    """With --git-run, any error of ours aborts git's search, so that no commit takes the blame."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         under_git = "--git-run" in args
         try:
@@ -24,6 +27,16 @@ class _Command(click.Command):
                 raise
             error.show()
             ctx.exit(_GIT_ABORT)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if not ctx.params["git_run"]:
+                raise
+            is_bug = not isinstance(error, CiError | OSError)
+            click.echo(traceback.format_exc() if is_bug else f"error: {error}", err=True)
+            return _GIT_ABORT
 
 
 @click.command("bisect", cls=_Command)
@@ -50,7 +63,7 @@ class _Command(click.Command):
 )
 @click.option(
     "--stage",
-    type=click.Choice(STAGES),
+    type=click.Choice(_STAGES),
     help="A failure at any other stage is stepped over. Default: the bad end's.",
 )
 @click.option(
@@ -77,15 +90,12 @@ def command(git_run: bool, **given: Any) -> int:
       git bisect run iree-ci bisect suite.yaml --only demo/net --git-run --toolchain build
     """
     from ci_tools.app.bisect import judge_for_git, search
+    from ci_tools.cli.arguments import arguments_for
 
     if not git_run:
         if not (given["good"] and given["bad"]) or given["toolchain"] or given["invert"]:
             raise UsageError("give --good and --bad. --toolchain and --invert go with --git-run.")
         return search(**arguments_for(search, given))
-    try:
-        if given["good"] or given["bad"] or given["among"]:
-            raise UsageError("--git-run judges one build. Name it with --toolchain alone.")
-        return judge_for_git(**arguments_for(judge_for_git, given))
-    except (CiError, OSError) as error:
-        click.echo(f"error: {error}", err=True)
-        return _GIT_ABORT
+    if given["good"] or given["bad"] or given["among"]:
+        raise UsageError("--git-run judges one build. Name it with --toolchain alone.")
+    return judge_for_git(**arguments_for(judge_for_git, given))

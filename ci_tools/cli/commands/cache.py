@@ -18,8 +18,8 @@ def _size(text: str) -> int:
 @click.group("cache", invoke_without_command=True)
 @options.cache_dir
 @options.as_json
-@click.pass_context
-def command(context: click.Context, cache_dir: str | None, as_json: bool) -> None:
+@calls("ci_tools.app.cache:show")
+def command() -> None:
     """Show, verify or trim the cache. All are safe while jobs use it.
 
     \b
@@ -27,8 +27,6 @@ def command(context: click.Context, cache_dir: str | None, as_json: bool) -> Non
       iree-ci cache
       iree-ci cache trim --max-size 200G
     """
-    if context.invoked_subcommand is None:
-        context.invoke(show, cache_dir=cache_dir, as_json=as_json)
 
 
 @command.command()

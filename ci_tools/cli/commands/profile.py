@@ -1,17 +1,14 @@
 """iree-ci profile"""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from ci_tools.cli import options
-from ci_tools.cli.request import request_from, struct_from
 from ci_tools.util.errors import suggest
 
-_NEW_FILE = click.Path(dir_okay=False, resolve_path=True, path_type=Path)
 Option = Callable[[Any], Any]
 
 
@@ -96,12 +93,8 @@ _building = options.group(
     ),
     click.option("--generate-only", is_flag=True, help="Stop after writing the MLIR into --out."),
     options.compile_only,
-    click.option(
-        "--bundle-out", type=_NEW_FILE, metavar="FILE", help="Compile into a bundle, and stop."
-    ),
-    click.option(
-        "--compile-flag", multiple=True, metavar="FLAG", help="Add this to every compile."
-    ),
+    options.out_file("--bundle-out", help="Compile into a bundle, and stop."),
+    options.compile_flag,
 )
 _measuring = options.group(
     options.bundle,
@@ -120,7 +113,7 @@ _measuring = options.group(
         metavar="N",
         help="Processes to time for each. Default: 5, but 1 for the slower ones of a sweep.",
     ),
-    click.option("--output", type=_NEW_FILE, metavar="FILE", help="Write a CSV file."),
+    options.out_file("--output", help="Write a CSV file."),
     click.option("--append", is_flag=True, help="Add rows to that file."),
     click.option("--tags", default="", metavar="KEY:VALUE,...", help="Columns to lead each row."),
     click.option(
@@ -159,21 +152,16 @@ def command(context: click.Context, /, **given: Any) -> int:
         return 0
     if not given["bundle"]:
         raise click.UsageError(f"name an operation ({', '.join(command.commands)}), or a --bundle.")
-    return _profile(None)
+    return _profile(None, given)
 
 
-def _profile(operation: str | None) -> int:
-    """Builds the request. An option of the group may come before or after the operation."""
+def _profile(operation: str | None, given: dict[str, Any]) -> int:
     from ci_tools.app.profile import ProfileRequest, profile
+    from ci_tools.cli.arguments import request_from, struct_from
     from ci_tools.profile.problems import ProblemOptions
 
     context = click.get_current_context()
-    given, typed = dict(context.params), set()
-    for level in (context.parent, context) if operation and context.parent else (context,):
-        for name, value in level.params.items():
-            if level.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-                given[name] = value
-                typed.add(name)
+    typed = {it for it in given if context.get_parameter_source(it) is ParameterSource.COMMANDLINE}
     shared = {parameter.name for parameter in command.params}
     if given["bundle"] and (idle := sorted(typed - shared)):
         flag = f"--{idle[0].replace('_', '-')}"
@@ -190,33 +178,33 @@ def _profile(operation: str | None) -> int:
 
 @command.command()
 @options.group(_matmul, _building, _measuring)
-def matmul(**_: Any) -> int:
+def matmul(**given: Any) -> int:
     """MxK by KxN. With no size, six shapes; a size that is left out is 256.
 
     \b
     Example:
       iree-ci profile matmul --m 768,512:1024:128 --n 1024 --k 2048 --dtype f16 --output times.csv
     """
-    return _profile("matmul")
+    return _profile("matmul", given)
 
 
 @command.command("batch-matmul")
 @_sizes("batch", "How many matmuls.", "--batch-count", "--b")
 @options.group(_matmul, _building, _measuring)
-def batch_matmul(**_: Any) -> int:
+def batch_matmul(**given: Any) -> int:
     """BxMxK by BxKxN. With no size, 16x512x64x512.
 
     \b
     Example:
       iree-ci profile batch-matmul --batch 16 --m 512 --n 64 --k 512 --dtype bf16 --sweep
     """
-    return _profile("batch-matmul")
+    return _profile("batch-matmul", given)
 
 
 @command.command("split-k")
 @_sizes("slices", "How many parts K is cut into. Default: 2,4,16,18.", "--split-k-slices")
 @options.group(_matmul, _building, _measuring)
-def split_k(**_: Any) -> int:
+def split_k(**given: Any) -> int:
     """A matmul whose sums are cut into slices. With no size, 128x128x12288.
 
     One that the compiler did not split is listed with the reason, and is not timed.
@@ -225,7 +213,7 @@ def split_k(**_: Any) -> int:
     Example:
       iree-ci profile split-k --m 128 --n 128 --k 12288 --slices 2,4,16
     """
-    return _profile("split-k")
+    return _profile("split-k", given)
 
 
 @command.command()
@@ -245,14 +233,14 @@ def split_k(**_: Any) -> int:
     _building,
     _measuring,
 )
-def conv(**_: Any) -> int:
+def conv(**given: Any) -> int:
     """A 2D convolution. With no size, two of SDXL's.
 
     \b
     Example:
       iree-ci profile conv --n 2 --h 34 --w 34 --c 640 --f 640 --dtype i8 --sweep
     """
-    return _profile("conv")
+    return _profile("conv", given)
 
 
 @command.command()
@@ -268,11 +256,11 @@ def conv(**_: Any) -> int:
     _building,
     _measuring,
 )
-def attention(**_: Any) -> int:
+def attention(**given: Any) -> int:
     """Scaled dot-product attention, summed in f32. With no size, the four of SDXL.
 
     \b
     Example:
       iree-ci profile attention --batch 40 --queries 1024 --keys 1024,64 --head 64 --sweep
     """
-    return _profile("attention")
+    return _profile("attention", given)
