@@ -14,7 +14,8 @@ def list_dispatches(request: Request, top: int) -> int:
             if stopped.outcome == "skip":
                 raise NothingSelectedError(f"{stopped.id} is skipped here: {stopped.reason}.")
             terminal.say(f"{stopped.id} failed at {stopped.stage}: {stopped.reason}")
-            return Results(run=RunRecord(stopped.sku), cases=(stopped,)).exit_code()
+            code = Results(run=RunRecord(stopped.sku), cases=(stopped,)).exit_code()
+            return code or ExitCode.FAILED  # an expected failure leaves nothing to list either
         if request.as_json:
             print_json(study.rows)
         else:

@@ -6,9 +6,9 @@ import click
 
 from ci_tools.app.request import Request, print_json
 from ci_tools.run.fetching import fetch_all, remote_files
-from ci_tools.suites.load import built_in_suites
 from ci_tools.suites.pins import pins_beside, record_pins
 from ci_tools.util.errors import ExitCode, UsageError
+from ci_tools.util.shipped import built_in_suites
 
 
 def fetch(request: Request, pin: bool, refresh: bool) -> int:

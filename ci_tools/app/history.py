@@ -43,12 +43,10 @@ def add(request: Request, sources: tuple[str, ...], store: str) -> None:
     with request.open() as (config, _):
         found = find_results(sources, config)
         inputs = list(read_all(found))
-    if found.problems:
-        raise UsageError(f"a history takes only whole runs. {' '.join(found.problems)}")
+    _refuse_partial(found.problems)
     files: dict[str, bytes] = {}
     for results in map(merge, separate_runs(inputs)):
-        if results.problems:
-            raise UsageError(f"a history takes only whole runs. {' '.join(results.problems)}")
+        _refuse_partial(results.problems)
         files.update(files_of(results))
     with open_store(store) as opened:
         added = opened.add(files)
@@ -91,6 +89,11 @@ def export(query: Query, output: Path | None) -> None:
         write_atomically(output, text + "\n")
     else:
         click.echo(text)
+
+
+def _refuse_partial(problems: Sequence[str]) -> None:
+    if problems:
+        raise UsageError(f"a history takes only whole runs. {' '.join(problems)}")
 
 
 def _runs(query: Query) -> Iterator[Results]:

@@ -9,6 +9,7 @@ import click
 from msgspec.structs import replace
 
 from ci_tools.app.baseline_source import open_comparer
+from ci_tools.app.bundle import bundle_selected
 from ci_tools.app.fetched_baseline import read_fetched
 from ci_tools.app.job_plan import BASELINE, JobPlan, PlannedJob, read_plan
 from ci_tools.app.report import report
@@ -24,14 +25,13 @@ from ci_tools.model.options import Selection
 from ci_tools.model.results import CaseResult
 from ci_tools.model.results_file import read_results
 from ci_tools.regression.base_bundle import write_base_bundle
-from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config
 from ci_tools.run.weights import has_weights, is_upload_asked_for
 from ci_tools.util import limits
 from ci_tools.util.errors import CiError, UsageError
 
 HEAD_BUNDLE, BASE_BUNDLE = "cases.bundle", "base.bundle"
-_FAULTS = ("mismatch", "refused", "crash", "timeout")
+_FAULTS = ("mismatch", "refused", "crash", "timeout", "race")
 _SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
 
 
@@ -44,16 +44,7 @@ def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> i
         (bundles / stale).unlink(missing_ok=True)
     with_weights = is_upload_asked_for()
     with request.open() as (config, terminal):
-        cases, selection = request.choose(config.target)
-        results = write_bundle(
-            cases,
-            config,
-            bundles / HEAD_BUNDLE,
-            selection=selection,
-            suite_options=request.suite_options,
-            cases_for=request.cases,
-            with_weights=with_weights,
-        )
+        results = bundle_selected(request, config, bundles / HEAD_BUNDLE, with_weights=with_weights)
         try:
             if not results.run.interrupted and (
                 comparer := open_comparer(request.baseline_options, config)
@@ -115,6 +106,7 @@ def _request_of(job: PlannedJob, plan: JobPlan, base_checkout: str | None) -> Re
     index, count = map(int, job.shard.split("/"))
     is_simulated = job.mode == "simulate"
     comparing = replace(asked.baseline_options, base_checkout=base_checkout)
+    compares = comparing.baseline and not plan.is_baseline_a_history
     return dataclasses.replace(
         asked,
         selection=replace(asked.selection, shard=(index, count)),
@@ -126,16 +118,12 @@ def _request_of(job: PlannedJob, plan: JobPlan, base_checkout: str | None) -> Re
             simulator=asked.options.simulator if is_simulated else None,
             check_races=asked.options.check_races and is_simulated,
         ),
-        baseline_options=(
-            comparing
-            if comparing.baseline and not plan.is_baseline_a_history
-            else BaselineOptions()
-        ),
+        baseline_options=comparing if compares else BaselineOptions(),
     )
 
 
 def _from_bundles(request: Request, folder: Path) -> Request:
-    """The request for running the folder's bundles, without the options that they have applied."""
+    """The request for running the folder's bundles, without the options compiled into them."""
     comparing = request.baseline_options
     if comparing.baseline and (folder / BASE_BUNDLE).exists():
         comparing = replace(comparing, base_bundle=str(folder / BASE_BUNDLE))

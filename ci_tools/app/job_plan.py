@@ -25,7 +25,7 @@ Mode = Literal[
     "simulate",
     "compile-only",
 ]
-Weights = Literal["none", "checkout", "setup"]  # how a GPU job comes by those not in its bundle
+Weights = Literal["none", "checkout", "setup"]  # where a GPU job gets weights that are not bundled
 
 
 class PlannedJob(Job, rename="kebab"):
@@ -62,7 +62,7 @@ def write_plan(plan: JobPlan, folder: Path) -> None:
 
 
 def read_plan(folder: Path) -> JobPlan:
-    """With its paths moved to this checkout and this folder."""
+    """The plan, with its paths moved from the planning job's checkout to this one."""
     plan = read_stored(folder / _NAME, JobPlan, "plan", FORMAT)
     there, here = (msgspec.json.encode(it)[1:-1] for it in (plan.workspace, str(Path.cwd())))
     moved = re.sub(

@@ -57,7 +57,13 @@ def plan_jobs(
         jobs = split_into_jobs(request, targets, runners, shards, shard_seconds, durations)
         is_history = bool(asked and history.is_store(asked))
         made = JobPlan(
-            job_plan.FORMAT, name, str(Path.cwd()), request, (), bool(fetched), is_history
+            job_plan.FORMAT,
+            name,
+            workspace=str(Path.cwd()),
+            request=request,
+            jobs=(),
+            is_baseline_fetched=bool(fetched),
+            is_baseline_a_history=is_history,
         )
         planned: list[PlannedJob] = []
         for target in targets:
@@ -75,14 +81,14 @@ def plan_jobs(
             "matrix": as_matrix(planned),
             "gpu-matrix": as_matrix(on_gpus),
             "gpu-count": len(on_gpus),
-            "base-commit": base.run.commit or "" if base else "",
+            "base-commit": (base and base.run.commit) or "",
             "history": str(is_history).lower(),
         }
     )
 
 
 def _for_every_job(request: Request, config: Config) -> Request:
-    """Fixes a moving toolchain such as `nightly`, and drops what holds only on this machine."""
+    """Pins a moving toolchain such as `nightly`, and drops what holds only on this machine."""
     options = request.options
     if (tools := options.toolchain) and (tools.startswith("nightly") or run_name(tools)):
         options = replace(options, toolchain=config.toolchain.installation.origin)

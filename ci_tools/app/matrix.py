@@ -82,7 +82,8 @@ def split_into_jobs(
         )
     ]
     if len(jobs) > MOST_JOBS:
-        raise UsageError(f"that makes {len(jobs)} jobs, and GitHub allows 256. Lower --shards.")
+        problem = f"that makes {len(jobs)} jobs, and GitHub allows {MOST_JOBS}"
+        raise UsageError(f"{problem}. Lower --shards.")
     return jobs
 
 

@@ -1,16 +1,20 @@
 """`iree-ci run`: runs the selected cases and writes the reports."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ci_tools.app.baseline_source import open_comparer
 from ci_tools.app.publish import publish
 from ci_tools.app.request import Request
-from ci_tools.regression.live import LiveComparison
+from ci_tools.model.changes import BaselineOptions
 from ci_tools.reports.folder import hold_folder
 from ci_tools.reports.job_summary import remove_job_summary, write_job_summary
+from ci_tools.run.config import Config
 from ci_tools.run.runner import run_cases
+
+if TYPE_CHECKING:
+    from ci_tools.regression.live import LiveComparison
 
 
 def run(
@@ -25,8 +29,7 @@ def run(
         request.open() as (config, terminal),
     ):
         cases, selection = request.choose(config.target)
-        comparer = open_comparer(request.baseline_options, config)
-        comparison = LiveComparison(comparer, config, out) if comparer else None
+        comparison = _comparison(request.baseline_options, config, out)
         folder.clear(keep_journal=resume)
         remove_job_summary(job_summary_path)
         results = run_cases(
@@ -46,3 +49,14 @@ def run(
         if job_summary_path:
             write_job_summary(results, job_summary_path)
         return publish(results, folder, terminal, as_json=request.as_json)
+
+
+def _comparison(options: BaselineOptions, config: Config, out: Path) -> "LiveComparison | None":
+    if options == BaselineOptions():
+        return None
+    # Imported only now, so that a run with no baseline starts sooner.
+    from ci_tools.app.baseline_source import open_comparer
+    from ci_tools.regression.live import LiveComparison
+
+    comparer = open_comparer(options, config)
+    return LiveComparison(comparer, config, out) if comparer else None

@@ -41,7 +41,7 @@ def check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
 
 
 def stray_answer(path: Path) -> str | None:
-    """How a download starts, if that cannot be the start of a file with its suffix."""
+    """The start of a download that cannot be what its suffix says, quoted. Otherwise None."""
     start = _start_of(path)
     if path.suffix == ".mlir":
         fits = bool(_MLIR.match(start))

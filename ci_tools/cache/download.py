@@ -21,7 +21,7 @@ _MOST_RESUMES = 1000
 _PIECE_BYTES = 16 << 30  # for a host that will not send more at once: Hugging Face, above 50 GB
 _TOO_LARGE = (400, 413)
 _COMPRESSIONS = ("gzip", "deflate", "br", "zstd")
-_PASSING_TROUBLE = (408, 429, 500, 502, 503, 504)
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
 # Anonymous Azure requests otherwise get the 2009 protocol, which cannot resume.
 _AZURE_VERSION = {"x-ms-version": "2021-08-06"}
 
@@ -155,7 +155,7 @@ def _version_of(response: http.Response) -> str:
 def _refusal(url: str, response: http.Response) -> Exception:
     code = response.headers.get("X-Error-Code") or response.headers.get("x-ms-error-code")
     problem = f"{http.shown(url)} answered {response.status}{f' ({code})' if code else ''}"
-    if response.status in _PASSING_TROUBLE:
+    if response.status in _TRANSIENT:
         asked = re.fullmatch(r"(\d+)", response.headers.get("Retry-After", "")) or re.search(
             r"\bt=(\d+)", response.headers.get("RateLimit", "")
         )

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import CaseResult
 from ci_tools.run.arguments import prepare_call
 from ci_tools.run.build import build
 from ci_tools.run.calling import confirm_device, load
 from ci_tools.run.check import check
-from ci_tools.run.dispatches.verify import verify_dispatches
 from ci_tools.run.identity import case_identity, fingerprint
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.run.simulation_limit import within_simulation_limit
@@ -66,7 +66,11 @@ class Pipeline:
         def compare(tracer: Tracer) -> dict[str, Any]:
             comparisons = check(plan, built, call, tracer)
             is_wrong = not all(comparison.passed for comparison in comparisons)
-            checks = verify_dispatches(plan, built, call, tracer, is_wrong=is_wrong)
+            checks: tuple[DispatchCheck, ...] = ()
+            if plan.case.verify:
+                from ci_tools.run.dispatches.verify import verify_dispatches  # slow to import
+
+                checks = verify_dispatches(plan, built, call, tracer, is_wrong=is_wrong)
             if is_wrong or any(it.verdict == "wrong" for it in checks):
                 confirm_device(plan, tracer.device or plan.driver)
             return {"comparisons": comparisons, "dispatch_checks": checks}

@@ -8,19 +8,15 @@ from msgspec.structs import replace
 from ci_tools.model.case import Case
 from ci_tools.model.options import SuiteOptions
 from ci_tools.suites.context import LoadContext
-from ci_tools.suites.iree_test_suites.folder import load_folder
 from ci_tools.suites.pins import pinned, pins_beside, read_pins
 from ci_tools.suites.yaml.loader import load_yaml_suite
-from ci_tools.util import limits, shipped
+from ci_tools.util import limits
 from ci_tools.util.encoding import check_storable
 from ci_tools.util.errors import BadFileError, UsageError, suggest
 from ci_tools.util.files import absolute
+from ci_tools.util.shipped import built_in_suites
 
 DEFAULT_SUITE = "smoke"
-
-
-def built_in_suites() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped.SUITES.glob("*.yaml"))}
 
 
 def suite_path(name: str) -> Path:
@@ -63,6 +59,8 @@ def as_asked(case: Case, options: SuiteOptions) -> Case:
 
 def _load(path: Path, context: LoadContext) -> list[Case]:
     if path.is_dir():
+        from ci_tools.suites.iree_test_suites.folder import load_folder  # slow to import
+
         return load_folder(path, context)
     return load_yaml_suite(path, context)
 

@@ -153,6 +153,10 @@ def test_a_race_fails_a_case_whose_values_are_right(hip):
     )
     config = Path(Path("started").read_text().split()[-1])
     assert json.loads(config.read_text())["plugins"] == {"race": {}}
+    iree_ci("job", "plan", *run[1:], "--check-races", "--sku=mi300x", "--plan=plan")
+    job, part = "mi300x-1-of-1", Path("iree-ci-results")
+    done = iree_ci("job", "triage", job, "--plan=plan", "--part", part, "--minutes=0")
+    assert "a race in" in (part / "triage" / job / "triage.json").read_text(), done.text
 
 
 def test_a_report_that_names_its_kernel_is_believed_and_counted_once():

@@ -41,12 +41,10 @@ Checks = tuple[DispatchCheck, ...]
 def verify_dispatches(
     plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong: bool = False
 ) -> Checks:
-    """A check for each distinct dispatch in the order in which they run, if the case asks for it.
+    """A check for each distinct dispatch in the order in which they run.
 
     Where its results are known to be wrong, no failure here may take the place of that verdict.
     """
-    if not plan.case.verify:
-        return ()
     try:
         return _verified(plan, built, call, tracer, is_wrong=is_wrong)
     except ToolError as error:
