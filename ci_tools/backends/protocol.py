@@ -39,7 +39,7 @@ class Probe:
 
 class DeviceFault(NamedTuple):
     cause: Cause
-    what: str  # goes on from the tool's name, and quotes the driver
+    what: str  # the rest of a sentence that starts with the tool's name
 
 
 class Backend(Protocol):

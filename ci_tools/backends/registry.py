@@ -45,7 +45,7 @@ def driver_for(flags: Sequence[str], target: Target) -> str:
 
 
 def with_target(flags: Sequence[str], target: Target) -> tuple[str, ...]:
-    """Adds what the flags leave unsaid about the target."""
+    """Adds flags for the target's device and architecture, where none chooses those."""
     backend = backend_of(target)
     added = [] if _device_in(flags) else backend.target_flags(flags)
     if backend.arch_flags and not flag_value(flags, *backend.arch_flags):
@@ -55,7 +55,7 @@ def with_target(flags: Sequence[str], target: Target) -> tuple[str, ...]:
 
 
 def find_target(name: str) -> Target | None:
-    """Any case, and `mi300` for `mi300x`."""
+    """Ignores upper and lower case, and takes `mi300` for `mi300x`."""
     return TARGETS.get(name.strip().lower())
 
 

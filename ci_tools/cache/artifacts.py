@@ -26,6 +26,10 @@ class Artifact:
     sha256: str
     stamp: Stamp | None = field(default=None, compare=False)  # from before it was hashed
 
+    @classmethod
+    def in_entry(cls, entry: Entry, name: str) -> "Artifact":
+        return cls(entry.folder / name, entry.sha256(name))
+
 
 def stamp_of(path: Path) -> Stamp:
     stat = path.stat()
@@ -76,7 +80,7 @@ class ArtifactStore:
         if entry is None:
             with self._cache.lock(key_of("url", url)):
                 entry = self._cached(url, file.sha256, name) or self._fetch(url, file.sha256, name)
-        return Artifact(entry.folder / name, entry.sha256(name))
+        return Artifact.in_entry(entry, name)
 
     def _mirrored(self, url: str) -> str:
         for prefix, replacement in self._mirrors:

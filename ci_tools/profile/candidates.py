@@ -30,15 +30,14 @@ from ci_tools.suites.generators.dispatch.checked_case import case_of
 from ci_tools.suites.generators.dispatch.operations import Matmul
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.util.errors import NothingSelectedError, UsageError
 from ci_tools.util.files import write_atomically
 from ci_tools.util.workers import Workers
 
 MOST_DISPATCHES = 20_000
-REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count"
 _BATCH_SIZE = 100
 _CPU_FLOPS_PER_CALL = 10**9  # enough to dwarf the cost of a call
-STAGES_FLAG = "--iree-llvmgpu-prefetch-num-stages"
 _REBUILT = "for a CPU, this compiler drops the tiles of a convolution of one image. Try --n 2"
 _NAMES_A_TILE = re.compile(r"\dx\d+_\d+x\d|tensorcore")
 

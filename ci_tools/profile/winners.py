@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import Case, SpecRequest
 from ci_tools.model.results import CaseResult
-from ci_tools.profile.candidates import REPEAT_FLAG, with_spec
+from ci_tools.profile.candidates import with_spec
 from ci_tools.profile.labels import by_operation, label_on
 from ci_tools.profile.measuring import winner
 from ci_tools.profile.screening import compile_all
@@ -19,6 +19,7 @@ from ci_tools.profile.spec_text import HEADER, matchers_in, spec_text
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import result_of
 from ci_tools.specs.choose import advice_for_siblings, choose_spec, spec_file_name, spec_place
+from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.documents.yaml_reader import read_yaml
 from ci_tools.util.errors import BadFileError, CiError, ExitCode

@@ -1,38 +1,31 @@
-"""Runs a case's call, and compares its results with what is expected."""
+"""The check stage: makes a case's call, has its results compared, and keeps the evidence."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from ci_tools.cache.artifacts import Artifact
-from ci_tools.model.case import Case, Location, Tolerance
-from ci_tools.model.results import Comparison
 from ci_tools.run.build import Built
-from ci_tools.run.calling import call_outputs, load
+from ci_tools.run.calling import call_outputs
 from ci_tools.run.check_command import checking_command
-from ci_tools.run.config import Resolve
-from ci_tools.run.confirm import Comparisons, confirmed
+from ci_tools.run.comparing import (
+    Comparisons,
+    compare_outputs,
+    may_write_in_place,
+    values_to_compare,
+)
+from ci_tools.run.confirm import confirmed
 from ci_tools.run.identity import fingerprint
 from ci_tools.run.plan import Plan
 from ci_tools.run.reference import Expected, expected_values
 from ci_tools.run.trace import Tracer
-from ci_tools.tensors.compare import compare
-from ci_tools.tensors.dtypes import TensorError, fits_npy, is_integer
-from ci_tools.tensors.syntax import parse_number
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.tensors.values import Loaded, same_elements
+from ci_tools.tensors.dtypes import fits_npy
+from ci_tools.tensors.values import Loaded
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.worker.tensors import loaded
 from ci_tools.util.environment import recorded_environment
 from ci_tools.util.files import key_of
 from ci_tools.util.plurals import counted
-
-_SCANNED_SOURCE_BYTES = 16 << 20
-_IN_PLACE = re.compile(r"torch\.overwrite\.tensor|iree\.abi\.output|hal\.tensor\.alias")
-_NARROW_SUM = re.compile(r"linalg\.(?:\w*matmul|conv)\w*[^\n]*\n?[^\n]*outs\([^)]*x(b?f16)>")
 
 
 def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
@@ -53,7 +46,7 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
     values: dict[str, Loaded] = {}
 
     def judge(outputs: Outputs) -> Comparisons:
-        wanted = _values_wanted(call, outputs, expected)
+        wanted = values_to_compare(call, outputs, expected)
         values.update(wanted)
         return compare_outputs(case, call, outputs, expected.results, wanted, resolve)
 
@@ -71,7 +64,9 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
             )
             tracer.warnings += outputs.warnings
             tracer.flaky = outputs.flaky
-            if any(it.tensor for it in expected.results) or _values_wanted(call, outputs, expected):
+            if any(it.tensor for it in expected.results) or values_to_compare(
+                call, outputs, expected
+            ):
                 tracer.enter("compare")
                 comparisons = judge(outputs)
             if outputs.by_worker and not all(it.passed for it in comparisons):
@@ -85,80 +80,6 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
             command = checking_command(plan, call, expected.results, values, comparisons)
             tracer.commands.append(command)
     return comparisons
-
-
-def mismatch(comparisons: Comparisons, sources: Sequence[Artifact] = ()) -> ToolError | None:
-    """Says which results are wrong, if any is."""
-    if not (wrong := [it for it in comparisons if not it.passed]):
-        return None
-    told = [f"{it.label} ({it.type}): {it.summary}" for it in wrong]
-    more = f" ({len(wrong) - 1} more results are wrong)" if len(wrong) > 1 else ""
-    if all(0 < it.shared_nans == it.wrong for it in wrong):  # which says nothing of the compiler
-        return ToolError("setup", told[0] + more, "\n".join(told[1:]))
-    is_numeric = wrong[0].wrong and not wrong[0].nans
-    hint, place = _narrow_accumulator(sources[0]) if sources and is_numeric else ("", None)
-    return ToolError("mismatch", told[0] + more + hint, "\n".join(told[1:]), place)
-
-
-def may_write_in_place(source: Artifact) -> bool:
-    return bool(_IN_PLACE.search(_text_of(source)))
-
-
-def _check_tolerances(case: Case, count: int) -> None:
-    for tolerance in case.tolerances:
-        if tolerance.output is not None and tolerance.output >= count:
-            problem = f"a tolerance is for output {tolerance.output}, which does not exist"
-            raise ToolError("setup", f"{problem}. Number them from 0 to {count - 1}")
-
-
-def compare_outputs(
-    case: Case,
-    call: Call,
-    outputs: Outputs,
-    results: Sequence[Loaded],
-    values: Mapping[str, Loaded],
-    resolve: Resolve,
-) -> Comparisons:
-    """Numbered through all the results and then the values. A tolerance counts within a call."""
-    _check_tolerances(case, max(step.function.results for step in call.sequence))
-    of_calls = [
-        (at, f"result {at} of call {place} ({step.function.name})" if len(call.steps) > 1 else "")
-        for place, step in enumerate(call.sequence)
-        for at in range(step.function.results)
-    ]
-    found = [
-        replace(_compare(case, at, got, item, resolve), output=number, name=name)
-        for number, ((at, name), got, item) in enumerate(
-            zip(of_calls, outputs.results, results, strict=False)
-        )
-        if item.tensor
-    ]
-    for number, (name, item) in enumerate(values.items(), len(outputs.results)):
-        returned = [Loaded(it, None) for it in outputs.results]
-        got = outputs.values.get(name) or _as_first_held(name, call, returned).tensor
-        assert got
-        label = f"{name} after the call" if len(call.steps) < 2 else f"{name} after the calls"
-        found.append(replace(_compare(case, -1, got, item, resolve), output=number, name=label))
-    return tuple(found)
-
-
-def _values_wanted(call: Call, outputs: Outputs, expected: Expected) -> Mapping[str, Loaded]:
-    """With a reference, an argument counts if either side wrote it."""
-    if not outputs.by_worker:
-        return {}
-    if expected.written is None:
-        return expected.values
-    return {
-        name: expected.values.get(name) or _as_first_held(name, call, expected.results)
-        for name in (*call.arguments_by_name(), *call.results_by_name())
-        if name in expected.written or name in outputs.written
-    }
-
-
-def _as_first_held(name: str, call: Call, results: Sequence[Loaded]) -> Loaded:
-    """What a name still holds on a side that did not write to it."""
-    place = call.results_by_name().get(name)
-    return loaded(call.arguments_by_name()[name]) if place is None else results[place]
 
 
 def _unchecked_writes(
@@ -178,61 +99,3 @@ def _unchecked_writes(
         if name not in checked  # and it is not just where a checked result is stored
         and not any(np.array_equal(outputs.values[name].array, it.array) for it in compared)
     ]
-
-
-def _compare(case: Case, index: int, got: Tensor, item: Loaded, resolve: Resolve) -> Comparison:
-    assert item.tensor
-    wanted = _typed_like(item.tensor, got) if item.primitive else item.tensor
-    wanted = _as_wide_as(got, wanted) if item.adapts else wanted
-    fitting = (
-        it for it in case.tolerances if it.output in (None, index) and it.dtype in (None, got.dtype)
-    )
-    tolerance = next(fitting, Tolerance(equal_nan=not case.reference))
-    bound = load([tolerance.bound], resolve)[0].tensor if tolerance.bound else None
-    if bound and bound.array.shape not in ((), wanted.array.shape):
-        raise TensorError(f"the bound is {bound.type}, but the expected value is {wanted.type}.")
-    return compare(got, wanted, tolerance, index, bound.array if bound else None)
-
-
-def _text_of(source: Artifact) -> str:
-    is_small = source.path.stat().st_size <= _SCANNED_SOURCE_BYTES
-    return source.path.read_text(errors="replace") if is_small else ""
-
-
-def _typed_like(number: Tensor, actual: Tensor) -> Tensor:
-    """A bare number has no type of its own, but a fraction can never be an integer."""
-    if not is_integer(actual.dtype):
-        parse_number(str(number.array), actual.dtype)  # or 1e60 would match an f32 overflow
-    elif number.array.astype(actual.array.dtype) != number.array:
-        return number
-    return Tensor(number.array.astype(actual.array.dtype), actual.dtype)
-
-
-def _as_wide_as(actual: Tensor, computed: Tensor) -> Tensor:
-    """Rounded to the result's type, so that f32 can judge f16. Integers must keep their values."""
-    kinds = {re.sub(r"^[bsu]", "", it.dtype)[0] for it in (actual, computed)}
-    if len(kinds) > 1 or same_elements(actual.dtype, computed.dtype):
-        return computed
-    with np.errstate(over="ignore", invalid="ignore"):
-        array = computed.array.astype(actual.array.dtype)
-    # Or an overflow in the reference's values would match one in the result.
-    kept = (
-        array == computed.array
-        if kinds == {"i"}
-        else np.isfinite(array) == np.isfinite(computed.array)
-    )
-    if not kept.all():
-        problem = f"the reference gives values that {actual.dtype} cannot hold"
-        raise ToolError("mismatch", f"{problem}. Compute this result in a wider type")
-    return Tensor(array, actual.dtype)
-
-
-def _narrow_accumulator(source: Artifact) -> tuple[str, Location | None]:
-    """A likely cause of wrong values that is visible in the source."""
-    path, text = source.path, _text_of(source)
-    if not (found := _NARROW_SUM.search(text)):
-        return "", None
-    place = Location(str(path), text.count("\n", 0, found.start()) + 1)
-    stall = 2048 if found[1] == "f16" else 256
-    hint = f"{path.name}:{place.line} sums in an {found[1]} accumulator"
-    return f". Note: {hint}, where adding 1 stops at {stall}; accumulate in f32", place

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ci_tools.model.results import Comparison
 from ci_tools.run.arguments import as_argument
 from ci_tools.run.calling import call_command, call_script
-from ci_tools.run.confirm import Comparisons
+from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
 from ci_tools.tensors.dtypes import is_integer
 from ci_tools.tensors.values import Loaded

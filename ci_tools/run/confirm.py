@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools.model.results import Comparison
 from ci_tools.run.calling import Way, call_outputs
+from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
 from ci_tools.tensors.dtypes import is_integer
@@ -21,8 +21,6 @@ _UNWRITTEN = (
     "output unwritten, or reads memory that it never wrote"
 )
 
-Comparisons = tuple[Comparison, ...]
-
 
 def confirmed(
     plan: Plan,
@@ -34,7 +32,7 @@ def confirmed(
     folder: Path,
     known_as: str | None,
 ) -> Comparisons:
-    """The comparisons to report, given the worker's `first` outputs and theirs, which are wrong.
+    """The comparisons to report, where the worker's `first` outputs failed these `comparisons`.
 
     `known_as` identifies a call that is expected to fail. Its confirmation is kept for as long as
     the worker finds just the same, or each known failure would cost a process on every run.

@@ -26,8 +26,6 @@ from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 
 _RECIPE = 1  # raise it when records change, so that older notes are not reused
-
-
 _UNKNOWN = Value("f32=0")  # stands for an earlier call's result: at rank 0, it gives no sizes
 
 
@@ -51,7 +49,7 @@ def records_of(
     matchers: Mapping[str, str],
     resolve: Resolve,
 ) -> list[DispatchRecord]:
-    """What results keep. A module whose IR cannot be read has none, and runs all the same."""
+    """For the results. A module whose IR cannot be read has none, and runs all the same."""
     if printed is None:
         return []
     cache, flow = plan.config.cache, printed.path.read_text(errors="replace")

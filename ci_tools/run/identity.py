@@ -43,7 +43,7 @@ from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.nested import texts_in
 
-# Options that say where and how fast, and never what.
+# Options that cannot change a verdict.
 LOCAL_OPTIONS = frozenset(("jobs", "cache_dir", "offline", "preset", "no_settings", "settings"))
 # Options whose whole effect on a call shows in its module, files, runtime or launcher.
 _BEFORE_THE_CALL = LOCAL_OPTIONS | {
@@ -52,44 +52,19 @@ _BEFORE_THE_CALL = LOCAL_OPTIONS | {
     "check_races", "simulation_limit", "reference_python",
 }  # fmt: skip
 # Fields of a case that name it or choose it.
-_LABELS = frozenset(
-    (
-        "id",
-        "markers",
-        "skips",
-        "warnings",
-        "suite",
-        "format",
-        "origin",
-        "details",
-        "variant",
-        "recorded",
-    )
-)
+_LABELS = frozenset((
+    "id", "markers", "skips", "warnings", "suite", "format", "origin", "details", "variant",
+    "recorded",
+))  # fmt: skip
 # Fields that a call is made from.
 _IN_THE_CALL = frozenset(
     ("modules", "function", "weights", "inputs", "run_flags", "benchmark", "env")
 )
 # With these, every field that only judges a call, or that `input_hashes` covers.
-_COVERED = (
-    _LABELS
-    | _IN_THE_CALL
-    | frozenset(
-        (
-            "expect",
-            "reference",
-            "verify",
-            "tolerances",
-            "goldens",
-            "xfails",
-            "timeout",
-            "compile_only",
-            "calls",
-            "values",
-            "expect_values",
-        )
-    )
-)
+_COVERED = _LABELS | _IN_THE_CALL | {
+    "expect", "reference", "verify", "tolerances", "goldens", "xfails", "timeout", "compile_only",
+    "calls", "values", "expect_values",
+}  # fmt: skip
 # Which of several like GPUs runs a call, and where programs are looked for.
 _PLACING = ("PATH", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ci_tools.dispatches.summary import verified_phrase, wrong_phrase
 from ci_tools.model.case import STAGES, ExpectedFailure, Stage
 from ci_tools.model.results import GREEN, CaseResult, GoldenCheck, Outcome
-from ci_tools.run.check import mismatch
+from ci_tools.run.comparing import mismatch
 from ci_tools.run.goldens import check_goldens, describe_miss, golden_for
 from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState

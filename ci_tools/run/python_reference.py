@@ -101,7 +101,7 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
     for path in (file.parent / name for name in read if not Path(name).is_absolute()):
         if digest := _digest(path, cache):
             tracer.files[str(path)] = digest
-    return Artifact(entry.folder / _OUTPUTS, entry.sha256(_OUTPUTS))
+    return Artifact.in_entry(entry, _OUTPUTS)
 
 
 def read_reference(
@@ -197,7 +197,7 @@ def _run_child(
     budget = tracer.budget
     finished = run_process(
         [python, "-B", "-c", _START_CHILD, _CHILD, folder],
-        timeout=budget.seconds - budget.spent,
+        timeout=budget.left,
         cwd=file.parent,
         env=environment,
     )

@@ -25,7 +25,7 @@ def _millions_of_operations(built: Built) -> float:
 
 
 def within_simulation_limit(state: CaseState) -> CaseState:
-    """Builds ahead of the usual order, so that no weights or references are made in vain."""
+    """Compiles before inputs and weights are generated, since a skipped case needs neither."""
     plan = state.plan
     compiled = state.then(lambda tracer: {"built": build(plan, tracer)})
     if not compiled.built:

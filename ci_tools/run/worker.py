@@ -35,7 +35,7 @@ def retry_in_plain_tool(
     It can hang on a GPU's fault that the worker reports, as on a bad address under CUDA. So there
     it gets ample time to reach the same point, and not the case's whole limit.
     """
-    left, on_gpu = budget.seconds - budget.spent, plan.devices and not plan.launcher.simulator
+    left, on_gpu = budget.left, plan.devices and not plan.launcher.simulator
     short = Budget(min(left, _CONFIRM_SECONDS + 10 * seconds) if on_gpu else left)
     try:
         told = f"iree-run-module ran it, but the device worker did not: {first.reason}"

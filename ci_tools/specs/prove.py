@@ -111,7 +111,7 @@ class Spec:
             key_of("spec", text),
             lambda folder: (folder / "spec.mlir").write_bytes(text.encode()),
         )
-        return Artifact(entry.folder / "spec.mlir", entry.sha256("spec.mlir"))
+        return Artifact.in_entry(entry, "spec.mlir")
 
     def _in_own_terms(self, error: ToolError, copy: Path) -> ToolError:
         """Names the user's file where the compiler named our copy, and leads with that line."""

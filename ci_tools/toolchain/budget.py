@@ -14,6 +14,10 @@ class Budget:
         self.seconds = seconds
         self.spent = spent
 
+    @property
+    def left(self) -> float:
+        return self.seconds - self.spent
+
     def run(
         self,
         argv: Sequence[str | Path],
@@ -22,9 +26,8 @@ class Budget:
         most_output: int = limits.TOOL_OUTPUT_BYTES,
         most_idle: float | None = None,
     ) -> Finished:
-        left = self.seconds - self.spent
         finished = run_process(
-            argv, timeout=left, cwd=cwd, env=env, most_output=most_output, most_idle=most_idle
+            argv, timeout=self.left, cwd=cwd, env=env, most_output=most_output, most_idle=most_idle
         )
         self.spent += finished.seconds
         # The compiler leaves out a pipeline or a spec that it cannot load, and exits with 0.

@@ -13,7 +13,7 @@ from msgspec import Struct
 from ci_tools.backends.host import cpu_identity
 from ci_tools.backends.registry import backend_named_by
 from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache, Entry
+from ci_tools.cache.store import Cache
 from ci_tools.cache.watch import check_unchanged, watched
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
@@ -123,7 +123,7 @@ class Compiler:
         outcome = entry.facts(_Outcome)
         if outcome.refusal:
             raise self.failure(job, Finished((), 1, "", outcome.refusal, 0.0))
-        written = {name: _stored(entry, name) for name in entry.manifest.files}
+        written = {name: Artifact.in_entry(entry, name) for name in entry.manifest.files}
         module, flow = written.pop(MODULE), written.pop(ir_record.FLOW, None)
         host = written.pop(ir_record.HOST, None)
         return CompiledModule(module, outcome.facts, entry.was_cached, written, flow, host)
@@ -136,7 +136,7 @@ class Compiler:
             self.key(job, f"flow {with_weights}"),
             lambda to: (to / "flow.mlir").write_text(self.compile_to("flow", job, budget, *flags)),
         )
-        return _stored(entry, "flow.mlir")
+        return Artifact.in_entry(entry, "flow.mlir")
 
     def compile_to(self, phase: str, job: CompileJob, budget: Budget, *extra: str) -> str:
         """The IR after a phase."""
@@ -163,7 +163,7 @@ class Compiler:
                 return run(command)
             # With threads, IREE 3.14 now and then deadlocks on its own lock as it loads a library.
             finished = run(command, most_idle=_DEADLOCK_SECONDS)
-            is_deadlocked = finished.timed_out and budget.spent < budget.seconds
+            is_deadlocked = finished.timed_out and budget.left > 0
             return run([*command, _ONE_THREAD]) if is_deadlocked else finished
 
     def failure(self, job: CompileJob, finished: Finished) -> ToolError:
@@ -272,10 +272,6 @@ def _is_about_source(job: CompileJob, finished: Finished) -> bool:
     # A diagnostic that names one of the flags' files would name a stale path next time.
     names_a_file = any(str(file.path) in finished.output for file in job.named_files.values())
     return has_error(finished.output) and not (names_a_file or blames_the_system(finished.output))
-
-
-def _stored(entry: Entry, name: str) -> Artifact:
-    return Artifact(entry.folder / name, entry.sha256(name))
 
 
 @contextmanager

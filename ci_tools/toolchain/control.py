@@ -97,11 +97,11 @@ def blame_flags(error: ToolError, fault: ToolError) -> ToolError:
 def control_source(cache: Cache) -> Artifact:
     name = f"{NAME}.mlir"
     entry = cache.ensure("generated", key_of(_PROGRAM), lambda to: (to / name).write_text(_PROGRAM))
-    return Artifact(entry.folder / name, entry.sha256(name))
+    return Artifact.in_entry(entry, name)
 
 
 def control_budget(case_seconds: float) -> Budget:
-    """Its own, since the case may have used up all of its time."""
+    """A control has its own time limit, since the case may have used up all of its time."""
     return Budget(min(max(case_seconds, _LEAST_SECONDS), _MOST_SECONDS))
 
 

@@ -1,8 +1,11 @@
-"""Compiler flags that were renamed between releases, or that only some releases have."""
+"""Compiler flags that iree-ci sets itself, and how each release spells a flag."""
 
 from collections.abc import Sequence
 
 from ci_tools.util.flags import name_of
+
+REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count"  # launches of each dispatch in a call
+STAGES_FLAG = "--iree-llvmgpu-prefetch-num-stages"
 
 # (old, new): a name, or the start of a family of names.
 _RENAMED = (
@@ -17,7 +20,6 @@ _RENAMED = (
     ("--iree-opt-import-parameter-", "--iree-parameter-import-"),
 )
 _PREFETCH_SWITCH = "--iree-llvmgpu-enable-prefetch"
-_PREFETCH_STAGES = "--iree-llvmgpu-prefetch-num-stages"
 # Tuning switches that only some releases have. A release without one compiles without it.
 _OPTIONAL = (
     "--iree-opt-level",
@@ -44,8 +46,8 @@ def adapt(flags: Sequence[str], known: frozenset[str]) -> tuple[tuple[str, ...],
 def _other_spellings(flag: str) -> list[str]:
     name, value = name_of(flag), flag.partition("=")[2]
     if name == _PREFETCH_SWITCH:
-        return [f"{_PREFETCH_STAGES}={0 if value.lower() in ('false', '0') else 2}"]
-    if name == _PREFETCH_STAGES:
+        return [f"{STAGES_FLAG}={0 if value.lower() in ('false', '0') else 2}"]
+    if name == STAGES_FLAG:
         return [f"{_PREFETCH_SWITCH}={'false' if value in ('0', '1') else 'true'}"]
     pairs = (*_RENAMED, *((new, old) for old, new in _RENAMED))
     rest = f"={value}" if "=" in flag else ""

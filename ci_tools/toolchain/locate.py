@@ -44,7 +44,7 @@ def locate(choice: str | None, cache: Cache, *, offline: bool = False) -> Instal
     if choice is None:
         spec = importlib.util.find_spec("iree")
         found = spec.submodule_search_locations if spec else None
-        return from_packages("installed", *(Path(folder).parent for folder in found or ()))
+        return _from_packages("installed", *(Path(folder).parent for folder in found or ()))
     if release := RELEASE.fullmatch(choice):
         return _release(f"{release[1]}{release[2] or '.0'}{release[3] or ''}", cache, offline)
     if absolute(choice).is_dir():
@@ -60,13 +60,13 @@ def locate(choice: str | None, cache: Cache, *, offline: bool = False) -> Instal
     raise UsageError(f"--toolchain {choice} is neither a folder nor a release. Give {_FORMS}.")
 
 
-def from_packages(origin: str, *sites: Path, python: str = sys.executable) -> Installation:
+def _from_packages(origin: str, *sites: Path, python: str = sys.executable) -> Installation:
     """The toolchain in folders that wheels were installed into."""
     folders = tuple(site / inner for site in sites for inner in _IN_WHEELS)
     return Installation(origin, folders, sites, python)
 
 
-def pip_install(arguments: list[str], folder: Path, what: str) -> None:
+def _pip_install(arguments: list[str], folder: Path, what: str) -> None:
     command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     command += ["--only-binary=:all:", "--target", str(folder), *arguments]
     finished = run_process(command, timeout=_INSTALL_SECONDS, env=helper_environment())
@@ -81,7 +81,7 @@ def _folder(folder: Path) -> Installation:
     for site in (folder, *(path for sites in _SITES for path in sorted(root.glob(sites)))):
         if any((site / inner).is_dir() for inner in _IN_WHEELS):
             python = root / "bin/python"
-            return from_packages(
+            return _from_packages(
                 str(folder), site, python=str(python) if python.exists() else sys.executable
             )
     folders = (folder / "tools", folder / "bin", folder)
@@ -141,7 +141,7 @@ def _from_run(choice: str, name: RunName, cache: Cache, offline: bool) -> Instal
                 # They are built for one Python only, but the tools in them need none.
                 tag = re.search(r"-cp3(\d+)-", wheels[0].name)
                 python = ["--python-version", f"3.{tag[1]}"] if tag else []
-                pip_install(["--no-index", *python, *map(str, wheels)], folder, origin)
+                _pip_install(["--no-index", *python, *map(str, wheels)], folder, origin)
             return origin
 
         key = key_of("wheels", origin, artifact.id)
@@ -149,7 +149,7 @@ def _from_run(choice: str, name: RunName, cache: Cache, offline: bool) -> Instal
         cache.note(note, key)
     if (entry.folder / _TREE).is_dir():
         return _unpacked(entry.folder / _TREE, entry.facts(str))
-    return from_packages(entry.facts(str), entry.folder)
+    return _from_packages(entry.facts(str), entry.folder)
 
 
 def _from_tar(path: Path, cache: Cache) -> Installation:
@@ -177,7 +177,7 @@ def _release(version: str, cache: Cache, offline: bool) -> Installation:
             raise _not_cached(f"IREE {version}")
         wheels = [f"iree-base-{part}=={version}" for part in ("compiler", "runtime")]
         links = ["--find-links", nightlies_url()] if "rc" in version else []
-        pip_install([*links, *wheels], folder, f"IREE {version}")
+        _pip_install([*links, *wheels], folder, f"IREE {version}")
 
     key = key_of("release", version, sys.implementation.cache_tag, sys.platform)
-    return from_packages(version, cache.ensure("toolchains", key, install).folder)
+    return _from_packages(version, cache.ensure("toolchains", key, install).folder)

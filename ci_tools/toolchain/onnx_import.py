@@ -115,9 +115,7 @@ def import_onnx(
     tools = (toolchain.compiler_digest, importer, onnx_version)
     key = key_of(content_of(model, cache), arguments, tools)
     entry = cache.ensure("imports", key, build)
-    files = {
-        name: Artifact(entry.folder / name, entry.sha256(name)) for name in entry.manifest.files
-    }
+    files = {name: Artifact.in_entry(entry, name) for name in entry.manifest.files}
     return Imported(files[_SOURCE], files.get(_WEIGHTS), tuple(arguments))
 
 
@@ -128,14 +126,13 @@ def _run_importer(
     environment = tool_environment() | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"}
     command = [installation.python, "-m", "iree.compiler.tools.import_onnx", str(model)]
     finished = budget.run([*command, *arguments, "-o", _SOURCE], folder, environment)
-    last_line = finished.output.rpartition("\n")[2]
     if re.search(r"^(ModuleNotFoundError|ImportError)\b", finished.stderr, re.MULTILINE):
-        problem = f"the toolchain's ONNX importer cannot start: {last_line}"
+        problem = f"the toolchain's ONNX importer cannot start: {finished.last_line}"
         raise InfrastructureError(f"{problem}. {_import_fix(installation)}")
     if not finished.ok:
         error = explain(finished, "iree-import-onnx")
         if finished.code == 1 and error.cause != "memory":
-            error = ToolError("refused", f"iree-import-onnx: {last_line}", finished.output)
+            error = ToolError("refused", f"iree-import-onnx: {finished.last_line}", finished.output)
         raise error
     if not (folder / _SOURCE).is_file():
         raise ToolError("crash", "iree-import-onnx exited with 0 but wrote nothing")
@@ -186,8 +183,8 @@ def _describe(model: Artifact, cache: Cache) -> list[str]:
         return lines
     finished = run_process([sys.executable, "-P", "-c", _DESCRIBE, model.path], timeout=600)
     if not finished.ok:
-        said = finished.output.rpartition("\n")[2]
-        raise ToolError("setup", f"{model.path} is not an ONNX model ({said}). Export it again")
+        problem = f"{model.path} is not an ONNX model ({finished.last_line})"
+        raise ToolError("setup", f"{problem}. Export it again")
     lines = list(dict.fromkeys(finished.stdout.splitlines()))
     cache.note(note, lines)
     return lines

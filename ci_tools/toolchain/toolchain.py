@@ -81,7 +81,7 @@ class Toolchain:
 
     @cached_property
     def runtime_version(self) -> str:
-        """Only a wheel records one."""
+        """Empty unless the runtime is from a wheel, since only that records its version."""
         runner = self.find("iree-run-module")
         record = runner.resolve().with_name("version.py") if runner else None
         text = record.read_text() if record and record.is_file() else ""
@@ -117,9 +117,8 @@ class Toolchain:
         compiler, runner = self.tool("iree-compile"), self.tool("iree-run-module")
         version = self._compiler_facts.version
         note = key_of("fit", self.compiler_digest, self.runtime_digest)
-        if (version and version.split()[0] == self.runtime_version) or self._cache.recall(
-            note, bool
-        ):
+        is_same_release = version and version.split()[0] == self.runtime_version
+        if is_same_release or self._cache.recall(note, bool):
             return
         with self._cache.scratch() as folder:
             (folder / "fit.mlir").write_text("func.func @fit() { return }\n")

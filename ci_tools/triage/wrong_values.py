@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.run.check import compare_outputs, may_write_in_place, mismatch
+from ci_tools.run.comparing import compare_outputs, may_write_in_place, mismatch
 from ci_tools.run.reference import Expected, expected_values
 from ci_tools.run.state import CaseState
 from ci_tools.tensors.tensor import Tensor

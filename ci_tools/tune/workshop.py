@@ -10,7 +10,6 @@ from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.programs import program_alone, trial_program
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.profile.candidates import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.profile.root_op import RootOp, read_root_op
 from ci_tools.profile.spec_text import spec_text
 from ci_tools.run.config import Config
@@ -20,6 +19,7 @@ from ci_tools.specs.prove import Spec, configured_ir
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompileJob, ModuleFacts
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tune.candidates import Candidate
 from ci_tools.tune.subjects import Subject, Trial
 from ci_tools.util import cancel

@@ -41,6 +41,11 @@ class Finished:
         return "\n".join(text for text in (self.stderr.strip(), self.stdout.strip()) if text)
 
     @property
+    def last_line(self) -> str:
+        """Where Python puts the message of an exception."""
+        return self.output.rpartition("\n")[2]
+
+    @property
     def was_cut(self) -> bool:
         """Whether the middle of its output is missing."""
         return any(

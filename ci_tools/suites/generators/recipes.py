@@ -31,7 +31,7 @@ def generate(file: GeneratedFile, needs: Sequence[Artifact], store: Cache) -> Ar
         _recipe(file.recipe)(file.params, [need.path for need in needs], folder / name)
 
     entry = store.ensure("generated", key, build)
-    return Artifact(entry.folder / name, entry.sha256(name))
+    return Artifact.in_entry(entry, name)
 
 
 def _recipe(name: str) -> Recipe:

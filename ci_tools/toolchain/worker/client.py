@@ -80,7 +80,7 @@ class DeviceWorker:
     def _ask(
         self, call: Call, request: dict[str, Any], budget: Budget, *, fresh: bool
     ) -> tuple[dict[str, Any], str]:
-        left = budget.seconds - budget.spent
+        left = budget.left
         kind = self._kind(call.flags)
         try:
             with POOL.worker(kind, max(left, _SHORTEST_START_SECONDS), fresh=fresh) as worker:

@@ -11,7 +11,6 @@ from pathlib import Path
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker import child
 from ci_tools.util.conversation import Conversation
-from ci_tools.util.process import Finished
 
 _MOST_IDLE = 256
 _MARGIN_SECONDS = 0.5  # a worker this near to leaving is not given more work
@@ -31,9 +30,7 @@ class WorkerKind:
 
 
 class CannotStartError(Exception):
-    def __init__(self, finished: Finished) -> None:
-        super().__init__(finished.output.rpartition("\n")[2] or "it did not answer")
-        self.finished = finished
+    """Holds the last thing that the worker said."""
 
 
 @lru_cache(maxsize=16)
@@ -56,7 +53,7 @@ class Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._idle: list[tuple[WorkerKind, Conversation, float]] = []  # with when each will leave
-        self._unusable: dict[WorkerKind, CannotStartError] = {}
+        self._unusable: dict[WorkerKind, str] = {}  # and why
 
     @contextmanager
     def worker(self, kind: WorkerKind, timeout: float, *, fresh: bool) -> Iterator[Conversation]:
@@ -92,15 +89,15 @@ class Pool:
 
     def _start(self, kind: WorkerKind, timeout: float) -> Conversation:
         if kind in self._unusable:
-            raise self._unusable[kind]
+            raise CannotStartError(self._unusable[kind])
         worker = Conversation(kind.argv, dict(kind.environment), child.MARK)
         greeting, finished = worker.ask(b"", timeout)
         if greeting is None:
-            error = CannotStartError(finished)
+            why = finished.last_line or "it did not answer"
             # A device may come back. Bindings that do not fit will not.
             if any(it in finished.stderr for it in ("ImportError", "NotFoundError", "Attribute")):
-                self._unusable[kind] = error
-            raise error
+                self._unusable[kind] = why
+            raise CannotStartError(why)
         return worker
 
 

@@ -19,13 +19,13 @@ from ci_tools.suites.generators.dispatch.checked_case import case_of
 from ci_tools.suites.generators.dispatch.description import Data, Dispatch, Epilogue, Fusion
 from ci_tools.suites.generators.dispatch.operations import OPERATIONS, Operation
 from ci_tools.suites.generators.dispatch.ranges import least_size, parse_sizes
+from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import line_of
 from ci_tools.util.errors import BadFileError, UsageError, suggest
 
 MOST_CASES = 10_000  # of one entry
 _DATA_TILING = "--iree-opt-data-tiling"
-_REPEAT = "--iree-hal-benchmark-dispatch-repeat-count"
 
 # Alternative values for some of an operation's fields. An entry gives every combination.
 Choices = Sequence[dict[str, Any]]
@@ -79,7 +79,7 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
 
 
 def _case(dispatch: Dispatch, target: Target, tiled: bool | None, repeat: int | None) -> Case:
-    settings = {_DATA_TILING: tiled, _REPEAT: repeat}
+    settings = {_DATA_TILING: tiled, REPEAT_FLAG: repeat}
     flags = tuple(f"{name}={it}".lower() for name, it in settings.items() if it is not None)
     case = case_of(dispatch, target, flags=flags)
     if repeat:
