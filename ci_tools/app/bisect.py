@@ -4,7 +4,7 @@ import click
 from msgspec.structs import replace
 
 from ci_tools.app.request import Request, print_json
-from ci_tools.bisect.builds import INSTALLED, builds_between
+from ci_tools.bisect.builds import INSTALLED, builds_between, have_releases_between
 from ci_tools.bisect.measure import BuildJudge, JudgedBuild, Metric
 from ci_tools.bisect.search import Standard, bisect, conclusion
 from ci_tools.model.case import Stage
@@ -40,14 +40,26 @@ def search(
             terminal.say(f"{step.verdict:<5} {step.toolchain}  {step.reason[:_REASON_CHARACTERS]}")
 
         found = bisect(case.id, builds, metric, Standard(stage, limit), try_build, tell, good)
+        both_pass = found.status == "no-change" and found.steps[0].verdict == "good"
+        is_compared = metric == "correctness" and not config.options.compile_only
+        if both_pass and is_compared and case.reference == "cpu":
+            # A fault in the front end is in a build's own reference too.
+            terminal.say(f"each end agrees with its own CPU reference; now using that of {good}")
+            judge.reference_build = good
+            found = bisect(case.id, builds, metric, Standard(stage, limit), try_build, tell, good)
         verdicts = {it.toolchain: it.verdict for it in found.steps}
         if (verdicts.get(good), verdicts.get(bad)) == ("bad", "good"):
             terminal.notice(f"{good} is the bad end and {bad} the good one")
         found = replace(found, simulated=config.options.is_simulated and metric == "correctness")
-        if found.status == "no-change" and metric == "correctness" and case.reference == "cpu":
+        if found.status == "no-change" and judge.reference_build:
             terminal.notice(
-                "each build compiles `reference: cpu` too, which hides a fault that both share."
-                " Give the case an `expect`"
+                "`reference: cpu` hides a fault that both ends share. Give the case an `expect`"
+            )
+        pair = found.last_good, found.first_bad
+        if among and pair[0] and pair[1] and have_releases_between(pair[0], pair[1], config):
+            terminal.notice(
+                f"--among left out releases between {pair[0]} and {pair[1]}, and the change may lie"
+                " in one of those. To find out, bisect between the two without it"
             )
         terminal.say(f"\n{conclusion(found)}{' The runs were simulated.' * found.simulated}")
     if request.as_json:

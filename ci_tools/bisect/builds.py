@@ -1,5 +1,6 @@
 """The builds between two ends, oldest first, each named as --toolchain takes it."""
 
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from ci_tools.util.process import run_process
 INSTALLED = "installed"
 _COMMIT = re.compile(r"commit:(?:([\w.-]+/[\w.-]+)@)?([0-9a-f]{7,40})|([0-9a-f]{40})")
 _LISTING_SECONDS = 60
-_Order = tuple[int, int, int, float]
+_Order = tuple[int, int, int, float]  # major, minor, patch, and a nightly's date or else infinity
 
 
 def builds_between(
@@ -30,7 +31,7 @@ def builds_between(
     if among:
         of_good, of_bad = (_order_of_end(end, config) for end in (good, bad))
         older, newer = (bad, good) if of_good and of_bad and of_bad < of_good else (good, bad)
-        listed = list(dict.fromkeys([*[older] * (older not in among), *among, newer]))
+        listed = list(dict.fromkeys([*among, newer] if older in among else [older, *among, newer]))
         first, last = sorted(map(listed.index, (good, bad)))
         return listed[first : last + 1]
     if (one := _COMMIT.fullmatch(good)) and (other := _COMMIT.fullmatch(bad)):
@@ -40,13 +41,19 @@ def builds_between(
         problem = f"nothing says which builds lie between {good} and {bad}"
         raise UsageError(f"{problem}. Give two releases, nightlies or commits, or use --among.")
     (low, oldest), (high, newest) = sorted([(orders[0], good), (orders[1], bad)])
-    daily = nightlies or low[3] != float("inf") or high[3] != float("inf")
-    versions = [*releases(config, high), *(nightly_versions() if daily else ())]
+    daily = nightlies or math.isfinite(low[3]) or math.isfinite(high[3])
+    versions = [*_releases(config, high), *(nightly_versions() if daily else ())]
     inner = {order: it for it in versions if (order := _order(it)) and low < order < high}
     return [oldest, *(inner[order] for order in sorted(inner)), newest]
 
 
-def releases(config: Config, newest: _Order) -> list[str]:
+def have_releases_between(one: str, other: str, config: Config) -> bool:
+    """Whether their versions show that at least one minor release lies between the two builds."""
+    first, second = (_order_of_end(end, config) for end in (one, other))
+    return bool(first and second and first[0] == second[0] and abs(first[1] - second[1]) > 1)
+
+
+def _releases(config: Config, newest: _Order) -> list[str]:
     """As pip lists them; failing that, as it last did, and every minor release up to `newest`."""
     note = key_of("releases")
     if not config.options.offline:
@@ -65,7 +72,8 @@ def _order(version: str) -> _Order | None:
     if not (found := RELEASE.fullmatch(version)):
         return None
     major, minor = map(int, found[1].split("."))
-    return major, minor, int((found[2] or ".0")[1:]), float((found[3] or "rcinf")[2:])
+    date = float(found[3].removeprefix("rc")) if found[3] else math.inf
+    return major, minor, int((found[2] or ".0")[1:]), date
 
 
 def _order_of_end(end: str, config: Config) -> _Order | None:

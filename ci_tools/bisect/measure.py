@@ -1,6 +1,6 @@
 """Runs the case with one build."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from msgspec import structs
@@ -44,14 +44,12 @@ class BuildJudge:
     metric: Metric
     config: Config
     min_effect: float | None = None
+    reference_build: str | None = None  # computes `reference: cpu` for all; else each its own
     _first: tuple[CaseState, float] | None = None
 
     def measure(self, build: str) -> JudgedBuild:
         """Raises where no build could do better: a missing GPU or input, or a skipped case."""
-        config = self.config.varied(
-            toolchain=None if build == INSTALLED else build,
-            compile_only=self.config.options.compile_only or self.metric == "dispatch_count",
-        )
+        config = self._config_of(build)
         timed = (self.case.benchmark or Benchmark()) if self.metric == "time_ms" else None
         # The ends are the standard here, not what the suite expects of today's compiler.
         case = structs.replace(self.case, goldens=(), xfails=(), benchmark=timed)
@@ -66,6 +64,8 @@ class BuildJudge:
             return JudgedBuild(build, "skip", str(error).partition("\n")[0])
         if problem := plan.skip or plan.obstacle:
             raise InfrastructureError(f"{case.id} cannot run here: {problem}")
+        if self.reference_build:
+            plan = replace(plan, reference_config=self._config_of(self.reference_build))
         pipeline = _InTurns(self._first[0], self.min_effect or 0) if self._first else _InTurns()
         state = pipeline.time(pipeline.checked(plan))
         if state.skipped:
@@ -81,6 +81,12 @@ class BuildJudge:
         if self.min_effect and state.timing and step.value and not self._first:
             self._first = state, step.value
         return step
+
+    def _config_of(self, build: str) -> Config:
+        return self.config.varied(
+            toolchain=None if build == INSTALLED else build,
+            compile_only=self.config.options.compile_only or self.metric == "dispatch_count",
+        )
 
     def _judged(self, build: str, result: CaseResult) -> JudgedBuild:
         metric = self.metric

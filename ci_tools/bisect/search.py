@@ -57,6 +57,7 @@ def bisect(
     tell: Callable[[JudgedBuild], None],
     good: str | None = None,
 ) -> Bisection:
+    """`builds` are oldest first. `good` is the end given as good, which counts if both fail."""
     low, high = 0, len(builds) - 1
     ends = [measure(builds[low]), measure(builds[high])]
     failed = next((end.stage for end in ends if end.verdict == "bad"), None)
@@ -81,11 +82,7 @@ def bisect(
         while untried := [index for index in range(low + 1, high) if index not in steps]:
             index = untried[len(untried) // 2]
             step = measure(builds[index])
-            if (
-                given.limit
-                and step.samples
-                and min(step.samples) <= given.limit <= max(step.samples)
-            ):
+            if _straddles(step.samples, given.limit):
                 step = _pooled(step, measure(builds[index]))
             tell(steps.setdefault(index, standard.judge(step)))
             if steps[index].verdict == "skip":
@@ -141,7 +138,7 @@ def _failure(step: JudgedBuild) -> str:
 
 def _no_change(found: Bisection) -> str:
     if found.metric != "correctness":
-        told = "lies on one side of --limit" if found.limit else "does not clearly differ"
+        told = "does not clearly differ" if found.limit is None else "lies on one side of --limit"
         return f"{found.metric} {told} at the two ends"
     if found.steps[0].verdict == "bad":
         return f"both ends fail at {found.steps[0].stage}"
@@ -158,8 +155,12 @@ def _limit_between(ends: Sequence[JudgedBuild]) -> float | None:
     return math.sqrt(least * most) if ends[1].versus in ("regressed", "improved") else None
 
 
+def _straddles(samples: Sequence[float], limit: float | None) -> bool:
+    return bool(samples and limit and min(samples) <= limit <= max(samples))
+
+
 def _pooled(first: JudgedBuild, second: JudgedBuild) -> JudgedBuild:
-    """Samples on both sides of the limit call for more of them."""
+    """Two timings of one build as one, where the first had samples on both sides of the limit."""
     samples = sorted((*first.samples, *second.samples))
     value = samples[len(samples) // 2]
     return structs.replace(

@@ -64,6 +64,7 @@ class Plan:
     bundling: bool = False  # whether it is built here to be run elsewhere
     crowded: bool = False  # whether compiles fill the cores, where their threads only cost time
     keeper: Keeper | None = None  # of its tensors, in a run that has a results folder
+    reference_config: Config | None = None  # whose tools compute `reference: cpu`, if not its own
 
     @property
     def compiler(self) -> Compiler:
@@ -140,7 +141,8 @@ class Plan:
             modules.append(
                 structs.replace(planned.module, flags=(*kept, *flags), spec=None, writes_weights={})
             )
-        config = self.config.varied(sku=sku, compile_flag=(), spec=None, bundle=None)
+        config = self.reference_config or self.config
+        config = config.varied(sku=sku, compile_flag=(), spec=None, bundle=None)
         case = structs.replace(self.case, modules=tuple(modules), run_flags=())
         if sku == CPU.sku:  # what is under test must not sway what it is judged by
             config = config.varied(run_wrapper=None, simulate=False)

@@ -67,9 +67,10 @@ def expected_values(
     if case.reference == "cpu":
         modules = [module.sha256 for module in built.reference_modules]
         weights = [(scope, file.sha256) for scope, file in call.weights]
-        runtime = (config.toolchain.runtime_digest, *config.options.env)
         reference = plan.as_reference()
-        watches = not config.options.no_worker and bool(find_bindings(config.toolchain))
+        tools = reference.config.toolchain
+        runtime = (tools.runtime_digest, *config.options.env)
+        watches = not config.options.no_worker and bool(find_bindings(tools))
         # Or memory that neither side writes would hold the same poison on both, and match.
         way: Way = "on zeroed memory"
         key = key_of(modules, weights, given, call.function, watches, way, *runtime)

@@ -54,6 +54,18 @@ def test_a_list_of_builds_runs_from_the_older_end(suite):
     done = iree_ci("bisect", suite, "--good=installed", "--bad=3.4.0", "--among=3.5.0", "--json")
 
     assert (done.json["change"], done.json["changed_in"]) == ("fix", "3.5.0")
+    assert "left out releases" not in done.stderr
+
+
+@pytest.mark.network
+def test_a_fault_that_a_builds_own_reference_shares_is_found_with_that_of_the_good_end():
+    case = {"source": str(CASES / "concat_order.mlir"), "inputs": ["1x2xf32=1 3"]}
+    ends = ("--good=installed", "--bad=3.4.0", "--among=3.4.0")
+    done = iree_ci("bisect", programs.suite(case | {"reference": "cpu"}), *ends, "--json")
+
+    assert (done.code, done.json["change"], done.json["first_bad"]) == (0, "fix", "3.4.0")
+    assert "now using that of installed" in done.stderr
+    assert "left out releases between installed and 3.4.0" in done.stderr
 
 
 @pytest.mark.network
