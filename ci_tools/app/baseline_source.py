@@ -60,7 +60,7 @@ def _read_baseline(
     aside = set_aside.in_force(Path(text).parent if Path(text).name == NAME else Path(text))
     source = str(absolute(text)) if aside or os.path.lexists(text) else without_credentials(text)
     if text.endswith(kept_baseline.SUFFIX):
-        return kept_baseline.read_evidence([Path(text)], source)
+        return kept_baseline.read_kept_baselines([Path(text)], source)
     baseline = Baseline(source, Head(runs or [_coming_run(config)]))
     if fetched := read_fetched(Path(text)):
         baseline.source = fetched.source
@@ -94,7 +94,7 @@ def _noting(baseline: Baseline, aside: Path) -> Path:
 
 
 def _add_file(baseline: Baseline, path: Path) -> None:
-    kept_baseline.add_evidence(baseline, [path])
+    kept_baseline.add_kept_baselines(baseline, [path])
     baseline.add_file(path)
 
 
@@ -116,7 +116,7 @@ def _add_shards(baseline: Baseline, folder: Path) -> None:
             baseline.notices.append(f"The baseline lacks {run}, where no run has finished.")
     if not paths:
         raise UsageError(f"there is no {NAME} in or below {folder}. Check the path.")
-    kept_baseline.add_evidence(baseline, paths)
+    kept_baseline.add_kept_baselines(baseline, paths)
     baseline.add(merge(map(read_earlier_results, paths)))
 
 
@@ -132,5 +132,5 @@ def _add_history(baseline: Baseline, text: str, merge_base: str | None) -> None:
                 attempts.append(results)
             else:
                 baseline.add(results)
-    for results in [it for it in attempts if it.run.sku not in baseline.skus]:
+    for results in [it for it in attempts if it.run.label not in baseline.skus]:
         baseline.add(results)

@@ -13,7 +13,7 @@ from ci_tools.app.publish import publish
 from ci_tools.app.request import Request
 from ci_tools.backends.registry import canonical_name
 from ci_tools.regression.carried import carry_forward
-from ci_tools.regression.kept_baseline import gather_kept_files, with_all_evidence
+from ci_tools.regression.kept_baseline import gather_kept_files, with_kept_baselines
 from ci_tools.regression.merge import merge
 from ci_tools.reports.folder import hold_folder
 from ci_tools.reports.job_summary import remove_job_summary, write_job_summary
@@ -56,7 +56,7 @@ def report(
         )
         if comparer:
             results = carry_forward(comparer.results(results), comparer.baseline)
-            results = with_all_evidence(results, comparer, out)
+            results = with_kept_baselines(results, comparer, out)
             del comparer  # a large baseline need not share the memory with the reports
         if not is_input:
             folder.clear()

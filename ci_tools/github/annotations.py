@@ -99,9 +99,8 @@ def _findings(reader: Reader) -> Iterator[Annotation]:
 def _warnings(case: CaseResult) -> Iterator[str]:
     if case.outcome == "flaky":
         yield f"flaky: {case.reason}"
-    if case.versus:
-        if case.versus.transition in ("newly skipped", "newly unchecked"):
-            yield f"{case.versus.transition}: {case.reason}"
-        yield from (it.summary for it in case.versus.changes if it.verdict == "notice")
+    if case.versus and case.versus.transition in ("newly skipped", "newly unchecked"):
+        yield f"{case.versus.transition}: {case.reason}"
+    yield from (it.summary for it in case.changes if it.verdict == "notice")
     yield from (f"spec: {spec_phrase(spec)}" for spec in case.all_specs if spec.fallback)
     yield from case.warnings

@@ -13,7 +13,7 @@ from ci_tools.github_api.artifacts import NoArtifactError
 from ci_tools.github_api.client import GitHub
 from ci_tools.github_api.payloads import Event, WorkflowRun
 from ci_tools.github_api.runs import RunName, run_name
-from ci_tools.github_api.stored_results import ARTIFACT, Uploads, find_uploads
+from ci_tools.github_api.stored_results import ARTIFACT, Uploads, artifact_named, find_uploads
 from ci_tools.model import coverage_file
 from ci_tools.model.results_file import NAME as RESULTS
 from ci_tools.model.results_file import is_disowned, read_results, read_runs, results_path
@@ -52,7 +52,7 @@ def gather(
     event = environment.event()
     subject = _subject_of(event, asked)
     if source is None and event.workflow_run:
-        artifact = f"{ARTIFACT}-{name}" if name else None
+        artifact = artifact_named(name) if name else None
         run: RunName | None = RunName("run", str(event.workflow_run.id), artifact=artifact)
     else:
         run = run_name(source) if source else None

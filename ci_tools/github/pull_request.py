@@ -85,7 +85,7 @@ class Report:
         return Check(name, self.conclusion, title, body, self.run_url, annotations)
 
     def _reader(self, results: Results) -> Reader:
-        artifact = f"#{ARTIFACT}-{self.name}" if self.name else ""
+        artifact = f"#{artifact_named(self.name)}" if self.name else ""
         source = self.run_url + artifact if self.run_url else self.folder
         return Reader(results, source, self.commit, self.run_url, is_wary=bool(self.run_url))
 

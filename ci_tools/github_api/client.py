@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from ci_tools.github_api import environment
+from ci_tools.github_api.payloads import WorkflowRun
 from ci_tools.util import cancel, http
 from ci_tools.util.errors import InfrastructureError
 
@@ -80,6 +81,11 @@ class GitHub:
                 problem = f"the next page of {path} is on another host, {http.shown(url)}"
                 raise InfrastructureError(f"{problem}. Check GITHUB_API_URL.")
         raise InfrastructureError(f"{path} has over {_MOST_PAGES} pages. Check GITHUB_API_URL.")
+
+    def runs(self, workflow: str | None, **query: str) -> Iterator[WorkflowRun]:
+        """Newest first: those of the workflow with that file name, or else of all."""
+        path = f"actions/workflows/{quote(workflow, safe='')}/runs" if workflow else "actions/runs"
+        return self.pages(path, WorkflowRun, "workflow_runs", **query)
 
     def file_at(self, commit: str, path: str, most_bytes: int) -> bytes:
         """The content of one of the repository's files."""

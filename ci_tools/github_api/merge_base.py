@@ -25,11 +25,8 @@ def runs_at_merge_base(github: GitHub, workflow: str | None) -> Iterator[Workflo
 
 
 def _nearest(github: GitHub, commit: str, workflow: str | None) -> Iterator[WorkflowRun]:
-    path = f"actions/workflows/{quote(workflow, safe='')}/runs" if workflow else "actions/runs"
-
     def listed(**query: str) -> list[WorkflowRun]:
-        runs = github.pages(path, WorkflowRun, "workflow_runs", **query)
-        return _usable(islice(runs, _ONE_PAGE), github.repository)
+        return _usable(islice(github.runs(workflow, **query), _ONE_PAGE), github.repository)
 
     yield from listed(head_sha=commit)
     pull = environment.event().pull_request

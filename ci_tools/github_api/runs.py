@@ -73,11 +73,9 @@ def parse_run_name(text: str) -> RunName | None:
 
 def find_runs(github: GitHub, name: RunName, workflow: str | None = None) -> Iterator[WorkflowRun]:
     """The runs that `name` may mean, best first. A fork's run is found only by its id."""
-    path = f"actions/workflows/{workflow}/runs" if workflow else "actions/runs"
 
     def runs(**query: str) -> Iterator[WorkflowRun]:
-        listed = github.pages(path, WorkflowRun, "workflow_runs", **query)
-        return (run for run in listed if run.is_from(github.repository))
+        return (run for run in github.runs(workflow, **query) if run.is_from(github.repository))
 
     if name.kind == "run":
         yield github.get(f"actions/runs/{name.value}", WorkflowRun)

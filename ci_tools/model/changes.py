@@ -15,6 +15,7 @@ Method = Literal[
 Transition = Literal["newly failing", "newly skipped", "newly unchecked", "fixed", "added"]
 
 DEFAULT_MIN_EFFECT_PERCENT = 5.0
+MATCHER = "matcher "  # with its name after it, the metric of a matcher that stopped firing
 
 
 class BaselineOptions(Frozen, frozen=True):

@@ -217,6 +217,11 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
         return label_of_sku(self.sku, simulated=self.simulated)
 
     @property
+    def changes(self) -> tuple[Change, ...]:
+        """Against the baseline, worst first."""
+        return self.versus.changes if self.versus else ()
+
+    @property
     def all_specs(self) -> tuple[SpecRecord, ...]:
         return self.specs or ((self.spec,) if self.spec else ())
 

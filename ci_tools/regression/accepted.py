@@ -32,6 +32,8 @@ _FINGERPRINT_CHARACTERS = 16
 
 
 class Level(Struct, frozen=True, omit_defaults=True):
+    """One entry of the file: a metric of a case may move from `was` to `value`."""
+
     id: str
     sku: str
     metric: str
@@ -58,9 +60,8 @@ class Accepted:
         self._levels: dict[tuple[str, str], list[Level]] = {}
         for level in levels:
             target = find_target(level.sku)
-            self._levels.setdefault((target.sku if target else level.sku, level.id), []).append(
-                level
-            )
+            sku = target.sku if target else level.sku
+            self._levels.setdefault((sku, level.id), []).append(level)
 
     def apply(self, case: CaseResult, changes: list[Change], min_effect: float) -> list[Change]:
         """An accepted time is forgiven. An accepted count or size is the new one to hold."""
@@ -68,25 +69,22 @@ class Accepted:
         if not levels:
             return changes
         judged = {change.metric: change for change in changes}
-        for level in {level.metric: level for level in levels}.values():
-            change, head = judged.get(level.metric), case.metrics.get(level.metric)
+        for metric, level in {it.metric: it for it in levels}.items():  # the last entry of each
+            change, head = judged.get(metric), case.metrics.get(metric)
             base = change.base if change else head
             if change and _covers(level, change, case.fingerprint, min_effect):
                 note = f"accepted: {level.reason}" if level.reason else "accepted"
                 summary = f"{change.summary} ({note})"
-                judged[level.metric] = replace(change, verdict="accepted", summary=summary)
-            elif level.metric in RULES and head is not None and base is not None:
+                judged[metric] = replace(change, verdict="accepted", summary=summary)
+            elif metric in RULES and head is not None and base is not None:
                 held = level.starts_from(base) and head != level.value
-                if held and RULES[level.metric](level.value, head, min_effect) == "regressed":
-                    summary = (
-                        f"{movement(level.metric, level.value, head)} (from its accepted level)"
-                    )
-                    judged[level.metric] = Change(
-                        level.metric, "regressed", level.value, head, summary
-                    )
+                if held and RULES[metric](level.value, head, min_effect) == "regressed":
+                    summary = f"{movement(metric, level.value, head)} (from its accepted level)"
+                    judged[metric] = Change(metric, "regressed", level.value, head, summary)
         return list(judged.values())
 
     def mark(self, sku: str, case_id: str, metric: str, step: Step, min_effect: float) -> Step:
+        """A step of a history, with whether it is one that was accepted."""
         slack = 2 * min_effect if metric == METRIC or metric.endswith("_bytes") else 0
         accepted = any(
             level.metric == metric
@@ -119,8 +117,7 @@ def read_levels(path: Path) -> list[Level]:
 
 
 def acceptable(case: CaseResult) -> list[Change]:
-    changes = case.versus.changes if case.versus else ()
-    return [change for change in changes if change.verdict in ("regressed", "improved")]
+    return [change for change in case.changes if change.verdict in ("regressed", "improved")]
 
 
 def accept_changes(

@@ -66,8 +66,10 @@ class BaseBuilds:
         if flags := config.options.compile_flag:
             config = config.varied(compile_flag=files.flags(row.result, flags))
         why = "it cannot be built as it was; --base-toolchain or --base-bundle supplies it"
+        # Tools or a bundle that were named come before what the cache holds.
+        ways = (self._rebuilt, _cached) if self.was_named else (_cached, self._rebuilt)
         for case, is_its_own in _cases(row, head, config, files, self._options):
-            for build in (_cached, self._rebuilt)[:: -1 if self.was_named else 1]:
+            for build in ways:
                 try:
                     base = build(row, CaseState.start(plan_case(case, config)))
                 except (CiError, OSError) as error:
@@ -144,12 +146,10 @@ def _cached(row: Row, start: CaseState) -> CaseState | None:
 
 def _in_cache(file: CachedFile, cache: Cache) -> Artifact | None:
     found = _IN_ENTRY.fullmatch(file.path)
-    entry = found and cache.find(found[1], found[2])
-    if (
-        found
-        and entry
-        and found[3] in entry.manifest.files
-        and entry.sha256(found[3]) == file.sha256
-    ):
-        return Artifact(entry.folder / found[3], file.sha256)
+    if not found:
+        return None
+    kind, key, name = found.groups()
+    entry = cache.find(kind, key)
+    if entry and name in entry.manifest.files and entry.sha256(name) == file.sha256:
+        return Artifact(entry.folder / name, file.sha256)
     return None

@@ -1,6 +1,5 @@
 """Compares finished results with a baseline. Nothing here runs anything."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import get_args
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import STAGES, Stage
 from ci_tools.model.changes import (
+    MATCHER,
     BaselineOptions,
     BaselineRecord,
     Change,
@@ -22,9 +22,10 @@ from ci_tools.regression.baseline import Baseline, Past, Row, SkuBaseline, sampl
 from ci_tools.regression.differences import differences
 from ci_tools.regression.dispatch_changes import recorded_changes
 from ci_tools.regression.machines import MachineFacts, machine_of, unlike
-from ci_tools.regression.measures import MATCHER, QUALITY_RULES, measure_changes, stopped_matchers
+from ci_tools.regression.measures import QUALITY_RULES, measure_changes, stopped_matchers
 from ci_tools.regression.slowdown import FEWEST_RUNS, METRIC, against_record, describe, identical
 from ci_tools.regression.trends import series_of
+from ci_tools.reports.blind_spots import without_base_time
 from ci_tools.run.outcome import after_regression
 from ci_tools.util.files import key_of
 
@@ -102,8 +103,8 @@ class Comparer:
         times = median(base), median(samples or base)
         if self.is_identical(row, fingerprint):
             return identical(base, samples)
-        if differences := unlike(row.machine, machine):
-            evidence = f"the machines are unlike: {'; '.join(differences)}"
+        if apart := unlike(row.machine, machine):
+            evidence = f"the machines are unlike: {'; '.join(apart)}"
             return describe("inconclusive", "recorded", times, evidence, samples=(base, samples))
         runs = self.baseline.skus[row.run.label].machines.count(machine)
         if self.baseline.from_github and row.run.sku == "cpu" and runs < FEWEST_RUNS:
@@ -115,7 +116,8 @@ class Comparer:
         """Cases that were compared as they ran keep that verdict, which rests on more evidence."""
         records = {record.sku: record for record in results.baselines}
         notices = [*(it for it in results.notices if it != _NONE_KNOWN), *self.baseline.notices]
-        machines, afresh = {}, set()
+        machines = {}
+        afresh = set()  # the SKUs with no case that has met its base yet
         for alone in results.by_sku():
             run = alone.run
             machines[run.label] = machine_of(run.sku, run.host, run.devices)
@@ -138,7 +140,12 @@ class Comparer:
             it if it.versus and it.label not in afresh else self.case(it, machines[it.label])
             for it in results.cases
         )
-        notices += _blind_spots(cases)
+        if {it.versus.base_outcome for it in cases if it.versus} == {None}:
+            notices.append(_NONE_KNOWN)
+        if untimed := len(without_base_time(cases)):
+            notices.append(
+                f"The baseline has no time for {untimed} of the cases that were timed here."
+            )
         return replace(
             results,
             run=replace(results.run, baseline_options=self.options),
@@ -152,8 +159,9 @@ class Comparer:
         if (earlier := self.baseline.skus.get(sku)) is None:
             return BaselineRecord(sku, self.baseline.source)
         apart = [] if machine in earlier.machines else unlike(earlier.machines[-1], machine)
-        record = BaselineRecord(sku, self.baseline.source, past_runs(earlier), tuple(apart))
-        return replace(record, differences=differences(earlier, head))
+        runs = tuple(PastRun(it.commit, it.started, it.toolchain.release) for it in earlier.runs)
+        found = differences(earlier, head)
+        return BaselineRecord(sku, self.baseline.source, runs, tuple(apart), differences=found)
 
     def _notices(self, record: BaselineRecord) -> list[str]:
         if not record.runs:
@@ -181,20 +189,6 @@ class Comparer:
         return tuple(
             it for it in earlier.current if it not in ids and it.partition("/")[0] in suites
         )
-
-
-def _blind_spots(cases: Sequence[CaseResult]) -> list[str]:
-    """Notices for what could not be compared, which would otherwise read as "no change"."""
-    known = [(it, it.versus) for it in cases if it.versus and it.versus.base_outcome]
-    if not known and any(case.versus for case in cases):
-        return [_NONE_KNOWN]
-    if untimed := sum(1 for case, versus in known if case.timing and not versus.change(METRIC)):
-        return [f"The baseline has no time for {untimed} of the cases that were timed here."]
-    return []
-
-
-def past_runs(earlier: SkuBaseline) -> tuple[PastRun, ...]:
-    return tuple(PastRun(run.commit, run.started, run.toolchain.release) for run in earlier.runs)
 
 
 def _filters(run: RunRecord) -> tuple[object, ...]:

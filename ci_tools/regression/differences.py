@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord
 from ci_tools.regression.baseline import SkuBaseline
-from ci_tools.regression.machines import machine_of
+from ci_tools.regression.machines import machine_differences, machine_of
 
 _MOST = 50
 
@@ -37,10 +37,9 @@ def _of_runs(base: RunRecord, head: RunRecord) -> Iterator[Difference]:
     yield from _of_settings("variable", base.options.env, head.options.env)
     if base.options.run_wrapper != head.options.run_wrapper:
         yield Difference("run wrapper", *(it.options.run_wrapper or "" for it in (base, head)))
-    was = dict(machine_of(head.sku, base.host, base.devices))
-    for name, value in machine_of(head.sku, head.host, head.devices):
-        if was.get(name, value) != value:
-            yield Difference(name, was[name] or "unknown", value or "unknown")
+    yield from machine_differences(
+        *(machine_of(head.sku, it.host, it.devices) for it in (base, head))
+    )
 
 
 def _of_cases(

@@ -41,7 +41,7 @@ class _Judged(Frozen, frozen=True):
     cases: tuple[_JudgedCase, ...]
 
 
-def with_evidence(case: CaseResult, comparer: Comparer, out: Path | None) -> CaseResult:
+def with_kept_baseline(case: CaseResult, comparer: Comparer, out: Path | None) -> CaseResult:
     """A regression with its baseline kept in `out`, and named in its repro command."""
     if case.cause != "regression" or not case.versus or case.versus.kept or out is None:
         return case
@@ -62,8 +62,10 @@ def with_evidence(case: CaseResult, comparer: Comparer, out: Path | None) -> Cas
     )
 
 
-def with_all_evidence(results: Results, comparer: Comparer, out: Path | None) -> Results:
-    return replace(results, cases=tuple(with_evidence(it, comparer, out) for it in results.cases))
+def with_kept_baselines(results: Results, comparer: Comparer, out: Path | None) -> Results:
+    return replace(
+        results, cases=tuple(with_kept_baseline(it, comparer, out) for it in results.cases)
+    )
 
 
 def gather_kept_files(folders: Iterable[Path], out: Path) -> None:
@@ -76,14 +78,14 @@ def gather_kept_files(folders: Iterable[Path], out: Path) -> None:
                     shutil.copyfile(path, temporary)
 
 
-def read_evidence(paths: Iterable[Path], source: str) -> Baseline:
+def read_kept_baselines(paths: Iterable[Path], source: str) -> Baseline:
     """Excerpts of one baseline, put together again."""
     baseline = Baseline(source)
     _add_excerpts(baseline, paths)
     return baseline
 
 
-def add_evidence(baseline: Baseline, results: Iterable[Path]) -> None:
+def add_kept_baselines(baseline: Baseline, results: Iterable[Path]) -> None:
     """Adds what the regressions in these files were held to, if they are of head's own commit."""
     kept = set()
     for path in results:

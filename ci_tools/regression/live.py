@@ -17,9 +17,9 @@ from ci_tools.regression.compare import Comparer
 from ci_tools.regression.dispatch_changes import Side, timed_changes
 from ci_tools.regression.kept_baseline import (
     FOLDER,
-    read_evidence,
-    with_all_evidence,
-    with_evidence,
+    read_kept_baselines,
+    with_kept_baseline,
+    with_kept_baselines,
 )
 from ci_tools.regression.machines import MachineFacts, machine_of
 from ci_tools.regression.measures import fired_matchers
@@ -52,12 +52,13 @@ class LiveComparison(Pipeline):
         self.conditions = comparer.identity()
         self._out = out
         self._base_builds = BaseBuilds(config, comparer)
-        self._machines: dict[str, MachineFacts] = {}
-        self._bases: dict[str, BaseBuild | str] = {}
+        self._machines: dict[str, MachineFacts] = {}  # by SKU
+        # The rest are by case id. One stage of a case fills them for a later one.
+        self._bases: dict[str, BaseBuild | str] = {}  # the base to time, or why there is none
         self._times: dict[str, Change] = {}
-        self._identical: set[str] = set()
+        self._identical: set[str] = set()  # whose base, once built here, proved to be head
         self._heads: dict[str, tuple[Plan, Built | None]] = {}
-        self._not_run: dict[str, Versus] = {}
+        self._not_run: dict[str, Versus] = {}  # passed over by --skip-unchanged
 
     def prepare(self, state: CaseState) -> CaseState:
         """Builds the base now, since nothing may compile once timing has begun."""
@@ -91,7 +92,7 @@ class LiveComparison(Pipeline):
             return replace(result, versus=self._not_run.pop(result.id))
         machine = self._machines.get(result.sku) or machine_of(result.sku, describe_host(), ())
         judged = self.comparer.case(result, machine, self._times.pop(result.id, None))
-        return with_evidence(judged, self.comparer, self._out)
+        return with_kept_baseline(judged, self.comparer, self._out)
 
     def conclude(self, results: Results) -> Results:
         """Adds what only the whole run shows, such as the cases that were removed."""
@@ -103,7 +104,7 @@ class LiveComparison(Pipeline):
         # Only now, since it compiles, which would disturb the cases that are being timed.
         explained = {it.id: self._explained(it) for it in regressed[:_MOST_EXPLAINED]}
         results = replace(results, cases=tuple(explained.get(it.id, it) for it in results.cases))
-        return with_all_evidence(results, self.comparer, self._out)
+        return with_kept_baselines(results, self.comparer, self._out)
 
     def _explained(self, result: CaseResult) -> CaseResult:
         """With the times of the dispatches that differ from the base's."""
@@ -116,8 +117,11 @@ class LiveComparison(Pipeline):
             return result
         try:
             found = self._base_builds.find(row, plan.case, same_machine=row.machine == machine)
-            base = Side(row.result)
-            base = base if isinstance(found, str) else Side(row.result, found.plan, found.built)
+            base = (
+                Side(row.result, found.plan, found.built)
+                if isinstance(found, BaseBuild)
+                else Side(row.result)
+            )
             changes = timed_changes(base, Side(result, plan, built))
         except CancelledError:  # the verdicts are in, and must still be written
             return result
@@ -150,7 +154,9 @@ class LiveComparison(Pipeline):
 
     def _machine(self, plan: Plan) -> MachineFacts:
         sku = plan.target.sku
-        return self._machines.setdefault(sku, machine_of(sku, describe_host(), plan.devices))
+        if sku not in self._machines:
+            self._machines[sku] = machine_of(sku, describe_host(), plan.devices)
+        return self._machines[sku]
 
     def _is_settled(self, base: Row, head: CaseState) -> bool:
         """Whether running the case could only repeat a good verdict."""
@@ -200,7 +206,7 @@ def comparison_for_repro(
     kept = {case.versus.kept for case in cases if case.versus and case.versus.kept}
     if not kept:
         return None
-    baseline = read_evidence(
+    baseline = read_kept_baselines(
         (folder / FOLDER / Path(name).name for name in sorted(kept)), str(folder)
     )
     recorded = run.baseline_options

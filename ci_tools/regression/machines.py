@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ci_tools.model.changes import Difference
 from ci_tools.model.results import Host
 from ci_tools.model.target import Device
 
@@ -22,10 +23,15 @@ def machine_of(sku: str, host: Host, devices: Sequence[Device]) -> MachineFacts:
     return tuple((name, ", ".join(sorted(values))) for name, values in facts.items())
 
 
-def unlike(base: MachineFacts, head: MachineFacts) -> list[str]:
+def machine_differences(base: MachineFacts, head: MachineFacts) -> list[Difference]:
     earlier = dict(base)
     return [
-        f"{name} was {earlier[name] or 'unknown'}, and is {value or 'unknown'}"
+        Difference(name, earlier[name] or "unknown", value or "unknown")
         for name, value in head
         if earlier.get(name, value) != value
     ]
+
+
+def unlike(base: MachineFacts, head: MachineFacts) -> list[str]:
+    """The differences as phrases."""
+    return [f"{it.what} was {it.base}, and is {it.head}" for it in machine_differences(base, head)]

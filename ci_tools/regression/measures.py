@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from ci_tools.model.changes import Change, ChangeVerdict
+from ci_tools.model.changes import MATCHER, Change, ChangeVerdict
 from ci_tools.model.results import CaseResult, SpecRecord
 
-MATCHER = "matcher "  # with its name after it, the metric of a matcher that stopped firing
 SMALLEST_GROWTH_BYTES = 16 << 10
 NOTABLE_TOLERANCE, NARROW_TOLERANCE = 0.1, 0.8  # shares of it in use
 ERROR_GROWTH = 2.0
@@ -51,8 +50,10 @@ def _quality(error_of: Callable[[float], float], rounding: float) -> Rule:
     """For a measure of whole results. An error under `rounding` is what f32 alone can cause."""
 
     def rule(base: float, head: float, _min_effect: float) -> ChangeVerdict | None:
+        if min(base, head) < 0:
+            return None
         before, after = error_of(base), error_of(head)
-        if max(before, after) <= rounding or min(base, head) < 0:
+        if max(before, after) <= rounding:
             return None
         if after >= before * ERROR_GROWTH:
             return "regressed"
@@ -123,10 +124,8 @@ def stopped_matchers(base: CaseResult, head: CaseResult) -> list[Change]:
     """One that the spec still holds has lost its dispatch. One that is gone was taken out."""
     if "module_bytes" not in head.metrics:
         return []
-    fired, dead = (
-        fired_matchers(head.all_specs),
-        {it for spec in head.all_specs for it in spec.dead},
-    )
+    fired = fired_matchers(head.all_specs)
+    dead = {it for spec in head.all_specs for it in spec.dead}
     changes = []
     for name, count in fired_matchers(base.all_specs).items():
         if name not in fired:

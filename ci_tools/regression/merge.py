@@ -8,18 +8,12 @@ from msgspec.structs import replace
 
 from ci_tools.backends.registry import find_target
 from ci_tools.model.changes import BaselineRecord
-from ci_tools.model.results import (
-    WORST_FIRST,
-    Carried,
-    CaseResult,
-    Results,
-    RunRecord,
-)
+from ci_tools.model.results import WORST_FIRST, Carried, CaseResult, Results, RunRecord
 from ci_tools.util.files import key_of
 from ci_tools.util.plurals import and_more
 
 _MOST_NAMED = 5
-_MISSING = "Missing"
+_MISSING = "Missing"  # starts each problem that merging again, with more parts, can solve
 
 
 def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Results:
@@ -44,6 +38,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
         asked = results.run.loaded_for or results.run.sku
         for case in results.cases:
             case = case if case.sku else replace(case, sku=results.run.sku)
+            case = replace(case, simulated=True) if results.run.simulated else case
             case = _with_places(case, places.get(case.label))
             case = _sharing(case, first_of_id.setdefault(case.id, case))
             # A case whose own flags name its target is rightly in the job of every SKU.
@@ -55,10 +50,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
                 cases[case.label, case.id] = min(
                     other, case, key=lambda it: WORST_FIRST.index(it.outcome)
                 )
-    present = {sku for sku, _ in cases} | {part.label for part in parts}
-    asked_for = {it.sku for it in cases.values()} | {part.sku for part in parts}
-    asked_for |= {part.loaded_for for part in parts if part.loaded_for}
-    targets = [find_target(sku) for sku in asked_for]
+    present = {label for label, _ in cases} | {part.label for part in parts}
     problems += _shard_problems(parts)
     problems += [
         f"Interrupted: a run on {part.label} did not finish. Run that job again."
@@ -70,11 +62,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
         "Give each run's results once."
         for sku, ids in twice.items()
     ]
-    problems += [
-        f"{_MISSING} SKU: there are no results for {sku}. Run its jobs again."
-        for sku in expected
-        if sku not in asked_for and not any(it and it.is_one_of((sku,)) for it in targets)
-    ]
+    problems += _missing_skus(expected, parts, cases.values())
     if len(commits := sorted({part.commit[:12] for part in parts if part.commit})) > 1:
         notices.append(f"These results are of different commits: {_some(commits)}.")
     return Results(
@@ -97,10 +85,24 @@ def separate_runs(inputs: Iterable[Results]) -> list[list[Results]]:
     return list(groups.values())
 
 
+def _missing_skus(
+    expected: Iterable[str], parts: Sequence[RunRecord], cases: Iterable[CaseResult]
+) -> list[str]:
+    ran = {case.sku for case in cases} | {part.sku for part in parts}
+    ran |= {part.loaded_for for part in parts if part.loaded_for}
+    targets = [find_target(sku) for sku in ran]
+    return [
+        f"{_MISSING} SKU: there are no results for {sku}. Run its jobs again."
+        for sku in expected
+        if sku not in ran and not any(it and it.is_one_of((sku,)) for it in targets)
+    ]
+
+
 def _shard_problems(parts: Sequence[RunRecord]) -> list[str]:
     splits: dict[tuple[object, ...], list[RunRecord]] = defaultdict(list)
     for part in parts:
-        if chosen := part.selection.shard and part.selection:
+        chosen = part.selection
+        if chosen.shard:
             # Runners keep their checkouts in different places, so only names can be compared.
             names = (PurePath(it).name for it in (*part.suites, *part.suite_options.config))
             split = (
@@ -180,6 +182,7 @@ def _sharing(case: CaseResult, twin: CaseResult) -> CaseResult:
 
 
 def _with_places(case: CaseResult, places: list[int] | None) -> CaseResult:
+    """With its history pointing into the joined list of runs."""
     if not places or not case.versus:
         return case
     history = tuple(

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci_tools.model.case import LocalFile
+from ci_tools.model.changes import MATCHER
 from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord, Timing
-from ci_tools.regression.measures import MATCHER
 from ci_tools.regression.slowdown import METRIC
 from ci_tools.util.files import sha256_of_file
 
@@ -35,8 +35,7 @@ class Head:
 
 def has_regressed(case: CaseResult) -> bool:
     """Whether any metric regressed, even if the case's cause is another failure."""
-    changes = case.versus.changes if case.versus else ()
-    return case.cause == "regression" or any(it.verdict == "regressed" for it in changes)
+    return case.cause == "regression" or any(it.verdict == "regressed" for it in case.changes)
 
 
 def was_edited_since(case: CaseResult) -> bool:
@@ -48,8 +47,7 @@ def was_edited_since(case: CaseResult) -> bool:
 
 def before_regression(case: CaseResult) -> CaseResult:
     """A regressed case with the numbers that it was held to, where its baseline is not at hand."""
-    changes = case.versus.changes if case.versus else ()
-    for change in (it for it in changes if it.verdict == "regressed"):
+    for change in (it for it in case.changes if it.verdict == "regressed"):
         if change.metric.startswith(MATCHER):
             fired = {change.metric.removeprefix(MATCHER): int(change.base)}
             specs = tuple(_having_fired(spec, fired) for spec in case.specs)

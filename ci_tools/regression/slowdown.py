@@ -77,20 +77,22 @@ def against_record(
     """Where nothing can be measured again, every one of head's processes must show the change."""
     method: Method = "history" if len(recorded.medians) >= FEWEST_RUNS else "recorded"
     level, threshold = _expectation(recorded, head, min_effect)
-    verdict = _side(recorded, head, level, threshold, min_effect)
+    verdict = _verdict_on(recorded, head, level, threshold, min_effect)
     note = ""
     if verdict in ("regressed", "improved"):
         if measure_again:
             more = measure_again()
-            holds = _side(recorded, more, level, threshold, min_effect) == verdict
+            holds = _verdict_on(recorded, more, level, threshold, min_effect) == verdict
             head = [*head, *more]
         else:
             holds = min(head) > level * (1 + threshold) or max(head) < level / (1 + threshold)
         if not holds:
             verdict = "inconclusive"
             note = _NOT_REPEATED if measure_again else "not every process shows it"
-    slower = median(head) > level
-    p_value = mann_whitney(*(head, recorded.samples)[:: 1 if slower else -1])
+    is_slower = median(head) > level
+    p_value = (
+        mann_whitney(head, recorded.samples) if is_slower else mann_whitney(recorded.samples, head)
+    )
     enough = len(head) >= FEWEST_SAMPLES and (
         method == "history" or len(recorded.samples) >= FEWEST_SAMPLES
     )
@@ -120,10 +122,8 @@ def same_job(base: Sequence[float], head: Sequence[float]) -> Change:
 
 def identical(base: Sequence[float], head: Sequence[float]) -> Change:
     """`head` is empty for a case that was not run."""
-    times, evidence = (
-        (median(base), median(head or base)),
-        "the module, runtime and inputs are identical",
-    )
+    times = median(base), median(head or base)
+    evidence = "the module, runtime and inputs are identical"
     return describe("unchanged", "identical", times, evidence, samples=(base, head))
 
 
@@ -205,7 +205,7 @@ def _expectation(recorded: Recorded, head: Sequence[float], min_effect: float) -
     return medians[-1], max(min_effect, recorded.drift, math.expm1(min(SIGMAS * sigma, 5)))
 
 
-def _side(
+def _verdict_on(
     recorded: Recorded, head: Sequence[float], level: float, threshold: float, min_effect: float
 ) -> ChangeVerdict:
     value, latest = median(head), recorded.medians[-1]

@@ -1,1 +1,1 @@
-"""One writer per report format, each a pure function of the results."""
+"""The terminal, each report format, and the results folder that holds the reports."""

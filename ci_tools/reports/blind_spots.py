@@ -1,5 +1,6 @@
 """Where the comparison with the base saw too little to say that nothing changed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ci_tools.model.changes import Change
@@ -32,13 +33,11 @@ def blind_spots(results: Results) -> list[BlindSpot]:
     # A case that the base does not have is new, and there is nothing to have missed.
     known = [it for it in judged if not (it.versus and it.versus.transition == "added")]
     alone = [case for case in known if not _has_base(case)]
-    timed = [(it, time_change(it)) for it in known if it.timing and _has_base(it)]
-    untimed = [case for case, time in timed if time is None]
     unsure = [case for case in known if (it := time_change(case)) and it.verdict == "inconclusive"]
     least = f"{options.least_share * 100:.3g}%"
     found = (
         ("{} not compared with the base", alone),
-        ("time not compared in {}", untimed),
+        ("time not compared in {}", without_base_time(known)),
         (f"inconclusive on a {least} slowdown in {{}}", unsure),
     )
     return [
@@ -49,6 +48,11 @@ def blind_spots(results: Results) -> list[BlindSpot]:
         for phrase, cases in found
         if cases
     ]
+
+
+def without_base_time(cases: Iterable[CaseResult]) -> list[CaseResult]:
+    """Those that were timed here, and that the baseline has, but with no time."""
+    return [case for case in cases if case.timing and _has_base(case) and not time_change(case)]
 
 
 def time_change(case: CaseResult) -> Change | None:

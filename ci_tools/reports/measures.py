@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ci_tools.model.changes import Change
+from ci_tools.model.changes import MATCHER, Change
 from ci_tools.util.files import format_bytes
 
 
@@ -51,13 +51,13 @@ _MEASURES = {
     ),
 }
 _OF_QUALITY = ("cosine", "psnr", "wrong_share", "top_k")  # a share of these would mean nothing
-_MATCHER = Measure("matcher", "", "a spec's matcher no longer fires", is_count=True)
+_OF_A_MATCHER = Measure("matcher", "", "a spec's matcher no longer fires", is_count=True)
 _OTHER = Measure("a metric", "a metric rose", "a metric fell")
 
 
 def measure_of(metric: str) -> Measure:
     """The words are ours whatever the metric is called, so they need no escaping."""
-    return _MATCHER if metric.startswith("matcher ") else _MEASURES.get(metric, _OTHER)
+    return _OF_A_MATCHER if metric.startswith(MATCHER) else _MEASURES.get(metric, _OTHER)
 
 
 def change_title(change: Change) -> str:
@@ -68,8 +68,8 @@ def change_title(change: Change) -> str:
 def change_figures(change: Change) -> str:
     """Such as `1 → 2`, or `1.2 ms → 1.5 ms, +25.0%`."""
     measure = measure_of(change.metric)
-    if measure is _MATCHER:
-        return change.metric.removeprefix("matcher ")
+    if measure is _OF_A_MATCHER:
+        return change.metric.removeprefix(MATCHER)
     name = f"{change.metric} " if measure is _OTHER else ""
     share = (
         ""

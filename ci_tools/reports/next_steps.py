@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """Whoever reads about these results, and how they can name them."""
+    """Results as someone will see them: where that person is decides the commands and paths."""
 
     results: Results
     source: str | None = "results.json"  # a folder, a file or a workflow run's URL

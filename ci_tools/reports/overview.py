@@ -17,6 +17,7 @@ from ci_tools.reports.wording import (
     against_the_base,
     carried_phrase,
     differences_of,
+    has_verified,
     headline,
     spec_phrase,
 )
@@ -59,7 +60,7 @@ def _mark(results: Results, spots: Sequence[BlindSpot]) -> str:
         return "❌"
     if spots:
         return "⚠️"
-    return "✅" if results.counts().keys() & {"pass", "flaky"} else "⚪"
+    return "✅" if has_verified(results) else "⚪"
 
 
 def _add_lines(page: Page, lines: Sequence[str], what: str) -> None:
@@ -89,14 +90,12 @@ def _differences(reader: Reader) -> str:
 
     def said(it: Difference) -> str:
         base, head = (code(reader.local(side), 120) for side in (it.base, it.head))
-        how = (
-            f"{base} → {head}" if base and head else f"{head} added" if head else f"{base} removed"
-        )
-        return f"{prose(it.what)} {how}"
+        if base and head:
+            return f"{prose(it.what)} {base} → {head}"
+        return f"{prose(it.what)} {head} added" if head else f"{prose(it.what)} {base} removed"
 
-    return (
-        f"Differs from the base: {and_more(list(map(said, found[:_MOST_LINES])), len(found), '; ')}"
-    )
+    shown = [said(it) for it in found[:_MOST_LINES]]
+    return f"Differs from the base: {and_more(shown, len(found), '; ')}"
 
 
 def _cause(group: Group, reader: Reader, *, is_open: bool) -> str:

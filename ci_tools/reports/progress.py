@@ -32,21 +32,13 @@ class Bars:
         amount = f"{format_bytes(received)} of {format_bytes(total) if total else 'unknown size'}"
         if sys.stderr.isatty():
             self._draw(url, url.rpartition("/")[2], received, total, amount)
-        elif (
-            received == total
-            or time.monotonic() - self._last_line.setdefault(url, time.monotonic())
-            > _LINE_EVERY_SECONDS
-        ):
-            self._last_line[url] = time.monotonic()
+        elif received == total or self._is_line_due(url):
             print(f"fetching {url}: {amount}", file=sys.stderr, flush=True)
 
     def steps(self, doing: str, done: int, total: int) -> None:
         if sys.stderr.isatty():
             self._draw(doing, doing, done, total, f"{done}/{total}")
-        elif time.monotonic() - self._last_line.setdefault(doing, time.monotonic()) > (
-            _LINE_EVERY_SECONDS
-        ):
-            self._last_line[doing] = time.monotonic()
+        elif self._is_line_due(doing):
             print(f"{doing}, {done} of {total}", file=sys.stderr, flush=True)
 
     def close(self) -> None:
@@ -55,6 +47,12 @@ class Bars:
                 self._live.stop()
             self._live = None
             self._tasks.clear()
+
+    def _is_line_due(self, name: str) -> bool:
+        now = time.monotonic()
+        if is_due := now - self._last_line.setdefault(name, now) > _LINE_EVERY_SECONDS:
+            self._last_line[name] = now
+        return is_due
 
     def _draw(self, name: str, label: str, done: int, total: int | None, amount: str) -> None:
         with self._lock:

@@ -42,9 +42,8 @@ _VERDICTS = {
 
 def headline(results: Results) -> str:
     """Such as `Failed: 1 fail, 20 pass`, and then whatever the comparison could not see."""
-    counts = results.counts()
     verdict = _VERDICTS[results.exit_code()]
-    if results.exit_code() == ExitCode.OK and not counts.keys() & {"pass", "flaky"}:
+    if results.exit_code() == ExitCode.OK and not has_verified(results):
         verdict = "Nothing failed, and no result was verified"
     of_the_run = f"{counted(len(results.problems), 'problem')} with the run; "
     line = f"{verdict}: {of_the_run if results.problems else ''}{tally(results.cases)}"
@@ -53,6 +52,11 @@ def headline(results: Results) -> str:
     line = "; ".join((line, *(spot.phrase for spot in blind_spots(results))))
     untuned = sum(any(spec.is_untuned for spec in case.all_specs) for case in results.cases)
     return f"{line}; {counted(untuned, 'case')} untuned" if untuned else line
+
+
+def has_verified(results: Results) -> bool:
+    """Whether any case compared something, and it held."""
+    return any(case.outcome in ("pass", "flaky") for case in results.cases)
 
 
 def against_the_base(results: Results) -> str:
@@ -113,8 +117,7 @@ def main_news(case: CaseResult) -> str | None:
 
 def changes_of(case: CaseResult) -> list[Change]:
     """The case's changes against the baseline, without the metrics that are unchanged."""
-    changes = case.versus.changes if case.versus else ()
-    return [change for change in changes if change.verdict != "unchanged"]
+    return [change for change in case.changes if change.verdict != "unchanged"]
 
 
 def remarks(case: CaseResult, but: Collection[str] = ()) -> list[str]:

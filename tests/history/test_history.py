@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ci_tools.regression.accepted import read_levels
-from ci_tools.regression.kept_baseline import read_evidence
+from ci_tools.regression.kept_baseline import read_kept_baselines
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.records import case, record
 
@@ -196,7 +196,8 @@ def test_no_name_in_results_leaves_the_folder():
 def test_stored_formats_stay_readable_and_later_ones_are_refused():
     assert read_levels(FORMATS / "accepted-1.yaml")[0].metric == "dispatch_count"
     assert (
-        read_evidence([FORMATS / "baseline-1.json"], "").past("cpu", "s/a").metrics["time_ms"] == 1
+        read_kept_baselines([FORMATS / "baseline-1.json"], "").past("cpu", "s/a").metrics["time_ms"]
+        == 1
     )
     shutil.copytree(FORMATS / "history-1.d", "past")
     assert values("past") == [1]

@@ -65,14 +65,15 @@ def test_a_shard_sets_aside_its_part_of_a_folder_of_shards():
         assert judge("all", "all/1", dispatches(2), commit=commit).code == 1
 
 
-def test_a_history_is_read_without_earlier_attempts_at_the_same_job():
-    one, two = "1" * 40, "2" * 40
-    runs = record("r1", dispatches(1), commit=one), record("r2", dispatches(2), commit=two, day=2)
+@pytest.mark.parametrize("simulated", [False, True])
+def test_a_history_is_read_without_earlier_attempts_at_the_same_job(simulated):
+    one, two = ({"commit": digit * 40, "simulated": simulated} for digit in "12")
+    runs = record("r1", dispatches(1), **one), record("r2", dispatches(2), day=2, **two)
     iree_ci("history", "add", *runs, "--to", "past")
     assert iree_ci("report", "r2", "--baseline", "past").code == 1
-    assert judge("past", "out", dispatches(2), commit=two).code == 1
+    assert judge("past", "out", dispatches(2), **two).code == 1
     newer = ToolchainRecord(compiler_sha256="newer")
-    assert judge("past", "out", dispatches(2), commit=two, toolchain=newer).code == 0
+    assert judge("past", "out", dispatches(2), toolchain=newer, **two).code == 0
 
 
 def test_results_are_not_compared_with_themselves():
