@@ -134,6 +134,6 @@ def _onnx_runtime(
             np.save(folder / f"input_{index}.npy", array.astype(array.dtype.newbyteorder("=")))
     finished = budget.run([sys.executable, "-P", "-c", _ONNX_RUNTIME, model], folder)
     if not finished.ok:
-        said = "it timed out" if finished.timed_out else finished.output.rpartition("\n")[2]
+        said = "it timed out" if finished.timed_out else finished.last_line
         raise ToolError("setup", said, finished.output)
     return [read_npy(path)[0] for path in sorted(folder.glob("output_*.npy"))]

@@ -1,6 +1,7 @@
 """The Vulkan backend, run for real on Mesa's lavapipe."""
 
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -9,7 +10,7 @@ from ci_tools.backends.lease import DevicePool
 from ci_tools.backends.machine import Machine
 from ci_tools.backends.registry import target_named
 from ci_tools.backends.vulkan import parse_dump
-from tests.support.cli import IREE_CI, iree_ci
+from tests.support.cli import iree_ci
 from tests.support.programs import RIGHT, WRONG, suite
 from tests.support.toolchains import real_tool
 
@@ -36,8 +37,10 @@ def test_cases_run_and_are_judged(devices):
 
 def test_a_case_whose_flags_name_vulkan_waits_for_the_lease(devices):
     path = suite(RIGHT | {"flags": ["--iree-hal-target-backends=vulkan-spirv"]})
+    impatient = "import ci_tools.backends.lease as it; it._MENTION_AFTER_POLLS = 5"
+    command = [sys.executable, "-c", f"{impatient}; import ci_tools.__main__", "run", path]
     with DevicePool().lease(devices[:1]):
-        job = subprocess.Popen([IREE_CI, "run", path], stderr=subprocess.PIPE, text=True)
+        job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         watchdog = threading.Timer(120, job.kill)
         watchdog.start()
         assert any("waiting for a GPU" in line for line in job.stderr)

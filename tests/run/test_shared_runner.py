@@ -40,11 +40,11 @@ def test_a_signal_loses_nothing_and_resume_does_the_rest(tmp_path, server, stage
         return f'case "$*" in {mark}) [ -e "{tmp_path}/go" ] || {{ {hang}; }} ;; esac\n'
 
     log = f'echo "$*" >> "{tmp_path}/calls"\nexec "$REAL" "$@"'
+    compiling = hanging("spec", "*--compile-to*") + hanging("compile", "*spec.mlir*module.vmfb*")
     tools = build_tree(
         "tree",
-        iree_compile=hanging("spec", "*--compile-to*")
-        + hanging("compile", "*spec.mlir*module.vmfb*")
-        + log,
+        # A script is a new compiler, with nothing cached, so there is one only where it must hang.
+        **({"iree_compile": compiling + log} if stage in ("spec", "compile") else {}),
         iree_run_module=hanging("run", "*--input=4xf32=@*") + log,
         iree_benchmark_module=hanging("benchmark", "*") + log,
     )

@@ -46,7 +46,7 @@ def test_a_reason_leads_with_the_file_name_and_the_log_keeps_its_folder(tmp_path
         ("sleep 100", "timeout", "timed out", 2),
         ("exit 0", "crash", "wrote no module", 2),
         (
-            "printf 'error: \\xff bad' >&2; head -c 200M /dev/zero; exit 3",
+            "printf 'error: \\xff bad' >&2; head -c 20M /dev/zero; exit 3",
             "crash",
             "exit code 3",
             2,
