@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_tools.mlir.syntax import attribute
@@ -20,15 +20,33 @@ from ci_tools.tensors.dtypes import bits_of
 
 @dataclass(frozen=True)
 class Attributes:
-    """The text of a lowering_config, a translation_info and attention's decomposition_config."""
+    """What a matcher gives an operation, as MLIR text."""
 
-    lowering: str
-    translation: str
-    decomposition: str | None = None
+    lowering: str  # its lowering_config
+    translation: str  # its dispatch's translation_info
+    decomposition: str | None = None  # attention's decomposition_config
+    consumer: str | None = None  # the lowering_config of a reduction's consumer
 
 
 def compilers_own(op: RootOp) -> Attributes:
-    return Attributes(op.lowering, op.translation, op.decomposition)
+    consumer = op.consumer.lowering if op.consumer else None
+    return Attributes(op.lowering, op.translation, op.decomposition, consumer)
+
+
+def gpu_lowering(fields: Mapping[str, object]) -> str:
+    return f"#iree_gpu.lowering_config<{{{_listed(fields)}}}>"
+
+
+def gpu_translation(op: RootOp, pipeline: str, threads: int, **options: object) -> str:
+    """The pipeline is TileAndFuse or VectorDistribute, and gets this release's spelling."""
+    assert op.gpu
+    is_attribute = "#iree_gpu.pipeline<" in op.translation
+    spelt = f"#iree_gpu.pipeline<{pipeline}>" if is_attribute else f"LLVMGPU{pipeline}"
+    more = f", {{gpu_pipeline_options = #iree_gpu.pipeline_options<{_listed(options)}>}}"
+    return (
+        f"#iree_codegen.translation_info<pipeline = {spelt} workgroup_size = [{threads}, 1, 1] "
+        f"subgroup_size = {op.gpu.subgroup_size}{more if options else ''}>"
+    )
 
 
 def intrinsics_for(op: RootOp, family: str) -> list[Intrinsic]:
@@ -183,9 +201,7 @@ def _for_gpu(
     fields: dict[str, object], threads: int, config: TileConfig, op: RootOp, gpu: GpuLimits
 ) -> Attributes:
     _check_threads(threads, gpu)
-    name = "VectorDistribute" if "vd" in config.switches else "TileAndFuse"
-    is_attribute = "#iree_gpu.pipeline<" in op.translation
-    pipeline = f"#iree_gpu.pipeline<{name}>" if is_attribute else f"LLVMGPU{name}"
+    pipeline = "VectorDistribute" if "vd" in config.switches else "TileAndFuse"
     options: dict[str, object] = (
         {"prefetch_num_stages": config.stages}
         if op.counts_stages
@@ -195,12 +211,7 @@ def _for_gpu(
     options["use_igemm_convolution"] = op.kind == "convolution" and "direct" not in config.switches
     if "reorder" in config.switches:
         options["reorder_workgroups_strategy"] = "<Transpose>"
-    return Attributes(
-        f"#iree_gpu.lowering_config<{{{_listed(fields)}}}>",
-        f"#iree_codegen.translation_info<pipeline = {pipeline} workgroup_size = [{threads}, 1, 1] "
-        f"subgroup_size = {gpu.subgroup_size}, "
-        f"{{gpu_pipeline_options = #iree_gpu.pipeline_options<{_listed(options)}>}}>",
-    )
+    return Attributes(gpu_lowering(fields), gpu_translation(op, pipeline, threads, **options))
 
 
 def _attention(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
@@ -284,7 +295,7 @@ def _check_threads(threads: int, gpu: GpuLimits) -> None:
         raise UnfitError(f"it needs {threads} threads, and a workgroup has {gpu.threads}")
 
 
-def _listed(fields: dict[str, object]) -> str:
+def _listed(fields: Mapping[str, object]) -> str:
     return ", ".join(
         f"{key} = {str(value).lower() if isinstance(value, bool) else value}"
         for key, value in fields.items()

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ci_tools.mlir.affine import maps_in
 from ci_tools.mlir.named_ops import named_maps
-from ci_tools.mlir.syntax import attribute, split_list
+from ci_tools.mlir.syntax import VALUE, attribute, results_of, split_list
 from ci_tools.mlir.types import sizes_of
 
-OpKind = Literal["contraction", "convolution", "attention"]
+OpKind = Literal["contraction", "convolution", "attention", "reduction"]
 
 _OPERATION = re.compile(
     r"= (linalg\.\w+|iree_linalg_ext\.\w*attention) "
@@ -62,6 +63,14 @@ class Loops:
 
 
 @dataclass(frozen=True)
+class Consumer:
+    """An operation that applies a reduction's result to a larger tensor, as a norm does."""
+
+    loops: Loops  # its K are the loops along which that result is repeated
+    lowering: str | None
+
+
+@dataclass(frozen=True)
 class RootOp:
     """The root op as it is when specs are applied, with the compiler's own configuration."""
 
@@ -76,6 +85,7 @@ class RootOp:
     decomposition: str | None
     gpu: GpuLimits | None  # None on a CPU
     counts_stages: bool  # older releases only switch prefetching on or off
+    consumer: Consumer | None = None
 
 
 def read_root_op(
@@ -91,7 +101,7 @@ def read_root_op(
         found = _OPERATION.search(line)
         if not found or "lowering_config" not in line:
             continue
-        operands = (*split_list(found[2]), *split_list(found[3]))
+        operands = _operands(found)
         listed = attribute("indexing_maps", line)
         results = _MAP.findall(listed) if listed else _usual_maps(found[1], line)
         kind = _kind(found[1], results)
@@ -122,6 +132,55 @@ def read_root_op(
             or (has_stages_flag and "prefetch_shared_memory" not in translation),
         )
     return None
+
+
+def read_reduction(configured: str) -> RootOp | None:
+    """None unless the dispatch is for a GPU, and has one reduction, of static sizes."""
+    operations = [it for it in map(_OPERATION.search, configured.splitlines()) if it]
+    reductions = [it for it in operations if '"reduction"' in it[0]]
+    if len(reductions) != 1 or not (gpu := _limits(configured)):
+        return None
+    (found,) = reductions
+    (result, *others), operands = results_of(found.string.lstrip()), _operands(found)
+    if others or not (loops := _loops_around(found, len(operands) - 1)):
+        return None
+    consumer = None
+    for user in operations:
+        inputs = VALUE.findall(user[0].rpartition(" ins(")[2].partition(" : ")[0])
+        if result in inputs and (around := _loops_around(user, inputs.index(result))):
+            consumer = Consumer(around, attribute("lowering_config", user.string))
+    return RootOp(
+        kind="reduction",
+        name=found[1],
+        operands=operands,
+        dtypes=tuple(_ELEMENT.findall(" ".join(operands))),
+        maps=(),
+        loops=loops,
+        lowering=attribute("lowering_config", found.string) or "",
+        translation=attribute("translation_info", configured) or "",
+        decomposition=None,
+        gpu=gpu,
+        counts_stages=False,
+        consumer=consumer,
+    )
+
+
+def _operands(found: re.Match[str]) -> tuple[str, ...]:
+    return (*split_list(found[2]), *split_list(found[3]))
+
+
+def _loops_around(found: re.Match[str], operand: int) -> Loops | None:
+    """With the loops that index that operand as M, and the others as K, if there are any."""
+    maps = maps_in(attribute("indexing_maps", found[0]) or "")
+    sizes: dict[int | None, int | None] = {}
+    for indexing, kind in zip(maps, _operands(found), strict=False):
+        sizes |= zip(indexing.plain, sizes_of(kind), strict=False)
+    every = range(len(maps[0].variables) if maps else 0)
+    k = tuple(loop for loop in every if loop not in maps[operand].used)
+    if not k or not all(map(sizes.get, every)):
+        return None
+    m = tuple(loop for loop in every if loop not in k)
+    return Loops(tuple(sizes[loop] or 0 for loop in every), (), m, (), k)
 
 
 def _usual_maps(name: str, line: str) -> list[str]:

@@ -19,14 +19,16 @@ _GROUPS_OF_LOOPS = {"contraction": 4, "convolution": 8}  # the results of the ma
 _ACTIONS = {
     "apply_config": ("compilation_info",),
     "apply_attention_config": ("compilation_info", "decomposition_config"),
+    "apply_config_with_consumer": ("compilation_info", "lowering_config"),
 }
 
 
 def matcher_text(name: str, op: RootOp, attributes: Attributes) -> str:
     """A matcher that gives the attributes to operations of this kind, layout, shape and type."""
     lines = [f"transform.iree.match.has_no_lowering_config %op : {_OP}"]
-    if op.kind == "attention":
+    if op.kind in ("attention", "reduction"):
         lines.append(f'transform.match.operation_name %op ["{op.name}"] : {_OP}')
+        lines += _reduction_checks(op) if op.kind == "reduction" else []
     else:
         left, right, result = op.dtypes
         lines += [
@@ -56,10 +58,11 @@ def matcher_text(name: str, op: RootOp, attributes: Attributes) -> str:
         f"> -> {_PARAM}",
     ]
     yielded = ["%op", "%config"]
-    if attributes.decomposition:
-        constant = f"transform.param.constant {attributes.decomposition} -> {_PARAM}"
-        lines.append(f"%decomposition = {constant}")
-        yielded.append("%decomposition")
+    further = {"%decomposition": attributes.decomposition, "%consumer": attributes.consumer}
+    for value, text in further.items():
+        if text:
+            lines.append(f"{value} = transform.param.constant {text} -> {_PARAM}")
+            yielded.append(value)
     types = ", ".join([_OP, *[_PARAM] * (len(yielded) - 1)])
     lines.append(f"transform.yield {', '.join(yielded)} : {types}")
     return _sequence(f"@{name}(%op: {_OP} {{transform.readonly}})\n      -> ({types})", lines)
@@ -96,6 +99,8 @@ def matchers_in(spec: str) -> dict[str, str]:
 
 def action_for(matcher: str) -> str:
     """The name of the action that takes what this matcher yields."""
+    if "%consumer" in matcher:
+        return "apply_config_with_consumer"
     return "apply_attention_config" if "%decomposition" in matcher else "apply_config"
 
 
@@ -103,8 +108,29 @@ def action_text(name: str, prefix: str = "") -> str:
     keys = _ACTIONS[name]
     arguments = [f"%op: {_OP}", *(f"%{key}: {_PARAM}" for key in keys)]
     listed = ",\n      ".join(f"{argument} {{transform.readonly}}" for argument in arguments)
-    lines = [f'transform.annotate %op "{key}" = %{key} : {_OP}, {_PARAM}' for key in keys]
+    lines = []
+    for key in keys:
+        target = "%consumers" if key == "lowering_config" else "%op"
+        if target != "%op":
+            lines.append(f"{target} = transform.get_consumers_of_result %op[0] : ({_OP}) -> {_OP}")
+        lines.append(f'transform.annotate {target} "{key}" = %{key} : {_OP}, {_PARAM}')
     return _sequence(f"@{prefix}{name}({listed})", [*lines, "transform.yield"])
+
+
+def _reduction_checks(op: RootOp) -> list[str]:
+    """Its reduced loops and its number of inputs. The generic form suits every release."""
+    loops, count = ", ".join(map(str, op.loops.k)), "!transform.param<i64>"
+    reduced = f"<{{raw_dim_list = array<i64: {loops}>, reduction}}>"
+    return [
+        f"%inputs = transform.match.structured %op : ({_OP}) -> {count} {{",
+        f"^bb0(%loops: {_OP}):",
+        f'  "transform.match.structured.dim"(%loops) {reduced} : ({_OP}) -> ()',
+        f"  %count = transform.match.structured.num_inputs %loops : ({_OP}) -> {count}",
+        f"  transform.match.structured.yield %count : {count}",
+        "}",
+        f"%wanted = transform.param.constant {len(op.operands) - 1} : i64 -> {count}",
+        f"transform.match.param.cmpi eq %inputs, %wanted : {count}",
+    ]
 
 
 def _sequence(signature: str, lines: list[str]) -> str:

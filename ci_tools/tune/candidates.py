@@ -17,6 +17,7 @@ from ci_tools.profile.configuration import (
 from ci_tools.profile.root_op import RootOp
 from ci_tools.profile.sweeps import Sweep
 from ci_tools.tensors.dtypes import bits_of
+from ci_tools.tune.reductions import reduction_configurations
 
 # A guess at a large GPU, which only puts candidates in order.
 _COMPUTE_UNITS, _THREADS_TO_FILL_ONE = 128, 384
@@ -26,7 +27,7 @@ _COMPUTE_UNITS, _THREADS_TO_FILL_ONE = 128, 384
 class Candidate:
     name: str
     attributes: Attributes
-    config: TileConfig | None = None  # None for one that was read from another spec's effect
+    config: TileConfig | None = None  # None for a reduction's, and one read from another spec
     origin: str = ""  # the matcher of that other spec
 
 
@@ -39,6 +40,8 @@ def candidate_of(config: TileConfig, op: RootOp) -> Candidate | None:
 
 
 def candidates_for(op: RootOp) -> list[Candidate]:
+    if op.kind == "reduction":
+        return [Candidate(*it) for it in reduction_configurations(op)]
     configs = sorted(_sweep(op), key=lambda it: _guessed_cost(it, op))
     made = filter(None, (candidate_of(it, op) for it in configs))
     unique: dict[Attributes, Candidate] = {}

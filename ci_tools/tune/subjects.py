@@ -11,8 +11,6 @@ from ci_tools.profile.spec_text import matcher_text
 from ci_tools.tune.candidates import Candidate
 from ci_tools.util.files import key_of
 
-TUNABLE = ("matmul", "convolution", "attention")
-
 
 @dataclass
 class Trial:
@@ -96,4 +94,4 @@ def costliest(subjects: Sequence[Subject], top: int) -> list[Subject]:
 
 def _signature(op: RootOp) -> str:
     """Of all that a matcher looks at."""
-    return key_of(op.name, op.operands, op.maps)
+    return key_of(op.name, op.operands, op.loops.k if op.kind == "reduction" else op.maps)

@@ -30,7 +30,7 @@ from ci_tools.tune.outcome import Status, TunedCase, rows_of
 from ci_tools.tune.request import TuneOptions
 from ci_tools.tune.search import LEAST_GAIN, Search, crown, total_ms
 from ci_tools.tune.spec_file import NOTE, UNPROVEN, read_extensible, with_matchers, without_unproven
-from ci_tools.tune.subjects import TUNABLE, Subject, costliest, grouped
+from ci_tools.tune.subjects import Subject, costliest, grouped
 from ci_tools.tune.whole_model import Proof, WholeModel
 from ci_tools.tune.workshop import Workshop, on_every_core, stored_spec, supply
 from ci_tools.util import cancel
@@ -136,13 +136,15 @@ class Tuning:
             inventory = inventory_of(self._plan, self._start.built)
         except ToolError as error:
             raise CannotTuneError(f"{self._case.id}: {error.reason}.") from error
+        kinds = ["matmul", "convolution", "attention"] + ["reduction"] * self._plan.target.is_gpu
         found = [
             it
             for it in inventory.dispatches
-            if it.record.op in TUNABLE and it.record.calls and it.is_sized
+            if it.record.op in kinds and it.record.calls and it.is_sized
         ]
         if not found:
-            problem = "has no matmul, convolution or attention whose sizes follow from its inputs"
+            listed = f"{', '.join(kinds[:-1])} or {kinds[-1]}"
+            problem = f"has no {listed} whose sizes follow from its inputs"
             raise NothingSelectedError(f"{self._case.id} {problem}. See `iree-ci dispatches`.")
         found.sort(key=lambda it: -estimated_work(it.record) * it.record.calls)
         own = tuple(it for it in found if it.module_index == found[0].module_index)
@@ -198,7 +200,7 @@ class Tuning:
 
         on_every_core(self._plan, "reading its dispatches", read, dispatches)
         for dispatch in (it for it in dispatches if it.record.key not in roots):
-            why = "the compiler leaves no operation in it to give tiles to"
+            why = "the compiler leaves no single operation in it to give tiles to"
             self._plan.config.listener.notice(f"{dispatch.name} is not tuned: {why}")
         return grouped([(it, roots[it.record.key]) for it in dispatches if it.record.key in roots])
 

@@ -10,7 +10,7 @@ from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.programs import program_alone, trial_program
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.profile.root_op import RootOp, read_root_op
+from ci_tools.profile.root_op import RootOp, read_reduction, read_root_op
 from ci_tools.profile.spec_text import spec_text
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import Inventory
@@ -64,6 +64,8 @@ class Workshop(Supplier):
                 plan.compiler.key(job, "configured"),
                 lambda _: configured_ir(job, plan.compiler, Budget(plan.timeout)),
             ).facts(str)
+            if dispatch.record.op == "reduction":
+                return read_reduction(configured)
             return read_root_op(
                 configured,
                 has_stages_flag=STAGES_FLAG in plan.config.toolchain.known_flags,

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from ci_tools.tune import tuning
+from ci_tools.tune.candidates import candidates_for
 from tests.support.cli import iree_ci, write
 
 pytestmark = pytest.mark.slow
@@ -51,10 +53,7 @@ def suite():
 
 
 def test_each_kind_gets_a_candidate_whose_matcher_fires_on_the_model(monkeypatch):
-    from ci_tools.tune import tuning
-
-    every = tuning.candidates_for
-    monkeypatch.setattr(tuning, "candidates_for", lambda op: every(op)[:1])
+    monkeypatch.setattr(tuning, "candidates_for", lambda op: candidates_for(op)[:1])
     done = iree_ci("tune", suite(), "--sku", "mi300x", "--compile-only", "--json")
     assert (done.code, done.json["status"], done.json["spec"]) == (0, "compiled", None), done.text
     valid = {it["op"]: it["valid"] for it in done.json["dispatches"]}
@@ -76,3 +75,49 @@ def test_attention_with_heads_agrees_with_its_reference():
     options = "--batch 2 --heads 3 --queries 5 --keys 7 --head 8 --mask causal,additive --dtype f32"
     done = iree_ci("profile", "attention", *options.split(), "--sku", "cpu", "--samples", 1)
     assert list(done.outcomes.values()) == ["pass", "pass"], done.text
+
+
+NORM = """
+#all = affine_map<(row, column) -> (row, column)>
+#rows = affine_map<(row, column) -> (row)>
+func.func @main(%x: tensor<64x512xf32>) -> tensor<64x512xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<64xf32>
+  %sums = linalg.generic {indexing_maps = [#all, #rows], iterator_types = ["parallel", "reduction"]}
+      ins(%x : tensor<64x512xf32>) outs(%zeros : tensor<64xf32>) {
+  ^bb0(%a: f32, %sum: f32):
+    %new = arith.addf %a, %sum : f32
+    linalg.yield %new : f32
+  } -> tensor<64xf32>
+  %apart = util.optimization_barrier %sums : tensor<64xf32>
+  %spread = linalg.generic {indexing_maps = [#all, #rows, #rows],
+      iterator_types = ["parallel", "reduction"]}
+      ins(%x, %apart : tensor<64x512xf32>, tensor<64xf32>) outs(%zeros : tensor<64xf32>) {
+  ^bb0(%a: f32, %b: f32, %sum: f32):
+    %off = arith.subf %a, %b : f32
+    %new = arith.addf %off, %sum : f32
+    linalg.yield %new : f32
+  } -> tensor<64xf32>
+  %empty = tensor.empty() : tensor<64x512xf32>
+  %scaled = linalg.generic {indexing_maps = [#all, #rows, #all],
+      iterator_types = ["parallel", "parallel"]}
+      ins(%x, %spread : tensor<64x512xf32>, tensor<64xf32>) outs(%empty : tensor<64x512xf32>) {
+  ^bb0(%a: f32, %b: f32, %out: f32):
+    %new = arith.divf %a, %b : f32
+    linalg.yield %new : f32
+  } -> tensor<64x512xf32>
+  return %scaled : tensor<64x512xf32>
+}
+"""
+
+
+def test_each_reduction_of_a_norm_is_configured_by_its_own_matcher(monkeypatch):
+    """The sum's operands have the types of the first two of the other operations."""
+    monkeypatch.setattr(tuning, "candidates_for", lambda op: candidates_for(op)[-1:])
+    write("norm.mlir", NORM)
+    path = write("norm.yaml", "cases: [{id: norm, source: norm.mlir, inputs: [64x512xf32=1]}]")
+    done = iree_ci("tune", path, "--sku", "mi300x", "--compile-only", "--json")
+    assert [(it["op"], it["valid"]) for it in done.json["dispatches"]] == [("reduction", 1)] * 2
+    spec = Path("iree-ci-tuning/unverified.mlir")
+    assert "get_consumers_of_result" in spec.read_text()
+    case = iree_ci("run", path, "--sku", "mi300x", "--compile-only", "--spec", spec).case
+    assert (case["outcome"], list(case["spec"]["matched"].values())) == ("unchecked", [1, 1])
