@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -17,7 +18,11 @@ def output_of(*argv, **more):
 
 @pytest.mark.network
 def test_the_wheel_holds_the_suites_and_specs_and_runs_from_anywhere(tmp_path):
-    output_of(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
+    # Left to itself, `build` makes one environment for the sdist and another for the wheel.
+    backend = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    output_of(sys.executable, "-m", "pip", "install", "--no-compile", "--target=backend", *backend)
+    build = (sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)
+    output_of(*build, env=os.environ | {"PYTHONPATH": str(tmp_path / "backend")})
     zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall("site")
     installed = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     spec = output_of(IREE_CI, "spec", "which", "punet", "--sku", "mi300x", **installed)
