@@ -10,7 +10,6 @@ from ci_tools.app.fetched_baseline import read_fetched
 from ci_tools.app.results_source import Located, locate_baseline
 from ci_tools.github_api.runs import run_name
 from ci_tools.history import store as history
-from ci_tools.history.repository import without_credentials
 from ci_tools.model import set_aside
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import RunRecord
@@ -27,7 +26,7 @@ from ci_tools.run.repro_command import as_flags
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import absolute
-from ci_tools.util.git import checkout_of, has_edits
+from ci_tools.util.git import checkout_of, has_edits, without_credentials
 
 
 def open_comparer(

@@ -10,8 +10,7 @@ from ci_tools.bisect.search import Standard, bisect, conclusion
 from ci_tools.model.case import Stage
 from ci_tools.util.errors import ExitCode, UsageError
 
-# What `git bisect run` understands. It would take our own 2 or 4 for a bad commit.
-_GIT_CODES = {"good": 0, "bad": 1, "skip": 125}
+_GIT_CODES = {"good": 0, "bad": 1, "skip": 125}  # as `git bisect run` reads them
 _REASON_CHARACTERS = 200
 
 

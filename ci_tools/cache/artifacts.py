@@ -97,10 +97,10 @@ class ArtifactStore:
         return Artifact(path, digest, stamp)
 
     def _cached(self, url: str, pin: str | None, name: str) -> Entry | None:
-        # Noted under the mirrored URL, so that a stand-in never answers for the real thing.
+        # Noted under the mirrored URL, so that a mirror's file is never taken for the original.
         digest = pin or (None if self._refresh else self._cache.recall(key_of("url", url), str))
         entry = self._cache.find(_KIND, key_of(digest, name)) if digest else None
-        # An earlier release may have stored one.
+        # An earlier release may have stored a host's error message as the file.
         return None if entry and not pin and stray_answer(entry.folder / name) else entry
 
     def _fetch(self, url: str, pin: str | None, name: str) -> Entry:

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from ci_tools.history.layout import MARKER, MARKER_CONTENT, check_marker
-from ci_tools.history.repository import Repository, git_error, without_credentials
 from ci_tools.util import cancel, limits
 from ci_tools.util.errors import BadFileError, UsageError
+from ci_tools.util.git import Repository, git_error, without_credentials
 
 PREFIX = "branch:"
 _ATTEMPTS = 20

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from ci_tools.backends.registry import canonical_name
 from ci_tools.history.branch import PREFIX, BranchStore
 from ci_tools.history.layout import MARKER, MARKER_CONTENT, Entry, check_marker
-from ci_tools.history.repository import Repository
 from ci_tools.model.results import FORMAT, SIMULATED_SUFFIX, Results
 from ci_tools.suites.expression import parse_expression
 from ci_tools.util import limits
@@ -19,6 +18,7 @@ from ci_tools.util.documents.stored import decode_stored
 from ci_tools.util.documents.text import read_bytes
 from ci_tools.util.errors import NothingSelectedError, UsageError, suggest
 from ci_tools.util.files import absolute, write_atomically
+from ci_tools.util.git import Repository
 
 RECENT_RUNS = 30
 _MOST_ANCESTORS = 100_000

@@ -137,3 +137,11 @@ def test_settings_and_a_workflow_are_added_and_nothing_is_overwritten():
     assert iree_ci("init", "m.mlir", "--out", "ci/a.yaml").code == 2
     drafted("m.mlir", "--settings", out="ci/b.yaml")
     assert tomllib.loads(Path("iree-ci.toml").read_text()) == {"suites": ["ci/a.yaml"]}
+
+
+def test_settings_go_to_the_root_of_a_repository_that_has_no_commit_yet(monkeypatch):
+    subprocess.run(["git", "init", "-q"], check=True)
+    Path("below").mkdir()
+    monkeypatch.chdir("below")
+    assert iree_ci("init", "../m.mlir", "--settings").code == 0
+    assert iree_ci("list").stdout == "suite/shift\n"
