@@ -22,7 +22,7 @@ from ci_tools.github_api.artifacts import unpack_artifact
 from ci_tools.github_api.client import GitHub
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection
-from ci_tools.model.results import CaseResult
+from ci_tools.model.results import WORTH_TRIAGE, CaseResult
 from ci_tools.model.results_file import read_results
 from ci_tools.regression.base_bundle import write_base_bundle
 from ci_tools.run.config import Config
@@ -31,7 +31,6 @@ from ci_tools.util import limits
 from ci_tools.util.errors import CiError, UsageError
 
 HEAD_BUNDLE, BASE_BUNDLE = "cases.bundle", "base.bundle"
-_FAULTS = ("mismatch", "refused", "crash", "timeout", "race")
 _SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
 
 
@@ -98,7 +97,7 @@ def report_jobs(parts: str, plan: Path, merged: Path) -> int:
 
 def _is_new_fault(case: CaseResult) -> bool:
     is_old = case.versus and case.versus.base_outcome and case.versus.transition != "newly failing"
-    return case.outcome == "fail" and case.cause in _FAULTS and not is_old
+    return case.outcome == "fail" and case.cause in WORTH_TRIAGE and not is_old
 
 
 def _request_of(job: PlannedJob, plan: JobPlan, base_checkout: str | None) -> Request:

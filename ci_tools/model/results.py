@@ -41,6 +41,7 @@ Cause = Literal[
     "interrupted",
     "bug",  # ours
 ]
+WORTH_TRIAGE: tuple[Cause, ...] = ("mismatch", "refused", "crash", "timeout", "race")
 
 
 def label_of_sku(sku: str, *, simulated: bool) -> str:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ci_tools.github_api.environment import this_run_url
 from ci_tools.model.options import SuiteOptions
-from ci_tools.model.results import CaseResult, Results
+from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
 from ci_tools.reports.causes import Group
 from ci_tools.reports.workflow_commands import in_actions
 from ci_tools.run.repro_command import repro_command
@@ -90,7 +90,7 @@ class Reader:
                 yield "Check that machine", ["iree-ci", "doctor", "--sku", case.sku, *how]
         elif case.cause in ("regression", "golden"):
             yield "If it is intended", accept
-        elif case.cause in ("mismatch", "refused", "crash", "timeout", "race"):
+        elif case.cause in WORTH_TRIAGE:
             yield "Narrow it down", _as_triage(self._run_words(case, from_source=True))
 
     def _reproduce(self, case: CaseResult) -> list[str]:

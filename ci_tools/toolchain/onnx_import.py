@@ -1,6 +1,5 @@
 """Imports an ONNX model with the toolchain's own importer."""
 
-import importlib.metadata
 import importlib.util
 import os
 import re
@@ -66,7 +65,12 @@ def require_extra(module: str) -> str:
     if importlib.util.find_spec(module) is None:
         fix = "Install iree-ci with its [onnx] extra, or `pip install onnx onnxruntime`."
         raise InfrastructureError(f"ONNX models need the {module} package. {fix}")
-    return ",".join(importlib.metadata.version(name) for name in _distributions(module))
+    from importlib import metadata  # slow to import
+
+    try:
+        return metadata.version(module)
+    except metadata.PackageNotFoundError:  # onnxruntime is also shipped as onnxruntime-gpu
+        return ",".join(map(metadata.version, metadata.packages_distributions().get(module, [])))
 
 
 def content_of(model: Artifact, cache: Cache) -> list[str]:
@@ -166,14 +170,6 @@ def _import_fix(installation: Installation) -> str:
         f"It was built for Python 3.{minor}, and iree-ci runs on 3.{sys.version_info.minor}. "
         f'Install iree-ci under that Python: in a workflow, set python-version: "3.{minor}".'
     )
-
-
-def _distributions(module: str) -> list[str]:
-    """onnxruntime is also shipped as onnxruntime-gpu and others."""
-    try:
-        return [importlib.metadata.distribution(module).name]
-    except importlib.metadata.PackageNotFoundError:
-        return importlib.metadata.packages_distributions().get(module, [])
 
 
 def _describe(model: Artifact, cache: Cache) -> list[str]:
