@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
-from ci_tools.accept import json_suites, recording, yaml_spans, yaml_suite
+from ci_tools.accept import json_suites, recording, yaml_goldens, yaml_spans, yaml_xfails
 from ci_tools.accept.excerpts import Excerpts
 from ci_tools.accept.findings import (
     CannotAcceptError,
@@ -25,6 +27,7 @@ from ci_tools.util.documents import json_reader
 from ci_tools.util.errors import UsageError
 from ci_tools.util.git import checkout_of
 
+T = TypeVar("T")
 _JSON_FORMATS = ("onnx_ops", "torch_ops", "torch_models", "sharktank_models")
 
 
@@ -69,6 +72,7 @@ class Acceptance:
                 self._disproved_by[failure].add(finding.case.id)
         if record_from:
             self._record_first_expectations(findings, record_from)
+        self._edited_together = self._record_named_outcomes(findings)
         for finding in findings:
             self._accept(finding)
         for lists in self._lists.values():
@@ -90,8 +94,7 @@ class Acceptance:
         by_entry: dict[str, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
         for it in findings:
             if it.case.format == "yaml" and it.result.outcome in ("pass", "unchecked"):
-                group = it.case.variant.group if it.case.variant else it.case.id
-                by_entry[group][it.case.id].append(it)
+                by_entry[it.entry_id][it.case.id].append(it)
         for cases in by_entry.values():
             ran = [next((it for it in skus if it.ran), skus[0]) for skus in cases.values()]
             first, run = ran[0], self._results.run_of(ran[0].result)
@@ -106,13 +109,27 @@ class Acceptance:
                 change = partial(recording.record_goldens, cases[first.case.id])
                 self._record(first.result, "recorded its goldens", partial(in_suite, change))
 
-    def _in_suite(self, finding: Finding, change: Callable[[SuiteFile], None]) -> None:
+    def _record_named_outcomes(self, findings: Sequence[Finding]) -> dict[Finding, bool]:
+        """A generator or a matrix may stand for thousands of cases, so its entry is edited once."""
+        by_entry: dict[object, list[Finding]] = defaultdict(list)
+        for it in findings:
+            if it.case.format == "yaml" and (it.is_new_failure or it.disproved()):
+                by_entry[it.case.origin, it.case.variant and it.entry_id].append(it)
+        done: dict[Finding, bool] = {}
+        for group in by_entry.values():
+            with suppress(CannotAcceptError):  # each will be declined in its turn
+                if len(group) > 1:
+                    change = partial(yaml_xfails.record_named_outcomes, group)
+                    done |= self._in_suite(group[0], change)
+        return done
+
+    def _in_suite(self, finding: Finding, change: Callable[[SuiteFile], T]) -> T:
         case = finding.case
         if case.format != "yaml" or case.origin is None:
             raise CannotAcceptError("it comes from no suite file")
         if (source := self._open(finding.result, False, case.origin.file)) not in self._excerpts:
             self._excerpts[source] = Excerpts(source)
-        self._excerpts[source].edit(case.variant.group if case.variant else case.id, change)
+        return self._excerpts[source].edit(finding.entry_id, change)
 
     def _accept(self, finding: Finding) -> None:
         result, case = finding.result, finding.case
@@ -127,8 +144,11 @@ class Acceptance:
         message = f"now expected to fail at {stage}" if stage else "no longer expected to fail"
         if is_json:
             self._record(result, message, lambda: json_suites.record_outcome(finding, open_lists))
+        elif finding in self._edited_together:
+            if self._edited_together[finding]:
+                self.accepted.append(Note(result.id, result.sku, message))
         elif finding.is_new_failure or finding.disproved():
-            change = partial(yaml_suite.record_outcome, finding, self._disproved_by)
+            change = partial(yaml_xfails.record_outcome, finding, self._disproved_by)
             self._record(result, message, partial(in_suite, change))
         for golden in new_goldens(finding):
             was = f"{golden.old.value:.10g}" if golden.old else "none"
@@ -137,7 +157,7 @@ class Acceptance:
                 f"{golden.metric}: {was} -> {golden.value:.10g}",
                 partial(json_suites.record_golden, golden, open_file)
                 if is_json
-                else partial(in_suite, partial(yaml_suite.record_golden, golden)),
+                else partial(in_suite, partial(yaml_goldens.record_golden, golden)),
             )
 
     def _record(self, result: CaseResult, message: str, edit: Callable[[], None]) -> None:

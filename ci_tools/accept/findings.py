@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ci_tools.backends.registry import find_target
-from ci_tools.model.case import STAGES, Case, ExpectedFailure, Golden, Stage
-from ci_tools.model.results import CaseResult, Results
+from ci_tools.model.case import STAGES, Case, Conditions, ExpectedFailure, Golden, Stage
+from ci_tools.model.results import CaseResult, Results, RunRecord
 from ci_tools.model.target import Target
 from ci_tools.run.goldens import golden_for
 from ci_tools.toolchain.failure import has_crash_report
@@ -36,11 +36,27 @@ class Finding:
     case: Case
     loaded_for: Target  # the run's target, which the case's own flags may have overruled
     ran: bool  # False if it was only compiled
+    partition: str  # of the GPU that timed it; empty for a whole card
     elsewhere: "list[Finding]" = field(default_factory=list)  # the same case on other SKUs
 
     @property
     def target(self) -> Target:
         return _target(self.result.sku)
+
+    @property
+    def skus(self) -> tuple[str, ...]:
+        """The `skus` of what is recorded. Empty for a device that suites cannot name."""
+        return (self.result.sku,) if find_target(self.result.sku) else ()
+
+    @property
+    def conditions(self) -> Conditions | None:
+        """The `measured_with` of a new time golden."""
+        return Conditions(partition=self.partition) if self.partition else None
+
+    @property
+    def entry_id(self) -> str:
+        """The case's id, or for a variant that of its matrix."""
+        return self.case.variant.group if self.case.variant else self.case.id
 
     @property
     def failed_at(self) -> Stage | None:
@@ -60,6 +76,21 @@ class Finding:
             r" \((it was expected|the expected|its expected) .*", "", self.result.reason
         )
         return re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", reason).partition("\n")[0][:160]
+
+    def golden(self, metric: str) -> Golden | None:
+        """The one that the run checked. Times may have several, for different conditions."""
+        goldens = list(self.case.goldens)
+        if metric == "time_ms":
+            checked = [it.golden for it in self.result.goldens if it.metric == metric]
+            goldens = [it for it in self.goldens_for_its_partition() if it.value in checked]
+        return golden_for(metric, goldens, self.target)
+
+    def goldens_for_its_partition(self) -> list[Golden]:
+        return [
+            it
+            for it in self.case.goldens
+            if ((it.measured_with or Conditions()).partition or "") == self.partition
+        ]
 
     def disproved(self) -> list[ExpectedFailure]:
         """The expected failures that did not come true."""
@@ -86,6 +117,10 @@ class NewGolden:
     value: float
     old: Golden | None
 
+    @property
+    def measured_with(self) -> Conditions | None:
+        return self.old.measured_with if self.old else self.finding.conditions
+
 
 def why_not_acceptable(result: CaseResult) -> str | None:
     """Why this result must not become an expectation, or None if it may."""
@@ -111,7 +146,8 @@ def findings_of(results: Results) -> list[Finding]:
         if result.case and result.outcome != "skip" and not why_not_acceptable(result):
             run = results.run_of(result)
             ran = not (run.options.compile_only or result.case.compile_only)
-            by_id[result.id].append(Finding(result, result.case, _target(run.sku), ran))
+            finding = Finding(result, result.case, _target(run.sku), ran, _partition(result, run))
+            by_id[result.id].append(finding)
     findings = [finding for group in by_id.values() for finding in group]
     for finding in findings:
         finding.elsewhere = [it for it in by_id[finding.result.id] if it is not finding]
@@ -123,29 +159,27 @@ def new_goldens(finding: Finding) -> Iterator[NewGolden]:
     result, case = finding.result, finding.case
     if finding.failed_at:
         return
+    everywhere = (finding, *finding.elsewhere)
     for check in result.goldens:
-        old = golden_for(check.metric, case.goldens, finding.target)
-        sharing = [
-            it.result
-            for it in (finding, *finding.elsewhere)
-            if golden_for(check.metric, it.case.goldens, it.target) == old
-        ]
+        old = finding.golden(check.metric)
+        sharing = [it.result for it in everywhere if it.golden(check.metric) == old]
         if old and (value := _moved(old, sharing)) is not None:
             yield NewGolden(finding, check.metric, value, old)
-    is_missing = golden_for("time_ms", case.goldens, finding.target) is None
+    is_missing = not golden_for("time_ms", finding.goldens_for_its_partition(), finding.target)
     if case.benchmark and case.benchmark.needs_golden and result.timing and is_missing:
-        timed = [it.result.metrics.get("time_ms", 0) for it in (finding, *finding.elsewhere)]
-        yield NewGolden(finding, "time_ms", _rounded_up(max(timed) * _NOISE), None)
+        alike = (it.result for it in everywhere if it.partition == finding.partition)
+        slowest = max(it.metrics.get("time_ms", 0) for it in alike)
+        yield NewGolden(finding, "time_ms", _rounded_up(slowest * _NOISE), None)
 
 
 def first_goldens(finding: Finding) -> list[Golden]:
     """For a case that has none on its SKU. A size and a time get room to vary."""
-    metrics, sku = finding.result.metrics, finding.result.sku
-    skus = (sku,) if find_target(sku) else ()
+    metrics, skus = finding.result.metrics, finding.skus
     factors = {"dispatch_count": 1.0, "spills": 1.0, "module_bytes": _NOISE}
     goldens = [Golden(it, metrics[it], factors[it], skus) for it in factors if it in metrics]
     if "time_ms" in metrics:
-        goldens.append(Golden("time_ms", _rounded_up(metrics["time_ms"] * _NOISE), skus=skus))
+        time = _rounded_up(metrics["time_ms"] * _NOISE)
+        goldens.append(Golden("time_ms", time, 1.0, skus, finding.conditions))
     return goldens
 
 
@@ -173,6 +207,13 @@ def _rounded_up(time: float) -> float:
     """To three significant digits."""
     unit = 10.0 ** (math.floor(math.log10(time or 1)) - 2)
     return float(f"{math.ceil(time / unit - 1e-9) * unit:.3g}")
+
+
+def _partition(result: CaseResult, run: RunRecord) -> str:
+    """Cases are timed on the largest kind of GPU that the run had for their SKU."""
+    gpus = [it for it in run.devices if it.target.is_one_of((result.sku,))] or run.devices
+    largest = min(gpus, key=lambda it: (bool(it.partition), -(it.compute_units or 0)), default=None)
+    return largest.partition if largest and _target(result.sku).is_gpu else ""
 
 
 def _target(sku: str) -> Target:

@@ -35,6 +35,9 @@ def record_outcome(finding: Finding, open_lists: Callable[[str], NameLists]) -> 
 def record_golden(golden: NewGolden, open_file: Open) -> None:
     case, value = golden.finding.case, json.dumps(golden.value)
     assert case.origin
+    if golden.measured_with:
+        problem = f"it was timed on a partition, and {case.format} has goldens for whole cards only"
+        raise CannotAcceptError(f"{problem}. Our YAML has both: see `iree-ci convert`")
     if case.format == "torch_ops":
         if "config" not in case.details:
             raise CannotAcceptError("it ran with no config to hold a golden. Run it with --config")

@@ -39,12 +39,9 @@ class NameLists:
 
 
 def _update(source: SuiteFile, key: str, wanted: Mapping[str, bool]) -> None:
-    """Edits go from the end backwards, which leaves the spans before them valid."""
     names = _list_at(source, key)
-    for index in reversed(range(len(names.items))):
-        if not wanted.get(str(names.items[index].value), True):
-            source.remove(names, names.items[index])
-            del names.items[index]
+    unwanted = [at for at, it in enumerate(names.items) if not wanted.get(str(it.value), True)]
+    source.remove_items(names, unwanted)
     names = _list_at(source, key)
     new = sorted({name for name in wanted if wanted[name]} - {it.value for it in names.items})
     known = _known(names)
@@ -54,7 +51,7 @@ def _update(source: SuiteFile, key: str, wanted: Mapping[str, bool]) -> None:
         names = _list_at(source, key)
         known = _known(names)
     places = ((_place(name, known) or 1, name) for name in new if name not in first)
-    for index, name in sorted(places, reverse=True):
+    for index, name in sorted(places, reverse=True):  # backwards, so that the spans stay valid
         source.insert(names, json.dumps(name, ensure_ascii=False), index)
 
 

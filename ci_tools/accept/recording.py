@@ -10,7 +10,7 @@ import numpy as np
 
 from ci_tools.accept.findings import CannotAcceptError, Finding, first_goldens
 from ci_tools.accept.suite_file import SuiteFile
-from ci_tools.accept.yaml_suite import CaseEntry
+from ci_tools.accept.yaml_entry import CaseEntry
 from ci_tools.model.case import Case, files_of, label_of
 from ci_tools.model.results import KeptTensor, RunRecord
 from ci_tools.run.goldens import golden_for
@@ -93,7 +93,7 @@ def record_values(
         named = files_of((*(it.expect for it in case.sequence), case.expect_values))
         return expects_values(case) and {label_of(it) for it in named} <= targets
 
-    if not entry.attempt(edit, is_done, [it.case.id for it in findings]):
+    if not entry.attempt(edit, is_done, {it.case.id for it in findings}):
         problem = "its entry is shared with cases that did not run, or by an anchor or `defaults`"
         raise CannotAcceptError(f"{problem}. Run them all, or use --save-outputs and edit it")
     files |= {it.target: it for it in copies}
@@ -109,9 +109,12 @@ def record_goldens(findings: Sequence[Finding], source: SuiteFile) -> None:
         if not any(golden_for(it.metric, present, finding.target) for it in present)
         for golden in first_goldens(finding)
     ]
-    if added and not entry.attempt(
-        lambda: _set(source, entry.find()[0], "goldens", goldens_entry([*present, *added])),
-        lambda case: set(added) <= set(case.goldens),
+    if added and (
+        entry.has_siblings()
+        or not entry.attempt(
+            lambda: _set(source, entry.find()[0], "goldens", goldens_entry([*present, *added])),
+            lambda case: set(added) <= set(case.goldens),
+        )
     ):
         raise CannotAcceptError("its goldens would be shared with other cases. Add them by hand")
 

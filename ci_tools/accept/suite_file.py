@@ -1,9 +1,10 @@
 """A JSON or YAML file under edit. What an edit does not touch stays as it was, byte for byte."""
 
+import dataclasses
 import difflib
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from ci_tools.util.documents.spans import Span
@@ -86,11 +87,23 @@ class SuiteFile:
         if empty := re.compile(r"\[\s+\]").match(self.text, container.start):
             self._splice(*empty.span(), "[]")
 
-    def make_list(self, span: Span) -> None:
-        """Turns a lone YAML value into a list of one."""
-        text = self.text[span.start : span.end]
-        indented = re.sub(r"(\r\n?|\n)(?![\r\n])", r"\1  ", text)
-        self.replace(span, f"[{text}]" if span.bracketed else f"- {indented}")
+    def remove_items(self, container: Span, indices: Collection[int]) -> None:
+        """From the end backwards, which leaves the spans before each cut valid."""
+        left = dataclasses.replace(container, items=list(container.items))
+        for index in sorted(indices, reverse=True):
+            self.remove(left, left.items[index])
+            del left.items[index]
+
+    def append(self, find: Callable[[], Span | None], entries: Sequence[str]) -> None:
+        """Adds items to a YAML list, or to a lone value, which becomes one. `find` looks it up."""
+        if (span := find()) and span.kind != "list":
+            text = self.text[span.start : span.end]
+            indented = re.sub(r"(\r\n?|\n)(?![\r\n])", r"\1  ", text)
+            self.replace(span, f"[{text}]" if span.bracketed else f"- {indented}")
+        span = find()
+        assert span
+        for entry in reversed(entries):  # each right after what was the last item
+            self.insert(span, entry)
 
     def _insert_among(self, container: Span, entry: str, index: int) -> None:
         items = container.items

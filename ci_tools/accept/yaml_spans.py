@@ -1,6 +1,7 @@
 """Finds where each value of a YAML file is written."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ _ENDS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+@lru_cache(maxsize=4)  # the cases of one entry are each looked up in the same excerpt
 def parse_yaml(text: str, path: Path) -> Span:
     """An alias is not followed: what it stands for belongs to another place."""
 

@@ -1,15 +1,17 @@
 """accept's work grows with the number of cases, and every golden that it moves then holds."""
 
 import json
+from itertools import cycle
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from ci_tools.accept import yaml_spans, yaml_suite
+from ci_tools.accept import yaml_entry, yaml_spans
 from ci_tools.backends.registry import target_named
 from ci_tools.model.options import SuiteOptions
-from ci_tools.model.results import CaseResult, GoldenCheck
+from ci_tools.model.results import CaseResult, GoldenCheck, Timing
+from ci_tools.model.target import Device
 from ci_tools.run.goldens import golden_for
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
@@ -38,7 +40,7 @@ def characters_parsed(monkeypatch, results):
     with monkeypatch.context() as patch:
         for module, name in (
             (yaml_spans, "parse_yaml"),
-            (yaml_suite, "parse_yaml_text"),
+            (yaml_entry, "parse_yaml_text"),
             (json_reader, "parse_json"),
         ):
             real = getattr(module, name)
@@ -64,6 +66,84 @@ def test_four_times_the_cases_of_a_suite_cost_four_times_as_much(monkeypatch, st
         costs.append(characters_parsed(monkeypatch, list(map(finding, loaded(path)))))
         assert all(it.xfails or it.goldens[0].value == 6 for it in loaded(path))
     assert costs[1] < 6 * costs[0]
+
+
+ENTRIES = {
+    "generator": "id: g\n  generate: {{kind: dispatch, op: matmul, m: {sizes}, n: 1, k: 1}}",
+    "matrix": "id: m\n  source: m${{n}}.mlir\n  matrix: {{n: {sizes}}}",
+}
+XFAILS = [
+    "",
+    "\n  xfail: []",
+    "\n  xfail: {stage: run, reason: r, skus: mi300x}",
+    "\n  xfail:\n  - stage: run # why\n    reason: r\n    skus: mi300x",
+    "\n  xfail: [\n    {stage: run, reason: r, skus: mi300x} # why\n  ]",
+]
+
+
+@pytest.mark.parametrize(("kind", "xfail"), list(zip(cycle(ENTRIES), XFAILS)))
+def test_the_cases_of_one_entry_are_accepted_in_one_edit(monkeypatch, kind, xfail):
+    entry = ENTRIES[kind].format(sizes=list(range(1, 25))) + xfail
+    path = write("s.yaml", f"cases:\n- {entry}\n- {{id: z, source: m.mlir}}\n")
+    before = loaded(path)
+    parsed = characters_parsed(monkeypatch, list(map(failed, before[:-1])))
+    size = len(path.read_text())
+    assert parsed < 3 * size
+    assert [len(it.xfails) for it in loaded(path)[:-1]] == [len(before[0].xfails) + 1] * 24
+    assert iree_ci("accept", "out", "--json").json["accepted"] == []
+    for passing in (slice(1, 24, 2), slice(0, 24, 2)):
+        passed = [replace(failed(it), outcome="xpass") for it in loaded(path)[passing]]
+        assert characters_parsed(monkeypatch, passed) < 3 * size
+        assert [it.xfails for it in loaded(path)[passing]] == [before[0].xfails] * 12
+    assert loaded(path)[-1].xfails == () and path.read_text().count("# why") == xfail.count("# why")
+
+
+def test_cases_that_pass_again_leave_a_shared_list_in_one_edit(monkeypatch):
+    names = [f"m/n={it}" for it in range(24)]
+    xfail = {"stage": "compile", "reason": "a * b", "cases": names}
+    path = suite({"id": "m", "source": "m${n}.mlir", "matrix": {"n": [*range(24)]}, "xfail": xfail})
+    passed = [replace(failed(it), outcome="xpass") for it in loaded(path)]
+    assert characters_parsed(monkeypatch, passed[2:]) < 3 * 24 * len("  - m/n=00\n  - 00\n")
+    assert [len(it.xfails) for it in loaded(path)] == [1, 1] + [0] * 22
+    characters_parsed(monkeypatch, passed[:2])
+    assert "xfail" not in path.read_text()
+
+
+def timed_on_a_partition(case, *checks):
+    result = replace(
+        failed(case),
+        sku="mi300x",
+        cause="golden",
+        stage="benchmark",
+        goldens=checks,
+        timing=Timing((10.0,)),
+        metrics={"time_ms": 10.0},
+    )
+    gpu = Device("hip", "gfx942", "mi300x", partition="CPX NPS4")
+    return record("out", result, sku="mi300x", devices=(gpu,))
+
+
+@pytest.mark.parametrize(
+    ("goldens", "checks"),
+    [
+        ({}, ()),
+        ({"time_ms": 2}, ()),
+        (
+            {"time_ms": [{"value": 2}, {"value": 2, "measured_with": {"partition": "CPX NPS4"}}]},
+            (GoldenCheck("time_ms", 10, 2, 2, False),),
+        ),
+    ],
+)
+def test_a_partitions_time_is_never_the_golden_of_a_whole_card(goldens, checks):
+    path = suite({"benchmark": {"needs_golden": True}, "goldens": goldens, "source": "m.mlir"})
+    results = timed_on_a_partition(loaded(path)[0], *checks)
+    iree_ci("accept", results)
+    found = [
+        (it.value, it.measured_with and it.measured_with.partition)
+        for it in loaded(path)[0].goldens
+    ]
+    assert found == [(2, None)] * bool(goldens) + [(11, "CPX NPS4")]
+    assert iree_ci("accept", results, "--json").json["diff"] == ""
 
 
 def test_a_configs_lists_are_parsed_a_few_times_and_stay_sorted(monkeypatch):

@@ -240,15 +240,13 @@ def _expectations(start: Case, stack: Stack, target: Target) -> dict[str, Any]:
 
     xfails, skips, goldens = list(start.xfails), list(start.skips), list(start.goldens)
     for index, failure in enumerate(listed(settings.xfail)):
-        with stack.at("xfail", index):
-            xfails += [fields.expected_failure(failure)] if concerns(failure.cases) else []
+        if concerns(failure.cases):
+            with stack.at("xfail", index):
+                xfails.append(fields.expected_failure(failure))
     for index, skip in enumerate(listed(settings.skip)):
-        with stack.at("skip", index):
-            skips += (
-                [Skip(skip.reason, fields.sku_names(skip.skus), skip.simulated)]
-                if concerns(skip.cases)
-                else []
-            )
+        if concerns(skip.cases):
+            with stack.at("skip", index):
+                skips.append(Skip(skip.reason, fields.sku_names(skip.skus), skip.simulated))
     if settings.skus:
         with stack.at("skus"):
             if not target.is_one_of(names := fields.sku_names(settings.skus)):
