@@ -21,6 +21,7 @@ _ANCHOR = re.compile(r"(?<![^\s\[{,])&\S")
 class Excerpts:
     def __init__(self, source: SuiteFile) -> None:
         self._source = source
+        self._text = source.text  # as it was split
         self._split()
 
     def edit(self, case_id: str, change: Callable[[SuiteFile], T]) -> T:
@@ -50,7 +51,7 @@ class Excerpts:
         name, cases = source.root.get("name"), source.root.get("cases")
         entries = cases.items if cases and cases.kind == "list" else []
         cuts = [0, *(source.start_of(cases, it) for it in entries if cases), len(source.text)]
-        self._text: str = source.text
+        self._text = source.text
         self._pieces: list[str] = [source.text[start:end] for start, end in pairwise(cuts)]
         anchored = (place for place, text in enumerate(self._pieces) if _ANCHOR.search(text))
         self._always: set[int] = {0, len(entries), *anchored}

@@ -13,8 +13,8 @@ from ci_tools.backends.registry import canonical_name
 from ci_tools.model.case import Case, ExpectedFailure
 from ci_tools.model.target import Target
 from ci_tools.suites.export import one_line
-from ci_tools.suites.yaml.layers import listed
 from ci_tools.util.documents.spans import Span
+from ci_tools.util.documents.tree import listed
 
 
 def record_outcome(

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ci_tools.app.request import Request
-from ci_tools.suites.matrix import Job
+from ci_tools.suites.jobs import Job
 from ci_tools.util.documents.stored import read_stored
 from ci_tools.util.errors import UsageError, suggest
 from ci_tools.util.files import write_atomically

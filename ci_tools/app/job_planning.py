@@ -24,7 +24,7 @@ from ci_tools.model.results_file import read_results
 from ci_tools.model.target import Target
 from ci_tools.run.config import Config
 from ci_tools.run.weights import is_upload_asked_for, local_weights
-from ci_tools.suites.matrix import HOSTED_RUNNER, Job
+from ci_tools.suites.jobs import HOSTED_RUNNER, Job
 from ci_tools.suites.sharding import save_durations
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.git import ask_git

@@ -11,7 +11,7 @@ from ci_tools.app.results_source import locate_baseline
 from ci_tools.backends.registry import target_named
 from ci_tools.github.step import set_outputs
 from ci_tools.model.target import Target
-from ci_tools.suites.matrix import MOST_JOBS, Job, jobs_for, parse_runners
+from ci_tools.suites.jobs import MOST_JOBS, Job, jobs_for, parse_runners
 from ci_tools.suites.sharding import save_durations
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import write_atomically

@@ -46,17 +46,18 @@ def convert(request: Request, out: Path | None, force: bool) -> None:
     cases = request.cases(target)
     formats = ", ".join(dict.fromkeys(case.format for case in cases))
     heading = f"Converted from {formats} for {target.sku}."
-    export = Export(cases, out or Path.cwd() / "suite.yaml", heading)
+    export = Export(out or Path.cwd() / "suite.yaml")
+    text = export.suite(cases, heading)
     _print_warnings(cases)
     if out is None:
         if export.data:
             raise UsageError("these cases have inputs to write beside the suite. Give --out FILE.")
-        click.echo(export.text, nl=False)
+        click.echo(text, nl=False)
         return
     for path, file in export.data.items():
         with replacing(path) as temporary:
             write_argument(file.params, (), temporary)
-    write_atomically(out, export.text)
+    write_atomically(out, text)
     inputs = f", and their inputs to {out.with_suffix('.data')}" if export.data else ""
     click.echo(f"wrote {counted(len(cases), 'case')} to {out}{inputs}")
 

@@ -1,4 +1,4 @@
-"""Writes cases as a suite in our YAML, which loads back into cases that get the same verdicts."""
+"""Writes cases from IREE's formats as our YAML, in which they get the same verdicts."""
 
 import os
 import re
@@ -49,11 +49,13 @@ def goldens_entry(goldens: Sequence[Golden]) -> dict[str, Any]:
 
 
 class Export:
-    """`text` is the suite. `data` holds the files that must be written for it, by their paths."""
+    """For a suite at `path`. `data` gathers the files that must be written for it, by path."""
 
-    def __init__(self, cases: Sequence[Case], path: Path, heading: str) -> None:
+    def __init__(self, path: Path) -> None:
         self.data: dict[Path, GeneratedFile] = {}
         self._path = path
+
+    def suite(self, cases: Sequence[Case], heading: str) -> str:
         entries = [self.entry(case) for case in cases]
         defaults = {
             key: entries[0][key]
@@ -70,7 +72,7 @@ class Export:
             own = _dump([{key: value for key, value in entry.items() if key not in defaults}])
             notes = "".join(_comment(f"warning: {text}") for text in case.warnings)
             lines.append(re.sub(r"(?m)^(?=.)", "  ", notes + own))
-        self.text = "".join(lines)
+        return "".join(lines)
 
     def entry(self, case: Case) -> dict[str, Any]:
         """The keys of one case, with paths that lead from the suite."""

@@ -95,6 +95,10 @@ class TensorType:
             raise TensorError(f"{text[:60]} is over the limit of {most}. Use a smaller shape.")
         return parsed
 
+    def checked(self) -> "TensorType":
+        """Itself, unless a size is negative or the whole is over our limits."""
+        return self.parse(str(self))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

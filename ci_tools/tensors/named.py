@@ -108,7 +108,7 @@ class NamedTensors:
         if entry.dtype not in _SAFETENSORS_TYPES:
             problem = f"{self._label}:{name} is {entry.dtype}, for which IREE's tools have no type"
             raise TensorError(f"{problem}. Save it as a wider one.")
-        kind = TensorType.parse(str(TensorType(entry.shape, _SAFETENSORS_TYPES[entry.dtype])))
+        kind = TensorType(entry.shape, _SAFETENSORS_TYPES[entry.dtype]).checked()
         start, end = entry.data_offsets
         if start < 0 or end - start != kind.byte_count or data + end > self._path.stat().st_size:
             raise ValueError(f"it lacks the {kind.byte_count:,} bytes of {name}")

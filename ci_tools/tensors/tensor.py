@@ -86,7 +86,7 @@ def read_npy(path: Path, offset: int = 0, label: str = "") -> tuple[Tensor, int]
     if dtype.hasobject:
         refusal = pickles.refusal(f"the array in {label}")
         raise TensorError(f"IREE has no element type for objects: {refusal}")
-    kind = TensorType.parse(str(TensorType(shape, dtype_name(dtype))))
+    kind = TensorType(shape, dtype_name(dtype)).checked()
     held = path.stat().st_size - start
     if held < kind.byte_count:
         problem = (

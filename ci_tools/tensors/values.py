@@ -125,7 +125,7 @@ def _as_claimed(tensor: Tensor, value: Value, what: str) -> Tensor:
 
 
 def _npy(value: Value, path: Path, offset: int, label: str) -> tuple[Loaded, int]:
-    stored, end = read_npy(path, offset)
+    stored, end = read_npy(path, offset, label)
     tensor = _as_claimed(stored, value, f"{label} is a .npy file")
     if tensor is not stored:
         return Loaded(tensor, None), end

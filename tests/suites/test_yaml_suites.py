@@ -94,6 +94,8 @@ def test_files_as_people_save_them(saved):
         ("    inputs", "    run_flags: [--parameters=m=w.irpa]\n    inputs", 5, "key `weights`"),
         ('"2xf32=1 2"', "{random: 2xf16, low: 0, high: 1e5}", 5, "does not fit f16"),
         ("modèle.mlir", "'http://[::1/m.mlir'", 4, "URL is malformed"),
+        ('"2xf32=1 2"', "{random: 2xf64, low: -1e308, high: 1e308}", 5, "too wide"),
+        ("cases:", "defaults: {xfail: {stage: spec, reason: r}}\ncases:", 2, "never an expected"),
         (CLEAN, "", 1, "empty"),
     ],
     ids=lambda value: str(value)[:20],

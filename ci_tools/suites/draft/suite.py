@@ -120,27 +120,15 @@ class Draft:
         inputs: Sequence[Value | None],
         random_weights: dict[str, _Noted],
     ) -> str:
-        numbered = (f"{function.name}-{number}" for number in itertools.count(2))
-        case_id = next(
-            it for it in itertools.chain([function.name], numbered) if it not in self._ids
-        )
-        self._ids.add(case_id)
-        known = Export((), self.path, "").entry(replace(case, function=function.name))
-        keys: dict[str, Any] = {key: _Noted(value) for key, value in known.items()}
-        for key in known.keys() & {"flags", "run_flags", "modules", "expect", "tolerance"}:
-            if isinstance(known[key], list | tuple):
-                keys[key] = [_Noted(item) for item in known[key]]
-        if (
-            weights := {it: _Noted(file) for it, file in known.get("weights", {}).items()}
-            | random_weights
-        ):
-            keys["weights"] = weights
+        case_id = self._new_id(function.name)
+        known = Export(self.path).entry(replace(case, function=function.name))
+        keys = _noted(known, random_weights)
         given = iter(known.get("inputs", ()))
         slots = function.arguments if len(function.arguments) == len(inputs) else ()
         if slots:
-            pairs = zip(inputs, slots, strict=True)
             keys["inputs"] = [
-                _Noted(next(given), s.declared) if it else _seeded(s) for it, s in pairs
+                _Noted(next(given), slot.declared) if value else _seeded(slot)
+                for value, slot in zip(inputs, slots, strict=True)
             ]
         if any(not it and not slot.dtype for it, slot in zip(inputs, slots, strict=False)):
             del keys["inputs"]
@@ -164,8 +152,26 @@ class Draft:
         ordered = {key: keys[key] for key in first if key in keys} | keys
         return _Noted(case_id).line("  - id: ") + "".join(_lines(ordered, "    "))
 
+    def _new_id(self, name: str) -> str:
+        numbered = (f"{name}-{number}" for number in itertools.count(2))
+        case_id = next(it for it in itertools.chain([name], numbered) if it not in self._ids)
+        self._ids.add(case_id)
+        return case_id
+
     def _place(self, path: Path) -> str:
         return os.path.relpath(path, self.path.parent)
+
+
+def _noted(known: dict[str, Any], random_weights: dict[str, _Noted]) -> dict[str, Any]:
+    """The keys as `_lines` takes them. Long lists and weights get a line for each item."""
+    keys: dict[str, Any] = {key: _Noted(value) for key, value in known.items()}
+    for key in known.keys() & {"flags", "run_flags", "modules", "expect", "tolerance"}:
+        if isinstance(known[key], list | tuple):
+            keys[key] = [_Noted(item) for item in known[key]]
+    found = {scope: _Noted(file) for scope, file in known.get("weights", {}).items()}
+    if weights := found | random_weights:
+        keys["weights"] = weights
+    return keys
 
 
 def _lines(keys: dict[str, Any], indent: str) -> Iterator[str]:
@@ -199,10 +205,8 @@ def _tolerance(outline: Outline, function: Signature) -> dict[str, list[_Noted]]
     floats = dict.fromkeys(it.dtype for it in function.results if it.dtype and it.dtype[0] in "fb")
     if not (narrowest and floats):
         return {}
-    psnr, note = (
-        _PSNR_OF_NARROW_TYPES[narrowest],
-        f"it computes in {narrowest}: raise it if you can",
-    )
+    psnr = _PSNR_OF_NARROW_TYPES[narrowest]
+    note = f"it computes in {narrowest}: raise it if you can"
     return {"tolerance": [_Noted({"dtype": dtype, "psnr": psnr}, note) for dtype in floats]}
 
 

@@ -2,11 +2,10 @@
 
 import importlib
 from pathlib import Path
-from typing import Any
 
 from ci_tools.model.case import Case
 from ci_tools.model.target import Target
-from ci_tools.util.documents.tree import LineDict, line_of
+from ci_tools.util.documents.tree import LineDict
 from ci_tools.util.errors import UsageError, suggest
 
 # Each has a module `<kind>.cases` whose `expand(params, target, path)` checks the parameters and
@@ -14,15 +13,12 @@ from ci_tools.util.errors import UsageError, suggest
 KINDS = ("dispatch", "punet")
 
 
-def expand(entry: dict[str, Any], target: Target, path: Path) -> list[Case]:
+def expand(entry: LineDict, target: Target, path: Path) -> list[Case]:
     kind = str(entry.get("kind", ""))
     if kind not in KINDS:
         raise UsageError(
             f"`generate` needs a `kind`, and {kind!r} is not one. {suggest(kind, KINDS)}"
         )
-    params = LineDict(line_of(entry))
-    params.update({key: value for key, value in entry.items() if key != "kind"})
-    params.lines = getattr(entry, "lines", {})
     module = importlib.import_module(f"{__package__}.{kind}.cases")
-    cases: list[Case] = module.expand(params, target, path)
+    cases: list[Case] = module.expand(entry.without("kind"), target, path)
     return cases

@@ -60,8 +60,8 @@ def write_weights(params: dict[str, Any], needs: Sequence[Path], path: Path) -> 
     random = np.random.default_rng(params["seed"])
 
     def parameters() -> Iterator[tuple[str, Array]]:
-        for name, text in declared:
-            kind = TensorType.parse(text)
+        for name, spelt in declared:
+            kind = TensorType.parse(spelt)
             dtype = numpy_dtype(kind.dtype)
             is_float = kind.dtype.startswith(("f", "bf"))
             is_whole = re.fullmatch(r"[su]?i(8|16|32|64)", kind.dtype)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ci_tools import tensors
+from ci_tools import mlir, tensors
 from ci_tools.cache.artifacts import Artifact
 from ci_tools.cache.store import Cache
 from ci_tools.model.case import GeneratedFile
@@ -47,7 +47,8 @@ def _recipe(name: str) -> Recipe:
 
 @cache
 def _code_version() -> str:
-    """A change to any generator, or to NumPy's random streams, gives new files."""
+    """A change to a generator, to what it writes with, or to NumPy's streams gives new files."""
     folders = (Path(__file__).parent, Path(tensors.__file__).parent)
     sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    sources.append(Path(mlir.__file__).with_name("write.py"))
     return key_of([sha256_of_file(path) for path in sources], np.__version__)

@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from ci_tools.model.case import ExpectedFailure, File, Module, Skip, Stage
 from ci_tools.suites.context import LoadContext
-from ci_tools.suites.iree_test_suites.files import Amount, Factor, JsonFile
+from ci_tools.suites.iree_test_suites.files import JsonFile
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
 from ci_tools.suites.references import module_of
+from ci_tools.suites.yaml.schema import Amount, Positive
 
 COMPILE_FAILURES = "expected_compile_failures"
 RUN_FAILURES = "expected_run_failures"
@@ -28,7 +29,7 @@ class ConfigFile(Struct, frozen=True):
     expected_compile_failures: list[str] = []
     expected_run_failures: list[str] = []
     golden_times_ms: dict[str, Amount | None] = {}
-    tolerance_factor: Factor = 1.1
+    tolerance_factor: Positive = 1.1
 
 
 @dataclass

@@ -4,11 +4,9 @@ import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from msgspec import Meta
-
-from ci_tools.suites.yaml.layers import blaming
+from ci_tools.suites.blame import blaming
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.json_reader import read_json
@@ -16,8 +14,6 @@ from ci_tools.util.documents.tree import line_of
 from ci_tools.util.errors import BadFileError
 
 T = TypeVar("T")
-Amount = Annotated[float, Meta(ge=0)]
-Factor = Annotated[float, Meta(gt=0)]
 Listing = dict[str, list[str]]  # each folder, and the names of the files in it
 
 _NEVER_SUITES = ("__pycache__", "node_modules", "site-packages")

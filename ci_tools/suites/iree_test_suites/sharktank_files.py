@@ -4,7 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ci_tools.suites.iree_test_suites.files import Amount, Factor, JsonFile
+from ci_tools.suites.iree_test_suites.files import JsonFile
+from ci_tools.suites.yaml.schema import Amount, Positive
 
 BACKENDS = ("cpu", "rocm")
 GOLDEN_KEYS = {
@@ -48,7 +49,7 @@ class BenchmarkFile(Struct, frozen=True):
     real_weights_file_name: str | None = None
     specific_chip_to_ignore: list[str] = []
     golden_time_ms: dict[str, Amount | None] = {}
-    golden_time_tolerance_multiplier: dict[str, Factor] = {}
+    golden_time_tolerance_multiplier: dict[str, Positive] = {}
     golden_dispatch: dict[str, Amount | None] = {}
     golden_size: dict[str, Amount | None] = {}
     compilation_required: bool = False

@@ -18,11 +18,12 @@ from ci_tools.model.case import (
     Weights,
 )
 from ci_tools.model.options import SuiteOptions
-from ci_tools.suites.iree_test_suites.files import Amount, Factor, JsonFile, external_folder
+from ci_tools.suites.iree_test_suites.files import JsonFile, external_folder
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
 from ci_tools.suites.references import file_at, module_of, random_weights
-from ci_tools.suites.yaml.layers import listed
+from ci_tools.suites.yaml.schema import Amount, Positive
 from ci_tools.util.documents.decode import decode
+from ci_tools.util.documents.tree import listed
 from ci_tools.util.errors import UsageError, suggest
 
 GOLDEN_KEYS = {
@@ -66,7 +67,7 @@ class QualityTest(Test, frozen=True, kw_only=True):
 
 class BenchmarkTest(QualityTest, frozen=True, kw_only=True):
     golden_time_ms: Amount | None = None
-    tolerance_factor: Factor = 1.1
+    tolerance_factor: Positive = 1.1
 
 
 class CompstatTest(Test, frozen=True, kw_only=True):

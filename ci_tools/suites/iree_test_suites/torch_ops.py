@@ -18,8 +18,9 @@ from ci_tools.model.case import (
 )
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.iree_test_suites.config import Config, configs
-from ci_tools.suites.iree_test_suites.files import Amount, JsonFile, Listing
+from ci_tools.suites.iree_test_suites.files import JsonFile, Listing
 from ci_tools.suites.references import file_at
+from ci_tools.suites.yaml.schema import Amount
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import line_of

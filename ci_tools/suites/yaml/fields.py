@@ -1,5 +1,6 @@
 """Turns single entries of a suite file into parts of a case."""
 
+import math
 import re
 from pathlib import Path
 
@@ -20,9 +21,9 @@ from ci_tools.model.case import (
 )
 from ci_tools.suites.references import file_at, random_weights
 from ci_tools.suites.yaml import schema
-from ci_tools.suites.yaml.layers import listed
 from ci_tools.tensors.dtypes import NAMES, TensorType
 from ci_tools.tensors.syntax import holds_named_tensors, parse_number, parse_value
+from ci_tools.util.documents.tree import listed
 from ci_tools.util.environment import VARIABLE_NAME, is_secret
 from ci_tools.util.errors import UsageError, suggest
 from ci_tools.util.files import absolute
@@ -101,6 +102,8 @@ def value(entry: str | schema.ValueEntry, position: int, base: Path) -> Value:
         raise UsageError("a value is either `random` or a file. Keep one.")
     if (entry.low is None) != (entry.high is None) or (entry.low or 0) > (entry.high or 0):
         raise UsageError("a random range needs `low` and `high`, in that order of size. Give both.")
+    if math.isinf((entry.high or 0) - (entry.low or 0)):
+        raise UsageError("this random range is too wide to draw from. Narrow it.")
     parsed = TensorType.parse(entry.random)
     # Signless integers are drawn as signed ones.
     drawn = re.sub(r"^i(?!1$)", "si", parsed.dtype)

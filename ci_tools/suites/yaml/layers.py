@@ -1,50 +1,30 @@
 """A case's settings, stacked from the suite's defaults, the case, and their per-SKU overrides."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections import defaultdict
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ci_tools.backends.registry import canonical_name
 from ci_tools.model.target import Target
+from ci_tools.suites.blame import blaming
 from ci_tools.suites.yaml.schema import Defaults, Settings
-from ci_tools.tensors.dtypes import TensorError
-from ci_tools.util.documents.tree import line_of
-from ci_tools.util.errors import BadFileError, UsageError
+from ci_tools.util.documents.tree import line_of, listed
 
-T = TypeVar("T")
 # These add up from layer to layer. Any other key replaces what came before.
 _ADDED_UP = ("flags", "run_flags", "markers", "xfail", "skip")
 
 Layer = tuple[Settings, Any]  # decoded, and as parsed, which has the lines
 
 
-def listed(value: T | list[T] | None) -> list[T]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-@contextmanager
-def blaming(path: Path, line: int | None) -> Iterator[None]:
-    """Adds this file and line to an error that has no location yet."""
-    try:
-        yield
-    except BadFileError:
-        raise
-    except (UsageError, TensorError) as error:
-        raise BadFileError(path, line, str(error)) from error
-
-
 def layers_of(entry: Defaults, raw: Any, target: Target, path: Path) -> list[Layer]:
     """The entry, then its overrides for this target from the least to the most specific."""
-    overrides = []
-    for name, settings in entry.overrides.items():
+    canonical = {}
+    for name in entry.overrides:
         with blaming(path, line_of(raw["overrides"], name)):
-            name_here = canonical_name(name)
-        if target.is_one_of((name_here,)):
-            rank = ["all", target.backend, target.arch, target.sku].index(name_here)
-            overrides.append((rank, settings, raw["overrides"][name]))
-    overrides.sort(key=lambda override: override[0])
-    return [(entry, raw), *((settings, parsed) for _, settings, parsed in overrides)]
+            canonical[name] = canonical_name(name)
+    names = [name for it in reversed(target.names) for name in canonical if canonical[name] == it]
+    return [(entry, raw), *((entry.overrides[name], raw["overrides"][name]) for name in names)]
 
 
 class Stack:
@@ -53,11 +33,14 @@ class Stack:
     def __init__(self, layers: list[Layer], path: Path) -> None:
         self._path = path
         self._holders: dict[str, Any] = {}
+        self._item_lines: dict[str, list[int | None]] = defaultdict(list)  # of keys that add up
         values: dict[str, Any] = {}
         for settings, raw in layers:
             for key in raw:
                 if key in _ADDED_UP:
-                    values[key] = values.get(key, []) + listed(getattr(settings, key))
+                    items = listed(getattr(settings, key))
+                    values[key] = values.get(key, []) + items
+                    self._item_lines[key] += (line_of(raw[key], at) for at in range(len(items)))
                 elif key == "env":  # variable by variable
                     values[key] = values.get(key, {}) | settings.env
                 elif key not in ("id", "overrides"):
@@ -70,6 +53,8 @@ class Stack:
         return self._holders[key][key]
 
     def line(self, key: str, item: int | str | None = None) -> int | None:
+        if key in _ADDED_UP and isinstance(item, int):
+            return self._item_lines[key][item] or self.line(key)
         holder = self._holders.get(key) or self._holders["id"]
         inner = line_of(holder.get(key), item) if item is not None else None
         return inner or line_of(holder, key)

@@ -9,26 +9,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from ci_tools.cache.artifacts import suffix_of
-from ci_tools.model.case import (
-    Benchmark,
-    Case,
-    Location,
-    Module,
-    Skip,
-    Weights,
-    label_of,
-)
+from ci_tools.model.case import Benchmark, Case, Location, Module, Skip, Weights, label_of
 from ci_tools.model.target import Target
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.generators.kinds import expand
 from ci_tools.suites.references import module_of
 from ci_tools.suites.yaml import fields, schema
 from ci_tools.suites.yaml.calls import with_calls
-from ci_tools.suites.yaml.layers import Stack, layers_of, listed
+from ci_tools.suites.yaml.layers import Stack, layers_of
 from ci_tools.suites.yaml.matrix import Expanded, expand_matrix
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
-from ci_tools.util.documents.tree import line_of
+from ci_tools.util.documents.tree import line_of, listed
 from ci_tools.util.documents.yaml_reader import read_yaml
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.files import absolute

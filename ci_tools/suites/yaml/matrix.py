@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ci_tools.model.case import Variant
-from ci_tools.suites.yaml.layers import listed
 from ci_tools.util import limits
-from ci_tools.util.documents.tree import LineDict, LineList, line_of
+from ci_tools.util.documents.tree import LineDict, LineList, line_of, listed
 from ci_tools.util.errors import BadFileError, suggest
 
 _KEY, _EXCLUDE = "matrix", "exclude"
@@ -56,23 +55,18 @@ def expand_matrix(entry: Any, defaults: Any, path: Path) -> Iterator[Expanded]:
         unnamed = ",".join(f"{name}={labels[name]}" for name in labels if name not in naming.used)
         case_id += f"/{unnamed}" if unnamed else ""
         filler = _Filler({"id": _Choice(case_id, case_id), **choices}, path)
-        filled = filler.fill(_without_matrix(entry, "id"), line)
+        filled = filler.fill(entry.without("id"), line)
         filled["id"] = case_id
         expanded = Expanded(filled, filler.fill(defaults, line), Variant(entry["id"], labels))
-        for name in sorted(choices.keys() - naming.used - filler.used):
+        if name := min(choices.keys() - naming.used - filler.used, default=None):
             problem = f"nothing uses {name!r}, so its variants would all be the same"
             fix = f"Write ${{{name}}} where its value belongs."
             raise BadFileError(path, line_of(matrix, name), f"{problem}. {fix}")
         yield expanded
 
 
-def _without_matrix(mapping: Any, key: str = _KEY) -> Any:
-    if not isinstance(mapping, LineDict):
-        return mapping
-    copy = LineDict(mapping.line)
-    copy.update({name: value for name, value in mapping.items() if name != key})
-    copy.lines = mapping.lines
-    return copy
+def _without_matrix(mapping: Any) -> Any:
+    return mapping.without(_KEY) if isinstance(mapping, LineDict) else mapping
 
 
 def _combinations(matrix: Any, path: Path, line: int | None) -> list[dict[str, _Choice]]:

@@ -3,8 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from types import GenericAlias
@@ -15,6 +15,7 @@ from msgspec.structs import fields, replace
 
 from ci_tools.model.case import Benchmark, Case
 from ci_tools.model.target import Target
+from ci_tools.suites.blame import blaming
 from ci_tools.suites.generators.dispatch.checked_case import case_of
 from ci_tools.suites.generators.dispatch.description import Data, Dispatch, Epilogue, Fusion
 from ci_tools.suites.generators.dispatch.operations import OPERATIONS, Operation
@@ -22,7 +23,7 @@ from ci_tools.suites.generators.dispatch.ranges import least_size, parse_sizes
 from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import line_of
-from ci_tools.util.errors import BadFileError, UsageError, suggest
+from ci_tools.util.errors import UsageError, suggest
 
 MOST_CASES = 10_000  # of one entry
 _DATA_TILING = "--iree-opt-data-tiling"
@@ -67,14 +68,16 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
     if not 0 < count <= MOST_CASES:
         fix = "Give fewer sizes, or split it" if count else "Fill in or remove each empty list"
         raise UsageError(f"this entry stands for {count:,} cases, not 1 to {MOST_CASES:,}. {fix}.")
-    cases = {}
+    cases: dict[str, Case] = {}
     for parts, (fusions, forced, tiled) in itertools.product(
         itertools.product(*choices), itertools.product(*variants)
     ):
         operation = entry.operation(**{key: it for part in parts for key, it in part.items()})
         dispatch = Dispatch(operation, fusions, keys.epilogue, keys.data, keys.seed, forced)
         case = _case(dispatch, target, tiled, keys.repeat)
-        cases[case.id] = case
+        if cases.setdefault(case.id, case) != case:  # as with `data_tiling: [false, null]`
+            problem = f"two different cases would both be named {case.id}"
+            raise UsageError(f"{problem}. Split the entry, and give each part its own id.")
     return list(cases.values())
 
 
@@ -141,9 +144,5 @@ class _Entry:
             sizes = parse_sizes(",".join(getattr(self.keys, name)), least_size(name))
         return [{name: size} for size in sizes]
 
-    @contextmanager
-    def _at(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            raise BadFileError(self._path, line_of(self._params, key), str(error)) from error
+    def _at(self, key: str) -> AbstractContextManager[None]:
+        return blaming(self._path, line_of(self._params, key))

@@ -63,7 +63,7 @@ class Dispatch(Frozen, frozen=True):
             raise UsageError("i8 holds no real numbers. Leave `data` out.")
         try:
             for kind in (*self.arguments.values(), self.result):
-                TensorType.parse(str(kind))
+                kind.checked()
         except TensorError as error:
             raise UsageError(str(error)) from error
 
@@ -130,9 +130,8 @@ class Dispatch(Frozen, frozen=True):
     def second_convolution(self, source: TensorType) -> Convolution:
         """What the `conv3x3` epilogue does to its source."""
         first = self.operation
-        if not isinstance(first, Convolution) or {first.types.operand, first.types.result} != {
-            "f32"
-        }:
+        is_f32 = first.types.operand == first.types.result == "f32"
+        if not (isinstance(first, Convolution) and is_f32):
             raise UsageError("conv3x3 follows only an f32 convolution. Change one, or remove it.")
         n, h, w, c = (source.shape[first.image_order.index(axis)] for axis in "nhwc")
         return Convolution(n, h, w, c, SECOND_FILTERS, layout=first.layout)

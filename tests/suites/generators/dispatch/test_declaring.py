@@ -66,6 +66,7 @@ def test_repeat_times_a_verified_dispatch():
         (["op: matmul", "m: 1:9000", "n: 1:9000", "k: 1:9000"], 3, "not 1 to 10,000"),
         (["op: matmul", "shapes: 999999x999999x4"], 3, "over the limit"),
         (["op: conv", "shapes: 1x2x2x4x4"], 3, "does not fit"),
+        (["op: matmul", "shapes: 4x4x4", "data_tiling: [false, null]"], 3, "both be named"),
         (["op: attention", "shapes: 1x4x4x4", "dtype: i8"], 3, "attention sums in f32"),
         (
             ["op: matmul", "shapes: 4x4x2048", "dtype: f16", "accumulator: f16", "data: real"],
