@@ -1,10 +1,13 @@
 """Says how this machine, its tools and its options differ from those of a recorded run."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import asdict
 
 from ci_tools import __version__
 from ci_tools.backends.host import describe_host
 from ci_tools.model.results import RunRecord
+from ci_tools.model.target import Device
 from ci_tools.repro.recorded import NOT_REPLAYED
 from ci_tools.run.config import Config
 from ci_tools.run.identity import LOCAL_OPTIONS
@@ -14,11 +17,8 @@ from ci_tools.util.environment import recorded_environment
 def machine_differences(run: RunRecord, config: Config) -> list[str]:
     tools = config.toolchain.record()
     only_compiles = config.options.compile_only and config.options.wants_simulator
-    gpus = (
-        config.machine.devices_for(config.target)
-        if config.target.is_gpu and not only_compiles
-        else []
-    )
+    has_gpus = config.target.is_gpu and not only_compiles
+    gpus = config.machine.devices_for(config.target) if has_gpus else []
     facts = {
         "SKU": (run.sku, config.target.sku),
         "compiler": (
@@ -31,12 +31,8 @@ def machine_differences(run: RunRecord, config: Config) -> list[str]:
         ),
         "iree-ci": (run.version, __version__),
         "processor": (run.host.cpu, describe_host().cpu),
-        "simulator": tuple(
-            " ".join({gpu.name for gpu in side if gpu.simulated}) for side in (run.devices, gpus)
-        ),
-        "GPU partition": tuple(
-            " ".join({gpu.partition for gpu in side}) for side in (run.devices, gpus)
-        ),
+        "simulator": (_simulators(run.devices), _simulators(gpus)),
+        "GPU partition": (_partitions(run.devices), _partitions(gpus)),
     }
     then, here = asdict(run.options), asdict(config.options)
     for name in sorted(then.keys() - LOCAL_OPTIONS - NOT_REPLAYED - {"sku", "toolchain", "env"}):
@@ -52,6 +48,14 @@ def machine_differences(run: RunRecord, config: Config) -> list[str]:
     if run.toolchain.release and run.toolchain.release != tools.release:
         found.append(f"for the recorded release, add --toolchain {run.toolchain.release}")
     return found
+
+
+def _simulators(gpus: Iterable[Device]) -> str:
+    return " ".join(sorted({gpu.name for gpu in gpus if gpu.simulated}))
+
+
+def _partitions(gpus: Iterable[Device]) -> str:
+    return " ".join(sorted({gpu.partition for gpu in gpus}))
 
 
 def _shown(value: object) -> str:

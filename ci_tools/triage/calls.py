@@ -64,7 +64,8 @@ def _start_of(case: Candidate, count: int, symbols: Sequence[str] = ()) -> Candi
         if count > 0:
             steps.append(replace(step, repeat=min(step.repeat, count)))
         count -= step.repeat
-    steps += [Step(GETTER, (), tuple(f"@{it}" for it in symbols))] * bool(symbols)
+    if symbols:
+        steps.append(Step(GETTER, (), tuple(f"@{it}" for it in symbols)))
     return replace(case, steps=tuple(steps)).reading_all()
 
 

@@ -1,4 +1,4 @@
-"""What a failure depends on: chance, the inputs, the spec's matchers and the flags."""
+"""What a failure depends on: chance, the inputs, the spec's matchers, flags and the release."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -98,6 +98,15 @@ def flag_blame(oracle: Oracle, candidate: Candidate, found: Classification) -> C
     blamed = tuple(flag for flag in kept if fails_with(frozenset(kept) - {flag}) is False)
     rest = tuple(flag for flag in optional if flag not in kept)
     return structs.replace(found, needed_flags=blamed, unneeded_flags=rest)
+
+
+def release_blame(oracle: Oracle, candidate: Candidate, found: Classification) -> Classification:
+    """Whether the installed release fails too, with the same flags."""
+    failing = oracle.failing
+    side = replace(failing, plan=failing.plan.with_flags(failing.job.flags).with_toolchain(None))
+    fails = oracle.against(side).attempt(candidate).fails
+    release = side.toolchain.record().release
+    return structs.replace(found, fails_on_installed_release=fails, installed_release=release)
 
 
 def needed(items: Sequence[str], fails_with: Callable[[Collection[str]], bool]) -> list[str]:

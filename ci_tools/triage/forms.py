@@ -26,7 +26,7 @@ def failing_forms(
         yield oracle, call
         return
     # A write that is lost, or that nobody asked for, shows only in the argument itself.
-    oracles = [oracle, *[replace(oracle, reads_arguments=True)] * bool(whole.read)]
+    oracles = [oracle, replace(oracle, reads_arguments=True)] if whole.read else [oracle]
     seen = set()
     for form in _forms(oracle, whole, source_lines <= _SHORT_LINES, note):
         program = form.keeping_writes()

@@ -88,7 +88,7 @@ class Investigation:
         findings.update(classification=structs.replace(found, drivers=drivers))
 
     def _isolate_call(self) -> str | None:
-        """The function to look into."""
+        """Narrows several calls down to the first wrong one, and returns its function."""
         oracle, case = self._oracle, self._case.candidate
         if case.steps and oracle.symptom.kind != "compile" and oracle.can_judge_parts:
             self._findings.say("looking for the first wrong call")
@@ -111,7 +111,7 @@ class Investigation:
             yield from failing_forms(oracle, self._call, self._source_lines, self._findings.note)
 
     def _reduce(self, dispatch: tuple[Oracle, Trial] | None) -> bool:
-        """Tries forms until one gets as short as the source. Whether that was within the budget."""
+        """Reduces forms until one is no longer than the source. False if the budget ran out."""
         if not self._oracle.can_judge_parts:
             return True
         findings, in_time, deadline = self._findings, True, None
@@ -187,19 +187,16 @@ class Investigation:
         if oracle.failing.spec:
             findings.say("trying it without the spec, and with parts of it")
             whole = (self._oracle, self._case.candidate)
-            findings.update(
-                classification=(found := classify.spec_blame(oracle, candidate, whole, found))
-            )
+            found = classify.spec_blame(oracle, candidate, whole, found)
+            findings.update(classification=found)
         findings.say("trying it with fewer flags")
-        findings.update(classification=(found := classify.flag_blame(oracle, candidate, found)))
+        found = classify.flag_blame(oracle, candidate, found)
+        findings.update(classification=found)
         if oracle.failing.plan.config.options.toolchain:
             try:
-                plan = oracle.failing.plan.with_flags(oracle.failing.job.flags).with_toolchain(None)
-                fails = oracle.against(replace(oracle.failing, plan=plan)).attempt(candidate).fails
+                findings.update(classification=classify.release_blame(oracle, candidate, found))
             except InfrastructureError as error:
                 findings.note(f"The installed release could not be tried: {error}")
-                return
-            findings.update(classification=structs.replace(found, fails_on_installed_release=fails))
 
     def _show_without_worker(self) -> None:
         """Checks that iree-run-module shows it too, as it lacks the worker's fill of new memory."""

@@ -41,12 +41,14 @@ def issue_text(record: Triage, source: str) -> str:
     parts = [
         f"# {_title(record)} on {record.failing.label} with IREE {release}",
         "## What happened",
+        f"The case {code(record.id)} fails: {_quoted(record.reason)}",
+        *_findings(record),
+        "## Steps to reproduce",
     ]
-    parts += [f"The case {code(record.id)} fails: {_quoted(record.reason)}", *_findings(record)]
-    parts += ["## Steps to reproduce", f"{code(repro.file)}:" if source else ""]
-    parts.append(
-        fence(source.rstrip(), "mlir") if source else f"The program is {code(repro.file)}."
-    )
+    if source:
+        parts += [f"{code(repro.file)}:", fence(source.rstrip(), "mlir")]
+    else:
+        parts.append(f"The program is {code(repro.file)}.")
     if record.failing.toolchain.origin == "installed" and record.failing.toolchain.release:
         wheels = f"pip install iree-base-compiler=={release} iree-base-runtime=={release}"
         parts.append(f"Get the tools with {code(wheels)}.")
@@ -67,20 +69,14 @@ def issue_text(record: Triage, source: str) -> str:
 
 
 def closing_lines(record: Triage) -> list[str]:
-    if not record.reproducer:
-        verdict = f"{record.id} {_WITHOUT_REPRODUCER[record.status]}."
-        return [
-            verdict,
-            *(
-                f"  {line}".replace("`", "")
-                for line in (record.reason, *record.notes, *_slowest(record))
-            ),
-        ]
-    repro = record.reproducer
-    size = f", {repro.lines:,} lines" if repro.lines else ""
-    lines = [*_findings(record), *_classified(record.classification), *record.notes]
-    lines += [f"It disappears {cure}." for cure in record.disappears]
-    title = f"{_title(record)}: {repro.file}{size}"
+    if not (repro := record.reproducer):
+        title = f"{record.id} {_WITHOUT_REPRODUCER[record.status]}."
+        lines = [record.reason, *record.notes, *_slowest(record)]
+    else:
+        size = f", {repro.lines:,} lines" if repro.lines else ""
+        title = f"{_title(record)}: {repro.file}{size}"
+        lines = [*_findings(record), *_classified(record.classification), *record.notes]
+        lines += [f"It disappears {cure}." for cure in record.disappears]
     return [title.replace("`", ""), *(f"  {line}".replace("`", "") for line in lines)]
 
 
@@ -182,7 +178,8 @@ def _classified(found: Classification) -> Iterator[str]:
         yield f"It still fails without {', '.join(map(code, found.unneeded_flags))}."
     if found.fails_on_installed_release is not None:
         verdict = "fails too" if found.fails_on_installed_release else "passes"
-        yield f"On the installed release, the reproducer {verdict}."
+        release = f"IREE {found.installed_release}" if found.installed_release else None
+        yield f"On {release or 'the installed release'}, the reproducer {verdict}."
 
 
 def _prose(note: str) -> str:

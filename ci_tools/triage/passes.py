@@ -16,9 +16,9 @@ from ci_tools.util.process import Finished
 _HEADER = re.compile(r"IR Dump (?:Before|After) (\S+?):?(?: Failed)?[ :]+\(?([\w-]+)")
 _SLOWEST = 3
 _LOG = "passes.log"
-# Stands before the compiler. For each pass that starts, it logs the time and the length of the
-# silence before it, which the last pass spent working and not printing. --mlir-timing would not
-# do: it says nothing of a compile that is stopped.
+# Wraps the compiler, and keeps only the headers of its IR dumps, which may be gigabytes long. With
+# each it logs the time, and the silence before it, which the last pass spent working and not
+# printing. --mlir-timing would not do: it says nothing of a compile that is stopped.
 _CLOCK = f"""
 import subprocess, sys, time
 child = subprocess.Popen(sys.argv[1:], stderr=subprocess.PIPE)
@@ -26,7 +26,7 @@ start = last = time.monotonic()
 with open("{_LOG}", "wb", 0) as log:
     for line in child.stderr:
         now = time.monotonic()
-        if b"IR Dump Before" in line[:40]:
+        if b"IR Dump " in line[:40]:
             log.write(b"%f %f %s\\n" % (now - start, now - last, line[:300].strip()))
         last = now
 sys.exit(child.wait() and 1)
@@ -41,43 +41,48 @@ class Passes:
     slowest: dict[str, float]  # seconds, over all the times that each ran
 
 
+@dataclass(frozen=True)
+class _Dump:
+    time: float  # seconds since the compile began
+    silence: float  # seconds in which nothing was printed before it
+    header: str
+
+
 class _Clocked(Budget):
     def run(self, argv: Sequence[str | Path], *rest: Any, **named: Any) -> Finished:
         return super().run([sys.executable, "-I", "-S", "-c", _CLOCK, *argv], *rest, **named)
 
 
 def refusing_pass(side: Builder, source: Artifact) -> str | None:
-    with side.plan.config.cache.scratch() as folder:
-        printing, budget = "--mlir-print-ir-after-failure", Budget(side.seconds_to("compile"))
-        finished = _compile(side, source, printing, budget, folder)
+    _, dumps = _compile(side, source, "--mlir-print-ir-after-failure")
     # Of nested passes that fail, the innermost is printed first.
-    return None if finished.ok else _name_in(finished.stderr)
+    return next((_name_in(it.header) for it in dumps if " Failed" in it.header), None)
 
 
 def watch_passes(side: Builder, source: Artifact) -> Passes:
-    budget = _Clocked(side.seconds_to("compile"))
-    with side.plan.config.cache.scratch() as folder:
-        finished = _compile(side, source, "--mlir-print-ir-before-all", budget, folder)
-        log = (folder / _LOG).read_text(errors="replace") if (folder / _LOG).exists() else ""
+    finished, dumps = _compile(side, source, "--mlir-print-ir-before-all")
     seconds: defaultdict[str, float] = defaultdict(float)
     running, started = None, 0.0
-    for time, silence, header in re.findall(r"^(\S+) (\S+) (.*)\n", log, re.MULTILINE):
+    for dump in (it for it in dumps if "IR Dump Before" in it.header):
         if running:
-            seconds[running] += float(silence)
-        running, started = _name_in(header), float(time)
+            seconds[running] += dump.silence
+        running, started = _name_in(dump.header), dump.time
     if running and finished.timed_out:
         seconds[running] += finished.seconds - started
     slowest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_SLOWEST]
     return Passes(None if finished.ok else running, {it: round(seconds[it], 2) for it in slowest})
 
 
-def _compile(
-    side: Builder, source: Artifact, printing: str, budget: Budget, folder: Path
-) -> Finished:
+def _compile(side: Builder, source: Artifact, printing: str) -> tuple[Finished, list[_Dump]]:
     flags = [printing, "--mlir-elide-elementsattrs-if-larger=8", "-o", "module.vmfb"]
     flags += ["--mlir-elide-resource-strings-if-larger=8"]
     flags += [it for it in ["--mlir-disable-threading"] if it not in side.job.flags]
-    return side.plan.compiler.invoke(side.job_for(source), flags, budget, folder)
+    budget = _Clocked(side.seconds_to("compile"))
+    with side.plan.config.cache.scratch() as folder:
+        finished = side.plan.compiler.invoke(side.job_for(source), flags, budget, folder)
+        log = (folder / _LOG).read_text(errors="replace") if (folder / _LOG).exists() else ""
+    rows = re.findall(r"^(\S+) (\S+) (.*)\n", log, re.MULTILINE)
+    return finished, [_Dump(float(time), float(silence), header) for time, silence, header in rows]
 
 
 def _name_in(text: str) -> str | None:

@@ -24,7 +24,7 @@ class SideRecord(Frozen, frozen=True, omit_defaults=False):
     toolchain: ToolchainRecord
     flags: tuple[str, ...]
     spec: str | None = None
-    why: str = ""  # it was chosen
+    why: str = ""  # this side was chosen
     simulated: bool = False
 
     @property
@@ -82,6 +82,7 @@ class Classification(Frozen, frozen=True, omit_defaults=False):
     unneeded_flags: tuple[str, ...] = ()
     fails_on_installed_release: bool | None = None
     drivers: dict[str, DriverOutcome] = {}  # of the whole case, from one compiled module
+    installed_release: str | None = None  # the one that `fails_on_installed_release` is about
 
 
 class Triage(Frozen, frozen=True, omit_defaults=False, kw_only=True):
@@ -101,7 +102,7 @@ class Triage(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     trials: int = 0
     seconds: float = 0.0
     stopped: Literal["interrupted", "out-of-time", "unfinished"] | None = None
-    version: str = ""  # ours
+    version: str = ""  # of iree-ci
     call: CallRecord | None = None
     onnx_nodes: tuple[str, ...] = ()
     unfinished_after: float | None = None  # for a hang: the seconds that it was given

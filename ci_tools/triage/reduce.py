@@ -133,7 +133,9 @@ class Reducer:
             step = self._step(results[0])
             if step and len(self.program.ops) > 1:
                 label = f"without the {step.name}"
-                any(self._accept(candidate, label) for candidate in self._without(step))
+                for candidate in self._without(step):
+                    if self._accept(candidate, label):
+                        break
 
     def _without(self, step: Statement) -> Iterator[Program]:
         program = self.program
@@ -226,7 +228,10 @@ class Reducer:
         values: Mapping[str, Input] | None = None,
         subject: str = "",
     ) -> bool:
-        """Adopts the program if it still fails. If it passes, `label` says what cured it."""
+        """Adopts the program if it still fails. If it passes, `label` says what cured it.
+
+        Of the cures with one `subject`, only the last is kept.
+        """
         if self._is_late():
             raise OutOfTimeError
         if not program.ops or (program.text in self._adopted and program is not self.program):

@@ -85,9 +85,8 @@ class ReproducerWriter:
                 comparison = structs.replace(comparison, name=f"{candidate.read[at]} afterwards")
         call = side.call_of(side.compile(candidate.source), candidate, given)
         call = replace(call, weights=self._weights())
-        commands = (self._tool_commands if call.is_plain else self._script)(
-            call, expected, comparison
-        )
+        commands_for = self._tool_commands if call.is_plain else self._script
+        commands = commands_for(call, expected, comparison)
         return structs.replace(
             written,
             inputs=tuple(given.values()),
@@ -117,8 +116,9 @@ class ReproducerWriter:
             for at, text in enumerate(expected)
         ]
         checks += _threshold_flags(comparison) if comparison else []
-        printing = [shlex.join(run)] * bool(comparison and comparison.nans)
-        return [*printing, shlex.join([*run, *checks])]  # older releases take a NaN for a match
+        checking = shlex.join([*run, *checks])
+        # Older releases take a NaN for a match, so there the values are printed as well.
+        return [shlex.join(run), checking] if comparison and comparison.nans else [checking]
 
     def _script(
         self, call: Call, expected: Sequence[str], comparison: Comparison | None
@@ -147,7 +147,7 @@ class ReproducerWriter:
         return ["timeout", "--verbose", f"{self.time_limit:g}"] if hangs else []
 
     def _weights(self) -> tuple[tuple[str, Artifact], ...]:
-        """By their names in the folder."""
+        """The archives that the call needs, attached, each by its name in the folder."""
         side, program = self.oracle.failing, self.trial.candidate.program
         if program and "parameter" not in program.text:
             return ()
@@ -189,7 +189,7 @@ def tools_on_path(side: Builder, *, for_script: bool) -> list[str]:
         is_nightly = "rc" in origin
         version = origin if is_nightly else side.toolchain.record().release
         wheels = [f"iree-base-{it}=={version}" for it in ("compiler", "runtime")]
-        wheels += ["--find-links", nightlies_url()] * is_nightly
+        wheels += ["--find-links", nightlies_url()] if is_nightly else []
         install = shlex.join(["venv/bin/pip", "install", "--quiet", *wheels])
         return ["python3 -m venv venv", install, 'export PATH="$PWD/venv/bin:$PATH"']
     tools = [it for it in map(side.toolchain.find, ("iree-compile", "iree-run-module")) if it]
@@ -203,6 +203,7 @@ def tools_on_path(side: Builder, *, for_script: bool) -> list[str]:
 
 
 def _spelt(tensor: Tensor) -> str | None:
+    """The tensor as --input takes it inline, if it is a splat or has only a few elements."""
     flat = tensor.array.ravel()
     if not flat.size:
         return str(tensor.type)

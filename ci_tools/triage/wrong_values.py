@@ -106,14 +106,14 @@ def open_wrong_values(
     whole = wanted.whole
     noise = noise_of(whole.source.path.read_text(errors="replace")) or noise_of(" f32")
     sides = list(candidates(failing, trust, "values"))
-    apart = [it for it in sides if isinstance(it[1], Stepwise) and is_small(failing)]
+    stepwise = [it for it in sides if isinstance(it[1], Stepwise) and is_small(failing)]
     # A write in place tends to be wrong in every compile of the whole, the reference included.
-    suspect = apart if may_write_in_place(whole.source) else []
+    arbiter = stepwise[0][1] if stepwise and may_write_in_place(whole.source) else None
     if wanted.exists and all(it.passed for it in state.comparisons):
         # Only a dispatch is wrong, or the reference is in doubt.
         wanted = wanted.without_values()
         noise = noise if state.has_ended else max(noise, CLEARLY_WRONG)
-    elif state.plan.case.reference == "cpu" and suspect and _misses(wanted, suspect[0][1]):
+    elif state.plan.case.reference == "cpu" and arbiter and _misses(wanted, arbiter):
         findings.note("The CPU reference differs from its operations run one at a time.")
         wanted = wanted.without_values()
     for _ in range(RUNS):
@@ -129,7 +129,7 @@ def open_wrong_values(
     focus = miss[0] if miss else None
     if not miss:  # one operation at a time is too slow for a large case that may well be right
         whole_sides = [it for it in sides if not isinstance(it[1], Stepwise)]
-        sides = [*apart, *whole_sides] if suspect else [*whole_sides, *apart]
+        sides = [*stepwise, *whole_sides] if arbiter else [*whole_sides, *stepwise]
     for why, side in sides:
         try:
             trusted = side.outputs(whole)
@@ -139,7 +139,7 @@ def open_wrong_values(
         found = difference(actual, trusted, only=focus)
         if not miss and found.size <= noise:
             findings.note(_agreement(actual, why))
-            if suspect and side is suspect[0][1]:
+            if side is arbiter:
                 return None  # another side that differs would be the wrong one
         elif complaint := wanted.first_miss(trusted):
             how = "in the same way" if found.size <= noise else f"too: {complaint[1]}"
@@ -156,6 +156,19 @@ def open_wrong_values(
             return Opening(oracle, trial, f"{why}; it {checked}", own if shared else None)
     if focus is None:
         return None
+    return _against_own_values(failing, wanted, actual, focus, noise, findings)
+
+
+def _against_own_values(
+    failing: Builder,
+    wanted: Expectation,
+    actual: Sequence[Tensor],
+    focus: int,
+    noise: float,
+    findings: Findings,
+) -> Opening | None:
+    """With no trusted side, only the case's expected values say that output `focus` is wrong."""
+    whole = wanted.whole
     if _is_an_input_handed_back(failing, whole, actual, focus):
         findings.note("That result is an input, handed back unchanged as the source says.")
         findings.update(status="no-trusted-side")
@@ -163,9 +176,8 @@ def open_wrong_values(
     trial = about_one_output(whole, actual, wanted.tensors(actual), focus)
     assert trial.difference
     threshold = threshold_for(trial.difference.size, noise)
-    return Opening(
-        Oracle(failing, None, Symptom(trial.difference.kind), threshold, trial.trusted), trial
-    )
+    oracle = Oracle(failing, None, Symptom(trial.difference.kind), threshold, trial.trusted)
+    return Opening(oracle, trial)
 
 
 def _misses(wanted: Expectation, side: Builder) -> bool:

@@ -1,6 +1,7 @@
 """Triage of the kinds of fault that people have reported, and of what only looks like one."""
 
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,25 @@ def test_a_compile_that_never_ends_blames_no_pass():
     assert (found["unfinished_after"], found["failing_pass"]) == (3, None)
     assert next(iter(found["slowest_passes"])) == "Slow (slow)"
     assert "in pass `Slow (slow)` when stopped" in report()
+
+
+@pytest.mark.slow
+def test_the_failing_pass_is_found_amid_megabytes_of_printed_ir():
+    script = """
+        case "$*" in *.mlir*) if grep -q tanh "$1"; then
+          echo "$1:2:8: error: failed to distribute" >&2
+          case "$*" in *print-ir-after-failure*) for it in 'Inner Failed (in)' 'Outer Failed (out)'; do
+            seq 300000; echo "// -----// IR Dump After $it //----- //"
+          done >&2 ;; esac
+          exit 1
+        fi ;; esac
+        exec "$REAL" "$@"
+    """
+    tools = build_tree("tools", iree_compile=script)
+    found = triage(suite(TANH, compile_only=True), "--toolchain", tools, "--budget", 0)
+
+    assert found["failing_pass"] == "Inner (in)"
+    assert f"On IREE {version('iree-base-compiler')}, the reproducer passes" in report()
 
 
 def symptom(reason, log="", cause="refused"):

@@ -105,7 +105,8 @@ def _replacements(nested: _Nested, earlier: list[_Nested], types: Mapping[str, s
     sources = {name for it in earlier if not it.statement.uses for name in it.statement.results}
     alike = [name for name in ancestors if types.get(name) == nested.type and name not in sources]
     own = [name for name in operands if types.get(name, nested.type) == nested.type]
-    return list(dict.fromkeys([*alike[-1:] * (len(ancestors) > len(operands)), *own]))
+    furthest = alike[-1:] if len(ancestors) > len(operands) else []
+    return list(dict.fromkeys([*furthest, *own]))
 
 
 def _types(program: Program, before: list[str], earlier: list[_Nested]) -> dict[str, str]:
