@@ -109,9 +109,10 @@ def test_cases_that_pass_again_leave_a_shared_list_in_one_edit(monkeypatch):
     assert "xfail" not in path.read_text()
 
 
-def timed_on_a_partition(case, *checks):
+def timed_on_a_partition(case, *checks, outcome="fail"):
     result = replace(
         failed(case),
+        outcome=outcome,
         sku="mi300x",
         cause="golden",
         stage="benchmark",
@@ -200,3 +201,18 @@ def test_one_variant_of_a_matrix_can_be_expected_to_fail():
     path = suite({"source": "m.mlir"}, entry, {"source": "m.mlir"})
     iree_ci("accept", record("out", failed(loaded(path)[2])))
     assert [len(it.xfails) for it in loaded(path)] == [0, 0, 1, 0]
+
+
+def test_a_recorded_time_names_its_partition():
+    path = suite(RIGHT | {"benchmark": True})
+    iree_ci("accept", timed_on_a_partition(loaded(path)[0], outcome="pass"), "--record")
+    (golden,) = loaded(path)[0].goldens
+    assert (golden.skus, golden.measured_with.partition) == (("mi300x",), "CPX NPS4")
+
+
+def test_irees_formats_take_no_time_from_a_partition():
+    (case,) = loaded(suite(RIGHT | {"benchmark": {"needs_golden": True}}))
+    config = make.config()
+    case = replace(case, format="torch_ops", details={"config": str(config.resolve()), "name": "a"})
+    done = iree_ci("accept", timed_on_a_partition(case), "--json").json
+    assert done["diff"] == "" and "whole cards only" in done["declined"][0]["text"]
