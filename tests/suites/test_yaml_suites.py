@@ -139,11 +139,13 @@ cases:
 def test_the_shipped_schema_is_current_and_fits_the_built_in_suites():
     schema = iree_ci("schema").json
     assert json.loads((shipped.SUITES / "suite.schema.json").read_text()) == schema
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
     for path in built_in_suites().values():
         # PyYAML follows YAML 1.1, where 1e-3 is text; editors follow 1.2.
-        jsonschema.validate(yaml.load(path.read_text(), _Yaml12), schema)
+        validator.validate(yaml.load(path.read_text(), _Yaml12))
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"cases": [{"id": "a", "sauce": "a.mlir"}]}, schema)
+        validator.validate({"cases": [{"id": "a", "sauce": "a.mlir"}]})
 
 
 class _Yaml12(yaml.SafeLoader):
