@@ -18,6 +18,8 @@ from ci_tools.run.readable import is_unreadable
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
 from ci_tools.run.trace import Tracer
+from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.signature import signature_of
 from ci_tools.util.errors import InfrastructureError, UsageError
 
 Metric = Literal["correctness", "dispatch_count", "time_ms"]
@@ -34,6 +36,7 @@ class JudgedBuild(Frozen, frozen=True, omit_defaults=False):
     value: float | None = None
     samples: tuple[float, ...] = ()
     versus: ChangeVerdict | None = None  # its time against that of the older end
+    signature: str = ""  # of a tool's failure: its words, without names and sizes
 
 
 @dataclass
@@ -74,6 +77,10 @@ class BuildJudge:
         if step.verdict == "bad" and step.stage == "compile" and is_unreadable(plan, step.reason):
             # Another release's syntax must not pass for the compile error that is being sought.
             return structs.replace(step, stage="import")
+        if step.verdict == "bad" and step.stage in ("compile", "run") and state.trace.failure:
+            failure = state.trace.failure
+            error = ToolError(failure.cause, failure.reason, failure.log, failure.location)
+            return structs.replace(step, signature=signature_of(error))
         if self._first and (change := pipeline.change) and step.value is not None:
             # On the first build's scale, so that the machine's drift between builds cancels.
             value = self._first[1] * change.head / change.base

@@ -11,19 +11,22 @@ from ci_tools.bisect.measure import JudgedBuild, Metric
 from ci_tools.model.case import Frozen, Stage
 from ci_tools.util.errors import CancelledError, InfrastructureError
 
+_Change = Literal["break", "fix", "stage", "error"]
+_QUOTED_CHARACTERS = 120
+
 
 class Bisection(Frozen, frozen=True, omit_defaults=False):
     """`first_bad` and `last_good` are the two sides of the change, going from good to bad.
 
     So for a fix, `last_good` is the newer build. `changed_in` is always the newer of the two.
-    Where both fail, at different stages, `last_good` is the one nearer the end given as good.
+    Where both fail, in different ways, `last_good` is the one nearer the end given as good.
     """
 
     id: str
     metric: Metric
     status: Literal["found", "range", "no-change", "interrupted"]
     steps: tuple[JudgedBuild, ...]
-    change: Literal["break", "fix", "stage"] | None = None
+    change: _Change | None = None
     first_bad: str | None = None
     last_good: str | None = None
     changed_in: str | None = None
@@ -67,7 +70,9 @@ def bisect(
     standard = Standard(None if by_stage else given.stage or failed, limit)
 
     def state_of(step: JudgedBuild) -> object:
-        return step.stage if by_stage else step.verdict
+        if not by_stage:
+            return step.verdict
+        return (step.stage, step.signature) if ends[0].stage == ends[1].stage else step.stage
 
     steps = {low: standard.judge(ends[0]), high: standard.judge(ends[1])}
     for step in steps.values():
@@ -101,13 +106,19 @@ def bisect(
         metric,
         "interrupted" if interrupted else "found" if high == low + 1 else "range",
         tuple(steps.values()),
-        change="stage" if moved else "break" if broke else "fix",
+        change=_change_between(steps[low], steps[high]),
         first_bad=builds[high if broke else low],
         last_good=builds[low if broke else high],
         changed_in=builds[high] if high == low + 1 else None,
         undecided=tuple(builds[low + 1 : high]),
         limit=limit,
     )
+
+
+def _change_between(older: JudgedBuild, newer: JudgedBuild) -> _Change:
+    if older.verdict != newer.verdict:
+        return "break" if older.verdict == "good" else "fix"
+    return "error" if older.stage == newer.stage else "stage"
 
 
 def conclusion(found: Bisection) -> str:
@@ -117,16 +128,18 @@ def conclusion(found: Bisection) -> str:
     if found.metric != "correctness":
         words = {"break": "got worse", "fix": "got better"}
     subject = found.id if found.metric == "correctness" else f"The {found.metric} of {found.id}"
-    if found.change == "stage":
+    if found.change in ("stage", "error"):
         did = f"The failure of {found.id} changed"
+        newest = found.steps[1]
         pair = [it for it in found.steps if it.toolchain in (found.last_good, found.first_bad)]
-        pair.sort(key=lambda it: it.stage == found.steps[1].stage)
-        sides = " and ".join(f"{it.toolchain} {_failure(it)}" for it in pair)
+        pair.sort(key=lambda it: (it.stage == newest.stage, it.signature == newest.signature))
+        describe = _failure if found.change == "stage" else _error
+        sides = " and ".join(f"{it.toolchain} {describe(it)}" for it in pair)
     else:
         did = f"{subject} {words[found.change or 'break']}"
         sides = f"{found.last_good} is good and {found.first_bad} is bad"
     if found.changed_in:
-        return f"{did} in {found.changed_in}: {sides}."
+        return f"{did} in {found.changed_in}: {sides}.{_other_failure(found)}"
     why = "were not reached" if found.status == "interrupted" else "cannot be used"
     return f"{did} in this range: {sides}. Between them, these {why}: {', '.join(found.undecided)}."
 
@@ -134,6 +147,29 @@ def conclusion(found: Bisection) -> str:
 def _failure(step: JudgedBuild) -> str:
     words = {"compare": "gives wrong values", "import": "cannot read the source"}
     return words.get(step.stage or "", f"fails at {step.stage}")
+
+
+def _error(step: JudgedBuild) -> str:
+    return f'fails with "{step.reason[:_QUOTED_CHARACTERS]}"'
+
+
+def _other_failure(found: Bisection) -> str:
+    """Points to an end's failure that the change which was found does not explain."""
+    if found.change not in ("break", "fix"):
+        return ""
+    end, *other_end = (it for it in found.steps[:2] if it.verdict == "bad")
+    beside = next(it for it in found.steps if it.toolchain == found.first_bad)
+    if other_end:
+        return (
+            f" There it {_failure(beside)}, while {end.toolchain} {_failure(end)}. To find where"
+            f" that was fixed, bisect between {end.toolchain} and {found.last_good}."
+        )
+    if beside.signature != end.signature:
+        return (
+            f" But {beside.toolchain} fails with another error than {end.toolchain}."
+            " To find where the error changed, bisect between those two."
+        )
+    return ""
 
 
 def _no_change(found: Bisection) -> str:

@@ -15,7 +15,7 @@ from ci_tools.tensors.compare import compare
 from ci_tools.tensors.dtypes import is_integer
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.triage.signature import signature_of, site_of
+from ci_tools.toolchain.signature import signature_of, site_of
 
 Kind = Literal["values", "nan", "shape", "compile", "run"]
 

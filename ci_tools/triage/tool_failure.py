@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.signature import site_of
 from ci_tools.triage.builder import Builder
 from ci_tools.triage.candidate import Candidate
 from ci_tools.triage.classify import RUNS
@@ -14,7 +15,6 @@ from ci_tools.triage.intake import Opening
 from ci_tools.triage.oracle import Oracle, Trial
 from ci_tools.triage.passes import watch_passes
 from ci_tools.triage.reference import Trust, candidates, other_drivers
-from ci_tools.triage.signature import site_of
 from ci_tools.triage.symptom import Kind, Symptom
 from ci_tools.util.errors import InfrastructureError
 

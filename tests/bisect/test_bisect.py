@@ -173,6 +173,7 @@ def test_a_clean_slowdown_of_nine_percent_is_found_as_run_flags_it():
         ("compare compare compile compile", "stage", "1 gives wrong values and 2 fails at compile"),
         ("compare run compile compile", "stage", "1 fails at run and 2 fails at compile"),
         ("compare good compile compile", "break", "broke in 2"),
+        ("compile good import", "break", "was fixed, bisect between 0 and 1"),
         ("compile good compile", None, "both ends fail at compile"),
     ],
 )
@@ -180,6 +181,23 @@ def test_ends_that_fail_at_different_stages_are_searched(stages, change, said):
     found, _ = search([("good", "") if it == "good" else ("bad", "", it) for it in stages.split()])
 
     assert (found.change, found.changed_in) == (change, "2" if change else None)
+    assert said in conclusion(found)
+
+
+@pytest.mark.parametrize(
+    ("errors", "change", "said"),
+    [
+        ("vector vector stack stack", "error", '1 fails with "vector" and 2 fails with "stack"'),
+        ("vector stack good good", "fix", "1 fails with another error than 0"),
+    ],
+)
+def test_one_error_is_not_taken_for_another(errors, change, said):
+    def judged(error):
+        return ("good", "") if error == "good" else ("bad", error, "compile", None, (), None, error)
+
+    found, _ = search([judged(it) for it in errors.split()])
+
+    assert (found.change, found.changed_in) == (change, "2")
     assert said in conclusion(found)
 
 
