@@ -77,10 +77,10 @@ class BuildJudge:
         if step.verdict == "bad" and step.stage == "compile" and is_unreadable(plan, step.reason):
             # Another release's syntax must not pass for the compile error that is being sought.
             return structs.replace(step, stage="import")
-        if step.verdict == "bad" and step.stage in ("compile", "run") and state.trace.failure:
-            failure = state.trace.failure
-            error = ToolError(failure.cause, failure.reason, failure.log, failure.location)
-            return structs.replace(step, signature=signature_of(error))
+        failure = state.trace.failure
+        if failure and step.verdict == "bad" and step.stage in ("compile", "run"):
+            said = ToolError(failure.cause, failure.reason, failure.log, failure.location)
+            return structs.replace(step, signature=signature_of(said))
         if self._first and (change := pipeline.change) and step.value is not None:
             # On the first build's scale, so that the machine's drift between builds cancels.
             value = self._first[1] * change.head / change.base

@@ -30,6 +30,8 @@ from ci_tools.util import limits
 from ci_tools.util.files import replacing, safe_name, write_atomically
 
 _INLINE_ELEMENTS = 32
+# In a crash's log. It has flags of ours that the report's own command lacks.
+_OUR_COMMAND = re.compile(r"^\d+\.\s+Program arguments: .*\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class ReproducerWriter:
             commands=(shlex.join(compiling),),
             files=(),
             error=error.reason.replace(source.path.name, name) if error else "",
-            log=error.log.replace(str(source.path), name) if error else "",
+            log=_OUR_COMMAND.sub("", error.log).replace(str(source.path), name) if error else "",
         )
         return written if self.oracle.symptom.kind == "compile" else self._with_call(written)
 

@@ -74,9 +74,8 @@ def outline_of(
             operations = Module.parse(text).operations
             functions = _functions(operations)
     except (ToolError, UnreadableError) as error:
-        raise UsageError(
-            f"cannot read {label}: {error}. Correct it, or export it again."
-        ) from error
+        fix = "Correct it, export it again, or name the release that it is for with --toolchain"
+        raise UsageError(f"cannot read {label}: {error}. {fix}.") from error
     if not functions:
         raise UsageError(f"{label} has no public function to call. Make one public.")
     # An ONNX model's own weights are split off and passed on every run.
