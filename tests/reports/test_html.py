@@ -32,22 +32,29 @@ QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-componen
 
 
 @pytest.fixture(scope="module")
-def browser():
+def page():
+    """One for all the tests, since a new window costs more than most of them do."""
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
         pytest.skip("neither chromium nor google-chrome is on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield browser.new_page(offline=True)
 
 
 @pytest.fixture
-def show(browser):
+def show(page):
     """Opens results or a file. Any script error, refusal or second request fails the test."""
-    page = browser.new_page(offline=True)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.emulate_media(color_scheme="light")
     complaints, requests = [], []
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
+    listeners = {
+        "pageerror": lambda error: complaints.append(error),
+        "console": lambda message: complaints.append(message.text),
+        "request": lambda request: requests.append(request.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
     def show(report, address=""):
         if not isinstance(report, Path):
@@ -57,7 +64,8 @@ def show(browser):
         return page
 
     yield show
-    page.close()
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert (complaints, len({url.partition("#")[0] for url in requests})) == ([], 1)
 
 

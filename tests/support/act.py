@@ -207,4 +207,5 @@ class Team:
             "PATH": os.pathsep.join(folders),
             "HOME": str(self.home),
             "ACT_DISABLE_VERSION_CHECK": "1",
+            "OPENBLAS_NUM_THREADS": "1",
         }

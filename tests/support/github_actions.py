@@ -7,7 +7,6 @@ import io
 import json
 import os
 import socket
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -28,15 +27,36 @@ ACTIONS = {
     ),
     "cache/save": ({"path": "", "key": ""}, ()),
 }
+# These run most often, and starting Python would cost more than what they do.
+_IN_BASH = {
+    "checkout": """
+        mkdir -p "${GIVEN_path:=.}"
+        cd "$GIVEN_path"
+        git init -q --template=
+        git remote add origin "$GITHUB_SERVER_URL/${GIVEN_repository:-$GITHUB_REPOSITORY}"
+        [ "$GIVEN_fetch_depth" = 0 ] || depth=--depth=1
+        git fetch -q --no-auto-maintenance $depth origin "${GIVEN_ref:-$GITHUB_SHA}"
+        git checkout -q FETCH_HEAD
+        [ "$GIVEN_lfs" != true ] || git lfs pull
+        case $GIVEN_submodules in true | recursive) git submodule -q update --init ;; esac
+    """,
+    # Like the real one with update-environment off, it sets no LD_LIBRARY_PATH.
+    "setup-python": """
+        [ "$GIVEN_update_environment" = false ]
+        found=("$RUNNER_TOOL_CACHE"/Python/*/x64/bin/python)
+        echo "python-path=$found" >> "$GITHUB_OUTPUT"
+    """,
+}
 
 
 def write_actions(folder):
     for name, (inputs, outputs) in ACTIONS.items():
+        as_script = f"{sys.executable} -I -S {__file__} {name} {{0}}"
         step = {
             "id": "it",
-            "shell": f"{sys.executable} -I -S {__file__} {name} {{0}}",
-            "run": "unused",
-            "env": {f"GIVEN_{key}": f"${{{{ inputs.{key} }}}}" for key in inputs},
+            "shell": "bash" if name in _IN_BASH else as_script,
+            "run": _IN_BASH.get(name, "unused"),
+            "env": {_variable(key): f"${{{{ inputs.{key} }}}}" for key in inputs},
         }
         action = {
             "name": name,
@@ -46,6 +66,10 @@ def write_actions(folder):
         }
         (folder / name).mkdir(parents=True)
         (folder / name / "action.yml").write_text(json.dumps(action))
+
+
+def _variable(key):
+    return f"GIVEN_{key.replace('-', '_')}"
 
 
 class Services:
@@ -75,30 +99,6 @@ class Services:
             found = [key for key in self.caches if key.startswith(name)]
             return 200, {key: self.caches[key].hex() for key in found[-1:]}, {}
         return 200, {}, {}
-
-
-def checkout(given):
-    folder = Path(given["path"] or ".")
-    folder.mkdir(exist_ok=True)
-    repository = given["repository"] or os.environ["GITHUB_REPOSITORY"]
-    depth = [] if given["fetch-depth"] == "0" else ["--depth=1"]
-    commands = [
-        ["init", "-q"],
-        ["remote", "add", "origin", f"{os.environ['GITHUB_SERVER_URL']}/{repository}"],
-        ["fetch", "-q", *depth, "origin", given["ref"] or os.environ["GITHUB_SHA"]],
-        ["checkout", "-q", "FETCH_HEAD"],
-        *[["lfs", "pull"]] * (given["lfs"] == "true"),
-        *[["submodule", "-q", "update", "--init"]] * (given["submodules"] in ("true", "recursive")),
-    ]
-    for words in commands:
-        subprocess.run(["git", *words], cwd=folder, check=True)
-
-
-def setup_python(given):
-    """Like the real one with update-environment off, it sets no LD_LIBRARY_PATH."""
-    assert given["update-environment"] == "false"
-    (python,) = Path(os.environ["RUNNER_TOOL_CACHE"]).glob("Python/*/x64/bin/python")
-    return {"python-path": python}
 
 
 def upload_artifact(given):
@@ -152,6 +152,6 @@ def _ask(kind, name, body=b""):
 
 if __name__ == "__main__":
     action = globals()[sys.argv[1].replace("-", "_").replace("/", "_")]
-    results = action({key: os.environ[f"GIVEN_{key}"] for key in ACTIONS[sys.argv[1]][0]}) or {}
+    results = action({key: os.environ[_variable(key)] for key in ACTIONS[sys.argv[1]][0]}) or {}
     with Path(os.environ["GITHUB_OUTPUT"]).open("a") as stream:
         stream.writelines(f"{key}={value}\n" for key, value in results.items())

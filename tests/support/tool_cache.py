@@ -17,13 +17,16 @@ _ENSUREPIP = """
     with open(sysconfig.get_path("purelib") + "/lent.pth", "w") as paths:
         paths.write({lent!r})
 """
-# There is no network in act's namespace, and the real pip would cost each job seconds.
+# There is no network in act's namespace, and the real pip would cost each job seconds. The command
+# that this installs does not pause between writes to GitHub, which test_comment.py checks.
 _PIP = """
     import os, sys
     assert os.path.isfile(sys.argv[-1].partition("[")[0] + "/pyproject.toml")
     command = os.path.join(sys.prefix, "bin/iree-ci")
     with open(command, "w") as script:
-        script.write(f"#!{sys.executable}\\nfrom ci_tools.cli.main import main\\nmain()\\n")
+        script.write(f"#!{sys.executable}\\n")
+        script.write("from ci_tools.github_api import client\\nclient.WRITE_GAP_SECONDS = 0\\n")
+        script.write("from ci_tools.cli.main import main\\nmain()\\n")
     os.chmod(command, 0o755)
 """
 
