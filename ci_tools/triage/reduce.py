@@ -63,7 +63,6 @@ class Reducer:
         before = None
         while self.best is not before:
             before = self.best
-            self.cures.clear()
             self._keep_one_result()
             self._pass_weights_in()
             self._fix_shapes()
@@ -160,10 +159,12 @@ class Reducer:
 
     def _simplify_bodies(self) -> None:
         """Replaces operations inside regions by values that they are computed from."""
+        is_numeric = self.oracle.symptom.is_numeric
         for results in [it.results for it in self.program.statements if "\n" in it.text]:
             tried: set[tuple[str, ...]] = set()
             while results and (step := self._step(results[0])):
-                for it in regions.bypasses(self.program, step, self._may_change(step)):
+                allowed = self._may_change(step)
+                for it in regions.bypasses(self.program, step, allowed, same_values=is_numeric):
                     if it.identity not in tried:
                         tried.add(it.identity)
                         simpler = self.program.rewritten(step, it.text)
@@ -245,6 +246,8 @@ class Reducer:
             self.trials += 1
             trial = self.oracle.attempt(self.oracle.candidate(program, inputs))
             if trial.fails:
+                if program is not self.program:  # they were shown of another program
+                    self.cures.clear()
                 self.best = trial
                 self._adopted.add(program.text)
                 self._improved(trial)

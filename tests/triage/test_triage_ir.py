@@ -134,6 +134,31 @@ def test_a_chain_in_a_loop_is_bypassed_whole_before_it_is_by_one_step():
     assert ("math.tanh" in step, "scf.yield %2, %4" in step) == (False, True)
 
 
+REDUCTIONS = """\
+%r = scf.for %i = %n to %n step %n iter_args(%a = %x) -> (T)  : i32 {
+  %1 = "stablehlo.reduce_window"(%a, %zero) ({
+  ^bb0(%p: tensor<f32>, %q: tensor<f32>):
+    %3 = stablehlo.add %p, %q : tensor<f32>
+    stablehlo.return %3 : tensor<f32>
+  }) : (T, tensor<f32>) -> T
+  %2 = linalg.generic {iterator_types = ["reduction"]} ins(%1 : T) outs(%y : T) {
+  ^bb0(%in: f32, %out: f32):
+    %3 = math.exp %in : f32
+    %4 = arith.addf %out, %3 : f32
+    linalg.yield %4 : f32
+  } -> T
+  scf.yield %2 : T
+}""".replace("T", "tensor<2xf32>")
+
+
+def test_a_reduction_keeps_its_combiner_where_values_are_compared():
+    def bypassed(**how):
+        found = regions.bypasses(looping(), Statement(REDUCTIONS), lambda _: True, **how)
+        return {it.operation for it in found}
+
+    assert bypassed() - bypassed(same_values=True) == {"stablehlo.add", "arith.addf"}
+
+
 def test_a_carried_value_goes_with_all_that_computes_it():
     shorter = regions.without_carried(program := looping(), program.statements[0], 0)
 

@@ -11,6 +11,7 @@ from ci_tools.triage.ir.program import Program, Statement
 _BEFORE_THE_TYPE = re.compile(r" -> | : | to | into ")
 _BLOCK_ARGUMENT = re.compile(r"(%[\w$.-]+): (.*)")
 _CARRIED = re.compile(r"(?:iter_args|while ?)\((%[^()]*)\)")
+_HAS_COMBINER = re.compile(r"reduce|scatter|scan|sort|topk|arg_compare")
 _DROPPABLE = re.compile(
     r"(?P<result>%[\w$.-]+):\d+(?P<head> = (?:scf\.for .* iter_args|stablehlo\.while))"
     r"\((?P<pairs>[^()]*)\)(?P<open> -> \(| : )(?P<types>.*?)(?P<rest>\).*| attributes .*|)"
@@ -42,14 +43,21 @@ class _Nested:
         return (mlir.split_list(last) or [""])[-1]
 
 
-def bypasses(program: Program, step: Statement, allowed: Callable[[str], bool]) -> Iterator[Bypass]:
-    """The last operation first, and its longest bypass first. `allowed` is asked about its type."""
+def bypasses(
+    program: Program, step: Statement, allowed: Callable[[str], bool], *, same_values: bool = False
+) -> Iterator[Bypass]:
+    """The last operation first, and its longest bypass first. `allowed` is asked about its type.
+
+    With `same_values`, any two right compiles of the result must still agree.
+    """
     lines = step.text.split("\n")
     every = _nested_in(lines)
     undefined = {it.results[0] for it in program.statements if it.name == "tensor.empty"}
     undefined |= {it.statement.results[0] for it in every if it.statement.name == "tensor.empty"}
     for nested in reversed(every):
         if len(nested.statement.results) != 1 or not allowed(nested.type):
+            continue
+        if same_values and _combines(nested, step, every):
             continue
         (result,) = nested.statement.results
         earlier = [it for it in every if it.end <= nested.start and nested.start in it.region]
@@ -93,6 +101,16 @@ def without_carried(program: Program, loop: Statement, index: int) -> Program | 
         types={**program.types, **{new: program.types[old] for old, new in moved.items()}},
     )
     return shorter.renamed(moved | {loop.results[index]: initial})
+
+
+def _combines(nested: _Nested, step: Statement, every: list[_Nested]) -> bool:
+    """Whether it combines or orders elements, which the compiler may visit in any order."""
+    around = [it.statement for it in every if it.start < nested.start < it.end]
+    owner = around[-1] if around else step
+    if owner.name == "linalg.generic":
+        accumulates = any(name.startswith("%out") for name in nested.statement.uses)
+        return accumulates and '"reduction"' in owner.text.partition("\n")[0]
+    return bool(_HAS_COMBINER.search(owner.name))
 
 
 def _replacements(nested: _Nested, earlier: list[_Nested], types: Mapping[str, str]) -> list[str]:
