@@ -11,13 +11,12 @@ from ci_tools.mlir.integers import Integers
 from ci_tools.mlir.kernel import read_kernel
 from ci_tools.mlir.launches import Launch
 from ci_tools.mlir.parse import Module, Operation
-from ci_tools.mlir.types import sizes_of
+from ci_tools.mlir.types import elements_in, sizes_of
 from ci_tools.model.case import Location
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.tensors.dtypes import NAMES, bits_of
 from ci_tools.util.files import key_of
 
-_ELEMENT = re.compile(r"tensor<(?:[\d?]+x)*([^,>]+)")
 _PLACE = re.compile(r'"([^"\n]*)":(\d+):\d+|#loc\d*')
 _WINDOW = re.compile(r"\.dispatch\.tensor\.(?:load|store (\S+),) .*tensor<(?:[\d?]+x)*(\w+)")
 
@@ -78,10 +77,10 @@ def _record(
     kernel = read_kernel(function, [first.integers.get(it.name) for it in site.operands])
     work = work_of(kernel)
     tensors = [it for it in types if it.startswith("tensor<")]
-    elements = [found[1] for found in map(_ELEMENT.match, tensors) if found]
+    elements = elements_in(" ".join(tensors))
     if work.root:
         operands = (*work.root.inputs.values(), *work.root.outputs.values())
-        elements = [found[1] for _, kind in operands if (found := _ELEMENT.match(kind))]
+        elements = elements_in(" ".join(kind for _, kind in operands))
     moved = []
     for step in kernel.steps:
         if window := _WINDOW.search(step.operation.header):

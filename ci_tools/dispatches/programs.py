@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.parse import with_resources
+from ci_tools.mlir.types import elements_in
 
 FROM_FLOW = "--compile-from=flow"
 FUNCTION = "main"
 IDLE = "idle"  # the function that measures what a call costs besides its dispatch
 _VIEW = "!hal.buffer_view"
 _DIVIDES = re.compile(r"arith\.(?:\w*div|rem)[su]i")
-_ELEMENT = re.compile(r"tensor<(?:\d+x)*(\w+)")
+_MOST_OVERHEAD = 0.9  # of a call's time; more can only be noise
 
 
 def program_alone(dispatch: DistinctDispatch) -> str:
@@ -82,6 +83,11 @@ def _timing(dispatches: Sequence[DistinctDispatch]) -> list[str]:
         "}",
     ]
     return [*pool.definitions(), *lines]
+
+
+def launch_ms(call_ms: float, idle_ms: float, repeats: int) -> float:
+    """The time of one launch, from those of a timed function and of IDLE."""
+    return (call_ms - min(idle_ms, _MOST_OVERHEAD * call_ms)) / repeats
 
 
 def timed_function(number: int) -> str:
@@ -174,10 +180,9 @@ def _is_device(text: str) -> bool:
 
 
 def _element(kind: str) -> str:
-    found = _ELEMENT.match(kind)
-    if not found:
+    if not (found := elements_in(kind)):
         raise mlir.UnreadableError(f"an operand of type {kind} cannot be made")
-    return found[1]
+    return found[0]
 
 
 def _literal(number: str, kind: str) -> str:

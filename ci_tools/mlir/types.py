@@ -7,6 +7,7 @@ from ci_tools.tensors.dtypes import NAMES
 
 _BUILTIN = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(\w+|complex<\w+>)>")
 _TORCH = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(\w+|complex<\w+>)>")
+_ELEMENT = re.compile(r"tensor<(?:[\d?]+x)*(complex<\w+>|\w+)")
 _COMPLEX = {"complex<f32>": "cf64", "complex<f64>": "cf128"}
 _SIZES = re.compile(r"(?<=tensor<)(?:(?:\d+|\?)x)+|(?<=tensor<)\[[\d?,]*\]")
 _FLOAT = re.compile(r"(?<![\w.])(?:[\d?*x]*x)?(f8E\w+|bf16|f16|f32|f64)\b")
@@ -22,6 +23,11 @@ def element_of(kind: str) -> str | None:
     found = _BUILTIN.fullmatch(kind) or _TORCH.fullmatch(kind)
     name = _COMPLEX.get(found[2], found[2]) if found else None
     return name if name in NAMES else None
+
+
+def elements_in(text: str) -> list[str]:
+    """The element type of each builtin tensor type, as it is spelt, whatever its encoding."""
+    return _ELEMENT.findall(text)
 
 
 def sizes_of(kind: str) -> list[int | None]:

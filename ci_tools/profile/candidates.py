@@ -24,11 +24,10 @@ from ci_tools.profile.spec_text import matcher_text, spec_text
 from ci_tools.profile.sweeps import Sweep
 from ci_tools.run.build import untuned_job
 from ci_tools.run.config import Config
+from ci_tools.run.dispatches.inventory import configured_dispatch
 from ci_tools.run.plan import plan_case
-from ci_tools.specs.prove import configured_ir
 from ci_tools.suites.generators.dispatch.checked_case import case_of
 from ci_tools.suites.generators.dispatch.operations import Matmul
-from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.util.errors import NothingSelectedError, UsageError
@@ -138,11 +137,7 @@ def _configured(case: Case, config: Config) -> str | None:
     plan = plan_case(case, config, compile_only=True)
     job = untuned_job(plan, config.resolve(case.modules[0].source))
     try:
-        return config.cache.ensure(
-            "proofs",
-            plan.compiler.key(job, "configured"),
-            lambda _: configured_ir(job, plan.compiler, Budget(plan.timeout)),
-        ).facts(str)
+        return configured_dispatch(plan, job)
     except ToolError:
         return None
 

@@ -14,7 +14,7 @@ from typing import Literal
 from ci_tools.mlir.affine import maps_in
 from ci_tools.mlir.named_ops import named_maps
 from ci_tools.mlir.syntax import VALUE, attribute, results_of, split_list
-from ci_tools.mlir.types import sizes_of
+from ci_tools.mlir.types import elements_in, sizes_of
 
 OpKind = Literal["contraction", "convolution", "attention", "reduction"]
 
@@ -25,7 +25,6 @@ _OPERATION = re.compile(
 _MAP = re.compile(r"affine_map<\([^)]*\) -> \(([^)]*)\)>")
 _INTRINSIC = re.compile(r"\w+?_(B?[FI]\d+)_(\d+)x(\d+)x(\d+)_([A-Z0-9]+)")
 _NAMED = re.compile(r"linalg\.((batch_)?matmul|conv_2d_(nchw_fchw|nhwc_hwcf|nhwc_fhwc))")
-_ELEMENT = re.compile(r"tensor<(?:[\d?]+x)*(\w+)")
 _UNKNOWN_SIZE = 64  # stands for a dynamic size that nobody has told us
 
 
@@ -121,7 +120,7 @@ def read_root_op(
             kind=kind,
             name=found[1],
             operands=operands,
-            dtypes=tuple(_ELEMENT.findall(tensor)[0] for tensor, _ in tensors),
+            dtypes=tuple(elements_in(" ".join(operands))),
             maps=tuple(f"affine_map<({domain}) -> ({result})>" for result in results),
             loops=loops,
             lowering=attribute("lowering_config", line.replace(decomposition or "\n", "")) or "",
@@ -134,15 +133,19 @@ def read_root_op(
     return None
 
 
-def read_reduction(configured: str) -> RootOp | None:
-    """None unless the dispatch is for a GPU, and has one reduction, of static sizes."""
+def read_reductions(configured: str) -> list[RootOp]:
+    """Those of a dispatch for a GPU. None is read unless each has one result and static sizes."""
     operations = [it for it in map(_OPERATION.search, configured.splitlines()) if it]
-    reductions = [it for it in operations if '"reduction"' in it[0]]
-    if len(reductions) != 1 or not (gpu := _limits(configured)):
-        return None
-    (found,) = reductions
+    found = [_reduction(it, operations, configured) for it in operations if '"reduction"' in it[0]]
+    return [it for it in found if it] if all(found) else []
+
+
+def _reduction(
+    found: re.Match[str], operations: Sequence[re.Match[str]], configured: str
+) -> RootOp | None:
     (result, *others), operands = results_of(found.string.lstrip()), _operands(found)
-    if others or not (loops := _loops_around(found, len(operands) - 1)):
+    loops, gpu = _loops_around(found, len(operands) - 1), _limits(configured)
+    if others or not (loops and gpu):
         return None
     consumer = None
     for user in operations:
@@ -153,7 +156,7 @@ def read_reduction(configured: str) -> RootOp | None:
         kind="reduction",
         name=found[1],
         operands=operands,
-        dtypes=tuple(_ELEMENT.findall(" ".join(operands))),
+        dtypes=tuple(elements_in(" ".join(operands))),
         maps=(),
         loops=loops,
         lowering=attribute("lowering_config", found.string) or "",

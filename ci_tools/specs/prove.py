@@ -49,7 +49,8 @@ class Spec:
     def applied_to(self, job: CompileJob) -> CompileJob:
         # MLIR's parser takes neither a byte-order mark nor UTF-16.
         plain = self.path.read_bytes() == self.text.encode()
-        return self._with(job, Artifact(self.path, self.sha256) if plain else self._copy(self.text))
+        file = Artifact(self.path, self.sha256) if plain else stored_spec(self._cache, self.text)
+        return self._with(job, file)
 
     def prove(self, job: CompileJob, compiler: Compiler, budget: Budget) -> dict[str, int]:
         """How many operations each matcher configured in the untuned `job`, dead ones included."""
@@ -68,7 +69,7 @@ class Spec:
 
     def _proof(self, job: CompileJob, compiler: Compiler, budget: Budget) -> Entry:
         marked = instrument(self.text)
-        copy = self._copy(marked.text)
+        copy = stored_spec(self._cache, marked.text)
         tuned = self._with(job, copy)
 
         def count(folder: Path) -> dict[str, int]:
@@ -105,14 +106,6 @@ class Spec:
         has_entry_point = "iree_codegen.tuning_spec_entrypoint" in text
         return TUNING_SPEC_FLAG if has_entry_point and suits_newer else LIBRARY_SPEC_FLAG
 
-    def _copy(self, text: str) -> Artifact:
-        entry = self._cache.ensure(
-            "specs",
-            key_of("spec", text),
-            lambda folder: (folder / "spec.mlir").write_bytes(text.encode()),
-        )
-        return Artifact.in_entry(entry, "spec.mlir")
-
     def _in_own_terms(self, error: ToolError, copy: Path) -> ToolError:
         """Names the user's file where the compiler named our copy, and leads with that line."""
         log = error.log.replace(str(copy), str(self.path))
@@ -123,6 +116,13 @@ class Spec:
             )
         reason = f"the spec does not load: {self.path}:{inside[1]}: {inside[2][:400]}"
         return ToolError("spec", reason, log, Location(str(self.path), int(inside[1])))
+
+
+def stored_spec(cache: Cache, text: str) -> Artifact:
+    entry = cache.ensure(
+        "specs", key_of("spec", text), lambda to: (to / "spec.mlir").write_bytes(text.encode())
+    )
+    return Artifact.in_entry(entry, "spec.mlir")
 
 
 def configured_ir(job: CompileJob, compiler: Compiler, budget: Budget) -> str:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ci_tools.cache.artifacts import Artifact
 from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.programs import FUNCTION, IDLE, timed_function
+from ci_tools.dispatches.programs import FUNCTION, IDLE, launch_ms, timed_function
 from ci_tools.run.plan import Plan
 from ci_tools.run.timing import stopwatch
 from ci_tools.run.worker import worker_on
@@ -31,7 +31,6 @@ T = TypeVar("T")
 _MOST_LOADERS = 8
 _BRIEF_MS_ON_CPU, _BRIEF_MS_ON_GPU = 30.0, 8.0
 _CALL_SECONDS, _SECOND_OPINION_SECONDS = 60.0, 8.0
-_MOST_OVERHEAD = 0.9  # of a call's time; more can only be noise
 _TOOL_FLAGS = ("--benchmark_repetitions=3", "--benchmark_min_time=0.005s")
 
 
@@ -60,7 +59,7 @@ class Station:
         whole, idle = self._either_way(
             lambda worker, budget: worker.time_briefly(both, budget, self.folder, ms), by_tool
         )
-        return (whole - min(idle, _MOST_OVERHEAD * whole)) / repeats_of(plan, dispatch)
+        return launch_ms(whole, idle, repeats_of(plan, dispatch))
 
     def run(
         self, module: Artifact, dispatch: DistinctDispatch, inputs: Sequence[str], folder: Path

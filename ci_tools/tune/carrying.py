@@ -9,12 +9,13 @@ from pathlib import Path
 from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.profile.attributes import compilers_own
 from ci_tools.profile.configuration import parse_config
+from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.plan import Plan
 from ci_tools.specs.prove import Spec
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tune.candidates import Candidate, candidate_of
 from ci_tools.tune.subjects import Subject
-from ci_tools.tune.workshop import Workshop, on_every_core
+from ci_tools.tune.workshop import Workshop
 from ci_tools.util.errors import UsageError
 
 # The comment that `tune` or `profile` puts above a matcher, which no release can make stale.
@@ -31,7 +32,7 @@ def carry_over(plan: Plan, workshop: Workshop, path: Path, subjects: Sequence[Su
         carried = []
         try:
             fired = workshop.matchers_fired(subject.lead, spec)
-            if fired and (op := workshop.root_op(subject.lead, spec)):
+            for op in workshop.root_ops(subject.lead, spec) if fired else ():
                 carried.append(Candidate(f"as in {fired[0]}", compilers_own(op), None, fired[0]))
         except ToolError as error:
             failures.append(error.reason)

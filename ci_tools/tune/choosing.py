@@ -15,18 +15,18 @@ _NEARLY_BEST = 0.95
 
 
 def next_round(subjects: Sequence[Subject], size: int) -> list[tuple[Subject, Candidate]]:
-    """More go to the subjects that still take more time, and fewer to those much tried."""
+    """One for each subject. Then more for those that take longer, fewer for the much tried."""
     offers = [_offers(it, subjects) for it in subjects]
     left = [it.cost * min([1.0, *map(it.speed_of, it.ranked[:1])]) for it in subjects]
     counts = [len(it.trials) for it in subjects]
 
-    def entry(at: int) -> tuple[float, int]:
-        return -left[at] / (1 + counts[at]) ** _DIMINISHING, at
+    def entry(at: int) -> tuple[bool, float, int]:
+        return counts[at] > 0, -left[at] / (1 + counts[at]) ** _DIMINISHING, at
 
     heap = sorted(entry(at) for at, it in enumerate(subjects) if not _is_settled(it))
     chosen: list[tuple[Subject, Candidate]] = []
     while heap and len(chosen) < size:
-        _, at = heapq.heappop(heap)
+        *_, at = heapq.heappop(heap)
         if candidate := next(offers[at], None):
             chosen.append((subjects[at], candidate))
             counts[at] += 1

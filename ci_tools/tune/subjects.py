@@ -76,10 +76,13 @@ class Subject:
         return sorted(timed, key=self.speed_of)
 
 
-def grouped(roots: Sequence[tuple[DistinctDispatch, RootOp]]) -> list[Subject]:
+def grouped(roots: Sequence[tuple[DistinctDispatch, Sequence[RootOp]]]) -> list[Subject]:
+    """Leaves out an op that some dispatch has beside another: its matcher would fire there too."""
     subjects: dict[str, Subject] = {}
-    for dispatch, op in roots:
-        subjects.setdefault(_signature(op), Subject(op, [])).dispatches.append(dispatch)
+    shared = {_signature(op) for _, ops in roots if len(ops) > 1 for op in ops}
+    for dispatch, ops in roots:
+        if ops and (signature := _signature(ops[0])) not in shared:
+            subjects.setdefault(signature, Subject(ops[0], [])).dispatches.append(dispatch)
     return list(subjects.values())
 
 

@@ -6,19 +6,18 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions, Change
-from ci_tools.profile.root_op import RootOp
 from ci_tools.run.build import untuned_job
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
+from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.state import CaseState
-from ci_tools.specs.prove import Spec
+from ci_tools.specs.prove import Spec, stored_spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tune.bundled import BundledCandidates, write_candidates
@@ -32,12 +31,12 @@ from ci_tools.tune.search import LEAST_GAIN, Search, crown, total_ms
 from ci_tools.tune.spec_file import NOTE, UNPROVEN, read_extensible, with_matchers, without_unproven
 from ci_tools.tune.subjects import Subject, costliest, grouped
 from ci_tools.tune.whole_model import Proof, WholeModel
-from ci_tools.tune.workshop import Workshop, on_every_core, stored_spec, supply
+from ci_tools.tune.workshop import Workshop, supply
 from ci_tools.util import cancel
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, NothingSelectedError
 from ci_tools.util.files import write_atomically
-from ci_tools.util.plurals import counted
+from ci_tools.util.plurals import and_more, counted
 
 # The least and the most of the budget that is kept for the whole case.
 _RESERVE = (0.2, 0.68)
@@ -110,8 +109,9 @@ class Tuning:
             spec: Path | None = self._path
             if self._options.resume and UNPROVEN in self._spec:  # those must earn their place again
                 self._spec = without_unproven(self._spec)
-                self._other_spec = self._other_spec or stored_spec(config, read_text(self._path))
-                spec = stored_spec(config, self._spec) if self._spec else None
+                whole = stored_spec(config.cache, read_text(self._path))
+                self._other_spec = self._other_spec or whole.path
+                spec = stored_spec(config.cache, self._spec).path if self._spec else None
             config = config.varied(spec=spec and str(spec), no_spec=not spec)
         is_judged = case.reference or case.expect_values or any(it.expect for it in case.sequence)
         verify = case.verify if is_judged else "dispatches"
@@ -136,15 +136,16 @@ class Tuning:
             inventory = inventory_of(self._plan, self._start.built)
         except ToolError as error:
             raise CannotTuneError(f"{self._case.id}: {error.reason}.") from error
-        kinds = ["matmul", "convolution", "attention"] + ["reduction"] * self._plan.target.is_gpu
+        kinds = ["matmul", "convolution", "attention"]
+        kinds += ["reduction", "softmax"] if self._plan.target.is_gpu else []
         found = [
             it
             for it in inventory.dispatches
             if it.record.op in kinds and it.record.calls and it.is_sized
         ]
         if not found:
-            listed = f"{', '.join(kinds[:-1])} or {kinds[-1]}"
-            problem = f"has no {listed} whose sizes follow from its inputs"
+            tunable = "matmul, convolution or attention" + " or reduction" * ("reduction" in kinds)
+            problem = f"has no {tunable} whose sizes follow from its inputs"
             raise NothingSelectedError(f"{self._case.id} {problem}. See `iree-ci dispatches`.")
         found.sort(key=lambda it: -estimated_work(it.record) * it.record.calls)
         own = tuple(it for it in found if it.module_index == found[0].module_index)
@@ -192,17 +193,14 @@ class Tuning:
             crown(subjects)
 
     def _read(self, workshop: Workshop) -> list[Subject]:
-        dispatches, roots = self._inventory.dispatches, dict[str, RootOp]()
-
-        def read(dispatch: DistinctDispatch) -> None:
-            if op := workshop.root_op(dispatch):
-                roots[dispatch.record.key] = op
-
-        on_every_core(self._plan, "reading its dispatches", read, dispatches)
-        for dispatch in (it for it in dispatches if it.record.key not in roots):
-            why = "the compiler leaves no single operation in it to give tiles to"
-            self._plan.config.listener.notice(f"{dispatch.name} is not tuned: {why}")
-        return grouped([(it, roots[it.record.key]) for it in dispatches if it.record.key in roots])
+        dispatches = self._inventory.dispatches
+        roots = on_every_core(self._plan, "reading its dispatches", workshop.root_ops, dispatches)
+        subjects = grouped(list(zip(dispatches, roots, strict=True)))
+        tuned = {each.record.key for it in subjects for each in it.dispatches}
+        if others := [it.name for it in dispatches if it.record.key not in tuned]:
+            why = "not tuned, as no matcher could give tiles to a single root op there"
+            self._plan.config.listener.notice(f"{why}: {and_more(others[:5], len(others))}")
+        return subjects
 
     @property
     def _whole(self) -> WholeModel:
@@ -241,7 +239,7 @@ class Tuning:
             write_atomically(self._options.out / "best.mlir", text := self._text())
             proof = self._proof = Proof()
             with self._clock.until(self._clock.seconds):
-                self._whole.prove(stored_spec(self._plan.config, text), proof)
+                self._whole.prove(stored_spec(self._plan.config.cache, text).path, proof)
             for subject in winners if proof.matched is not None else ():
                 if subject.matcher_name not in (proof.matched or ()):
                     subject.dropped = "its matcher does not fire on the whole case"

@@ -13,13 +13,13 @@ from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.programs import may_divide_by_integers
 from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.dispatches import DispatchCheck
+from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.plan import Plan
 from ci_tools.tensors.dtypes import bits_of, is_integer, numpy_dtype
 from ci_tools.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tune.bench import Station, on_every_device
 from ci_tools.tune.subjects import Subject, Trial
-from ci_tools.tune.workshop import on_every_core
 
 _AGREEMENT = 0.02  # as a share of the root mean square of a result
 

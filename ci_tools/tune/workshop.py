@@ -1,32 +1,27 @@
 """Compiles a dispatch alone with a candidate, through the very matcher that would be shipped."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from ci_tools.cache.artifacts import Artifact
 from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.programs import program_alone, trial_program
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.profile.root_op import RootOp, read_reduction, read_root_op
+from ci_tools.profile.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.profile.spec_text import spec_text
-from ci_tools.run.config import Config
-from ci_tools.run.dispatches.inventory import Inventory
+from ci_tools.run.dispatches.inventory import Inventory, configured_dispatch
+from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.plan import Plan
-from ci_tools.specs.prove import Spec, configured_ir
+from ci_tools.specs.prove import Spec, stored_spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompileJob, ModuleFacts
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tune.candidates import Candidate
 from ci_tools.tune.subjects import Subject, Trial
-from ci_tools.util import cancel
-from ci_tools.util.files import key_of
-from ci_tools.util.workers import Workers
 
-T = TypeVar("T")
 Order = tuple[Subject, Trial, DistinctDispatch]
 
 # The estimated work that one call should hold, so that the call itself costs little.
@@ -53,26 +48,25 @@ class Workshop(Supplier):
         self._inventory = replace(inventory, plan=self._plan)
         self._at_start: dict[str, ModuleFacts] = {}  # by dispatch key
 
-    def root_op(self, dispatch: DistinctDispatch, spec: Spec | None = None) -> RootOp | None:
-        """With the compiler's own configuration, or with the one that `spec` gives it."""
+    def root_ops(self, dispatch: DistinctDispatch, spec: Spec | None = None) -> list[RootOp]:
+        """With the compiler's own configuration, or with the one that `spec` gives them.
+
+        Only reductions come several to a dispatch, as in a softmax.
+        """
         plan, shape = self._plan, dispatch.record.shape.split("x")
         try:
             job = self._job_alone(dispatch)
-            job = spec.applied_to(job) if spec else job
-            configured = plan.config.cache.ensure(
-                "proofs",
-                plan.compiler.key(job, "configured"),
-                lambda _: configured_ir(job, plan.compiler, Budget(plan.timeout)),
-            ).facts(str)
-            if dispatch.record.op == "reduction":
-                return read_reduction(configured)
-            return read_root_op(
+            configured = configured_dispatch(plan, spec.applied_to(job) if spec else job)
+            if dispatch.record.op in ("reduction", "softmax"):
+                return read_reductions(configured)
+            op = read_root_op(
                 configured,
                 has_stages_flag=STAGES_FLAG in plan.config.toolchain.known_flags,
                 real_sizes=[int(it) for it in shape if it.isdecimal()],
             )
         except (ToolError, UnreadableError):
-            return None
+            return []
+        return [op] if op else []
 
     def matchers_fired(self, dispatch: DistinctDispatch, spec: Spec) -> list[str]:
         """Raises ToolError where the spec does not load."""
@@ -85,11 +79,12 @@ class Workshop(Supplier):
     ) -> Artifact:
         plan, before = self._plan, self._at_start.get(of.record.key, ModuleFacts())
         flag, seconds = f"{REPEAT_FLAG}={repeats_of(plan, of)}", plan.timeout
+        cache = plan.config.cache
         try:
             if candidate:
                 text = spec_text({subject.matcher_name: subject.matcher(candidate)}, plan.target)
                 job = self._inventory.untuned_job(trial_program(of), of.module_index, flag)
-                job = Spec(stored_spec(plan.config, text), plan.config.cache).applied_to(job)
+                job = Spec(stored_spec(cache, text).path, cache).applied_to(job)
                 seconds = min(seconds, max(_COMPILE_SECONDS, _COMPILE_FACTOR * before.seconds))
             else:
                 job = self._inventory.job(trial_program(of), of.module_index, flag)
@@ -123,31 +118,12 @@ def supply(plan: Plan, supplier: Supplier, orders: Sequence[Order], doing: str) 
     on_every_core(plan, doing, make, orders)
 
 
-def on_every_core(plan: Plan, doing: str, work: Callable[[T], None], items: Sequence[T]) -> None:
-    """No thread outlasts it, so that work which the clock has cut off stays so."""
-
-    def unless_stopped(item: T) -> None:
-        cancel.check()
-        work(item)
-
-    with Workers(plan.config.jobs) as pool:
-        for done, _ in enumerate(pool.map(unless_stopped, items), 1):
-            plan.config.listener.progressed(plan.case.id, doing, done, len(items))
-
-
 def repeats_of(plan: Plan, dispatch: DistinctDispatch) -> int:
     """Launches in one call. One that works in place would give other results if repeated."""
     if any(tie is not None for tie in dispatch.site.tied):
         return 1
     enough = _WORK_ON_GPU if plan.target.is_gpu else _WORK_ON_CPU
     return max(1, min(_MOST_REPEATS, enough // max(estimated_work(dispatch.record), 1)))
-
-
-def stored_spec(config: Config, text: str) -> Path:
-    entry = config.cache.ensure(
-        "specs", key_of("spec", text), lambda to: (to / "spec.mlir").write_bytes(text.encode())
-    )
-    return entry.folder / "spec.mlir"
 
 
 def _spills(facts: ModuleFacts) -> int:

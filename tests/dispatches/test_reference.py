@@ -255,3 +255,19 @@ def test_a_changed_dispatch_says_what_changed_and_the_costliest_is_first():
         ("matcher: big → none", "tiles: wg=[64] → wg=[16]", "registers: VGPRs 90 → 200"),
         ("fusion: gained erf",),
     ]
+
+
+def test_a_zero_that_a_mask_multiplies_by_a_huge_number_is_still_exact():
+    body = """
+%one = arith.constant 1.0 : f32
+%huge = arith.constant -3.4e+38 : f32
+%r = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], \
+iterator_types = ["parallel"]} ins(%0 : $0) outs(%e : $r) {
+^bb0(%in: f32, %out: f32):
+  %hidden = arith.subf %one, %in : f32
+  %score = arith.mulf %hidden, %huge : f32
+  linalg.yield %score : f32
+} -> $r"""
+    seen = np.ones(8, "float32")
+    assert check(body, [seen], 0 * seen).verdict == "right"
+    assert check(body, [seen], 0.02 * seen).verdict == "wrong"

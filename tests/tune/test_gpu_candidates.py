@@ -121,3 +121,15 @@ def test_each_reduction_of_a_norm_is_configured_by_its_own_matcher(monkeypatch):
     assert "get_consumers_of_result" in spec.read_text()
     case = iree_ci("run", path, "--sku", "mi300x", "--compile-only", "--spec", spec).case
     assert (case["outcome"], list(case["spec"]["matched"].values())) == ("unchecked", [1, 1])
+
+
+def test_a_sum_is_left_alone_where_its_matcher_would_also_fire_in_a_softmax(monkeypatch):
+    monkeypatch.setattr(tuning, "candidates_for", lambda op: candidates_for(op)[-1:])
+    kind = "tensor<64x512xf32>"
+    last = f"%soft = linalg.softmax dimension(1) ins(%x : {kind}) outs(%empty : {kind}) -> {kind}"
+    last += f"\n%both = arith.addf %soft, %scaled : {kind}\nreturn %both"
+    write("norm.mlir", NORM.replace("return %scaled", last))
+    path = write("norm.yaml", "cases: [{id: norm, source: norm.mlir, inputs: [64x512xf32=1]}]")
+    done = iree_ci("tune", path, "--sku", "mi300x", "--compile-only")
+    assert "single root op there: main_dispatch_" in done.text
+    assert "tuning 1 root op of 1" in done.text, done.text

@@ -79,7 +79,8 @@ def format_of(dtype: str) -> Format:
 def rounded(exact: Bounded, dtype: str, steps: float = 1) -> Bounded:
     """Once it is held in that type. A whole step allows for any rounding mode."""
     kind, value, magnitude = format_of(dtype), exact.value, exact.magnitude
-    error = exact.error + steps * kind.step * magnitude + kind.least
+    # An exact zero cannot underflow, which matters where a mask multiplies it by a huge number.
+    error = exact.error + steps * kind.step * magnitude + kind.least * (magnitude != 0)
     overflows = kind.most * (1 + kind.step / 4)
     if not np.all(magnitude <= overflows):
         certain = np.abs(value) - exact.error > kind.most * (1 + kind.step)

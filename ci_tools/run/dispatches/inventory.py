@@ -12,6 +12,8 @@ from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.build import Built, chosen_spec, untuned_job
 from ci_tools.run.dispatch_records import read_dispatches
 from ci_tools.run.plan import Plan
+from ci_tools.specs.prove import configured_ir
+from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
@@ -57,7 +59,7 @@ class Inventory:
             key_of("program", program),
             lambda to: (to / "flow.mlir").write_text(program),
         )
-        return Artifact(entry.folder / "flow.mlir", entry.sha256("flow.mlir"))
+        return Artifact.in_entry(entry, "flow.mlir")
 
 
 def inventory_of(plan: Plan, built: Built) -> Inventory:
@@ -69,6 +71,15 @@ def inventory_of(plan: Plan, built: Built) -> Inventory:
         for it in _of_module(plan, built.dispatches.flows, index)
     ]
     return Inventory(plan, built, tuple(found))
+
+
+def configured_dispatch(plan: Plan, job: CompileJob) -> str:
+    """The cached `configured_ir` of a program that is one dispatch, and so is small."""
+    return plan.config.cache.ensure(
+        "proofs",
+        plan.compiler.key(job, "configured"),
+        lambda _: configured_ir(job, plan.compiler, Budget(plan.timeout)),
+    ).facts(str)
 
 
 def _of_module(plan: Plan, flows: Sequence[Artifact | None], index: int) -> list[DistinctDispatch]:

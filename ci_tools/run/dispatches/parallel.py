@@ -1,4 +1,4 @@
-"""Spreads the work on one case's dispatches over the cores, within the case's time limit."""
+"""Spreads the work on one case's dispatches over the cores."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,27 +13,35 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(
+def on_every_core(plan: Plan, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Shows progress. No thread outlasts it, so that work which has been cut off stays so."""
+
+    def unless_stopped(item: T) -> R:
+        cancel.check()
+        return work(item)
+
+    results: list[R] = []
+    with Workers(plan.config.jobs) as pool:
+        plan.config.listener.progressed(plan.case.id, doing, 0, len(items))
+        for result in pool.map(unless_stopped, items):
+            results.append(result)
+            plan.config.listener.progressed(plan.case.id, doing, len(results), len(items))
+    return results
+
+
+def within_budget(
     plan: Plan, doing: str, work: Callable[[T, Budget], R], items: Sequence[T], budget: Budget
 ) -> list[R]:
-    """Shows progress. The budget is charged the time that passes, not the sum over the cores."""
+    """On every core. The budget is charged the time that passes, not the sum over the cores."""
     started = time.monotonic()
 
-    def within_limit(item: T) -> R:
-        cancel.check()
+    def with_share(item: T) -> R:
         spent = budget.spent + time.monotonic() - started
         if spent >= budget.seconds:
             raise out_of_time(budget.seconds, doing)
         return work(item, Budget(budget.seconds, spent))
 
-    results: list[R] = []
-    pool = Workers(plan.config.jobs)
     try:
-        plan.config.listener.progressed(plan.case.id, doing, 0, len(items))
-        for result in pool.map(within_limit, items):
-            results.append(result)
-            plan.config.listener.progressed(plan.case.id, doing, len(results), len(items))
+        return on_every_core(plan, doing, with_share, items)
     finally:
-        pool.shutdown(wait=not cancel.is_requested(), cancel_futures=True)
         budget.spent += time.monotonic() - started
-    return results

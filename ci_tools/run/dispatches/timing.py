@@ -10,18 +10,19 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.programs import IDLE, timed_function, timing_program
+from ci_tools.dispatches.programs import IDLE, launch_ms, timed_function, timing_program
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.build import Built
 from ci_tools.run.built_dispatches import DispatchModule
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import in_parallel
+from ci_tools.run.dispatches.parallel import within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.run.timing import Stopwatch, stopwatch
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Function
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.util.flags import without
 
 T = TypeVar("T")
@@ -32,7 +33,6 @@ _LONG_ON_CPU, _LONG_ON_GPU = 10**9, 10**12
 _EVERY_FUNCTION = Function("", (), 0)
 _REPETITIONS = 3
 _FLAGS = (f"--benchmark_repetitions={_REPETITIONS}", "--benchmark_min_time=0.005s")
-_MOST_OVERHEAD = 0.9  # of a call's time; more can only be noise
 _SAMPLES_ON_CPU, _SAMPLES_ON_GPU = 3, 1
 
 
@@ -92,8 +92,7 @@ class DispatchTimer:
         starts = range(0, len(taken), _REPETITIONS)
         *medians, idle = (statistics.median(taken[at : at + _REPETITIONS]) for at in starts)
         for key, whole in zip(keys, medians, strict=True):
-            overhead = min(idle, _MOST_OVERHEAD * whole)
-            self.times.samples_ms.setdefault(key, []).append((whole - overhead) / module.repeats)
+            self.times.samples_ms.setdefault(key, []).append(launch_ms(whole, idle, module.repeats))
 
 
 def time_dispatches(
@@ -137,7 +136,7 @@ def timer_for(
         untimed = {it.record.key: absent for it in chosen if it.record.key not in held} | untimed
     else:
         groups = list(_groups(plan, [it for it in chosen if it.record.key not in untimed]))
-        made = in_parallel(
+        made = within_budget(
             plan,
             "compiling dispatches",
             lambda group, share: _compiled(inventory, group, share),
@@ -190,7 +189,7 @@ def _compiled(
     """The modules, and why any dispatch is in none. One that fails costs only its own time."""
     repeats = _repeats(inventory.plan, group[0])
     try:
-        flag = f"--iree-hal-benchmark-dispatch-repeat-count={repeats}"
+        flag = f"{REPEAT_FLAG}={repeats}"
         job = inventory.job(timing_program(group), group[0].module_index, flag)
         compiled = inventory.plan.compiler.compile(job, budget)
     except (ToolError, UnreadableError) as error:

@@ -14,7 +14,7 @@ from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.run.build import Built
 from ci_tools.run.calling import make_call
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import in_parallel
+from ci_tools.run.dispatches.parallel import within_budget
 from ci_tools.run.dispatches.watching import (
     Seen,
     obstacle_to_watching,
@@ -29,7 +29,7 @@ from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
 
-_RECIPE = 2  # raise it when the reference or its bounds change
+_RECIPE = 3  # raise it when the reference or its bounds change
 # How far two correct runs may lie apart, as a share of a result's root mean square.
 _NOISE, _NOISE_IN_16_BITS, _ANY_FINITE = 1e-3, 0.05, 1e30
 # After these, the least difference between two correct runs can grow to any size.
@@ -67,7 +67,7 @@ def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong:
             tracer.enter("compare")
             # The longest first, so that no core is left with one at the end.
             seen = sorted(copy.seen, key=lambda it: -(it.dispatch.record.bytes or 0))
-            found = in_parallel(
+            found = within_budget(
                 plan, "verifying dispatches", lambda it, _: _checked(plan, it), seen, tracer.budget
             )
             checks |= {it.dispatch.record.key: check for it, check in zip(seen, found, strict=True)}

@@ -13,7 +13,7 @@ from ci_tools.run.built_dispatches import DispatchModule
 from ci_tools.run.calling import make_call
 from ci_tools.run.dispatch_records import read_dispatches
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import in_parallel
+from ci_tools.run.dispatches.parallel import within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.budget import Budget
@@ -60,7 +60,7 @@ def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
 
     with _as_ours():
         doing = "compiling a copy that shows its dispatches"
-        modules = in_parallel(plan, doing, compiled, list(_batches(wanted)), budget)
+        modules = within_budget(plan, doing, compiled, list(_batches(wanted)), budget)
     return replace(built, dispatches=replace(built.dispatches, watching=tuple(modules)))
 
 

@@ -75,9 +75,10 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
         operation = entry.operation(**{key: it for part in parts for key, it in part.items()})
         dispatch = Dispatch(operation, fusions, keys.epilogue, keys.data, keys.seed, forced)
         case = _case(dispatch, target, tiled, keys.repeat)
-        if cases.setdefault(case.id, case) != case:  # as with `data_tiling: [false, null]`
-            problem = f"two different cases would both be named {case.id}"
-            raise UsageError(f"{problem}. Split the entry, and give each part its own id.")
+        if (earlier := cases.get(case.id, case)) != case:  # `data_tiling` has false and null
+            renamed = f"{case.id}_data_tiling_{'false' if tiled is None else 'null'}"
+            cases[renamed] = replace(earlier, id=renamed)
+        cases[case.id] = case
     return list(cases.values())
 
 

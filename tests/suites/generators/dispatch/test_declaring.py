@@ -42,6 +42,14 @@ def test_expectations_take_globs_on_the_generated_names():
     assert list(iree_ci("run", path).outcomes.values()) == ["pass", "skip"]
 
 
+def test_data_tiling_off_and_left_open_are_two_cases():
+    listed = iree_ci(
+        "list", suite("op: matmul", "shapes: 4x4x4", "data_tiling: [false, null]"), "--json"
+    )
+    plain, other = (it["id"] for it in listed.json)
+    assert other == f"{plain}_data_tiling_false"
+
+
 def test_repeat_times_a_verified_dispatch():
     run = iree_ci("run", suite("op: matmul", "shapes: 32x32x32", "repeat: 10"))
     assert run.case["outcome"] == "pass"
@@ -66,7 +74,6 @@ def test_repeat_times_a_verified_dispatch():
         (["op: matmul", "m: 1:9000", "n: 1:9000", "k: 1:9000"], 3, "not 1 to 10,000"),
         (["op: matmul", "shapes: 999999x999999x4"], 3, "over the limit"),
         (["op: conv", "shapes: 1x2x2x4x4"], 3, "does not fit"),
-        (["op: matmul", "shapes: 4x4x4", "data_tiling: [false, null]"], 3, "both be named"),
         (["op: attention", "shapes: 1x4x4x4", "dtype: i8"], 3, "attention sums in f32"),
         (
             ["op: matmul", "shapes: 4x4x2048", "dtype: f16", "accumulator: f16", "data: real"],
