@@ -199,7 +199,10 @@ class Tuning:
         tuned = {each.record.key for it in subjects for each in it.dispatches}
         if others := [it.name for it in dispatches if it.record.key not in tuned]:
             why = "not tuned, as no matcher could give tiles to a single root op there"
-            self._plan.config.listener.notice(f"{why}: {and_more(others[:5], len(others))}")
+            told = f"{why}: {and_more(others[:5], len(others))}"
+            if not subjects:
+                raise NothingSelectedError(f"{self._case.id} is {told}.")
+            self._plan.config.listener.notice(told)
         return subjects
 
     @property

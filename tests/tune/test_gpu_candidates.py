@@ -6,6 +6,7 @@ import pytest
 
 from ci_tools.tune import tuning
 from ci_tools.tune.candidates import candidates_for
+from ci_tools.util.errors import NothingSelectedError
 from tests.support.cli import iree_ci, write
 
 pytestmark = pytest.mark.slow
@@ -123,8 +124,7 @@ def test_each_reduction_of_a_norm_is_configured_by_its_own_matcher(monkeypatch):
     assert (case["outcome"], list(case["spec"]["matched"].values())) == ("unchecked", [1, 1])
 
 
-def test_a_sum_is_left_alone_where_its_matcher_would_also_fire_in_a_softmax(monkeypatch):
-    monkeypatch.setattr(tuning, "candidates_for", lambda op: candidates_for(op)[-1:])
+def test_sums_are_left_alone_where_their_matchers_would_also_fire_in_a_softmax():
     kind = "tensor<64x512xf32>"
     last = f"%soft = linalg.softmax dimension(1) ins(%x : {kind}) outs(%empty : {kind}) -> {kind}"
     last += f"\n%both = arith.addf %soft, %scaled : {kind}\nreturn %both"
@@ -132,4 +132,4 @@ def test_a_sum_is_left_alone_where_its_matcher_would_also_fire_in_a_softmax(monk
     path = write("norm.yaml", "cases: [{id: norm, source: norm.mlir, inputs: [64x512xf32=1]}]")
     done = iree_ci("tune", path, "--sku", "mi300x", "--compile-only")
     assert "single root op there: main_dispatch_" in done.text
-    assert "tuning 1 root op of 1" in done.text, done.text
+    assert done.code == NothingSelectedError.exit_code
