@@ -1,22 +1,19 @@
 """How much a sweep gains on matmul 3456x1024x2048 f16, on an NVIDIA GPU, and what cuBLAS takes.
 
-    python benchmarks/gpu_matmul.py prepare FOLDER    where the compiler is
-    python benchmarks/gpu_matmul.py measure FOLDER    where the GPU and PyTorch are
+    python benchmarks/gpu_matmul.py FOLDER
 
-`measure` leaves the winning spec in FOLDER/specs. Do both steps a second time: `prepare` then
-proves that spec and bundles its suite, and `measure` times that through `iree-ci run` as well.
+It needs PyTorch. The winning spec is left in FOLDER/specs, and timed again through `iree-ci run`.
 """
 
 import argparse
 import json
 import re
-import shutil
 import statistics
 import sys
 from collections import Counter
 from pathlib import Path
 
-from measuring import at_least, at_most, cost_of
+from measuring import IREE_CI, at_least, at_most, cost_of
 
 M, N, K = 3456, 1024, 2048
 LEAST_SPEEDUP = 1.45
@@ -31,24 +28,6 @@ SWEEP = (
     "--tile-config=224x128_64x2,224x128_128x2,432x64_64x2_sg3x1_vd,144x256_64x2_sg3x2_vd",
     "--tile-config=128x256_32x2_sg2x2_vd,128x256_64x2_sg2x2_vd_reorder,64x256_64x2_sg1x2_vd",
 )
-
-
-def iree_ci(*arguments: object, codes: tuple[int, ...] = (0,)) -> None:
-    """As a module, since a GPU host may have only the source tree."""
-    cost_of(sys.executable, "-m", "ci_tools", *arguments, codes=codes)
-
-
-def prepare(folder: Path) -> int:
-    shape = (f"--m={M}", f"--n={N}", f"--k={K}", "--dtype=f16", "--sku=sm_80")
-    bundle = ("--bundle-out", folder / "sweep.bundle", "--out", folder / "prepared")
-    iree_ci("profile", "matmul", *shape, *SWEEP, *bundle)
-    shutil.rmtree(folder / "prepared")
-    for suite in sorted(folder.glob("specs/profile_*.yaml"))[:1]:
-        sku = suite.stem.removeprefix("profile_")
-        iree_ci("bundle", suite, "--sku", sku, "--out", folder / "tuned.bundle")
-        shutil.copyfile(next(folder.glob(f"specs/*_{sku}.mlir")), folder / "tuned.mlir")
-    print(f"prepared {', '.join(path.name for path in sorted(folder.glob('*.bundle')))}")
-    return 0
 
 
 def cases_in(results: Path) -> list[dict]:
@@ -84,9 +63,10 @@ def show(what: str, milliseconds: float, note: str = "") -> None:
 
 
 def measure(folder: Path) -> int:
-    outputs = ("--out", folder / "sweep", "--output", folder / "sweep.csv")
-    sweep = ("--bundle", folder / "sweep.bundle", "--emit-spec", folder / "specs", *outputs)
-    iree_ci("profile", *sweep, codes=(0, 1))  # a wrong configuration only drops out of the race
+    shape = (f"--m={M}", f"--n={N}", f"--k={K}", "--dtype=f16")
+    outputs = ("--out", folder / "sweep", "--emit-spec", folder / "specs")
+    # A wrong configuration only drops out of the race.
+    cost_of(IREE_CI, "profile", "matmul", *shape, *SWEEP, *outputs, codes=(0, 1))
     cases = cases_in(folder / "sweep")
     times = {
         case["case"]["details"]["profile.configuration"]: case["metrics"]["time_ms"]
@@ -100,12 +80,9 @@ def measure(folder: Path) -> int:
     show("best", times[winner], winner)
     show("cuBLAS", library)
     is_met = at_least("speed-up", times["tile_config_default"] / times[winner], LEAST_SPEEDUP, "x")
-    if not (folder / "tuned.bundle").exists():
-        print("MISSED: the spec is not timed yet. Prepare and measure once more.")
-        return 1
-    iree_ci("run", "--bundle", folder / "tuned.bundle", "--out", folder / "tuned")
+    cost_of(IREE_CI, "run", next(folder.glob("specs/*.yaml")), "--out", folder / "tuned")
     again = cases_in(folder / "tuned")[0]["metrics"]["time_ms"]
-    show("iree-ci run", again, configuration_in(folder / "tuned.mlir"))
+    show("iree-ci run", again)
     percent = 100 * abs(again / times[winner] - 1)
     return int(
         not (at_most("the spec's distance from the best", percent, MOST_PERCENT, "%") and is_met)
@@ -116,7 +93,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("step", choices=("prepare", "measure"))
     parser.add_argument("folder", type=Path)
-    given = parser.parse_args()
-    sys.exit((prepare if given.step == "prepare" else measure)(given.folder))
+    sys.exit(measure(parser.parse_args().folder))

@@ -11,6 +11,8 @@ if ! cmp -s "$root/pyproject.toml" "$stamp"; then
     exit 4
   }
   [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root[$1]" >&2
+  # Most modules of the dependencies are never imported, so they are not compiled ahead.
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+    --editable "$root[$1]" >&2
   cp "$root/pyproject.toml" "$stamp"
 fi

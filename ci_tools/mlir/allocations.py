@@ -16,13 +16,15 @@ _TAKES = re.compile(r'= stream\.(?:resource\.alloca?|tensor\.import)\b|^(?:"[^"]
 _FREES = "= stream.resource.dealloca "
 _SIZE = re.compile(r"!stream\.resource<\w+>\{(%[\w$.#-]+)\}")
 _LEFT_OUT = re.compile(r"^( *)(?:\S+ = )?stream\.(?:executable|cmd\.execute) .*\{$")
+_MODULE = re.compile(r"^module\b", re.MULTILINE)
 _LOCATION = re.compile(r" loc\(.*")
 
 
 def host_code(printed: str) -> str:
     """A module at the `stream` phase without its kernels, commands, aliases and locations."""
     kept, closer = [], None
-    for line in printed.partition("\n{-#\n")[0].split("\n"):
+    start = _MODULE.search(printed)  # after the aliases, which may span lines
+    for line in printed[start.start() if start else 0 :].partition("\n{-#\n")[0].split("\n"):
         if closer:
             closer = None if line.startswith(closer) else closer
         elif region := _LEFT_OUT.match(line):

@@ -148,6 +148,7 @@ def test_other_precisions_pass(params):
 def test_punet_mini_compiles_for_mi300x():
     done = iree_ci("run", "punet-mini", "--sku", "mi300x", "--compile-only")
     assert (done.code, done.case["outcome"]) == (0, "unchecked"), done.text
+    assert done.case["metrics"]["peak_memory_bytes"] > 10**6
 
 
 @pytest.mark.slow
