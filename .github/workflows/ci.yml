@@ -6,18 +6,20 @@ on:
     branches: [main]
   pull_request:
   merge_group:
+  schedule:
+    - cron: "41 2 * * *"
 
 permissions: {}
 
 concurrency:
-  group: ci-${{ github.event.pull_request.number || github.sha }}
+  group: ci-${{ github.event_name }}-${{ github.event.pull_request.number || github.sha }}
   cancel-in-progress: true
 
 jobs:
   check:
     name: Lint and test
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     permissions:
       contents: read
     steps:
@@ -30,3 +32,6 @@ jobs:
       - name: Allow the network namespace that act runs in
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+      - name: Run the long tests too
+        if: github.event_name == 'schedule'
+        run: bin/test -m exhaustive

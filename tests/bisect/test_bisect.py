@@ -50,6 +50,7 @@ def test_the_release_that_fixed_it_is_found_from_either_end(suite, ends):
 
 
 @pytest.mark.network
+@pytest.mark.exhaustive
 def test_a_list_of_builds_runs_from_the_older_end(suite):
     done = iree_ci("bisect", suite, "--good=installed", "--bad=3.4.0", "--among=3.5.0", "--json")
 

@@ -26,6 +26,7 @@ REVERSED = "6x4xf32=" + " ".join(str(5 - row) for row in range(6) for _ in range
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_real_miscompile_of_a_write_in_place_is_cut_out_of_its_calls():
     calls = [{"inputs": [{"use": "cache"}, "6x4xf32=-1"], "repeat": 3}]
     values = {"values": {"cache": ROWS}, "expect_values": {"cache": REVERSED}}

@@ -139,6 +139,7 @@ def test_a_fault_of_the_full_compile_alone_keeps_the_whole_program(layers):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_one_bad_matcher_is_named(layers):
     found = triage(layers, "--spec", write("spec.mlir", SPEC), "--budget", 0)
 

@@ -108,6 +108,7 @@ def test_the_right_kernels_pass():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("own_cache")
+@pytest.mark.exhaustive
 def test_the_wrong_kernels_fail_at_comparison(monkeypatch):
     kernels = {
         it.split("/")[1].removesuffix("_data_tiled"): kernel for it, kernel in FAULTS.items()

@@ -61,6 +61,9 @@ def test_punet_mini_passes_and_the_same_module_fails_with_wrong_weights(mini):
     assert (done.code, done.case["outcome"]) == (0, "pass"), done.text
     assert not done.case.get("warnings")
     assert done.case["metrics"]["tolerance_used"] < 0.5  # room for other devices
+    assert done.case["metrics"]["peak_memory_bytes"] > sum(
+        it.nbytes for it in mini.weights.values()
+    )
     assert mini.run() == ("pass", "compare")
     layer, weights = "mid.0.transformer.0", mini.weights
     scale = f"{layer}.cross.value.weight_scale"
@@ -148,10 +151,10 @@ def test_other_precisions_pass(params):
 def test_punet_mini_compiles_for_mi300x():
     done = iree_ci("run", "punet-mini", "--sku", "mi300x", "--compile-only")
     assert (done.code, done.case["outcome"]) == (0, "unchecked"), done.text
-    assert done.case["metrics"]["peak_memory_bytes"] > 10**6
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_its_transformer_block_compiles_for_nvidia():
     suite = suite_of("part: transformer, widths: [128], rows: 8, columns: 8")
     done = iree_ci("run", suite, "--sku", "sm_80", "--compile-only")

@@ -51,7 +51,9 @@ def each_matcher_once(family, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", SPECS)
+@pytest.mark.parametrize(
+    "family", ["punet", pytest.param("unet_fp16", marks=pytest.mark.exhaustive)]
+)
 def test_every_matcher_fires_and_compiles(family):
     functions = list(one_of_each(family))
     done = iree_ci("run", suite_for(family, functions), "--sku", SPECS[family][0], "--compile-only")
