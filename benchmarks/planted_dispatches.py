@@ -52,6 +52,8 @@ def run(suite: object, out: Path, *options: object) -> Record:
 
 
 def spread(records: list[Record], count: int) -> list[Record]:
+    if len(records) < count:
+        sys.exit(f"only {len(records)} dispatches can take this fault. Lower --places")
     return [records[(2 * at + 1) * len(records) // (2 * count)] for at in range(count)]
 
 
@@ -98,12 +100,10 @@ def slowdowns(model: str, folder: Path, places: int) -> bool:
     records = run(suite, folder / "base")["dispatches"]
     run(suite, out, *base, "--no-shortcut")
     falsely, hits = len(named(out)), 0
-    suitable = [
-        it
-        for it in records
-        if it["calls"] and it["op"] in ("elementwise", "reduction")
-        if it["types"].endswith(("f16", "f32"))
-    ]
+    floating = [it for it in records if it["calls"] and it["types"].endswith(("f16", "f32"))]
+    suitable = [it for it in floating if it["op"] in ("elementwise", "reduction")]
+    if len(suitable) < places:  # these matmuls have a body to plant it in
+        suitable += [it for it in floating if "matmul_like" in it["name"]]
     for record in spread(suitable, places):
         steps = record["calls"] * math.prod(map(int, record["shape"].split("x")))
         tools = planted(folder, record, "f32|f16", SLOW.format(SLOW_STEPS // steps + 1))
