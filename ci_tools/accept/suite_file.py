@@ -26,8 +26,9 @@ class SuiteFile:
         self._parse = parse
         self._parsed: tuple[str, Span] | None = None
         self._comment = re.compile(comment, re.DOTALL)
-        self._comma = re.compile(rf"(?:\s|{comment})*+,", re.DOTALL)
-        self._line_end = re.compile(rf"[ \t]*(,)?(?:[ \t]|{comment})*+(?=[\r\n]|\Z)", re.DOTALL)
+        # Atomic groups, since before Python 3.11.5 `(?:...)*+` can lose its place.
+        self._comma = re.compile(rf"(?>(?:\s|{comment})*),", re.DOTALL)
+        self._line_end = re.compile(rf"[ \t]*(,)?(?>(?:[ \t]|{comment})*)(?=[\r\n]|\Z)", re.DOTALL)
 
     @property
     def root(self) -> Span:
@@ -144,7 +145,7 @@ class SuiteFile:
             at = word.end
 
     def _dash(self, item: Span) -> int:
-        found = re.compile(rf"-(?:\s|{self._comment.pattern})*+\Z")
+        found = re.compile(rf"-(?>(?:\s|{self._comment.pattern})*)\Z")
         start = self._start_of_line(item.start)
         while not (dash := found.search(self.text, start, item.start)) and start:
             start = self._start_of_line(start - 1)

@@ -7,20 +7,15 @@ import threading
 import pytest
 
 from ci_tools.backends.lease import DevicePool
-from ci_tools.backends.machine import Machine
-from ci_tools.backends.registry import target_named
 from ci_tools.backends.vulkan import parse_dump
 from tests.support.cli import iree_ci
+from tests.support.gpus import vulkan_devices
 from tests.support.programs import RIGHT, WRONG, suite
-from tests.support.toolchains import real_tool
 
 
 @pytest.fixture
 def devices():
-    machine = Machine(runtime_tool=lambda: real_tool("iree-run-module"))
-    if not (found := machine.devices_for(target_named("vulkan"))):
-        pytest.skip("there is no Vulkan driver; Debian's is in mesa-vulkan-drivers")
-    return found
+    return vulkan_devices()
 
 
 def test_cases_run_and_are_judged(devices):

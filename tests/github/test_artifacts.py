@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -191,6 +192,7 @@ def test_a_toolchain_comes_from_a_commits_run(github, own_cache):
     assert "has no artifact" in iree_ci("run", write_suite(), "--toolchain", OLD).text
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11, 4), reason="this Python cannot unpack safely")
 def test_a_toolchain_comes_packed_from_a_run_of_our_own(github):
     tree = build_tree("build")
     (tree / "tools/source").symlink_to("/a/link/into/the/sources")

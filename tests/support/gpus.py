@@ -3,14 +3,19 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
+import pytest
+
+from ci_tools.backends.machine import Machine
+from ci_tools.backends.registry import target_named
 from ci_tools.backends.rocm import probes
 from tests.support.cli import write
-from tests.support.toolchains import build_tree
+from tests.support.toolchains import build_tree, real_tool
 
 MI300X = {"device_id": 0x74A1, "simd_count": 1216, "simd_per_cu": 4, "gfx_target_version": 90402}
 
@@ -36,8 +41,18 @@ def fake_tool(monkeypatch, name, script):
     monkeypatch.setenv("PATH", f"{tool.parent}{os.pathsep}{os.environ['PATH']}")
 
 
+def vulkan_devices():
+    """Skips the test where there are none."""
+    machine = Machine(runtime_tool=lambda: real_tool("iree-run-module"))
+    if not (found := machine.devices_for(target_named("vulkan"))):
+        pytest.skip("there is no Vulkan driver; Debian's is in mesa-vulkan-drivers")
+    return found
+
+
 @cache
 def _built_stand_in():
+    if not shutil.which("cc"):
+        pytest.skip("the stand-in for HIP needs a C compiler; .ci/run installs one")
     source = Path(__file__).with_name("hip_stand_in.c")
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-std=gnu11", "-w", "-shared", "-fPIC", "-Wl,-Bsymbolic"]

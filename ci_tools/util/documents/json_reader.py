@@ -19,8 +19,8 @@ from ci_tools.util.errors import BadFileError
 
 COMMENT = r"//[^\r\n]*|/\*.*?\*/"
 _TOKEN = re.compile(
-    rf"""(?:\s+|{COMMENT})*+
-    ("(?:[^"\\\r\n]++|\\\r\n|\\.)*+" | '(?:[^'\\\r\n]++|\\\r\n|\\.)*+' | [\w$.+-]+ | . | \Z)""",
+    rf"""(?>(?:\s+|{COMMENT})*)
+    ("(?>(?:[^"\\\r\n]+|\\\r\n|\\.)*)" | '(?>(?:[^'\\\r\n]+|\\\r\n|\\.)*)' | [\w$.+-]+ | . | \Z)""",
     re.VERBOSE | re.DOTALL,
 )
 _NAME = re.compile(r"(?!\d)[\w$]+")
