@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from tests.github.samples import case, saved, write_suite
 from tests.support.cli import iree_ci, write
 from tests.support.github import WRITER, sha, zip_of
 from tests.support.step import annotations_in
-from tests.support.toolchains import build_tree, real_tool
+from tests.support.toolchains import build_tree, real_tool, unpacks_tar
 
 OLD, BASE, TIP, HEAD, MERGE = map(sha, ("old", "base", "tip", "head", "merge"))
 WHEELS = "linux_x86_64_release_packages"
@@ -192,7 +191,7 @@ def test_a_toolchain_comes_from_a_commits_run(github, own_cache):
     assert "has no artifact" in iree_ci("run", write_suite(), "--toolchain", OLD).text
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11, 4), reason="this Python cannot unpack safely")
+@unpacks_tar
 def test_a_toolchain_comes_packed_from_a_run_of_our_own(github):
     tree = build_tree("build")
     (tree / "tools/source").symlink_to("/a/link/into/the/sources")

@@ -17,7 +17,7 @@ from tests.github.timed_work import Clock, model
 from tests.support.cli import iree_ci, write
 from tests.support.github import sha
 from tests.support.gpus import plug_in_mi300x
-from tests.support.toolchains import build_tree
+from tests.support.toolchains import build_tree, unpacks_tar
 
 pytestmark = pytest.mark.slow
 BASE = sha("base")
@@ -91,6 +91,7 @@ def test_an_edited_source_is_found_in_git_and_two_jobs_times_fail_nothing(github
     assert (head.code, times(head)) == (is_committed, {"demo/a": wanted})
 
 
+@unpacks_tar
 def test_the_base_is_timed_with_the_toolchain_that_its_run_built(github):
     tools = clocked_tools()
     theirs = {it.name: f'#!/bin/sh\nexec "{it}" "$@"\n' for it in (tools / "tools").iterdir()}

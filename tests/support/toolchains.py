@@ -1,10 +1,15 @@
 """Build trees made of the real tools, with some swapped for scripts that misbehave."""
 
+import sys
 from pathlib import Path
+
+import pytest
 
 from ci_tools.toolchain.locate import locate
 
 TOOLS = ("iree-compile", "iree-opt", "iree-run-module", "iree-benchmark-module", "iree-dump-module")
+
+unpacks_tar = pytest.mark.skipif(sys.version_info < (3, 11, 4), reason="it needs Python 3.11.4")
 
 
 def real_tool(name):
