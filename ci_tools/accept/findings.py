@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ci_tools.backends.registry import find_target
 from ci_tools.model.case import STAGES, Case, Conditions, ExpectedFailure, Golden, Stage
 from ci_tools.model.results import CaseResult, Results, RunRecord
-from ci_tools.model.target import Target
+from ci_tools.model.target import Target, largest_of
 from ci_tools.run.goldens import golden_for
 from ci_tools.toolchain.failure import has_crash_report
 
@@ -212,7 +212,7 @@ def _rounded_up(time: float) -> float:
 def _partition(result: CaseResult, run: RunRecord) -> str:
     """Cases are timed on the largest kind of GPU that the run had for their SKU."""
     gpus = [it for it in run.devices if it.target.is_one_of((result.sku,))] or run.devices
-    largest = min(gpus, key=lambda it: (bool(it.partition), -(it.compute_units or 0)), default=None)
+    largest = largest_of(gpus)
     return largest.partition if largest and _target(result.sku).is_gpu else ""
 
 

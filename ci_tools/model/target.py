@@ -1,5 +1,7 @@
 """What we compile for, and what we run on."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 
@@ -50,3 +52,8 @@ class Device(Struct, frozen=True, omit_defaults=True):
     @property
     def target(self) -> Target:
         return Target(self.sku or self.arch, self.backend, self.arch)
+
+
+def largest_of(gpus: Iterable[Device]) -> Device | None:
+    """A whole card before any partition, and then the one with the most compute units."""
+    return min(gpus, key=lambda it: (bool(it.partition), -(it.compute_units or 0)), default=None)

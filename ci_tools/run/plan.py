@@ -27,7 +27,7 @@ from ci_tools.model.case import (
     files_of,
 )
 from ci_tools.model.results import SpecRecord, label_of_sku
-from ci_tools.model.target import CPU, Device, Target
+from ci_tools.model.target import CPU, Device, Target, largest_of
 from ci_tools.run.config import Config
 from ci_tools.run.keeping import Keeper
 from ci_tools.specs.choose import choose_spec
@@ -159,9 +159,7 @@ def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan
     runs = not (compile_only or options.compile_only or case.compile_only)
     devices = tuple(config.machine.devices_for(target)) if runs else ()
     if case.benchmark:  # on cards of one kind, so that its times can be compared
-        largest = min(
-            devices, key=lambda it: (bool(it.partition), -(it.compute_units or 0)), default=None
-        )
+        largest = largest_of(devices)
         devices = tuple(it for it in devices if largest and it.partition == largest.partition)
     tuned = [it for it in case.modules if it.spec] or (case.modules[:1] if options.spec else [])
     modules = tuple(
