@@ -38,8 +38,9 @@ def execute(
     active = (plan for plan in plans if not plan.skip and not plan.obstacle)
     distinct = len({repr(module) for plan in active for module in plan.modules})
     states = [CaseState.start(replace(it, crowded=distinct >= 2 * it.config.jobs)) for it in plans]
-    with cancel.deferred():
-        return _Schedule(states, pipeline or Pipeline(), on_end, stop or threading.Event()).run()
+    schedule = _Schedule(states, pipeline or Pipeline(), on_end, stop or threading.Event())
+    with cancel.deferred(), cancel.scope() as scope:
+        return schedule.run(scope)
 
 
 class _Schedule:
@@ -57,7 +58,7 @@ class _Schedule:
         self._unreported = dict.fromkeys(range(len(states)))  # an ordered set
         self._in_a_stage: set[int] = set()
 
-    def run(self) -> list[CaseState]:
+    def run(self, scope: cancel.Scope) -> list[CaseState]:
         try:
             for place in range(len(self._states)):
                 self._start(place)
@@ -71,7 +72,7 @@ class _Schedule:
                 self._on_device(place, self._pipeline.time)
             self._collect(len(on_gpus))
         except BaseException:
-            cancel.request()
+            scope.cancel()
             raise
         finally:
             for pool in list(self._pools.values()):

@@ -1,14 +1,63 @@
-"""One process-wide switch that stops every wait, download and child."""
+"""Cancel scopes, which stop every wait, download and child process that was started inside them.
 
+Scopes nest, and cancelling one cancels those inside it. A signal cancels the outermost. Work that
+is given to `Workers` stays in the scope that gave it.
+"""
+
+import math
 import signal
-import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 from ci_tools.util.errors import CancelledError
 
-_requested = threading.Event()
-_deferrals: list[None] = []
+_POLL_SECONDS = 0.05
+
+
+@dataclass
+class Scope:
+    """It takes no lock, since a signal handler cancels it."""
+
+    parent: "Scope | None" = None
+    deadline: float = math.inf  # on the monotonic clock
+
+    def cancel(self) -> None:
+        self.deadline = -math.inf
+
+    @property
+    def is_cancelled(self) -> bool:
+        return time.monotonic() >= self.deadline or bool(self.parent and self.parent.is_cancelled)
+
+
+_PROCESS = Scope()
+_current = ContextVar("scope", default=_PROCESS)
+_is_deferred = ContextVar("is_deferred", default=False)
+
+
+@contextmanager
+def scope(seconds: float = math.inf) -> Iterator[Scope]:
+    """Run the block in a new scope, which cancels itself after that many seconds."""
+    inner = Scope(_current.get(), time.monotonic() + seconds)
+    token = _current.set(inner)
+    try:
+        yield inner
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def move_on_after(seconds: float) -> Iterator[Scope]:
+    """Cut the block off after that many seconds, and go on after it. An interrupt still raises."""
+    outer = _current.get()
+    with scope(seconds) as inner:
+        try:
+            yield inner
+        except CancelledError:
+            if outer.is_cancelled or not inner.is_cancelled:
+                raise
 
 
 def install_signal_handlers() -> None:
@@ -18,39 +67,33 @@ def install_signal_handlers() -> None:
 
 
 def _on_signal(*_: object) -> None:
-    repeated = _requested.is_set()
-    _requested.set()
-    if not _deferrals and not repeated:
+    is_repeated = _PROCESS.is_cancelled
+    _PROCESS.cancel()
+    if not _is_deferred.get() and not is_repeated:
         raise CancelledError
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Inside, a signal only throws the switch, so that the main thread can finish its record."""
-    _deferrals.append(None)
+    """Keep a signal from raising inside the block, so that it can finish writing a record."""
+    token = _is_deferred.set(True)
     try:
         yield
     finally:
-        _deferrals.pop()
-
-
-def request() -> None:
-    _requested.set()
-
-
-def reset() -> None:
-    _requested.clear()
+        _is_deferred.reset(token)
 
 
 def is_requested() -> bool:
-    return _requested.is_set()
+    return _current.get().is_cancelled
 
 
 def check() -> None:
-    if _requested.is_set():
+    if is_requested():
         raise CancelledError
 
 
 def sleep(seconds: float) -> None:
-    if _requested.wait(seconds):
-        raise CancelledError
+    end = time.monotonic() + seconds
+    while not is_requested() and (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _POLL_SECONDS))
+    check()

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_Task = tuple[Future[Any], Callable[[], Any]]
+_Task = tuple[Future[Any], Callable[[], None]]  # a future, and the call that settles it
 
 
 class Workers(Executor):
@@ -29,7 +30,8 @@ class Workers(Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        task = (future, partial(fn, *args, **kwargs))
+        # The copied context keeps the work, and the future's callbacks, in this cancel scope.
+        task = (future, partial(copy_context().run, _settle, future, partial(fn, *args, **kwargs)))
         with self._lock:
             if self._is_shut:
                 raise RuntimeError("the pool is shut down")
@@ -41,7 +43,7 @@ class Workers(Executor):
             if self._threads:
                 self._tasks.put(task)
                 return future
-        _do(task)
+        task[1]()
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -58,13 +60,12 @@ class Workers(Executor):
 
     def _serve(self) -> None:
         while task := self._tasks.get():
-            _do(task)
+            task[1]()
             del task  # its result may be large
             self._idle.release()
 
 
-def _do(task: _Task) -> None:
-    future, work = task
+def _settle(future: Future[T], work: Callable[[], T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(work())

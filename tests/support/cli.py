@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_tools.cli.main import invoke
-from ci_tools.util import cancel
 
 IREE_CI = Path(sys.executable).with_name("iree-ci")  # for tests that need a process of its own
 
@@ -53,7 +52,6 @@ def iree_ci(*arguments):
     stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in "12")
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         code = invoke(words)
-    cancel.reset()
     out = words[words.index("--out") + 1] if "--out" in words else "iree-ci-results"
     texts = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
     done = Invocation(int(code), *texts, Path(out).absolute())

@@ -86,10 +86,8 @@ def test_a_matcher_that_slows_the_whole_case_is_dropped(model_ms):
 
 
 def test_a_stop_keeps_the_best_and_resuming_proves_it(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            whole_model.WholeModel, "prove", lambda *_: (cancel.request(), cancel.check())
-        )
+    with monkeypatch.context() as patch, cancel.scope() as scope:
+        patch.setattr(whole_model.WholeModel, "prove", lambda *_: (scope.cancel(), cancel.check()))
         stopped = tune()
     assert (stopped.code, stopped.json["status"]) == (130, "unproven")
     assert "not proven" in SPEC.read_text()
