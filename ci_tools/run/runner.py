@@ -147,7 +147,7 @@ def _record(
 ) -> RunRecord:
     skus = {plan.target.sku for plan in plans}
     sku = skus.pop() if len(skus) == 1 else config.target.sku
-    workspace, commit = checkout_of(Path.cwd())
+    workspace, commit = checkout_of(Path.cwd(), config.listener.notice)
     return RunRecord(
         sku=sku,
         loaded_for="" if sku == config.target.sku else config.target.sku,
