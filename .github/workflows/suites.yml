@@ -49,6 +49,14 @@ on:
         description: How long each job may spend on triaging a new failure. Default, not at all.
         type: number
         default: 0
+      timeout-minutes:
+        description: The time limit of each job that plans, compiles or runs.
+        type: number
+        default: 120
+      fork-environment:
+        description: An environment whose required reviewers may let a fork's commit use the GPUs.
+        type: string
+        default: "" # forks get no GPU
       runners:
         description: Lines of SKU=LABEL,LABEL. A GPU's default is self-hosted,rocm,SKU.
         type: string
@@ -58,7 +66,7 @@ on:
         type: string
         default: ubuntu-latest
       container:
-        description: An image, or a job's `container` as JSON, for the jobs that plan and compile.
+        description: An image, or a job's `container` as JSON, for every job that needs no GPU.
         type: string
         default: ""
       gpu-container:
@@ -127,7 +135,7 @@ env:
   PREFIX: ${{ inputs.name }}${{ inputs.name && '.' }}
   IREE_CI_UPLOAD_WEIGHTS: ${{ inputs.upload-weights }}
 
-# A fork's code runs on hosted runners alone, whatever the inputs say.
+# Whatever the inputs say, a fork's code leaves hosted runners only after the job `approve`.
 jobs:
   plan:
     name: Plan
@@ -136,7 +144,7 @@ jobs:
       && 'ubuntu-latest'
       || startsWith(inputs.compile-runner, '[') && fromJSON(inputs.compile-runner) || inputs.compile-runner }}
     container: ${{ startsWith(inputs.container, '{') && fromJSON(inputs.container) || inputs.container }} # zizmor: ignore[unpinned-images]
-    timeout-minutes: 120
+    timeout-minutes: ${{ inputs.timeout-minutes }}
     permissions:
       contents: read
       actions: read # the baseline
@@ -188,6 +196,7 @@ jobs:
           TOOLCHAIN: ${{ inputs.toolchain }}
           BASELINE: ${{ inputs.baseline }}
           SIMULATE: ${{ inputs.simulate }}
+          NO_GPUS: ${{ !(inputs.fork-environment && github.event_name == 'pull_request') && env.IS_FORK || '' }}
           GITHUB_TOKEN: ${{ github.token }}
         run: |
           source .iree-ci/.github/actions/iree-ci/words.sh
@@ -200,12 +209,12 @@ jobs:
           esac
           exec iree-ci job plan ${BASELINE:+--baseline "$BASELINE"} "${words[@]}" --name "$NAME" \
             ${PRESET:+--preset "$PRESET"} ${SKUS:+--sku "$SKUS"} ${SHARDS:+--shards "$SHARDS"} \
-            ${TOOLCHAIN:+--toolchain "$TOOLCHAIN"} ${IS_FORK:+--no-gpus} --plan "$RUNNER_TEMP/plan"
+            ${TOOLCHAIN:+--toolchain "$TOOLCHAIN"} ${NO_GPUS:+--no-gpus} --plan "$RUNNER_TEMP/plan"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: ${{ env.PREFIX }}iree-ci-plan
           path: ${{ runner.temp }}/plan
-          retention-days: 30 # for as long as a job can be run again
+          retention-days: 30 # like all that jobs hand over, for as long as one can be run again
           overwrite: true
 
   # The CPU's cases, and simulated ones, are run here. A GPU's are compiled here, to keep it free.
@@ -221,7 +230,7 @@ jobs:
       || matrix.has-own-runner && matrix.runner
       || startsWith(inputs.compile-runner, '[') && fromJSON(inputs.compile-runner) || inputs.compile-runner }}
     container: ${{ startsWith(inputs.container, '{') && fromJSON(inputs.container) || inputs.container }} # zizmor: ignore[unpinned-images]
-    timeout-minutes: 120
+    timeout-minutes: ${{ inputs.timeout-minutes }}
     permissions:
       contents: read
       actions: read # the base's bundles, and a toolchain's wheels
@@ -304,8 +313,7 @@ jobs:
         with:
           name: ${{ env.PREFIX }}iree-ci-bundle-${{ matrix.name }}
           path: ${{ runner.temp }}/bundles
-          # A branch's bundle is the base of later pull requests.
-          retention-days: ${{ github.event.pull_request && 3 || 14 }}
+          retention-days: 30
           overwrite: true
       - id: run
         name: Run
@@ -329,7 +337,7 @@ jobs:
         with:
           name: ${{ env.PREFIX }}iree-ci-part-${{ matrix.name }}
           path: ${{ steps.run.outputs.results }}
-          retention-days: 7
+          retention-days: 30
           overwrite: true
       # Only a branch's cache is seen by other runs. A hosted runner's holds just this job's work.
       - id: trim
@@ -346,18 +354,67 @@ jobs:
           path: ${{ steps.tools.outputs.cache-paths }}
           key: ${{ steps.cache.outputs.cache-primary-key }}
 
+  # A run tests one commit, so its approval covers no other. GitHub starts this job at once if the
+  # environment lacks reviewers, so it checks. It checks nothing out, since a fork can choose the
+  # inputs, and it alone gets the environment's secrets.
+  approve:
+    name: Approve a fork for the GPUs
+    needs: plan
+    if: >-
+      inputs.fork-environment != '' && needs.plan.outputs.gpu-count > 0
+      && github.event_name == 'pull_request'
+      && github.event.pull_request.head.repo.full_name != github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    environment: ${{ inputs.fork-environment }}
+    permissions:
+      actions: read # the environment's rules, and this run's reviews
+    steps:
+      - name: Check that a required reviewer has approved this run
+        env:
+          ENVIRONMENT: ${{ inputs.fork-environment }}
+          GITHUB_TOKEN: ${{ github.token }}
+        shell: python3 -I {0}
+        run: |
+          import json, os, sys
+          from urllib.parse import quote
+          from urllib.request import Request, urlopen
+
+          def get(path):
+              url = "{GITHUB_API_URL}/repos/{GITHUB_REPOSITORY}/".format_map(os.environ) + path
+              token = "Bearer " + os.environ["GITHUB_TOKEN"]
+              headers = {"Authorization": token, "X-GitHub-Api-Version": "2022-11-28"}
+              try:
+                  return json.load(urlopen(Request(url, headers=headers), timeout=60))
+              except OSError as error:
+                  sys.exit(f"::error::Cannot read {path} ({error}). Run this job again.")
+
+          environment = get("environments/" + quote(os.environ["ENVIRONMENT"], safe=""))
+          if not any(rule.get("reviewers") for rule in environment.get("protection_rules", [])):
+              sys.exit(
+                  "::error::The fork-environment has no required reviewers, so a fork gets no GPU."
+                  " Add them under Settings, Environments."
+              )
+          if not any(
+              review["state"] == "approved" and reviewed["id"] == environment["id"]
+              for review in get(f"actions/runs/{os.environ['GITHUB_RUN_ID']}/approvals")
+              for reviewed in review["environments"]
+          ):
+              sys.exit("::error::No reviewer has approved this run. Run it again, and approve it.")
+
   gpu:
     name: Run ${{ matrix.name }}
-    needs: [plan, build]
+    needs: [plan, build, approve]
     if: >-
       !cancelled() && needs.plan.outputs.gpu-count > 0
-      && !(github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository)
+      && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository
+      || needs.approve.result == 'success')
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.gpu-matrix) }}
     runs-on: ${{ matrix.runner }}
     container: ${{ startsWith(inputs.gpu-container, '{') && fromJSON(inputs.gpu-container) || inputs.gpu-container }} # zizmor: ignore[unpinned-images]
-    timeout-minutes: 120
+    timeout-minutes: ${{ inputs.timeout-minutes }}
     permissions:
       contents: read
       actions: read # a toolchain's wheels
@@ -422,7 +479,7 @@ jobs:
         with:
           name: ${{ env.PREFIX }}iree-ci-part-${{ matrix.name }}
           path: ${{ steps.run.outputs.results }}
-          retention-days: 7
+          retention-days: 30
           overwrite: true
 
   report:
@@ -433,6 +490,8 @@ jobs:
       ${{ github.event.pull_request && github.event.pull_request.head.repo.full_name != github.repository
       && 'ubuntu-latest'
       || startsWith(inputs.compile-runner, '[') && fromJSON(inputs.compile-runner) || inputs.compile-runner }}
+    # Outside it, this job could not clear a workspace in which the container's root has written.
+    container: ${{ startsWith(inputs.container, '{') && fromJSON(inputs.container) || inputs.container }} # zizmor: ignore[unpinned-images]
     timeout-minutes: 20
     permissions:
       contents: read

@@ -1,18 +1,24 @@
 """What act cannot show of the action and the workflows."""
 
 import os
+import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support import tool_cache
+from tests.support.cli import write
+from tests.support.github import READER, sha
 from tests.support.step import read_outputs
 from tests.support.tool_cache import PROJECT
 
 WORKFLOWS = PROJECT / ".github/workflows"
 ACTION = PROJECT / ".github/actions/iree-ci"
+JOBS = yaml.safe_load((WORKFLOWS / "suites.yml").read_text())["jobs"]
 
 
 def test_inputs_are_split_and_never_run():
@@ -59,3 +65,65 @@ def test_a_caller_grants_what_the_reusable_workflow_asks_for():
     asked = {pair for job in jobs["suites.yml"].values() for pair in job["permissions"].items()}
     for caller in ("pull-request.yml", "nightly.yml"):
         assert set(jobs[caller]["suites"]["permissions"].items()) == asked
+
+
+@pytest.mark.parametrize(
+    ("reviewers", "reviews", "refusal"),
+    [
+        (["ada"], {"gpus": "approved"}, None),
+        (["ada"], {"gpus": "rejected"}, "No reviewer has approved"),
+        (["ada"], {"releases": "approved"}, "No reviewer has approved"),
+        ([], {"gpus": "approved"}, "no required reviewers"),
+        (None, {}, "Cannot read environments/gpus"),
+    ],
+)
+def test_only_a_required_reviewer_lets_a_fork_use_a_gpu(github, reviewers, reviews, refusal):
+    github.add_environment("releases", ["ada"])
+    if reviewers is not None:
+        github.add_environment("gpus", reviewers)
+    run = github.add_run(sha("head"), "pull_request", "eve/kernels")
+    for environment, state in reviews.items():
+        github.add_review(run, environment, state)
+    (step,) = JOBS["approve"]["steps"]
+    env = github.environment(READER) | {"ENVIRONMENT": "gpus", "GITHUB_RUN_ID": str(run["id"])}
+    command = [sys.executable, "-I", "-c", step["run"]]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == (1 if refusal else 0), done.stderr
+    assert (refusal or "") in done.stderr
+
+
+def test_only_the_report_can_write_and_only_the_approval_has_the_environment():
+    writers = [name for name, job in JOBS.items() if "write" in job["permissions"].values()]
+    assert writers == ["report"]
+    assert "inputs.setup" not in str(JOBS["report"])
+    assert [name for name, job in JOBS.items() if "environment" in job] == ["approve"]
+
+
+def test_jobs_that_share_a_runner_share_a_container():
+    """A job outside the container cannot delete what its root has left in the workspace."""
+    sharing = [job for job in JOBS.values() if "compile-runner" in job["runs-on"]]
+    assert [job.get("container") for job in sharing] == [JOBS["plan"]["container"]] * 3
+
+
+def test_artifacts_last_for_the_30_days_in_which_a_job_can_be_run_again():
+    steps = [step for job in JOBS.values() for step in job["steps"]]
+    uploads = [step["with"] for step in steps if "upload-artifact" in step.get("uses", "")]
+    assert min(upload.get("retention-days", 90) for upload in uploads) >= 30
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_the_workflows_in_the_docs_pass_actionlint():
+    """Each calls a local copy of ours, so that its inputs are checked too."""
+    shutil.copytree(PROJECT / ".github", ".github")
+    Path(".git").mkdir()
+    shown = []
+    for page in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")):
+        for text in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S):
+            if re.search(r"^jobs:", text, re.M):
+                trigger = "" if re.search(r"^on:", text, re.M) else "on: push\n"
+                local = re.sub(r"OWNER/iree-ci/(\S+)@COMMIT", r"./\1", text)
+                name = f".github/workflows/{page.stem}-{len(shown)}.yml"
+                shown.append(str(write(name, trigger + local)))
+    assert shown
+    done = subprocess.run(["actionlint", *shown], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -242,6 +242,24 @@ def test_a_fork_stays_on_hosted_runners_and_gets_its_comment(team, github, monke
     assert (github.checks[0]["head_sha"], github.checks[0]["conclusion"]) == (team.head, "success")
 
 
+def test_a_fork_gets_a_gpu_for_the_approved_commit_alone(team, github, monkeypatch):
+    plug_in_mi300x(monkeypatch)
+    github.add_environment("gpus", reviewers=["ada"])
+    inputs = {"skus": "mi300x", "compile_runner": "self-hosted", "suites": "ci/suite.yaml"}
+    team.add(workflow(suites=call(fork_environment="gpus", baseline="none", **inputs)))
+    team.push(workflow=None)
+    approved = team.propose("eve/kernels", approved_in="gpus")
+    assert (approved.conclusion, github.writes) == ("success", []), approved.log
+    own_runners = {job for job, label in approved.runners.items() if label != "ubuntu-latest"}
+    assert own_runners == {"Run mi300x-1-of-1"}
+    assert [case["outcome"] for case in approved.results()["cases"]] == ["pass"]
+
+    later = team.propose("eve/kernels")
+    assert later.conclusion == "failure"
+    assert "No reviewer has approved this run" in later.log
+    assert set(later.runners.values()) == {"ubuntu-latest"}, later.log
+
+
 def test_a_bad_suite_turns_the_merge_queues_check_red(team, github):
     team.add(workflow(suites=call(suites="ci/suite.yaml")))
     team.push(workflow=None)
@@ -253,7 +271,8 @@ def test_a_bad_suite_turns_the_merge_queues_check_red(team, github):
     assert "No results" in check["output"]["summary"]
 
 
-def test_the_nightly_records_history(team):
+def test_the_nightly_records_history_in_a_workspace_that_another_user_owns(team):
+    team.give_workspaces_to_another_user()
     team.add(own_workflow("nightly.yml"))
     team.variables["IREE_CI_NIGHTLY_SUITES"] = "ci/suite.yaml"
     team.variables["IREE_CI_NIGHTLY_TOOLCHAIN"] = sys.prefix

@@ -115,6 +115,12 @@ class Team:
         command = ["git", *map(str, words)]
         return subprocess.check_output(command, cwd=folder or self.origin, env=env).decode().strip()
 
+    def give_workspaces_to_another_user(self):
+        """Make git treat each workspace as it does in a container, which act cannot start here."""
+        with (self.home / "machine.sh").open("a") as script:
+            script.write("export GIT_TEST_ASSUME_DIFFERENT_OWNER=1\n")
+        self.git("config", "--global", "safe.directory", self.origin / ".git")  # the server's side
+
     def start_repository(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         for words in ("init -q -b main", "add .", "commit -q --allow-empty -m Start"):
@@ -130,12 +136,14 @@ class Team:
         self.git("checkout", "-q", "-B", "change")
         return workflow and self.run(event, {"before": "0" * 40}, self.main, workflow)
 
-    def propose(self, fork=None):
+    def propose(self, fork=None, approved_in=None):
+        """act never waits for a review, so an approval is on record from the start."""
         self.head = self.commit()
         merge = self.git("commit-tree", "HEAD^{tree}", "-p", "main", "-p", "HEAD", "-m", "Merge")
         self.github.parents[merge] = [self.main, self.head]
         pull = self.github.add_pull(5, self.head, fork, base=self.main)
-        return self.run("pull_request", {"number": 5, "pull_request": pull}, merge)
+        event = {"number": 5, "pull_request": pull}
+        return self.run("pull_request", event, merge, approved_in=approved_in)
 
     def enqueue(self):
         self.head = self.commit()
@@ -152,12 +160,14 @@ class Team:
                 self.github.files[commit, name] = (self.origin / name).read_bytes()
         return commit
 
-    def run(self, name, event, commit, workflow="iree.yml"):
+    def run(self, name, event, commit, workflow="iree.yml", approved_in=None):
         github, pull = self.github, event.get("pull_request")
         source = pull["head"]["repo"]["full_name"] if pull else github.repository
         head, branch = (pull["head"]["sha"], "change") if pull else (commit, "main")
         path = f".github/workflows/{workflow}"
         record = github.add_run(head, name, source, branch, conclusion=None, path=path)
+        if approved_in:
+            github.add_review(record, approved_in)
         event = event | {"repository": {"default_branch": "main"}}
         env = github.environment() | {
             "GITHUB_RUN_ID": record["id"],

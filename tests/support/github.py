@@ -57,6 +57,8 @@ class FakeGitHub:
         self.statuses = []
         self.runs = []
         self.artifacts = []
+        self.environments = {}
+        self.reviews = {}  # of deployments, by run
         self.blobs = {}
         self.requests = []  # (method, path)
         self.storage_requests = []  # headers
@@ -114,6 +116,18 @@ class FakeGitHub:
         run["html_url"] = f"{self.url}/{self.repository}/actions/runs/{run['id']}"
         self.runs.append(run)
         return run
+
+    def add_environment(self, name, reviewers=()):
+        people = [{"type": "User", "reviewer": {"login": login}} for login in reviewers]
+        rules = [{"type": "wait_timer", "wait_timer": 1}]
+        if people:
+            rules.append({"type": "required_reviewers", "reviewers": people})
+        self.environments[name] = {"id": next(self._ids), "name": name, "protection_rules": rules}
+
+    def add_review(self, run, environment, state="approved"):
+        reviewed = [{"id": self.environments[environment]["id"], "name": environment}]
+        review = {"state": state, "environments": reviewed, "user": {"login": "ada"}, "comment": ""}
+        self.reviews.setdefault(run["id"], []).append(review)
 
     def add_artifact(self, run, name, files, **fields):
         assert not re.search(r'[":<>|*?\\/]', name)
@@ -245,6 +259,10 @@ class FakeGitHub:
                 ], "workflow_runs"
             case ["actions", "runs", number]:
                 return _one(self.runs, number), None
+            case ["environments", name] if name in self.environments:
+                return self.environments[name], None
+            case ["actions", "runs", number, "approvals"]:
+                return self.reviews.get(int(number), []), None
             case ["actions", "runs", number, "artifacts"]:
                 return [it for it in self.artifacts if it["run"] == int(number)], "artifacts"
         raise Refusal(404, "Not Found")

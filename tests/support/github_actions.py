@@ -30,6 +30,7 @@ ACTIONS = {
 # These run most often, and starting Python would cost more than what they do.
 _IN_BASH = {
     "checkout": """
+        unset GIT_TEST_ASSUME_DIFFERENT_OWNER  # the real one trusts the workspace, for itself alone
         mkdir -p "${GIVEN_path:=.}"
         cd "$GIVEN_path"
         git init -q --template=
