@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Running, Simulating
 
 
 def _variable(text: str) -> str:
@@ -47,6 +48,7 @@ def _anchored(word: str) -> str:
 
 simulate = click.option(
     "--simulate/--no-simulate",
+    cls=Simulating,
     default=None,
     help="Run an AMD SKU (default: mi300x) on the CPU, under AMD's rocjitsu. Nothing is timed.",
 )
@@ -54,31 +56,38 @@ device_options = options.group(
     simulate,
     click.option(
         "--simulator",
+        cls=Simulating,
         type=click.Path(path_type=str),
         callback=lambda _context, _option, path: path and str(Path(path).absolute()),
         metavar="PATH",
         help="Simulate with this rocjitsu or mirage. Default: on PATH, or under ROCM_PATH.",
     ),
-    options.flag("--check-races", help="With --simulate, fail a case that has a data race."),
+    options.flag(
+        "--check-races", cls=Simulating, help="With --simulate, fail a case that has a data race."
+    ),
     click.option(
         "--simulation-limit",
+        cls=Simulating,
         type=options.FiniteRange(0, min_open=True),
         metavar="N",
         help="Skip cases estimated at more than N million operations. Default: 500.",
     ),
     click.option(
         "--no-worker",
+        cls=Running,
         is_flag=True,
         help="Start iree-run-module for each case, and do not keep the device open between them.",
     ),
     click.option(
         "--run-wrapper",
+        cls=Running,
         type=_wrapper,
         metavar="COMMAND",
         help="Put this before each command that uses a device, such as a profiler.",
     ),
     options.repeatable(
         "--env",
+        cls=Running,
         type=_variable,
         metavar="NAME[=VALUE]",
         help="Pass this variable to the tools, and record it. Repeatable.",

@@ -5,17 +5,17 @@ import os
 import pkgutil
 import sys
 import traceback
+from typing import get_args
 
 import click
 
 from ci_tools import __version__
 from ci_tools.cli import commands
+from ci_tools.cli.base import Command, Section
 from ci_tools.reports.streams import guarded_streams
 from ci_tools.reports.workflow_commands import in_actions
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, describe_os_error, suggest
-
-_WRITE_FOR_LATER_STEPS = ("run", "report", "repro", "coverage", "bundle")
 
 
 class _Commands(click.Group):
@@ -30,7 +30,7 @@ class _Commands(click.Group):
             from ci_tools.cli.presets import add_presets
 
             found = _declared(cmd_name)
-            add_presets(found, cmd_name)
+            add_presets(found)
             return found
         if ctx.resilient_parsing:
             return None
@@ -41,25 +41,29 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, words = super().resolve_command(ctx, args)
         is_job = in_actions() and not ctx.resilient_parsing and {"-h", "--help"}.isdisjoint(words)
-        if command and name in _WRITE_FOR_LATER_STEPS and is_job:
-            from ci_tools.app.earlier_job import disown
+        if name and isinstance(command, Command) and command.is_uploaded and is_job:
             from ci_tools.cli.presets import lenient_options
+            from ci_tools.reports.earlier_job import invalidate_output
 
-            disown(name, lenient_options(command, name, words))
+            invalidate_output(name, lenient_options(command, name, words))
         return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Wraps each first sentence, where Click would cut it short."""
-        names = self.list_commands(ctx)
-        with formatter.section("Commands"):
-            formatter.write_dl(
-                [(it, _declared(it).get_short_help_str(sys.maxsize)) for it in names]
-            )
+        """List the commands by section. Each first sentence wraps, where Click would cut it."""
+        declared = [_declared(name) for name in self.list_commands(ctx)]
+        for section in get_args(Section):
+            rows = [
+                (str(command.name), command.get_short_help_str(sys.maxsize))
+                for command in declared
+                if command.section == section
+            ]
+            with formatter.section(section):
+                formatter.write_dl(rows)
 
 
-def _declared(name: str) -> click.Command:
-    """The command without --preset, which is slow to import."""
-    command: click.Command = importlib.import_module(f"{commands.__name__}.{name}").command
+def _declared(name: str) -> Command:
+    """Return the command without --preset, which is slow to import."""
+    command: Command = importlib.import_module(f"{commands.__name__}.{name}").command
     return command
 
 

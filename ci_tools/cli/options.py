@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
+from ci_tools.cli.base import Building, Choosing, Comparing, Fetching, Running, Setting
 from ci_tools.util.shipped import built_in_suites
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, exists=True, resolve_path=True)
 FOLDER = click.Path(file_okay=False, exists=True, resolve_path=True)
+NEW_FOLDER = click.Path(file_okay=False, resolve_path=True)
 OUTPUT_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -114,10 +116,11 @@ def _mirror(text: str) -> str:
 
 
 suites = click.argument("suites", metavar="[SUITE]...", nargs=-1, shell_complete=_complete_suites)
-as_json = flag("--json", "as_json", help="Print JSON.")
-quiet = flag("-q", "--quiet", help="Print only failures, changes and the verdict.")
+as_json = flag("--json", "as_json", cls=Setting, help="Print JSON.")
+quiet = flag("-q", "--quiet", cls=Setting, help="Print only failures, changes and the verdict.")
 sku = click.option(
     "--sku",
+    cls=Building,
     default="auto",
     shell_complete=_complete_skus,
     metavar="NAME",
@@ -125,6 +128,7 @@ sku = click.option(
 )
 cache_dir = click.option(
     "--cache-dir",
+    cls=Fetching,
     envvar="IREE_CI_CACHE_DIR",
     show_envvar=True,
     type=click.Path(resolve_path=True),
@@ -133,43 +137,59 @@ cache_dir = click.option(
 )
 toolchain = toolchain_option(
     "--toolchain",
+    cls=Building,
     type=_toolchain,
     help="A build tree or a tar of it, an environment, a release, nightly, commit:SHA or run:ID. "
     "Default: the installed wheels.",
 )
 compile_flag = repeatable(
     "--compile-flag",
+    cls=Building,
     metavar="FLAG",
     type=_compile_flag,
     help="Add this to every compile. Repeatable.",
 )
-compile_only = flag("--compile-only", help="Stop after compiling. Needs no GPU.")
+compile_only = flag("--compile-only", cls=Building, help="Stop after compiling. Needs no GPU.")
 bundle = click.option(
-    "--bundle", type=FILE, metavar="FILE", help="Take the cases, compiled, from this bundle."
+    "--bundle",
+    cls=Choosing,
+    type=FILE,
+    metavar="FILE",
+    help="Take the cases, compiled, from this bundle.",
 )
-jobs = count("-j", "--jobs", help="Compiles at once. Default: the cores.")
+samples = partial(count, "--samples", cls=Running)  # each command words its own default
+jobs = count("-j", "--jobs", cls=Building, help="Compiles at once. Default: the cores.")
 timeout = click.option(
     "--timeout",
+    cls=Running,
     type=FiniteRange(0, min_open=True),
     metavar="SECONDS",
     help="Each case's limit, downloads aside. Default: its own, or 1200.",
 )
-out = out_folder("--out", default="iree-ci-results", help="Where the reports go.")
+out = out_folder("--out", cls=Setting, default="iree-ci-results", help="Where the reports go.")
 
 selection = group(
     click.option(
         "-k",
         "keywords",
+        cls=Choosing,
         metavar="EXPR",
         help="Cases whose id holds these words: 'punet and not fp8'.",
     ),
     click.option(
-        "-m", "markers", metavar="EXPR", help="Cases with these markers, combined as for -k."
+        "-m",
+        "markers",
+        cls=Choosing,
+        metavar="EXPR",
+        help="Cases with these markers, combined as for -k.",
     ),
-    repeatable("--only", metavar="ID", help="This case. Repeatable."),
-    click.option("--shard", metavar="I/N", type=_shard, help="The I-th of N parts, from 1."),
+    repeatable("--only", cls=Choosing, metavar="ID", help="This case. Repeatable."),
+    click.option(
+        "--shard", cls=Choosing, metavar="I/N", type=_shard, help="The I-th of N parts, from 1."
+    ),
     click.option(
         "--durations",
+        cls=Choosing,
         type=click.Path(exists=True, resolve_path=True),
         metavar="RESULTS",
         help="Balance shards by the times in these results.",
@@ -177,18 +197,21 @@ selection = group(
 )
 network = group(
     cache_dir,
-    flag("--offline", help="Use only what the cache holds."),
+    flag("--offline", cls=Fetching, help="Use only what the cache holds."),
     repeatable(
         "--mirror",
+        cls=Fetching,
         metavar="PREFIX=REPLACEMENT",
         type=_mirror,
         help="Fetch URLs with this prefix from another host, or a folder. Repeatable.",
     ),
 )
 specs = group(
-    unchecked_file("--spec", help="Use this tuning spec."),
-    folder("--spec-dir", multiple=True, help="Look here first for specs. Repeatable."),
-    flag("--no-spec", help="Compile untuned, even where a spec is required."),
+    unchecked_file("--spec", cls=Building, help="Use this tuning spec."),
+    folder(
+        "--spec-dir", cls=Building, multiple=True, help="Look here first for specs. Repeatable."
+    ),
+    flag("--no-spec", cls=Building, help="Compile untuned, even where a spec is required."),
 )
 compiling = group(
     sku,
@@ -197,6 +220,7 @@ compiling = group(
     specs,
     path_option(
         "--reference-python",
+        cls=Running,
         # Not resolved, since a virtual environment's python is a link to the system's.
         type=lambda text: str(Path(text).expanduser().absolute()),
         metavar="PATH",
@@ -210,40 +234,55 @@ compiling = group(
 # Comparing with a baseline.
 min_effect = click.option(
     "--min-effect",
+    cls=Comparing,
     type=_percent,
     metavar="PERCENT",
     help="The smallest change in time or size that counts. Default: 5.",
 )
 accepted = click.option(
     "--accepted",
+    cls=Comparing,
     type=FILE,
     help="The accepted changes. Default: iree-ci-accepted.yaml at the repository's root.",
 )
 comparing = group(
     path_option(
         "--baseline",
+        cls=Comparing,
         metavar="RESULTS",
         help="Compare with these results, a history folder, branch:NAME or a workflow run.",
     ),
     click.option(
         "--merge-base",
+        cls=Comparing,
         metavar="REF",
         help="Of a history, use the runs up to where HEAD left this branch. Default: HEAD.",
     ),
     min_effect,
     accepted,
     flag(
-        "--no-shortcut", help="Test the time even when module, runtime and inputs are the base's."
+        "--no-shortcut",
+        cls=Comparing,
+        help="Test the time even when module, runtime and inputs are the base's.",
     ),
 )
 measuring = group(
     toolchain_option(
-        "--base-toolchain", help="Build the base with this, and time it in turns with head."
+        "--base-toolchain",
+        cls=Comparing,
+        help="Build the base with this, and time it in turns with head.",
     ),
-    click.option("--base-bundle", type=FILE, help="Time this bundle in turns with head."),
-    folder("--base-checkout", help="Build the base from the files here, where git lacks them."),
+    click.option(
+        "--base-bundle", cls=Comparing, type=FILE, help="Time this bundle in turns with head."
+    ),
+    folder(
+        "--base-checkout",
+        cls=Comparing,
+        help="Build the base from the files here, where git lacks them.",
+    ),
     flag(
         "--skip-unchanged",
+        cls=Comparing,
         help="Do not run a case that passed in the baseline, if nothing about it has changed.",
     ),
 )

@@ -1,6 +1,6 @@
 """Fills in the options that were not typed: from a command's group, iree-ci.toml and a preset.
 
-The keys are read off the Click commands, so a new option of `run` is a new key.
+The keys are the options that are declared as a `Setting`, so a new one of `run` is a new key.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from ci_tools.cli import base
 from ci_tools.cli.setting_values import check, keys_of, takes_many, value_of
 from ci_tools.cli.settings_file import NAME, Setting, read_settings, settings_path
 from ci_tools.model.changes import BaselineOptions
@@ -21,15 +22,6 @@ from ci_tools.util.errors import BadFileError, UsageError, suggest
 
 # The commands whose options are keys. A key that several have means what it means to the first.
 _OWNERS = ("run", "matrix", "report", "triage")
-# Other commands declare these for themselves, with help of their own but the same meaning.
-_SAME_EVERYWHERE = {"sku", "samples", "compile-only"}
-_OF_THE_MACHINE = {"cache_dir", "offline", "mirror", "jobs"}
-# These work on what they are given, and the file must not change or narrow that.
-_TAKES_ONLY = {
-    "repro": _OF_THE_MACHINE,
-    "convert": set(),
-    "history": {"min_effect", "accepted"},
-}
 _SELECTION = {"suites", *Selection.__struct_fields__}
 _COMPILING = {"sku", "spec", "spec_dir", "no_spec", "compile_flag"}
 # What an option displaces from the layers below it, since the two could not both hold.
@@ -48,16 +40,14 @@ _OPTIONS = (
 )
 
 
-def add_presets(command: click.Command, name: str) -> None:
-    """Gives --preset to a command and its subcommands, where the file can set their options."""
+def add_presets(command: click.Command) -> None:
+    """Give --preset to a command and its subcommands, where the file can set their options."""
     if isinstance(command, click.Group):
         for inner in command.commands.values():
-            add_presets(inner, name)
+            add_presets(inner)
     if _OPTIONS[0] in command.params or not (inner_callback := command.callback):
         return
-    options = _settable(command, name)
-    # `comment`, for one, must be able to report a run that a broken file has stopped.
-    if name != "cache" and options.keys() <= {"cache-dir", "json"}:
+    if not (options := _settable(command)):
         return
 
     @functools.wraps(inner_callback)
@@ -85,7 +75,7 @@ def lenient_options(command: click.Command, name: str, words: list[str]) -> dict
             return given
         for preset in (given["preset"], None):
             with contextlib.suppress(UsageError, click.ClickException, OSError):
-                return given | _from_file(_settable(command, name), given | {"preset": preset})
+                return given | _from_file(_settable(command), given | {"preset": preset})
         return given
 
 
@@ -106,29 +96,21 @@ def _declarations() -> dict[str, list[click.Parameter]]:
     found: dict[str, list[click.Parameter]] = {}
     for owner in _OWNERS:
         for option in importlib.import_module(f"ci_tools.cli.commands.{owner}").command.params:
-            is_option = isinstance(option, click.Option) and option not in _OPTIONS
-            if option.expose_value and (is_option or option.name == "suites"):
+            if _is_setting(option):
                 for key in dict.fromkeys(keys_of(option)):
                     found.setdefault(key, []).append(option)
     return found
 
 
-def _settable(command: click.Command, name: str) -> dict[str, click.Parameter]:
-    """The options that the file can set, by key.
+def _is_setting(option: click.Parameter) -> bool:
+    return isinstance(option, base.Setting) or option.name == "suites"
 
-    An option must have the key's help as well as its name: `bundle --out` is not `run --out`.
-    """
-    found = {}
-    for option in command.params:
-        key = keys_of(option)[0]
-        if key not in _declarations() or not option.expose_value:
-            continue
-        model = _declarations()[key][0]
-        is_same = getattr(option, "help", None) == getattr(model, "help", None)
-        is_allowed = name not in _TAKES_ONLY or option.name in _TAKES_ONLY[name]
-        if (is_same or key in _SAME_EVERYWHERE) and is_allowed:
-            found[key] = option
-    return found
+
+def _settable(command: click.Command) -> dict[str, click.Parameter]:
+    """Return the command's options that the file can set, by key."""
+    allowed = command.settings if isinstance(command, base.Command) else ()
+    options = {keys_of(option)[0]: option for option in command.params if _is_setting(option)}
+    return {key: options[key] for key in options if allowed is None or key in allowed}
 
 
 def _from_file(options: Mapping[str, click.Parameter], given: Mapping[str, Any]) -> dict[str, Any]:

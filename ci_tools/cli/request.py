@@ -1,31 +1,58 @@
-"""Hands a command's options to its function in `ci_tools.app`."""
+"""Turns the options that Click parsed into a `Request`, and refuses those that could not act."""
 
-import functools
-import pkgutil
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import click
+import msgspec
+from click.core import ParameterSource
+
+from ci_tools.model.changes import BaselineOptions
+from ci_tools.model.options import RunOptions, Selection, SuiteOptions
+from ci_tools.run.request import Request
+from ci_tools.util.errors import UsageError
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 
-def calls(target: str, **fixed: object) -> Callable[[Callable[[], None]], Callable[..., int]]:
-    """Makes a command call `target`, written `module:function`, and exit with what it returns.
+def request_from(given: Mapping[str, Any]) -> Request:
+    """Build a request from all the options that the command's function has not named.
 
-    The decorated function supplies only the name and the help text. The target is imported when
-    the command runs, which keeps --help fast. `fixed` sets options that the command does not offer.
+    Each must have a field of its name, or this raises. So no option can be declared and dropped.
     """
+    _refuse_idle(given)
+    left = dict(given)
+    return Request(
+        suites=tuple(left.pop("suites", ())),
+        selection=take_struct(Selection, left),
+        suite_options=take_struct(SuiteOptions, left),
+        options=take_struct(RunOptions, left),
+        baseline_options=take_struct(BaselineOptions, left),
+        **left,
+    )
 
-    def decorate(documented: Callable[[], None]) -> Callable[..., int]:
-        @functools.wraps(documented)
-        def callback(**given: Any) -> int:
-            if click.get_current_context().invoked_subcommand:
-                return 0  # a group's own function is for when no subcommand is named
-            from ci_tools.cli.arguments import arguments_for
 
-            function = pkgutil.resolve_name(target)
-            return function(**arguments_for(function, given | fixed)) or 0
+def take_struct(kind: type[S], given: dict[str, Any], **fields: Any) -> S:
+    """Move each option that is named like a field of `kind` out of `given` and into a struct."""
+    names = given.keys() & set(kind.__struct_fields__)
+    return kind(**{name: given.pop(name) for name in names} | fields)
 
-        vars(callback)["target"] = target  # lets a test check every command against its function
-        return callback
 
-    return decorate
+def _refuse_idle(given: Mapping[str, Any]) -> None:
+    """Refuse a typed option that the other options leave nothing to do.
+
+    A key of iree-ci.toml is not refused, since the file serves other runs too.
+    """
+    context = click.get_current_context()
+    is_simulator_named = given.get("simulate") is not None or given.get("simulator")
+    is_sharded = given.get("shard") or "shards" in context.params
+    runs_nothing = given.get("compile_only") or given.get("skip_all_runs")
+    remedies = {
+        "durations": not is_sharded and "balances shards. Add --shard I/N",
+        "simulation_limit": not is_simulator_named and "bounds the simulator. Add --simulate",
+        "save_outputs": runs_nothing and "needs a run, and this one only compiles. Drop it",
+    }
+    for name, remedy in remedies.items():
+        is_typed = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        if remedy and is_typed:
+            raise UsageError(f"--{name.replace('_', '-')} {remedy}.")

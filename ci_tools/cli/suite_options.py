@@ -10,9 +10,18 @@ import click
 from click.core import ParameterSource
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Fetching, OfIreeHarnesses
 from ci_tools.util.errors import UsageError
 from ci_tools.util.shipped import built_in_suites
 
+_FOR_FOLDERS = (
+    "config",
+    "test_file_directory",
+    "module_directory",
+    "external_file_directory",
+    "backend",
+    "rocm_chip",
+)
 _ROCPROF_NOTE = (
     "warning: --benchmark-with-rocprofv3 has no effect. Whole calls are timed, so goldens that are"
     " kernel times will be too low. `iree-ci accept` records new ones."
@@ -20,6 +29,8 @@ _ROCPROF_NOTE = (
 
 job_summary_path = options.out_folder(
     "--job-summary-path",
+    cls=OfIreeHarnesses,
+    type=options.NEW_FOLDER,
     envvar="JOB_SUMMARY_PATH",
     show_envvar=True,
     help="Also write job_summary.md and job_summary.json, as IREE's harnesses do.",
@@ -28,39 +39,52 @@ job_summary_path = options.out_folder(
 
 _declared = options.group(
     options.unchecked_file(
-        "--pins", help="The file of pinned hashes. Default: the one beside each suite."
+        "--pins",
+        cls=Fetching,
+        help="The file of pinned hashes. Default: the one beside each suite.",
     ),
     options.repeatable(
         "--config",
         "--config-files",
         "config",
+        cls=OfIreeHarnesses,
         type=options.FILE,
         metavar="FILE...",
         help="onnx_ops, torch_ops: run each case with each. Default: $IREE_TEST_CONFIG_FILES.",
     ),
     options.folder(
-        "--test-file-directory", help="torch_models, sharktank_models: where the tests are."
+        "--test-file-directory",
+        cls=OfIreeHarnesses,
+        help="torch_models, sharktank_models: where the tests are.",
     ),
-    options.folder("--module-directory", help="torch_models: where module references start."),
     options.folder(
-        "--external-file-directory", help="Where the specs and pipelines that tests name are."
+        "--module-directory",
+        cls=OfIreeHarnesses,
+        help="torch_models: where module references start.",
+    ),
+    options.folder(
+        "--external-file-directory",
+        cls=OfIreeHarnesses,
+        help="Where the specs and pipelines that tests name are.",
     ),
     click.option(
         "--backend",
+        cls=OfIreeHarnesses,
         metavar="cpu|rocm",
         help="sharktank_models: only files with this in their name. Default: $BACKEND.",
     ),
     click.option(
         "--rocm-chip",
+        cls=OfIreeHarnesses,
         metavar="GFX",
         help="sharktank_models: the target of rocm files. Default: $ROCM_CHIP, or the SKU's.",
     ),
-    options.flag("--ignore-xfails", help="Expect no failures."),
-    options.flag("--skip-all-runs", help="Make every case compile-only."),
+    options.flag("--ignore-xfails", cls=OfIreeHarnesses, help="Expect no failures."),
+    options.flag("--skip-all-runs", cls=OfIreeHarnesses, help="Make every case compile-only."),
     # Accepted so that an old command line works. The cache does the job of the first two.
     click.option("--artifact-directory", hidden=True, expose_value=False),
     options.flag("--cache-modules", hidden=True, expose_value=False),
-    options.flag("--benchmark-with-rocprofv3", "rocprof", hidden=True),
+    options.flag("--benchmark-with-rocprofv3", "rocprof", cls=OfIreeHarnesses, hidden=True),
 )
 
 
@@ -74,6 +98,8 @@ def suite_options(command: Callable[..., Any]) -> Callable[..., Any]:
         _sort_arguments(given)
         if any(map(_is_folder, given["suites"])):
             _read_variables(given)
+        elif not given.get("bundle"):
+            _refuse_folder_options()
         return command(**given)
 
     return _declared(with_defaults)
@@ -94,6 +120,15 @@ def _sort_arguments(given: dict[str, Any]) -> None:
 
 def _is_folder(suite: str) -> bool:
     return os.path.isdir(suite) and suite not in built_in_suites()  # noqa: PTH112 (Path raises on a long name)
+
+
+def _refuse_folder_options() -> None:
+    """Refuse a typed option that only IREE's formats use, since no such folder is named."""
+    context = click.get_current_context()
+    for name in _FOR_FOLDERS:
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            problem = f"--{name.replace('_', '-')} is for a folder in one of IREE's formats"
+            raise UsageError(f"{problem}. Name one, or drop the option.")
 
 
 def _read_variables(given: dict[str, Any]) -> None:

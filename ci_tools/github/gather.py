@@ -16,7 +16,7 @@ from ci_tools.github_api.runs import RunName, run_name
 from ci_tools.github_api.stored_results import ARTIFACT, Uploads, artifact_named, find_uploads
 from ci_tools.model import coverage_file
 from ci_tools.model.results_file import NAME as RESULTS
-from ci_tools.model.results_file import is_disowned, read_results, read_runs, results_path
+from ci_tools.model.results_file import is_invalidated, read_results, read_runs, results_path
 from ci_tools.reports.next_steps import as_typed
 from ci_tools.util.errors import BadFileError, UsageError
 
@@ -58,7 +58,7 @@ def gather(
         run = run_name(source) if source else None
     if not run:
         path = results_path(Path(source or ARTIFACT))
-        if allow_missing and (is_disowned(path) or not path.exists()):
+        if allow_missing and (is_invalidated(path) or not path.exists()):
             trouble = "The run ended before it wrote results. Its log says why."
             return subject, [replace(subject.blank_report(name), trouble=trouble)]
         if allow_missing and not event.workflow_run and _is_of_another_run(path):

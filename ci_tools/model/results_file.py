@@ -32,14 +32,14 @@ def is_unfinished(folder: Path) -> bool:
     return os.path.lexists(folder / UNFINISHED) or not os.path.lexists(folder / NAME)
 
 
-def is_disowned(path: Path) -> bool:
+def is_invalidated(path: Path) -> bool:
     """Whether a later run has begun in the folder of these results, and has not finished."""
     return path.name == NAME and os.path.lexists(path.with_name(UNFINISHED))
 
 
 def read_results(given: Path) -> Results:
     """Those of the folder's latest run."""
-    if is_disowned(path := results_path(given)):
+    if is_invalidated(path := results_path(given)):
         problem = "the run here was killed, stopped early or is still going"
         raise BadFileError(path.parent, None, f"{problem}. Run it again, or add --resume.")
     return read_earlier_results(path)

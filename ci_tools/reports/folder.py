@@ -38,7 +38,7 @@ class ResultsFolder:
         note = {"started": started, "host": socket.gethostname(), "process": os.getpid()}
         write_atomically(self.path / UNFINISHED, msgspec.json.encode(note) + b"\n")
 
-    def disown(self) -> None:
+    def invalidate(self) -> None:
         """Removes the reports of an earlier job, and keeps what this one may yet read."""
         self.mark_unfinished()
         if any((self.path / name).exists() for name in (NAME, set_aside.NAME, JOURNAL)):
@@ -48,7 +48,7 @@ class ResultsFolder:
 
     def clear(self, *, keep_journal: bool = False) -> None:
         """Removes the earlier run's results too. If they are the baseline, they are set aside."""
-        self.disown()
+        self.invalidate()
         set_aside.make_room(self.path, self.baseline)
         (self.path / NAME).unlink(missing_ok=True)
         if not keep_journal:

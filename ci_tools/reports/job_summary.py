@@ -67,11 +67,11 @@ def write_job_summary(results: Results, folder: Path) -> None:
     write_atomically(folder / "job_summary.md", job_summary_markdown(results))
 
 
-def remove_job_summary(folder: Path | None) -> None:
-    """Before a run, so that an earlier one's is not read as its own if it never ends."""
-    if folder and folder.is_dir():
+def remove_job_summary(folder: str | None) -> None:
+    """Remove an earlier run's summary, which would pass for this one's if this never ended."""
+    if folder and Path(folder).is_dir():
         for name in ("job_summary.json", "job_summary.md"):
-            (folder / name).unlink(missing_ok=True)
+            Path(folder, name).unlink(missing_ok=True)
 
 
 def _is_sharktank(result: CaseResult) -> bool:

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 import click
+import msgspec
 
 from ci_tools.model.events import Listener
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
@@ -25,6 +27,8 @@ from ci_tools.reports.wording import (
     spec_phrase,
 )
 from ci_tools.reports.workflow_commands import format_command
+from ci_tools.run.config import Config, open_config
+from ci_tools.run.request import Request
 from ci_tools.util.plurals import counted
 from ci_tools.util.text import shorten
 
@@ -199,3 +203,17 @@ def _comparison_lines(results: Results) -> Iterator[str]:
     if removed := [it for baseline in results.baselines for it in baseline.removed]:
         yield click.style(f"{counted(len(removed), 'case')} removed", fg="yellow")
         yield from (f"  {case_id}" for case_id in removed[:_NAMED_CASES])
+
+
+@contextmanager
+def open_request(request: Request, *, refresh: bool = False) -> Iterator[tuple[Config, Terminal]]:
+    """Open the config that a request names, with a terminal that shows its progress."""
+    with (
+        Terminal(quiet=request.quiet, to_stderr=request.as_json) as terminal,
+        open_config(request.options, terminal, refresh=refresh) as config,
+    ):
+        yield config, terminal
+
+
+def print_json(data: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(data)))

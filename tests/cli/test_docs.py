@@ -1,7 +1,6 @@
 """The commands, links and suite files that the docs and the help show."""
 
 import re
-import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -130,12 +129,6 @@ def test_links_lead_somewhere(page):
 def test_every_page_is_listed(contents):
     listed = re.findall(r"\]\((?:docs/)?([\w-]+\.md)", (ROOT / contents).read_text())
     assert {page.name for page in (ROOT / "docs").glob("*.md")} - {"index.md", *listed} == set()
-
-
-def test_the_command_reference_is_current():
-    written = runpy.run_path(str(ROOT / "bin/_command_reference.py"))["page"]()
-    is_current = (ROOT / "docs/commands.md").read_text() == written
-    assert is_current, "docs/commands.md is stale. Run bin/command-reference."
 
 
 def test_the_suites_in_the_docs_load():

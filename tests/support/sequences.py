@@ -89,7 +89,7 @@ MECHANISMS = {
     "identity of cases": {"run.journal._holds": lambda entry, _: entry.result.outcome != "error"},
     "one run a folder": {
         f"reports.folder.ResultsFolder.{name}": lambda *_, **__: None
-        for name in ("mark_unfinished", "disown", "clear")
+        for name in ("mark_unfinished", "invalidate", "clear")
     },
 }
 _plain_runs = {}

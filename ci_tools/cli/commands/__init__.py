@@ -1,1 +1,1 @@
-"""One thin module per command. Each imports what it needs on use, to keep --help quick."""
+"""One module for each command. Each imports its feature on use, which keeps --help quick."""

@@ -1,14 +1,16 @@
 """iree-ci accept"""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Command
 
 
-@click.command("accept")
+@click.command("accept", cls=Command, section="Run", settings=())
 @options.path_argument("recorded", metavar="RESULTS")
 @options.flag("--dry-run", help="Show the changes, and write nothing.")
 @options.flag(
@@ -29,8 +31,15 @@ from ci_tools.cli.request import calls
 )
 @options.cache_dir
 @options.as_json
-@calls("ci_tools.app.accept:accept")
-def command() -> None:
+def command(
+    recorded: str,
+    like: str | None,
+    dry_run: bool,
+    record: bool,
+    reason: str,
+    workspace: Path | None,
+    **given: Any,
+) -> None:
     """Update expected failures and goldens, in place, to what a run found.
 
     Only cases that ran are touched. Errors, timeouts and faults in the set-up are never accepted.
@@ -41,3 +50,57 @@ def command() -> None:
       iree-ci accept iree-ci-results --record
       iree-ci accept downloaded/results.json -k punet
     """
+    from ci_tools.accept.acceptance import Acceptance
+    from ci_tools.cli.request import request_from
+    from ci_tools.model.results_file import read_results
+    from ci_tools.regression.accepted import accept_changes, accepted_path
+    from ci_tools.regression.results_source import locate_results
+    from ci_tools.reports.causes import ids_like
+    from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.suites.selection import select
+
+    request = request_from(given)
+    with open_request(request) as (config, _):
+        results = read_results(path := locate_results(recorded, config))
+    cases = [result.case for result in results.cases if result.case]
+    narrowed = request.selection.keywords or request.selection.markers or request.selection.only
+    ids = {it.id for it in (select(cases, request.selection)[0] if narrowed else results.cases)}
+    ids &= ids_like(like, results.cases) if like else ids
+    acceptance = Acceptance(results, ids, workspace, path.parent if record else None)
+    diff = "".join(source.diff(_shown(source.path)) for source in acceptance.changed)
+    files = [source.path for source in acceptance.changed] + list(acceptance.data)
+    chosen = [result for result in results.cases if result.id in ids]
+    levels_file = accepted_path(results.run)
+    levels = accept_changes(chosen, levels_file, reason=reason, dry_run=dry_run)
+    files += [levels_file] if levels else []
+    runs = [run.options for run in results.parts or (results.run,)]
+    if files and any(it.compile_flag or it.spec or it.no_spec for it in runs):
+        unusual = "--compile-flag, --spec or --no-spec"
+        click.echo(f"warning: the run was given {unusual}, so a plain one may differ", err=True)
+    if not dry_run:
+        acceptance.save()
+    if request.as_json:
+        print_json(
+            {
+                "written": bool(files) and not dry_run,
+                "files": list(map(str, files)),
+                "accepted": acceptance.accepted,
+                "against_baseline": levels,
+                "declined": acceptance.declined,
+                "diff": diff,
+            }
+        )
+        return
+    for line in diff.splitlines():
+        click.secho(line, fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
+    lines = [f"{note.id} on {note.sku}: {note.text}" for note in acceptance.accepted] + levels
+    declined = [f"not accepted: {it.id} on {it.sku}: {it.text}" for it in acceptance.declined]
+    verb = "Would update" if dry_run else "Updated"
+    ending = f"{verb} {', '.join(map(_shown, files))}." if files else "Nothing to update."
+    left = f" Not accepted: {len(declined)}." if declined else ""
+    for line in (*lines, *declined, ending + left):
+        click.echo("".join(it if it.isprintable() else " " for it in line))
+
+
+def _shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

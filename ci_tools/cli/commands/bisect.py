@@ -1,21 +1,28 @@
 """iree-ci bisect"""
 
+from __future__ import annotations
+
 import traceback
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Command
 from ci_tools.cli.device_options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import CiError, UsageError
+
+if TYPE_CHECKING:
+    from ci_tools.bisect.measure import Metric
+    from ci_tools.model.case import Stage
 
 _GIT_ABORT = 128  # `git bisect run` would take our own 2 or 4 for a bad commit
 # As in model/case.py, which is too slow for --help to import.
 _STAGES = ("fetch", "import", "spec", "compile", "run", "compare", "benchmark")
 
 
-class _Command(click.Command):
+class _Command(Command):
     """With --git-run, any error of ours aborts git's search, so that no commit takes the blame."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -39,7 +46,7 @@ class _Command(click.Command):
             return _GIT_ABORT
 
 
-@click.command("bisect", cls=_Command)
+@click.command("bisect", cls=_Command, section="Investigate")
 @options.suites
 @options.selection
 @click.option("--good", metavar="VERSION", help="One end, as --toolchain takes it, or `installed`.")
@@ -76,10 +83,21 @@ class _Command(click.Command):
 @options.compiling
 @options.compile_only
 @device_options
-@click.option("--samples", type=click.IntRange(1), metavar="N", help="Processes to time per build.")
+@options.samples(help="Processes to time per build.")
 @suite_options
 @options.as_json
-def command(git_run: bool, **given: Any) -> int:
+def command(
+    git_run: bool,
+    good: str | None,
+    bad: str | None,
+    among: tuple[str, ...],
+    nightlies: bool,
+    metric: Metric,
+    stage: Stage | None,
+    limit: float | None,
+    invert: bool,
+    **given: Any,
+) -> int:
     """Find the release, nightly or commit in which a case broke, or was fixed.
 
     Exits with 0 when it names one build, and 1 when it cannot.
@@ -89,13 +107,17 @@ def command(git_run: bool, **given: Any) -> int:
       iree-ci bisect suite.yaml --only demo/net --good 3.9.0 --bad 3.14.0
       git bisect run iree-ci bisect suite.yaml --only demo/net --git-run --toolchain build
     """
-    from ci_tools.app.bisect import judge_for_git, search
-    from ci_tools.cli.arguments import arguments_for
+    from ci_tools.bisect.running import judge_for_git, search
+    from ci_tools.cli.request import request_from
 
-    if not git_run:
-        if not (given["good"] and given["bad"]) or given["toolchain"] or given["invert"]:
-            raise UsageError("give --good and --bad. --toolchain and --invert go with --git-run.")
-        return search(**arguments_for(search, given))
-    if given["good"] or given["bad"] or given["among"]:
-        raise UsageError("--git-run judges one build. Name it with --toolchain alone.")
-    return judge_for_git(**arguments_for(judge_for_git, given))
+    request = request_from(given)
+    if git_run:
+        if good or bad or among or nightlies:
+            problem = (
+                "--git-run judges one build, so it takes no --good, --bad, --among or --nightlies"
+            )
+            raise UsageError(f"{problem}. Name it with --toolchain alone.")
+        return judge_for_git(request, metric, stage, limit, invert)
+    if not (good and bad) or request.options.toolchain or invert:
+        raise UsageError("give --good and --bad. --toolchain and --invert go with --git-run.")
+    return search(request, good, bad, among, nightlies, metric, stage, limit)

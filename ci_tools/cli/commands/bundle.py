@@ -1,14 +1,19 @@
 """iree-ci bundle"""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
 import click
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Command
 from ci_tools.cli.device_options import simulate
-from ci_tools.cli.request import calls
 from ci_tools.cli.suite_options import suite_options
 
 
-@click.command("bundle")
+@click.command("bundle", cls=Command, section="Run", is_uploaded=True)
 @options.suites
 @options.selection
 @options.compiling
@@ -16,8 +21,7 @@ from ci_tools.cli.suite_options import suite_options
 @options.out_file("--out", required=True, help="The bundle to write.")
 @suite_options
 @options.quiet
-@calls("ci_tools.app.bundle:bundle", compile_only=True)
-def command() -> None:
+def command(out: Path, **given: Any) -> int:
     """Compile into one file, which `run --bundle` runs on a host with no compiler.
 
     A case that does not compile is bundled with its failure, and the exit code is 1.
@@ -26,3 +30,12 @@ def command() -> None:
     Example:
       iree-ci bundle smoke dispatch --sku mi300x --out mi300x.bundle
     """
+    from ci_tools.cli.request import request_from
+    from ci_tools.github.job_steps import bundle_selected
+    from ci_tools.reports.terminal import open_request
+
+    request = request_from(given | {"compile_only": True})
+    with open_request(request) as (config, terminal):
+        results = bundle_selected(request, config, out, with_weights=True)
+        terminal.conclude(results, out, "Bundle")
+    return results.exit_code()

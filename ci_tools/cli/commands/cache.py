@@ -1,11 +1,14 @@
 """iree-ci cache"""
 
 import re
+from typing import Any
 
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Group
+from ci_tools.util.errors import ExitCode
+from ci_tools.util.plurals import counted
 
 
 def _size(text: str) -> int:
@@ -15,11 +18,11 @@ def _size(text: str) -> int:
     return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
 
 
-@click.group("cache", invoke_without_command=True)
+@click.group("cache", cls=Group, section="Maintain", invoke_without_command=True)
 @options.cache_dir
 @options.as_json
-@calls("ci_tools.app.cache:show")
-def command() -> None:
+@click.pass_context
+def command(context: click.Context, /, **given: Any) -> None:
     """Show, verify or trim the cache. All are safe while jobs use it.
 
     \b
@@ -27,31 +30,61 @@ def command() -> None:
       iree-ci cache
       iree-ci cache trim --max-size 200G
     """
+    if not context.invoked_subcommand:
+        _show(given["cache_dir"], given["as_json"])
 
 
 @command.command()
 @options.cache_dir
 @options.as_json
-@calls("ci_tools.app.cache:show")
-def show() -> None:
+def show(cache_dir: str | None, as_json: bool, **_settings: Any) -> None:
     """Where the cache is, and what it holds.
 
     \b
     Example:
       iree-ci cache show --json
     """
+    _show(cache_dir, as_json)
+
+
+def _show(cache_dir: str | None, as_json: bool) -> None:
+    from ci_tools.cache import upkeep
+    from ci_tools.cache.store import Cache, cache_folder
+    from ci_tools.reports.terminal import print_json
+    from ci_tools.util.files import format_bytes
+
+    cache = Cache(cache_folder(cache_dir))
+    kinds: dict[str, dict[str, int]] = {}
+    for entry in upkeep.list_entries(cache):
+        use = kinds.setdefault(entry.kind, {"entries": 0, "bytes": 0})
+        use["entries"] += 1
+        use["bytes"] += entry.size
+    total = sum(use["bytes"] for use in kinds.values())
+    if as_json:
+        print_json({"path": str(cache.folder), "bytes": total, "kinds": kinds})
+        return
+    click.echo(f"{cache.folder}: {format_bytes(total)}")
+    for kind, use in sorted(kinds.items()):
+        click.echo(f"  {kind:<12} {use['entries']:>7} {format_bytes(use['bytes']):>11}")
 
 
 @command.command()
 @options.cache_dir
-@calls("ci_tools.app.cache:verify")
-def verify() -> None:
+def verify(cache_dir: str | None, **_settings: Any) -> int:
     """Rehash every entry, and remove the damaged ones. Exits with 4 if there were any.
 
     \b
     Example:
       iree-ci cache verify
     """
+    from ci_tools.cache import upkeep
+
+    with upkeep.writable_cache(cache_dir) as cache:
+        damaged = upkeep.verify(cache)
+    for entry in damaged:
+        click.echo(f"removed the damaged entry {entry.folder}; it is made again when next needed")
+    click.echo(f"{len(damaged)} damaged")
+    return ExitCode.INFRASTRUCTURE if damaged else ExitCode.OK
 
 
 @command.command()
@@ -63,11 +96,20 @@ def verify() -> None:
     help="Remove what has not been used for this long. Default, with no --max-size: 30.",
 )
 @options.cache_dir
-@calls("ci_tools.app.cache:trim")
-def trim() -> None:
+def trim(
+    max_size: int | None, max_age: float | None, cache_dir: str | None, **_settings: Any
+) -> None:
     """Remove the least recently used entries, except those that running jobs use.
 
     \b
     Example:
       iree-ci cache trim --max-size 200G --max-age 14
     """
+    from ci_tools.cache import upkeep
+    from ci_tools.util.files import format_bytes
+
+    days = 30 if max_size is None and max_age is None else max_age
+    with upkeep.writable_cache(cache_dir) as cache:
+        removed = upkeep.trim(cache, max_size, None if days is None else days * 86400)
+    freed = format_bytes(sum(it.size for it in removed))
+    click.echo(f"removed {counted(len(removed), 'entry', 'entries')}, {freed}")

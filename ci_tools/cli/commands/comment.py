@@ -1,14 +1,17 @@
 """iree-ci comment"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Command
+from ci_tools.util.errors import UsageError
 
 
-@click.command("comment")
+# It leaves iree-ci.toml unread, so that it can report a run that a broken file has stopped.
+@click.command("comment", cls=Command, section="CI", settings=())
 @options.path_argument("source", metavar="[RESULTS]", required=False)
 @click.option("--repo", metavar="OWNER/NAME", help="Default: the workflow's, or origin's.")
 @options.count("--pr", help="Default: the event's.")
@@ -35,8 +38,20 @@ from ci_tools.cli.request import calls
 @options.flag("--allow-missing", help="If the run wrote no results, post that as a failure.")
 @options.flag("--dry-run", help="Print the comment, and post nothing.")
 @options.cache_dir
-@calls("ci_tools.app.comment:comment")
-def command() -> None:
+def command(
+    source: str | None,
+    repo: str | None,
+    pr: int | None,
+    sha: str | None,
+    name: str,
+    check: str,
+    only_changes: bool,
+    coverage: Path | None,
+    author: str | None,
+    allow_missing: bool,
+    dry_run: bool,
+    **given: Any,
+) -> None:
     """Keep one comment on the pull request up to date, and publish a check.
 
     RESULTS is a results folder, its results.json, or a workflow run's URL. Default: in a
@@ -48,3 +63,35 @@ def command() -> None:
       iree-ci comment iree-ci-results
       iree-ci comment iree-ci-results --dry-run
     """
+    from ci_tools.cli.request import request_from
+    from ci_tools.github.gather import NAME, Subject, gather
+    from ci_tools.github.poster import Poster
+    from ci_tools.github_api import environment
+    from ci_tools.github_api.client import GitHub
+    from ci_tools.reports.terminal import open_request
+
+    request = request_from(given)
+    if name and not NAME.fullmatch(name):
+        raise UsageError(f"--name {name!r} will not do. Use up to 60 letters, digits and . _ -")
+    if not dry_run and not environment.token():
+        raise UsageError("there is no token to post with. Set GITHUB_TOKEN, or use --dry-run.")
+    with open_request(request) as (config, terminal):
+        subject, reports = gather(
+            source,
+            Subject(repo, sha, pr),
+            config.cache,
+            name=name,
+            coverage=coverage,
+            allow_missing=allow_missing,
+        )
+        if dry_run:
+            for report in reports:
+                terminal.say(report.comment())
+                if only_changes and not report.has_news:
+                    terminal.notice(
+                        "nothing changed, so this would only update an existing comment"
+                    )
+            return
+        github = GitHub.from_environment(subject.repository)
+        github.on_wait = terminal.notice
+        Poster(github, terminal, check, only_changes, author).post(reports, subject)

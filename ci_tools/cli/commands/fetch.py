@@ -1,18 +1,23 @@
 """iree-ci fetch"""
 
+from pathlib import Path
+from typing import Any
+
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Command, Setting
 from ci_tools.cli.suite_options import suite_options
+from ci_tools.util.errors import ExitCode, UsageError
+from ci_tools.util.shipped import built_in_suites
 
 
-@click.command("fetch")
+@click.command("fetch", cls=Command, section="Run")
 @options.suites
 @options.selection
 @options.sku
 @options.network
-@options.flag("--compile-only", help="Only what compiling needs.")
+@options.flag("--compile-only", cls=Setting, help="Only what compiling needs.")
 @options.flag("--pin", help="Record each file's SHA-256 beside its suite.")
 @options.flag(
     "--refresh",
@@ -20,8 +25,7 @@ from ci_tools.cli.suite_options import suite_options
 )
 @suite_options
 @options.as_json
-@calls("ci_tools.app.fetch:fetch")
-def command() -> None:
+def command(pin: bool, refresh: bool, **given: Any) -> int:
     """Download what the selected cases need into the cache.
 
     \b
@@ -29,3 +33,32 @@ def command() -> None:
       iree-ci fetch models
       iree-ci fetch my_suite.yaml --pin
     """
+    from ci_tools.cli.request import request_from
+    from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.run.fetching import fetch_all, remote_files
+    from ci_tools.suites.pins import pins_beside, record_pins
+
+    request = request_from(given)
+    pins = request.suite_options.pins
+    with open_request(request, refresh=refresh) as (config, terminal):
+        is_new = pins is not None and not Path(pins).exists()
+        cases = request.cases(config.target, use_pins=not (pin and (refresh or is_new)))
+        if pin and not pins and any(case.suite in built_in_suites() for case in cases):
+            raise UsageError("a built-in suite has no place for pins. Name one with --pins FILE.")
+        fetched = fetch_all(remote_files(cases, config), config)
+        found = {file.url: it for file, it in fetched.items() if not isinstance(it, str)}
+        failures = [problem for problem in fetched.values() if isinstance(problem, str)]
+        for suite in dict.fromkeys(case.suite for case in cases) if pin else ():
+            files = remote_files([case for case in cases if case.suite == suite], config)
+            path = Path(pins) if pins else pins_beside(Path(suite))
+            record_pins(path, {it.url: found[it.url].sha256 for it in files if it.url in found})
+            terminal.say(f"pinned in {path}")
+    for problem in failures:
+        click.echo(f"error: {problem}", err=True)
+    if request.as_json:
+        print_json(
+            [{"url": url, "path": str(it.path), "sha256": it.sha256} for url, it in found.items()]
+        )
+    else:
+        click.echo(f"{len(found)} of {len(fetched)} remote files are in the cache")
+    return ExitCode.INFRASTRUCTURE if failures else ExitCode.OK

@@ -1,12 +1,29 @@
 """iree-ci init"""
 
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Command
+from ci_tools.util.errors import InfrastructureError, UsageError
+
+if TYPE_CHECKING:
+    from ci_tools.model.case import Case
+
+_FLAGS_BESIDE_A_MODEL = "run_module_io_flags.txt"  # as IREE's ONNX tests have them
 
 
-@click.command("init")
+@click.command("init", cls=Command, section="Run")
 @options.path_argument("sources", metavar="MODEL...", nargs=-1, required=True)
 @options.out_file(
     "-o", "--out", "out", default="suite.yaml", show_default=True, help="The suite to write."
@@ -21,8 +38,14 @@ from ci_tools.cli.request import calls
 @options.toolchain
 @options.network
 @options.timeout
-@calls("ci_tools.app.init:init")
-def command() -> None:
+def command(
+    sources: tuple[str, ...],
+    out: Path,
+    with_settings: bool,
+    with_workflow: bool,
+    action: str | None,
+    **given: Any,
+) -> None:
     """Write a suite that runs as it is, from a model or from IREE's command lines.
 
     MODEL is a .mlir, .mlirbc or .onnx file or URL. It can also be a quoted iree-compile or
@@ -35,3 +58,94 @@ def command() -> None:
       iree-ci init model.onnx run_flags.txt
       iree-ci init bug_report.md --out bug.yaml
     """
+    from ci_tools.cache.artifacts import suffix_of
+    from ci_tools.cli.request import request_from
+    from ci_tools.model.case import File, LocalFile, files_of, label_of
+    from ci_tools.reports.terminal import open_request
+    from ci_tools.run.plan import DEFAULT_TIMEOUT_SECONDS
+    from ci_tools.suites.draft import project
+    from ci_tools.suites.draft.neighbours import Neighbours
+    from ci_tools.suites.draft.outline import Outline, outline_of
+    from ci_tools.suites.draft.suite import Draft
+    from ci_tools.toolchain.budget import Budget
+    from ci_tools.util.files import write_atomically
+    from ci_tools.util.git import checkout_of
+
+    request = request_from(given)
+    if os.path.lexists(out):
+        raise UsageError(f"{out} exists, and init overwrites nothing. Name another with --out.")
+    if action and not re.fullmatch(r"[\w.-]+/[\w.-]+@[\w./-]+", action):
+        raise UsageError(f"--action {action!r} is not OWNER/REPOSITORY@COMMIT. Write it so.")
+    cases, notes = _cases_from(sources)
+    with open_request(request) as (config, _):
+        budget = Budget(request.options.timeout or DEFAULT_TIMEOUT_SECONDS)
+
+        @cache
+        def outline(file: File) -> Outline:
+            try:
+                source = config.resolve(file)
+            except InfrastructureError as error:
+                raise (UsageError(str(error)) if isinstance(file, LocalFile) else error) from None
+            return outline_of(label_of(file), source, config.toolchain, config.cache, budget)
+
+        draft = Draft(out, outline, lambda model: Neighbours(model, config.toolchain, budget))
+        draft.write(cases, notes)
+        root, files = Path(checkout_of(Path.cwd())[0]), draft.files
+        suite = os.path.relpath(out, root)
+        if with_settings:
+            files[root / "iree-ci.toml"] = project.settings_text(suite)
+        if with_workflow or action:
+            files[root / project.WORKFLOW] = project.workflow_text(
+                suite,
+                action or project.UNKNOWN_ACTION,
+                config.toolchain.record().release,
+                needs_onnx=any(suffix_of(label_of(it)) == ".onnx" for it in files_of(tuple(cases))),
+            )
+    for path, text in files.items():
+        if os.path.lexists(path):
+            click.echo(f"kept {os.path.relpath(path)}, which exists. It would have been:\n{text}")
+        else:
+            write_atomically(path, text)
+            click.echo(f"wrote {os.path.relpath(path)}")
+        if path == out:
+            click.echo("".join(f"  {line}\n" for line in draft.summary), nl=False)
+    if with_workflow and not action:
+        click.echo("In the workflow, replace OWNER and COMMIT with where you keep iree-ci.")
+    click.echo(f"Next: iree-ci run {shlex.quote(os.path.relpath(out))}")
+
+
+def _cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
+    """The cases as far as the sources spell them out, and notes on what was left out."""
+    from ci_tools.cache.artifacts import suffix_of
+    from ci_tools.model.case import File, label_of
+    from ci_tools.suites.draft.commands import MODEL_SUFFIXES, Commands
+    from ci_tools.suites.references import file_at
+    from ci_tools.util.documents.text import decode_text, read_text
+    from ci_tools.util.files import absolute
+
+    here, commands, models = Path.cwd(), Commands(), list[File]()
+    for source in sources:
+        is_typed = re.match(r"--|.*iree-[a-z-]+\s", source, re.S) and not os.path.exists(source)  # noqa: PTH110
+        if source == "-":
+            text = decode_text(sys.stdin.buffer.read(), "standard input")
+            commands.read(text, here / "standard input")
+        elif is_typed:
+            commands.read(source, here / "the command line")
+        elif suffix_of(source) == ".vmfb":
+            raise UsageError(f"{source} is compiled already. Name the model that it was made from.")
+        else:
+            file = file_at(source, here)  # which refuses a pickle
+            if suffix_of(source) in MODEL_SUFFIXES:
+                models.append(file)
+            else:
+                commands.read(read_text(absolute(source)), absolute(source))
+    if len(models) < len(sources):
+        named: Sequence[File | None] = [*models] or [None]
+        return [it for model in named for it in commands.cases(model)], commands.notes
+    cases = []
+    for model in models:
+        commands, flags = Commands(), Path(label_of(model)).with_name(_FLAGS_BESIDE_A_MODEL)
+        if flags.is_file():
+            commands.read(read_text(flags), flags)
+        cases += commands.cases(model)
+    return cases, []

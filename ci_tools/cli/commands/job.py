@@ -1,14 +1,16 @@
 """iree-ci job"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Group
 from ci_tools.cli.commands import matrix, run
-from ci_tools.cli.request import calls
 from ci_tools.cli.suite_options import suite_options
 
+_SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 _plan = click.option(
@@ -20,9 +22,9 @@ _base_checkout = options.folder(
 )
 
 
-@click.group("job")
+@click.group("job", cls=Group, section="CI")
 def command() -> None:
-    """The steps of the reusable workflow, for a workflow of your own.
+    """The reusable workflow's plumbing: its steps, for a workflow of your own.
 
     Options are given once, to `plan`. Every other step takes them from the folder that it writes.
 
@@ -40,27 +42,41 @@ def command() -> None:
 @click.option("--name", default="", help="Keeps this call's baseline apart from others'.")
 @options.flag("--no-gpus", help="Use no GPU runner: only compile a GPU's cases, or simulate them.")
 @suite_options
-@calls("ci_tools.app.job_planning:plan_jobs")
-def plan() -> None:
+def plan(
+    plan: Path,
+    name: str,
+    no_gpus: bool,
+    skus: tuple[str, ...],
+    shards: int | None,
+    shard_seconds: float | None,
+    runners: tuple[str, ...],
+    **given: Any,
+) -> None:
     """Resolve the options, fetch the baseline, and split the cases into jobs.
 
-    It takes the options of `run` and `matrix`. In a step it sets the outputs matrix, gpu-matrix,
+    It takes the options of `run` and `matrix`, except those that name a job's own files.
+    In a step it sets the outputs matrix, gpu-matrix,
     gpu-count, base-commit and history.
 
     \b
     Example:
       iree-ci job plan smoke --sku cpu,mi300x --shards 2 --baseline merge-base --plan plan
     """
+    from ci_tools.cli.request import request_from
+    from ci_tools.github.job_planning import plan_jobs
+
+    request = request_from(given)
+    plan_jobs(request, plan, name, no_gpus, skus, shards, shard_seconds, runners)
 
 
 def _borrow(options: list[click.Parameter], *, leaving: tuple[str, ...]) -> None:
-    """Gives `plan` another command's options, so that a new one reaches the workflow by itself."""
+    """Give `plan` another command's options, so that a new one reaches the workflow by itself."""
     taken = {*leaving, "preset", "no_settings", *(option.name for option in plan.params)}
     plan.params += [option for option in options if option.name not in taken]
 
 
-_borrow(run.command.params, leaving=("sku", "bundle", "base_bundle", "base_checkout"))
-_borrow(matrix.command.params, leaving=())
+_borrow(run.command.params, leaving=("sku", "out", "bundle", "base_bundle", "base_checkout"))
+_borrow(matrix.command.params, leaving=("out",))
 
 
 @command.command("compile")
@@ -68,8 +84,7 @@ _borrow(matrix.command.params, leaving=())
 @_plan
 @options.out_folder("--bundles", required=True, help="Where head's and the base's bundles go.")
 @_base_checkout
-@calls("ci_tools.app.job:compile_job")
-def compile_() -> None:
+def compile_(name: str, plan: Path, bundles: Path, checkout: str | None) -> int:
     """Bundle a GPU job's cases, and the base of those that have changed.
 
     The base is taken from its own run's bundles, or else is compiled again.
@@ -78,6 +93,9 @@ def compile_() -> None:
     Example:
       iree-ci job compile mi300x-1-of-1 --plan plan --bundles bundles
     """
+    from ci_tools.github.job_steps import compile_job
+
+    return compile_job(name, plan, bundles, checkout)
 
 
 @command.command("run")
@@ -86,14 +104,16 @@ def compile_() -> None:
 @click.option("--bundles", type=_FOLDER, metavar="DIR", help="What `job compile` wrote.")
 @_base_checkout
 @options.out_folder("--out", "part", required=True, help="Where this job's results go.")
-@calls("ci_tools.app.job:run_job")
-def run_() -> None:
+def run_(name: str, plan: Path, bundles: Path | None, checkout: str | None, part: Path) -> int:
     """Run a job's cases, and time them in turns with the base.
 
     \b
     Example:
       iree-ci job run cpu-1-of-2 --plan plan --out parts/one
     """
+    from ci_tools.github.job_steps import request_to_run
+
+    return run.run_suites(request_to_run(name, plan, bundles, checkout), part)
 
 
 @command.command()
@@ -108,25 +128,37 @@ def run_() -> None:
     metavar="N",
     help="The time available. Half of it goes to reducing.",
 )
-@calls("ci_tools.app.job:triage_job")
-def triage() -> None:
+def triage(name: str, plan: Path, part: Path, minutes: float) -> None:
     """Triage the quickest of a job's new failures, into triage/JOB beside its results.
 
     \b
     Example:
       iree-ci job triage cpu-1-of-2 --plan plan --part parts/one --minutes 5
     """
+    from ci_tools.cli.commands.triage import triage_case
+    from ci_tools.github.job_steps import request_to_triage
+    from ci_tools.github.reproducers import FOLDER
+
+    # The exit code is 0 whatever is found, since the run has given the verdict.
+    if request := request_to_triage(name, plan, part):
+        triage_case(request, part / FOLDER / name, None, (), minutes * 60 * _SHARE_FOR_REDUCING)
 
 
 @command.command()
 @options.path_argument("parts", metavar="PARTS")
 @_plan
 @options.out_folder("--out", "merged", required=True, help="Where the merged reports go.")
-@calls("ci_tools.app.job:report_jobs")
-def report() -> None:
+def report(parts: str, plan: Path, merged: Path) -> int:
     """Merge the results in the folder PARTS. A job that left none fails this.
 
     \b
     Example:
       iree-ci job report parts --plan plan --out results
     """
+    from ci_tools.cli.commands.report import merge_and_report
+    from ci_tools.github.job_steps import gather_reproducers, request_to_report
+
+    request, skus = request_to_report(plan)
+    code = merge_and_report(request, (parts,), merged, skus)
+    gather_reproducers(Path(parts), merged)
+    return code

@@ -1,13 +1,20 @@
 """iree-ci list"""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Command
 from ci_tools.cli.suite_options import suite_options
 
+if TYPE_CHECKING:
+    from ci_tools.model.case import Case
 
-@click.command("list")
+
+@click.command("list", cls=Command, section="Run")
 @options.suites
 @options.selection
 @options.sku
@@ -15,8 +22,7 @@ from ci_tools.cli.suite_options import suite_options
 @options.bundle
 @suite_options
 @options.as_json
-@calls("ci_tools.app.suites:list_cases")
-def command() -> None:
+def command(**given: Any) -> None:
     """Show the selected cases. Downloads nothing.
 
     \b
@@ -24,3 +30,33 @@ def command() -> None:
       iree-ci list sdxl -m punet
       iree-ci list smoke --json
     """
+    from ci_tools.backends.machine import Machine
+    from ci_tools.cli.request import request_from
+    from ci_tools.model.case import label_of
+    from ci_tools.reports.terminal import print_json
+
+    request = request_from(given)
+    target = Machine().target(request.options.sku)
+    cases = request.cases(target)
+    if not request.as_json:
+        _print_warnings(cases)
+        click.echo("".join(f"{case.id}\n" for case in cases), nl=False)
+        return
+    print_json(
+        [
+            {
+                "id": case.id,
+                "markers": case.markers,
+                "sources": [label_of(module.source) for module in case.modules],
+                "skip": case.skip_reason(target),
+                "warnings": case.warnings,
+                "origin": case.origin,
+            }
+            for case in cases
+        ]
+    )
+
+
+def _print_warnings(cases: list[Case]) -> None:
+    for warning in dict.fromkeys(text for case in cases for text in case.warnings):
+        click.echo(f"warning: {warning}", err=True)

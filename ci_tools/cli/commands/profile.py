@@ -7,14 +7,19 @@ import click
 from click.core import ParameterSource
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Group, Running
 from ci_tools.util.errors import suggest
 
 Option = Callable[[Any], Any]
 
 
+class _Axis(click.Option):
+    """An option that takes a list, each of whose values makes a problem of its own."""
+
+
 def _sizes(name: str, about: str, *other_names: str) -> Option:
     key = name.replace("-", "_")
-    return click.option(f"--{name}", *other_names, key, metavar="SIZES", help=about)
+    return click.option(f"--{name}", *other_names, key, cls=_Axis, metavar="SIZES", help=about)
 
 
 def _words(name: str, about: str, *choices: str, **aliases: str) -> Option:
@@ -28,7 +33,9 @@ def _words(name: str, about: str, *choices: str, **aliases: str) -> Option:
         return ",".join(words)
 
     shown = f"{about}: {', '.join(choices)}. Default: {choices[0]}."
-    return click.option(f"--{name}", default=choices[0], callback=parse, metavar="LIST", help=shown)
+    return click.option(
+        f"--{name}", cls=_Axis, default=choices[0], callback=parse, metavar="LIST", help=shown
+    )
 
 
 def _layout(name: str, operand: str) -> Option:
@@ -39,7 +46,10 @@ def _types(default: str, accumulator: str | None) -> Option:
     summing = click.option("--accumulator", "--acc", metavar="TYPE", help=accumulator)
     return options.group(
         click.option(
-            "--dtype", metavar="LIST", help=f"f32, f16, bf16, fp8 or i8. Default: {default}."
+            "--dtype",
+            cls=_Axis,
+            metavar="LIST",
+            help=f"f32, f16, bf16, fp8 or i8. Default: {default}.",
         ),
         *([summing] if accumulator else []),
         click.option("--result", metavar="TYPE", help="The result's type, where it should differ."),
@@ -109,6 +119,7 @@ _measuring = options.group(
     click.option(
         "--samples",
         "--benchmark-repetitions",
+        cls=Running,
         type=click.IntRange(1),
         metavar="N",
         help="Processes to time for each. Default: 5, but 1 for the slower ones of a sweep.",
@@ -134,7 +145,7 @@ _measuring = options.group(
 )
 
 
-@click.group("profile", invoke_without_command=True)
+@click.group("profile", cls=Group, section="Tune", invoke_without_command=True)
 @_measuring
 @click.pass_context
 def command(context: click.Context, /, **given: Any) -> int:
@@ -156,9 +167,9 @@ def command(context: click.Context, /, **given: Any) -> int:
 
 
 def _profile(operation: str | None, given: dict[str, Any]) -> int:
-    from ci_tools.app.profile import ProfileRequest, profile
-    from ci_tools.cli.arguments import request_from, struct_from
+    from ci_tools.cli.request import request_from, take_struct
     from ci_tools.profile.problems import ProblemOptions
+    from ci_tools.profile.running import ProfileRequest, profile
 
     context = click.get_current_context()
     typed = {it for it in given if context.get_parameter_source(it) is ParameterSource.COMMANDLINE}
@@ -166,14 +177,13 @@ def _profile(operation: str | None, given: dict[str, Any]) -> int:
     if given["bundle"] and (idle := sorted(typed - shared)):
         flag = f"--{idle[0].replace('_', '-')}"
         raise click.UsageError(f"a bundle is already compiled. Drop {flag}, and use --dispatches.")
-    names = [it.name for it in context.command.params if it.metavar in ("SIZES", "LIST")]
+    names = [option.name for option in context.command.params if isinstance(option, _Axis)]
     lists = {name: text for name, text in given.items() if name in names and text is not None}
-    problems = operation and struct_from(
-        ProblemOptions, {**given, "command": operation, "lists": lists}
-    )
-    return profile(
-        struct_from(ProfileRequest, {**given, "problems": problems}), request_from(given)
-    )
+    problems = None
+    if operation:
+        problems = take_struct(ProblemOptions, given, command=operation, lists=lists)
+    asked = take_struct(ProfileRequest, given, problems=problems)
+    return profile(asked, request_from({name: given[name] for name in given if name not in names}))
 
 
 @command.command()

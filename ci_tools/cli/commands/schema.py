@@ -2,11 +2,10 @@
 
 import click
 
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Command
 
 
-@click.command("schema")
-@calls("ci_tools.app.suites:print_schema")
+@click.command("schema", cls=Command, section="Maintain")
 def command() -> None:
     """Print the JSON Schema of suite files, for editors.
 
@@ -14,3 +13,7 @@ def command() -> None:
     Example:
       iree-ci schema > suite.schema.json
     """
+    from ci_tools.reports.terminal import print_json
+    from ci_tools.suites.yaml.schema import json_schema
+
+    print_json(json_schema())

@@ -1,13 +1,22 @@
 """iree-ci spec"""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from ci_tools.cli import options
-from ci_tools.cli.request import calls
+from ci_tools.cli.base import Group
 from ci_tools.cli.suite_options import suite_options
+from ci_tools.util.errors import ExitCode, UsageError
+
+if TYPE_CHECKING:
+    from ci_tools.run.spec_check import SpecCheck
 
 
-@click.group("spec")
+@click.group("spec", cls=Group, section="Tune")
 def command() -> None:
     """Show which tuning spec is chosen, and prove that it applies.
 
@@ -25,14 +34,34 @@ def command() -> None:
 @options.toolchain
 @options.network
 @options.as_json
-@calls("ci_tools.app.spec:show_choice")
-def which() -> None:
+def which(family: str, fallback: tuple[str, ...], **given: Any) -> int:
     """The spec that FAMILY gets on a SKU, and why.
 
     \b
     Example:
       iree-ci spec which punet --sku mi325x --json
     """
+    from ci_tools.backends.registry import canonical_name
+    from ci_tools.cli.request import request_from
+    from ci_tools.model.case import SpecRequest
+    from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.specs.choose import choose_spec
+
+    request = request_from(given)
+    wanted = SpecRequest(family, tuple(map(canonical_name, fallback)) or None)
+    with open_request(request) as (config, _):
+        choice = choose_spec(wanted, config.target, request.options, config.toolchain.release)
+    if choice.file is None and choice.required:
+        raise UsageError(f"{choice.why}. Name their folder with --spec-dir.")
+    if choice.file and not Path(choice.file).is_file():
+        raise UsageError(f"--spec {choice.file} does not exist. Check the path.")
+    if request.as_json:
+        print_json({name: getattr(choice, name) for name in ("file", "why", "fallback", "trail")})
+    else:
+        click.echo(
+            "\n".join([choice.file or "none", choice.why, *(f"  {step}" for step in choice.trail)])
+        )
+    return ExitCode.OK
 
 
 @command.command()
@@ -41,11 +70,45 @@ def which() -> None:
 @options.compiling
 @suite_options
 @options.as_json
-@calls("ci_tools.app.spec:check_cases", compile_only=True)
-def check() -> None:
+def check(**given: Any) -> int:
     """Load each case's spec and count the matchers that fire. Needs no GPU.
 
     \b
     Example:
       iree-ci spec check punet-blocks --sku mi300x
     """
+    from ci_tools.cli.request import request_from
+    from ci_tools.dispatches.spec_coverage import largest_missed
+    from ci_tools.model.results import RED, Results, RunRecord
+    from ci_tools.reports.spec_coverage import missed_lines, near_miss_lines
+    from ci_tools.reports.terminal import case_lines, open_request, print_json
+    from ci_tools.run.spec_check import check_specs, dead_everywhere
+
+    request = request_from(given | {"compile_only": True})
+    with open_request(request) as (config, terminal):
+        checks = check_specs(request.cases(config.target), config)
+        results = [it.result for it in checks]
+        for result in results:
+            terminal.say(
+                case_lines(result) + (f"\n          {result.reason}" * (result.outcome in RED))
+            )
+            for line in missed_lines(largest_missed(result.dispatches)):
+                terminal.say(f"          {line}")
+        for file, dead in dead_everywhere(results).items():
+            terminal.say(f"\n{file}\n  dead matchers: {', '.join(dead) or 'none'}")
+            for line in near_miss_lines(dead, (miss for it in checks for miss in it.near_misses)):
+                terminal.say(f"    {line}")
+    if request.as_json:
+        print_json([_as_json(it) for it in checks])
+    return Results(run=RunRecord(config.target.sku), cases=tuple(results)).exit_code()
+
+
+def _as_json(check: SpecCheck) -> dict[str, object]:
+    from ci_tools.dispatches.spec_coverage import largest_missed
+
+    result, shown = check.result, ("id", "outcome", "stage", "reason", "spec", "warnings")
+    return {name: getattr(result, name) for name in shown} | {
+        "coverage": result.metrics.get("spec_coverage"),
+        "missed": largest_missed(result.dispatches),
+        "near_misses": check.near_misses,
+    }

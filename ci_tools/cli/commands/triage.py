@@ -1,14 +1,23 @@
 """iree-ci triage"""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Command, Setting
 from ci_tools.cli.device_options import device_options
-from ci_tools.cli.request import calls
 from ci_tools.cli.suite_options import suite_options
+from ci_tools.util.errors import ExitCode
+
+if TYPE_CHECKING:
+    from ci_tools.run.request import Request
 
 
-@click.command("triage")
+@click.command("triage", cls=Command, section="Investigate")
 @options.suites
 @options.selection
 @options.compiling
@@ -19,15 +28,18 @@ from ci_tools.cli.suite_options import suite_options
 )
 @options.toolchain_option(
     "--trusted-toolchain",
+    cls=Setting,
     help="A toolchain that is right, or `installed`. Default: the nearest that proves to be.",
 )
 @options.repeatable(
     "--trusted-flag",
+    cls=Setting,
     metavar="FLAG",
     help="A compiler flag of the trusted side. Repeatable. Default: plain CPU flags.",
 )
 @click.option(
     "--budget",
+    cls=Setting,
     type=options.FiniteRange(0),
     default=600,
     show_default=True,
@@ -36,8 +48,13 @@ from ci_tools.cli.suite_options import suite_options
 )
 @suite_options
 @options.as_json
-@calls("ci_tools.app.triage:triage_case")
-def command() -> None:
+def command(
+    out: Path,
+    trusted_toolchain: str | None,
+    trusted_flag: tuple[str, ...],
+    budget: float,
+    **given: Any,
+) -> int:
     """Turn a failing case into its first wrong dispatch, a small reproducer and a bug report.
 
     Exits with 1 when the case fails, and 0 when it does not.
@@ -47,3 +64,30 @@ def command() -> None:
       iree-ci triage models --only models/minilm --sku mi300x --out triage
       iree-ci triage suite.yaml --only demo/net --toolchain 3.4.0 --trusted-toolchain 3.5.0
     """
+    from ci_tools.cli.request import request_from
+
+    return triage_case(request_from(given), out, trusted_toolchain, trusted_flag, budget)
+
+
+def triage_case(
+    request: Request,
+    out: Path,
+    trusted_toolchain: str | None,
+    trusted_flag: tuple[str, ...],
+    budget: float,
+) -> int:
+    from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.triage.course import Settings, triage
+    from ci_tools.triage.issue import closing_lines
+    from ci_tools.triage.reference import Trust
+
+    with open_request(request) as (config, terminal):
+        settings = Settings(Trust(trusted_toolchain, trusted_flag), budget, out, terminal.say)
+        record = triage(request.one_case(config.target), config, settings)
+        report = out / ("issue.md" if record.reproducer else "triage.json")
+        terminal.say("\n".join(["", *closing_lines(record), f"Report: {report}"]))
+    if request.as_json:
+        print_json(record)
+    if record.stopped == "interrupted":
+        return ExitCode.INTERRUPTED
+    return ExitCode.OK if record.status == "does-not-fail" else ExitCode.FAILED

@@ -1,16 +1,24 @@
 """iree-ci tune"""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ci_tools.cli import options
+from ci_tools.cli.base import Command
 from ci_tools.cli.device_options import device_options
-from ci_tools.cli.request import calls
 from ci_tools.cli.suite_options import suite_options
+from ci_tools.util.errors import ExitCode, UsageError
+
+if TYPE_CHECKING:
+    from ci_tools.run.request import Request
+    from ci_tools.tune.request import TuneOptions
 
 
-@click.command("tune")
+@click.command("tune", cls=Command, section="Tune")
 @options.suites
 @options.selection
 @options.count("--top", default=10, show_default=True, help="How many of the costliest to tune.")
@@ -55,11 +63,10 @@ from ci_tools.cli.suite_options import suite_options
 )
 @options.bundle
 @device_options
-@options.count("--samples", help="Processes that time each dispatch's fastest. Default: 5.")
+@options.samples(help="Processes that time each dispatch's fastest. Default: 5.")
 @suite_options
 @options.as_json
-@calls("ci_tools.app.tune:tune")
-def command() -> None:
+def command(**given: Any) -> int:
     """Tune the costliest dispatches of one case, and prove the spec on the whole case.
 
     \b
@@ -67,3 +74,48 @@ def command() -> None:
       iree-ci tune models --only models/minilm --top 4 --emit-spec specs --family minilm
       iree-ci tune punet-mini --sku mi300x --compile-only --write-bundle candidates.zip
     """
+    import msgspec
+
+    from ci_tools.cli.request import request_from, take_struct
+    from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.specs.choose import advice_for_siblings
+    from ci_tools.tune.report import chart, table_lines
+    from ci_tools.tune.request import TuneOptions
+    from ci_tools.tune.tuning import Tuning
+    from ci_tools.util.files import write_atomically
+
+    asked = take_struct(TuneOptions, given)
+    request = request_from(given)
+    _check(request, asked)
+    with open_request(request) as (config, terminal):
+        tuning = Tuning(request.one_case(config.target), config, asked, terminal.say)
+        tuned = tuning.run()
+        report = asked.out / "tune.json"
+        write_atomically(report, msgspec.json.format(msgspec.json.encode(tuned)))
+        lines = ["", *table_lines(tuned), f"\n{tuned.status.capitalize()}: {tuned.reason}."]
+        if any(it.before_ms for it in tuned.dispatches):
+            write_atomically(asked.out / "tune.svg", chart(tuned))
+            lines.append(f"Chart: {asked.out / 'tune.svg'}")
+        if tuned.spec:
+            lines += [f"Wrote {tuned.spec}", *advice_for_siblings(asked.family, config.target)]
+        if tuned.status == "unproven":
+            lines.append(
+                "To prove it, tune the suite's case with --resume and the same --emit-spec."
+            )
+        terminal.say("\n".join(lines))
+        if request.as_json:
+            print_json(tuned)
+    if tuning.was_stopped:
+        return ExitCode.INTERRUPTED
+    is_cut_short = tuned.status == "unproven" and not request.options.bundle
+    return ExitCode.FAILED if is_cut_short or tuned.status == "failed" else ExitCode.OK
+
+
+def _check(request: Request, asked: TuneOptions) -> None:
+    given = request.options
+    if asked.write_bundle and not given.compile_only:
+        raise UsageError("--write-bundle leaves the timing to another machine. Add --compile-only.")
+    if given.bundle and (asked.from_spec or given.compile_only):
+        raise UsageError("a bundle is compiled already. Leave out --from and --compile-only.")
+    if given.is_simulated:
+        raise UsageError("nothing is timed under simulation. Give --compile-only instead.")

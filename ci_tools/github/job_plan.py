@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from ci_tools.app.request import Request
+from ci_tools.run.request import Request
 from ci_tools.suites.jobs import Job
 from ci_tools.util.documents.stored import read_stored
 from ci_tools.util.errors import UsageError, suggest

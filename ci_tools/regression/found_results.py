@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ci_tools.app.results_source import locate_results
 from ci_tools.model.results import Results, RunRecord
-from ci_tools.model.results_file import NAME, is_disowned, read_results, read_runs
+from ci_tools.model.results_file import NAME, is_invalidated, read_results, read_runs
+from ci_tools.regression.results_source import locate_results
 from ci_tools.reports.search import Found, holds_run
 from ci_tools.run.config import Config
 from ci_tools.util.errors import BadFileError, UsageError
@@ -25,7 +25,7 @@ def find_results(
     for text in texts:
         place = Path(text).resolve()
         if not place.is_dir():
-            if is_disowned(place):
+            if is_invalidated(place):
                 found.add_run(place.parent)
             else:
                 found.paths.append(locate_results(text, config))

@@ -15,9 +15,9 @@ from ci_tools.reports.search import is_among
 from ci_tools.util.errors import CiError
 
 
-def disown(command: str, given: Mapping[str, Any]) -> None:
-    """Removes or marks what `command` writes. `given` has the options that could be parsed."""
-    if isinstance(summaries := given.get("job_summary_path"), Path):
+def invalidate_output(command: str, given: Mapping[str, Any]) -> None:
+    """Remove or mark what `command` writes. `given` has the options that could be parsed."""
+    if isinstance(summaries := given.get("job_summary_path"), str):
         with suppress(OSError):
             remove_job_summary(summaries)
     if not isinstance(out := given.get("out"), Path) or not out.exists():
@@ -29,4 +29,4 @@ def disown(command: str, given: Mapping[str, Any]) -> None:
             remove_coverage(out)
         elif not is_among(out, (*(given.get("sources") or ()), given.get("recorded"))):
             with hold_folder(out) as folder:
-                folder.disown()
+                folder.invalidate()

@@ -3,11 +3,12 @@
 import click
 from msgspec.structs import replace
 
-from ci_tools.app.request import Request, print_json
 from ci_tools.bisect.builds import INSTALLED, builds_between, have_releases_between
 from ci_tools.bisect.measure import BuildJudge, JudgedBuild, Metric
 from ci_tools.bisect.search import Standard, bisect, conclusion
 from ci_tools.model.case import Stage
+from ci_tools.reports.terminal import open_request, print_json
+from ci_tools.run.request import Request
 from ci_tools.util.errors import ExitCode, UsageError
 
 _GIT_CODES = {"good": 0, "bad": 1, "skip": 125}  # as `git bisect run` reads them
@@ -24,7 +25,7 @@ def search(
     stage: Stage | None,
     limit: float | None,
 ) -> int:
-    with request.open() as (config, terminal):
+    with open_request(request) as (config, terminal):
         case = request.one_case(config.target)
         builds = builds_between(good, bad, among, config, nightlies=nightlies)
         terminal.say(f"{len(builds)} builds from {builds[0]} to {builds[-1]}")
@@ -73,7 +74,7 @@ def judge_for_git(
 ) -> int:
     if metric != "correctness" and limit is None:
         raise UsageError(f"--git-run has no ends to compare {metric} with. Give --limit.")
-    with request.open() as (config, terminal):
+    with open_request(request) as (config, terminal):
         judge = BuildJudge(request.one_case(config.target), metric, config)
         step = Standard(stage, limit).judge(judge.measure(request.options.toolchain or INSTALLED))
         terminal.say(f"{step.verdict}: {step.reason}")

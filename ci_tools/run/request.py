@@ -1,12 +1,7 @@
-"""The options that many commands share, and the config and cases that follow from them."""
+"""The options that many commands share, and the cases that follow from them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import click
-import msgspec
 
 from ci_tools.bundle.fit import check_options_fit
 from ci_tools.bundle.format import open_bundle
@@ -15,8 +10,6 @@ from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.target import Target
-from ci_tools.reports.terminal import Terminal
-from ci_tools.run.config import Config, open_config
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import as_asked, load_suites
 from ci_tools.suites.selection import select
@@ -24,10 +17,6 @@ from ci_tools.util.encoding import check_storable
 from ci_tools.util.errors import UsageError
 
 _LISTED_CASES = 5
-
-
-def print_json(data: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(data)))
 
 
 @dataclass(frozen=True)
@@ -40,6 +29,9 @@ class Request:
     baseline_options: BaselineOptions = field(default_factory=BaselineOptions)
     quiet: bool = False
     fail_fast: bool = False
+    resume: bool = False
+    save_outputs: str | None = None
+    job_summary_path: str | None = None
 
     def __post_init__(self) -> None:
         check_storable(
@@ -78,11 +70,3 @@ class Request:
         cases = [as_asked(case, self.suite_options) for case in bundle.cases]
         # One shard of many may be empty.
         return select(cases, self.selection) if cases else ([], self.selection)
-
-    @contextmanager
-    def open(self, *, refresh: bool = False) -> Iterator[tuple[Config, Terminal]]:
-        with (
-            Terminal(quiet=self.quiet, to_stderr=self.as_json) as terminal,
-            open_config(self.options, terminal, refresh=refresh) as config,
-        ):
-            yield config, terminal

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.app.fetched_baseline import read_fetched
-from ci_tools.app.results_source import Located, locate_baseline
 from ci_tools.github_api.runs import run_name
 from ci_tools.history import store as history
 from ci_tools.model import set_aside
@@ -18,8 +16,10 @@ from ci_tools.regression import kept_baseline
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
 from ci_tools.regression.baseline import Baseline
 from ci_tools.regression.compare import Comparer
+from ci_tools.regression.fetched_baseline import read_fetched
 from ci_tools.regression.merge import merge
 from ci_tools.regression.own_runs import Head
+from ci_tools.regression.results_source import Located, locate_baseline
 from ci_tools.reports.search import Found
 from ci_tools.run.config import Config
 from ci_tools.run.repro_command import as_flags

@@ -2,11 +2,10 @@
 
 from msgspec.structs import replace
 
-from ci_tools.app.request import print_json
 from ci_tools.github.step import report_to_step, will_annotate
 from ci_tools.model.results import Results
 from ci_tools.reports.folder import ResultsFolder
-from ci_tools.reports.terminal import Terminal
+from ci_tools.reports.terminal import Terminal, print_json
 from ci_tools.reports.workflow_commands import in_actions
 from ci_tools.repro.files import keep_files
 from ci_tools.run.weights import is_upload_asked_for

@@ -1,4 +1,4 @@
-"""`iree-ci job compile`, `run`, `triage` and `report`: each does its part of the plan."""
+"""Works out each job's part of a plan: what it compiles, runs, triages or reports."""
 
 import dataclasses
 import shutil
@@ -8,30 +8,40 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from ci_tools.app.baseline_source import open_comparer
-from ci_tools.app.bundle import bundle_selected
-from ci_tools.app.fetched_baseline import read_fetched
-from ci_tools.app.job_plan import BASELINE, JobPlan, PlannedJob, read_plan
-from ci_tools.app.report import report
-from ci_tools.app.request import Request
-from ci_tools.app.run import run
-from ci_tools.app.triage import triage_case
 from ci_tools.bundle.format import Bundle, open_bundle
+from ci_tools.github.job_plan import BASELINE, JobPlan, PlannedJob, read_plan
 from ci_tools.github.reproducers import FOLDER as TRIAGE
 from ci_tools.github_api.artifacts import unpack_artifact
 from ci_tools.github_api.client import GitHub
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection
-from ci_tools.model.results import WORTH_TRIAGE, CaseResult
+from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
 from ci_tools.model.results_file import read_results
 from ci_tools.regression.base_bundle import write_base_bundle
+from ci_tools.regression.baseline_source import open_comparer
+from ci_tools.regression.fetched_baseline import read_fetched
+from ci_tools.reports.terminal import open_request
+from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config
+from ci_tools.run.request import Request
 from ci_tools.run.weights import has_weights, is_upload_asked_for
 from ci_tools.util import limits
 from ci_tools.util.errors import CiError, UsageError
 
 HEAD_BUNDLE, BASE_BUNDLE = "cases.bundle", "base.bundle"
-_SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
+
+
+def bundle_selected(request: Request, config: Config, out: Path, *, with_weights: bool) -> Results:
+    cases, selection = request.choose(config.target)
+    return write_bundle(
+        cases,
+        config,
+        out,
+        selection=selection,
+        suite_options=request.suite_options,
+        cases_for=request.cases,
+        with_weights=with_weights,
+    )
 
 
 def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> int:
@@ -42,7 +52,7 @@ def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> i
     for stale in (HEAD_BUNDLE, BASE_BUNDLE):
         (bundles / stale).unlink(missing_ok=True)
     with_weights = is_upload_asked_for()
-    with request.open() as (config, terminal):
+    with open_request(request) as (config, terminal):
         results = bundle_selected(request, config, bundles / HEAD_BUNDLE, with_weights=with_weights)
         try:
             if not results.run.interrupted and (
@@ -58,7 +68,7 @@ def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> i
     return results.exit_code()
 
 
-def run_job(name: str, plan: Path, bundles: Path | None, checkout: str | None, part: Path) -> int:
+def request_to_run(name: str, plan: Path, bundles: Path | None, checkout: str | None) -> Request:
     planned = read_plan(plan)
     job = planned.job(name)
     request = _request_of(job, planned, checkout)
@@ -66,11 +76,11 @@ def run_job(name: str, plan: Path, bundles: Path | None, checkout: str | None, p
         if not bundles:
             raise UsageError(f"{name} runs what `iree-ci job compile` has made. Add --bundles.")
         request = _from_bundles(request, bundles)
-    return run(request, part, resume=False, job_summary_path=None)
+    return request
 
 
-def triage_job(name: str, plan: Path, part: Path, minutes: float) -> None:
-    """Triages the quickest new failure. It exits with 0, since the run has given the verdict."""
+def request_to_triage(name: str, plan: Path, part: Path) -> Request | None:
+    """Select the quickest new failure, or say why there is nothing to triage."""
     planned = read_plan(plan)
     request = _request_of(planned.job(name), planned, None)
     new = [case for case in read_results(part).cases if _is_new_fault(case)]
@@ -78,21 +88,22 @@ def triage_job(name: str, plan: Path, part: Path, minutes: float) -> None:
     if not public:
         why = "a reproducer would hold weights. Set upload-weights to allow that"
         click.echo(f"Nothing is triaged: {why if new else 'no compile or result is newly wrong'}.")
-        return
+        return None
     quickest = min(public, key=lambda case: case.seconds)
-    request = dataclasses.replace(request, selection=Selection(only=(quickest.id,)))
-    triage_case(request, part / TRIAGE / name, None, (), minutes * 60 * _SHARE_FOR_REDUCING)
+    return dataclasses.replace(request, selection=Selection(only=(quickest.id,)))
 
 
-def report_jobs(parts: str, plan: Path, merged: Path) -> int:
+def request_to_report(plan: Path) -> tuple[Request, tuple[str, ...]]:
+    """Return the request for the merged report, and the SKUs that it must hold."""
     planned = read_plan(plan)
     request = planned.request
     request = dataclasses.replace(request, options=replace(request.options, simulate=False))
-    skus = tuple(dict.fromkeys(job.sku for job in planned.jobs))
-    code = report(request, (parts,), merged, skus, job_summary_path=None)
-    for record in Path(parts).glob(f"**/{TRIAGE}/*/triage.json"):
+    return request, tuple(dict.fromkeys(job.sku for job in planned.jobs))
+
+
+def gather_reproducers(parts: Path, merged: Path) -> None:
+    for record in parts.glob(f"**/{TRIAGE}/*/triage.json"):
         shutil.copytree(record.parent, merged / TRIAGE / record.parent.name, dirs_exist_ok=True)
-    return code
 
 
 def _is_new_fault(case: CaseResult) -> bool:
@@ -118,6 +129,7 @@ def _request_of(job: PlannedJob, plan: JobPlan, base_checkout: str | None) -> Re
             check_races=asked.options.check_races and is_simulated,
         ),
         baseline_options=comparing if compares else BaselineOptions(),
+        job_summary_path=None,  # the report writes it, for all jobs
     )
 
 

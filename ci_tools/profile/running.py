@@ -7,8 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.app.publish import publish
-from ci_tools.app.request import Request, print_json
+from ci_tools.github.publish import publish
 from ci_tools.model.case import Case, Frozen
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.profile import candidates, rows
@@ -22,10 +21,11 @@ from ci_tools.profile.screening import screen
 from ci_tools.profile.sweeps import Breadth, Sweep
 from ci_tools.profile.winners import SpecWriter
 from ci_tools.reports.folder import hold_folder
-from ci_tools.reports.terminal import Terminal
+from ci_tools.reports.terminal import Terminal, print_json
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config, open_config
 from ci_tools.run.plan import plan_case
+from ci_tools.run.request import Request
 from ci_tools.run.runner import ended
 from ci_tools.util import cancel
 from ci_tools.util.errors import ExitCode, NothingSelectedError, UsageError

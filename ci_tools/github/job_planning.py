@@ -6,23 +6,26 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from ci_tools.app import job_plan
-from ci_tools.app.fetched_baseline import FetchedBaseline, save_fetched
-from ci_tools.app.job_plan import JobPlan, Mode, PlannedJob
-from ci_tools.app.matrix import as_matrix, split_into_jobs, targets_named
-from ci_tools.app.request import Request
-from ci_tools.app.results_source import Located, locate_baseline
 from ci_tools.backends.rocm import Rocm
+from ci_tools.github import job_plan
 from ci_tools.github.gather import NAME
+from ci_tools.github.job_plan import JobPlan, Mode, PlannedJob
+from ci_tools.github.matrix import as_matrix, split_into_jobs, targets_named
 from ci_tools.github.step import set_outputs
 from ci_tools.github_api.runs import MERGE_BASE, run_name
 from ci_tools.github_api.stored_results import artifact_named
 from ci_tools.history import store as history
 from ci_tools.model.changes import BaselineOptions
+from ci_tools.model.options import RunOptions
 from ci_tools.model.results import Results
 from ci_tools.model.results_file import read_results
 from ci_tools.model.target import Target
+from ci_tools.regression.fetched_baseline import FetchedBaseline, save_fetched
+from ci_tools.regression.results_source import Located, locate_baseline
+from ci_tools.reports.terminal import open_request, print_json
 from ci_tools.run.config import Config
+from ci_tools.run.repro_command import as_flags
+from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, local_weights
 from ci_tools.suites.jobs import HOSTED_RUNNER, Job
 from ci_tools.suites.sharding import save_durations
@@ -46,9 +49,11 @@ def plan_jobs(
     if name and not NAME.fullmatch(name):
         raise UsageError(f"the name {name!r} will not do. Use up to 60 letters, digits and . _ -")
     asked = request.baseline_options.baseline
+    _refuse_unusable(request.baseline_options)
     if asked in (None, "", NO_BASELINE):
         asked, request = None, dataclasses.replace(request, baseline_options=BaselineOptions())
-    with request.open() as (config, terminal):
+    as_json = request.as_json
+    with open_request(request) as (config, terminal):
         request = _for_every_job(request, config)
         fetched, base = _fetch_baseline(asked, name, config, plan / job_plan.BASELINE)
         durations = request.selection.durations or (str(plan / job_plan.BASELINE) if base else None)
@@ -72,9 +77,13 @@ def plan_jobs(
             rebuilds = _must_rebuild(target, mode, made, fetched, base)
             weights = _weights_on_gpu(request, target) if mode == "bundle" else "none"
             planned += [_planned(job, mode, rebuilds, weights) for job in own]
+        if all(job.mode != "simulate" for job in planned):
+            _account_for_simulator(request.options, config)
         job_plan.write_plan(replace(made, jobs=tuple(planned)), plan)
         for job in planned:
             terminal.say(f"{job.name}: {counted(job.cases, 'case')}, {job.mode}")
+    if as_json:
+        print_json(planned)
     on_gpus = [job for job in planned if job.mode == "bundle"]
     set_outputs(
         {
@@ -85,6 +94,33 @@ def plan_jobs(
             "history": str(is_history).lower(),
         }
     )
+
+
+def _refuse_unusable(comparing: BaselineOptions) -> None:
+    """Refuse the options for comparing that no job could act on."""
+    if comparing.baseline is None and (flags := as_flags(comparing)):
+        raise UsageError(f"{flags[0]} needs something to compare with. Add --baseline.")
+    while_running = replace(
+        comparing, baseline=None, merge_base=None, min_effect=None, accepted=None, no_shortcut=False
+    )
+    if (
+        comparing.baseline
+        and history.is_store(comparing.baseline)
+        and (flags := as_flags(while_running))
+    ):
+        problem = f"{flags[0]} acts while a job runs, and only the report reads a history"
+        raise UsageError(f"{problem}. Drop it, or give --baseline merge-base.")
+
+
+def _account_for_simulator(options: RunOptions, config: Config) -> None:
+    """Name the simulator's options, in a plan that has no simulated job."""
+    if options.compile_only or options.simulate is False:
+        return
+    if options.check_races:
+        problem = "--check-races needs a simulated job, and this plan has none"
+        raise UsageError(f"{problem}. Give --simulate and an AMD SKU, or --no-simulate.")
+    if options.wants_simulator:
+        config.listener.notice("--simulate applies to AMD SKUs, and this plan has none")
 
 
 def _for_every_job(request: Request, config: Config) -> Request:
