@@ -40,10 +40,6 @@ cases:
         goldens:
           dispatch_count: {value: 792, skus: [mi250, mi300x, mi308x]}
           module_bytes: {value: 460000, skus: [mi250, mi300x, mi308x]}
-          time_ms:
-            - {value: 9.0, factor: 1.3, skus: [mi250], measured_with: &published {iree: "3.12", inputs: zeros}}
-            - {value: 7.65, factor: 1.1, skus: [mi300x], measured_with: *published}
-            - {value: 7.45, factor: 1.1, skus: [mi308x], measured_with: *published}
         flags: &clip-flags
           - --iree-opt-level=O3
           - --iree-opt-const-eval=false
@@ -52,6 +48,22 @@ cases:
           - --iree-dispatch-creation-enable-fuse-horizontal-contractions=true
           - --iree-execution-model=async-external
           - "--iree-preprocessing-pass-pipeline=builtin.module(iree-preprocessing-transpose-convolution-pipeline,iree-preprocessing-pad-to-intrinsics{pad-target-type=conv})"
+
+  # IREE takes its times on zeros, so their goldens are on cases that have no result to check.
+  - id: clip-time
+    skus: [hip]
+    source: *clip
+    flags: *clip-flags
+    function: encode_prompts
+    weights: *clip-weights
+    inputs: [1x64xi64=0, 1x64xi64=0, 1x64xi64=0, 1x64xi64=0]
+    benchmark: *timed
+    goldens:
+      time_ms:
+        - {value: 9.0, factor: 1.3, skus: [mi250], measured_with: &published {iree: "3.12", inputs: zeros}}
+        - {value: 7.65, factor: 1.1, skus: [mi300x], measured_with: *published}
+        - {value: 7.45, factor: 1.1, skus: [mi308x], measured_with: *published}
+    markers: [clip]
 
   - id: scheduler
     source: https://sharkpublic.blob.core.windows.net/sharkpublic/sai/sdxl-scheduler/11-26-2024/model.mlir
@@ -173,22 +185,37 @@ cases:
     goldens:
       dispatch_count: {value: 1259, skus: [mi300x, mi308x]}
       module_bytes: {value: 2000000, skus: [mi300x, mi308x]}
+    markers: [punet]
+
+  - &punet-time
+    <<: *punet
+    id: punet-int8-fp16-time
+    skus: [gfx942]
+    inputs: [1x4x128x128xf16=0, 1xf16=0, 2x64x2048xf16=0, 2x1280xf16=0, 2x6xf16=0, 1xf16=0]
+    expect: []
+    goldens:
       time_ms:
         - {value: 34.2, factor: 1.1, skus: [mi300x], measured_with: &punet-tuned {<<: *published, spec: aa88a07aadf858ff}}
         - {value: 39.9, factor: 1.1, skus: [mi308x], measured_with: *punet-tuned}
-    markers: [punet]
 
   - <<: *punet
     id: punet-int8-fp8
     skus: [gfx942, gfx90a] # only gfx942 has f8E4M3FNUZ; gfx90a keeps its expected failure
-    source: https://sharkpublic.blob.core.windows.net/sharkpublic/sdxl/08122025_transpose_manual/mlir/punet_fp8.mlir
-    weights:
+    source: &punet-fp8 https://sharkpublic.blob.core.windows.net/sharkpublic/sdxl/08122025_transpose_manual/mlir/punet_fp8.mlir
+    weights: &punet-fp8-weights
       model: https://sharkpublic.blob.core.windows.net/sharkpublic/sai/sdxl-punet/punet_fp8_weights.irpa
     expect:
       - "1x4x128x128xf16=@https://sharkpublic.blob.core.windows.net/sharkpublic/sdxl/03142025/IO/punet_output_v2.bin"
     goldens:
       dispatch_count: {value: 1399, skus: [mi300x, mi308x]}
       module_bytes: {value: 2200000, skus: [mi300x, mi308x]}
+    markers: [punet, fp8]
+
+  - <<: *punet-time
+    id: punet-int8-fp8-time
+    source: *punet-fp8
+    weights: *punet-fp8-weights
+    goldens:
       time_ms:
         - {value: 34.2, factor: 1.1, skus: [mi300x], measured_with: *punet-tuned}
         - {value: 40.9, factor: 1.1, skus: [mi308x], measured_with: *punet-tuned}
@@ -219,10 +246,21 @@ cases:
         goldens:
           dispatch_count: {value: 172, skus: [mi250, mi300x, mi308x]}
           module_bytes: [{value: 370000, skus: [mi250, mi308x]}, {value: 371000, skus: [mi300x]}]
-          time_ms:
-            - {value: 260.0, factor: 1.3, skus: [mi250], measured_with: *published}
-            - {value: 59.6, factor: 1.1, skus: [mi300x], measured_with: *published}
-            - {value: 66.0, factor: 1.1, skus: [mi308x], measured_with: *published}
+
+  - id: vae-time
+    skus: [hip]
+    source: *vae
+    flags: *vae-flags
+    function: main
+    weights: {model: *vae-archive}
+    inputs: [1x4x128x128xf16=0]
+    benchmark: *timed
+    goldens:
+      time_ms:
+        - {value: 260.0, factor: 1.3, skus: [mi250], measured_with: *published}
+        - {value: 59.6, factor: 1.1, skus: [mi300x], measured_with: *published}
+        - {value: 66.0, factor: 1.1, skus: [mi308x], measured_with: *published}
+    markers: [vae]
 
   # From tokens to an image, on zeros. It is timed, and has no result to compare with.
   - id: pipeline

@@ -74,7 +74,23 @@ def test_goldens_are_the_published_ones(corpus, sku):
     for name, published in (timed if sku == "mi250" else timed | PUNETS).items():
         wanted = limits_of([theirs[f"sdxl :: {published}_rocm [benchmark]"]], sku)
         assert len(wanted) == 3
-        assert limits_of([ours[f"sdxl/{name}"]], sku) == wanted, name
+        timed_case = ours.get(f"sdxl/{name}-time", ours[f"sdxl/{name}"])
+        assert limits_of([ours[f"sdxl/{name}"], timed_case], sku) == wanted, name
+        published_case = theirs[f"sdxl :: {published}_rocm [benchmark]"]
+        zeros = [f"{value.text}=0" for value in published_case.inputs]
+        assert [value.text for value in timed_case.inputs] == zeros
+        assert timed_case.modules == ours[f"sdxl/{name}"].modules
+        assert timed_case.weights == published_case.weights
+
+
+def test_a_golden_that_was_timed_on_zeros_is_on_a_case_that_takes_zeros():
+    on_zeros = [
+        case
+        for case in cases_of("sdxl", "mi300x").values()
+        if any(golden.measured_with and golden.measured_with.inputs for golden in case.goldens)
+    ]
+    assert len(on_zeros) == 6
+    assert all(value.text.endswith("=0") for case in on_zeros for value in case.inputs)
 
 
 def test_the_newer_cases_are_the_published_ones(corpus):
