@@ -12,9 +12,17 @@ class Setting(click.Option):
     """An option that iree-ci.toml can set. Its key means the same to every command that has it.
 
     A subclass gives its options a heading in --help. The headings come in the order below.
+    `takes_table` lets the file give NAME=VALUE pairs as a table, and `takes_number` lets it give
+    a bare number for an option that is parsed from text.
     """
 
     heading = "Options"
+
+    def __init__(
+        self, *names: Any, takes_table: bool = False, takes_number: bool = False, **keywords: Any
+    ) -> None:
+        super().__init__(*names, **keywords)
+        self.takes_table, self.takes_number = takes_table, takes_number
 
 
 class Choosing(Setting):

@@ -89,6 +89,7 @@ device_options = options.group(
         "--env",
         cls=Running,
         type=_variable,
+        takes_table=True,
         metavar="NAME[=VALUE]",
         help="Pass this variable to the tools, and record it. Repeatable.",
     ),

@@ -201,6 +201,7 @@ network = group(
     repeatable(
         "--mirror",
         cls=Fetching,
+        takes_table=True,
         metavar="PREFIX=REPLACEMENT",
         type=_mirror,
         help="Fetch URLs with this prefix from another host, or a folder. Repeatable.",
@@ -236,6 +237,7 @@ min_effect = click.option(
     "--min-effect",
     cls=Comparing,
     type=_percent,
+    takes_number=True,
     metavar="PERCENT",
     help="The smallest change in time or size that counts. Default: 5.",
 )

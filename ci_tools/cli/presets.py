@@ -83,8 +83,12 @@ def _from_group(context: click.Context) -> dict[str, Any]:
     """The options typed before the subcommand's name, which count as typed after it."""
     group, typed = context.parent or context, ParameterSource.COMMANDLINE
     values = {}
-    for name in group.params.keys() & context.params.keys():
-        if group.get_parameter_source(name) is typed is not context.get_parameter_source(name):
+    for option in group.command.params:
+        if group.get_parameter_source(name := str(option.name)) is not typed:
+            continue
+        if name not in context.params:
+            raise UsageError(f"{context.info_name} does not take {option.opts[0]}. Drop it.")
+        if context.get_parameter_source(name) is not typed:
             values[name] = group.params[name]
             context.set_parameter_source(name, typed)
     return values

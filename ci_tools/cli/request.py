@@ -38,6 +38,14 @@ def take_struct(kind: type[S], given: dict[str, Any], **fields: Any) -> S:
     return kind(**{name: given.pop(name) for name in names} | fields)
 
 
+def _may_be_history(baseline: str | None) -> bool:
+    if not baseline:
+        return True  # a missing baseline has a message of its own
+    from ci_tools.history.store import is_store
+
+    return is_store(baseline)
+
+
 def _refuse_idle(given: Mapping[str, Any]) -> None:
     """Refuse a typed option that the other options leave nothing to do.
 
@@ -48,6 +56,8 @@ def _refuse_idle(given: Mapping[str, Any]) -> None:
     is_sharded = given.get("shard") or "shards" in context.params
     runs_nothing = given.get("compile_only") or given.get("skip_all_runs")
     remedies = {
+        "merge_base": not _may_be_history(given.get("baseline"))
+        and "chooses among the runs of a history. Give --baseline a history, or drop it",
         "durations": not is_sharded and "balances shards. Add --shard I/N",
         "simulation_limit": not is_simulator_named and "bounds the simulator. Add --simulate",
         "save_outputs": runs_nothing and "needs a run, and this one only compiles. Drop it",

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ci_tools.cli import base
 from ci_tools.cli.options import is_version
 from ci_tools.cli.settings_file import Setting
 from ci_tools.util.files import absolute
@@ -50,14 +51,14 @@ def _words(setting: Setting, option: click.Parameter) -> list[Any]:
         if not isinstance(value, bool):
             raise setting.error(f"write true or false, with no quotes, and not {value!r}.")
         return [value]
-    if takes_many(option) and isinstance(value, dict) and "=" in (option.metavar or ""):
+    if isinstance(option, base.Setting) and option.takes_table and isinstance(value, dict):
         value = [f"{name}={_right_side(it, setting)}" for name, it in value.items()]
     items = value if isinstance(value, list) else [value]
     if isinstance(value, list) and not takes_many(option) and len(items) != 1:
         raise setting.error(f"this takes one value here. Choose one, or give {option.opts[-1]}.")
     is_numeric = isinstance(option.type, click.types.IntParamType | click.types.FloatParamType)
     kinds: tuple[type, ...] = (int, float) if is_numeric else (str,)
-    if option.metavar == "PERCENT":
+    if isinstance(option, base.Setting) and option.takes_number:
         kinds = (int, float, str)
     for item in items:
         if type(item) not in kinds or "\0" in str(item):

@@ -15,13 +15,13 @@ from ci_tools.github_api.artifacts import unpack_artifact
 from ci_tools.github_api.client import GitHub
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection
-from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
+from ci_tools.model.results import WORTH_TRIAGE, CaseResult
 from ci_tools.model.results_file import read_results
 from ci_tools.regression.base_bundle import write_base_bundle
 from ci_tools.regression.baseline_source import open_comparer
 from ci_tools.regression.fetched_baseline import read_fetched
 from ci_tools.reports.terminal import open_request
-from ci_tools.run.bundling import write_bundle
+from ci_tools.run.bundling import bundle_selected
 from ci_tools.run.config import Config
 from ci_tools.run.request import Request
 from ci_tools.run.weights import has_weights, is_upload_asked_for
@@ -29,19 +29,6 @@ from ci_tools.util import limits
 from ci_tools.util.errors import CiError, UsageError
 
 HEAD_BUNDLE, BASE_BUNDLE = "cases.bundle", "base.bundle"
-
-
-def bundle_selected(request: Request, config: Config, out: Path, *, with_weights: bool) -> Results:
-    cases, selection = request.choose(config.target)
-    return write_bundle(
-        cases,
-        config,
-        out,
-        selection=selection,
-        suite_options=request.suite_options,
-        cases_for=request.cases,
-        with_weights=with_weights,
-    )
 
 
 def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> int:

@@ -25,6 +25,7 @@ from ci_tools.run.dispatches.watching import with_watching
 from ci_tools.run.outcome import result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import files_to_run, plan_case
+from ci_tools.run.request import Request
 from ci_tools.run.runner import begin_run, ended, with_repro
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
@@ -51,6 +52,20 @@ class _Bundling(Pipeline):
             }
 
         return state.then(add_modules)
+
+
+def bundle_selected(request: Request, config: Config, out: Path, *, with_weights: bool) -> Results:
+    """Bundle the cases that the request selects."""
+    cases, selection = request.choose(config.target)
+    return write_bundle(
+        cases,
+        config,
+        out,
+        selection=selection,
+        suite_options=request.suite_options,
+        cases_for=request.cases,
+        with_weights=with_weights,
+    )
 
 
 def write_bundle(

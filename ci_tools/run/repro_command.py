@@ -18,6 +18,8 @@ def repro_command(case: Case, run: RunRecord, sku: str) -> str:
     words = ["iree-ci", "run", *suite, "--only", case.id, "--sku", sku]
     # --simulator implies it, but a report for other machines leaves that path out.
     options = structs.replace(run.options, simulate=run.options.wants_simulator or None)
+    if not options.simulate:
+        options = structs.replace(options, simulation_limit=None)
     words += [*as_flags(run.suite_options), *as_flags(options)]
     # The file's values are spelled out, and its top level may hold some that a preset turned off.
     return shlex.join([*words, "--no-settings"] if run.options.settings else words)

@@ -31,8 +31,8 @@ def command(out: Path, **given: Any) -> int:
       iree-ci bundle smoke dispatch --sku mi300x --out mi300x.bundle
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.github.job_steps import bundle_selected
     from ci_tools.reports.terminal import open_request
+    from ci_tools.run.bundling import bundle_selected
 
     request = request_from(given | {"compile_only": True})
     with open_request(request) as (config, terminal):

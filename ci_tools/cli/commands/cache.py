@@ -22,7 +22,7 @@ def _size(text: str) -> int:
 @options.cache_dir
 @options.as_json
 @click.pass_context
-def command(context: click.Context, /, **given: Any) -> None:
+def command(context: click.Context, cache_dir: str | None, as_json: bool, **_settings: Any) -> None:
     """Show, verify or trim the cache. All are safe while jobs use it.
 
     \b
@@ -31,7 +31,7 @@ def command(context: click.Context, /, **given: Any) -> None:
       iree-ci cache trim --max-size 200G
     """
     if not context.invoked_subcommand:
-        _show(given["cache_dir"], given["as_json"])
+        _show(cache_dir, as_json)
 
 
 @command.command()

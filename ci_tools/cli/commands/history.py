@@ -153,7 +153,7 @@ def steps(fail_on_step: bool, **given: Any) -> int:
     metavar="FILE",
     help="Default: standard output.",
 )
-def export(output: Path | None, **given: Any) -> None:
+def export(store: str, sku: str | None, keywords: str | None, output: Path | None) -> None:
     """Write each SKU's newest run as github-action-benchmark's customSmallerIsBetter JSON.
 
     \b
@@ -164,7 +164,7 @@ def export(output: Path | None, **given: Any) -> None:
     from ci_tools.regression.history_views import Query
     from ci_tools.util.files import write_atomically
 
-    text = json.dumps(benchmark_action_rows(Query(**given).runs()), indent=2)
+    text = json.dumps(benchmark_action_rows(Query(store, sku, keywords).runs()), indent=2)
     if output:
         write_atomically(output, text + "\n")
     else:

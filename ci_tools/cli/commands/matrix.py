@@ -33,6 +33,7 @@ from ci_tools.util.errors import UsageError
     "--runner",
     "runners",
     cls=Setting,
+    takes_table=True,
     metavar="SKU=LABEL,...",
     help="The runner labels of a SKU, a gfx target or rocm. Repeatable.",
 )
