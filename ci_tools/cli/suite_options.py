@@ -46,11 +46,13 @@ _declared = options.group(
     options.repeatable(
         "--config",
         "--config-files",
+        "--test-config-file",
         "config",
         cls=OfIreeHarnesses,
         type=options.FILE,
         metavar="FILE...",
-        help="onnx_ops, torch_ops: run each case with each. Default: $IREE_TEST_CONFIG_FILES.",
+        help="onnx_ops, onnx_models, torch_ops: run each case with each. "
+        "Default: $IREE_TEST_CONFIG_FILES.",
     ),
     options.folder(
         "--test-file-directory",
@@ -115,7 +117,7 @@ def _sort_arguments(given: dict[str, Any]) -> None:
         (tests,) if tests else ()
     )
     if given["config"] and not given["suites"] and not given.get("bundle"):
-        raise UsageError("--config needs a folder of onnx_ops or torch_ops cases. Name one.")
+        raise UsageError("--config needs a folder of onnx_ops, onnx_models or torch_ops. Name one.")
 
 
 def _is_folder(suite: str) -> bool:
@@ -138,10 +140,9 @@ def _read_variables(given: dict[str, Any]) -> None:
     def variable(name: str) -> str:
         return os.environ.get(name, "").strip()
 
-    names = filter(None, map(str.strip, variable("IREE_TEST_CONFIG_FILES").split(";")))
-    given["config"] = given["config"] or tuple(
-        _config_file(name, "IREE_TEST_CONFIG_FILES") for name in names
-    )
+    for origin in ("IREE_TEST_CONFIG_FILES", "IREE_TEST_CONFIG_FILE"):  # the second: onnx_models
+        names = filter(None, map(str.strip, variable(origin).split(";")))
+        given["config"] = given["config"] or tuple(_config_file(name, origin) for name in names)
     backend = (given["backend"] or variable("BACKEND")).lower()
     given["backend"] = "rocm" if backend == "hip" else backend or None
     chip = (given["rocm_chip"] or variable("ROCM_CHIP")).lower()

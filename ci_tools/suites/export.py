@@ -85,6 +85,8 @@ class Export:
             "weights": self._weights(case),
             "inputs": [self._value(it, case) for it in case.inputs],
             "expect": [self._value(it, case) for it in case.expect],
+            "reference": case.reference if isinstance(case.reference, str) else None,
+            "onnx_opset": case.modules[0].onnx_opset,
             "tolerance": _one_or_all(case.tolerances),
             "benchmark": case.benchmark,
             "goldens": goldens_entry(case.goldens),

@@ -1,4 +1,4 @@
-"""The config of onnx_ops and torch_ops: flags for every case, and lists of the exceptions."""
+"""The config of onnx_ops, onnx_models and torch_ops: flags for every case, and the exceptions."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -52,7 +52,7 @@ class Config:
         return flags
 
     def expectations(self, name: str, last_stage: Stage) -> dict[str, Any]:
-        """The fields of a case that follow from the config's lists of skips and failures."""
+        """Return the fields of a case that follow from the config's lists of skips and failures."""
         lists = self._lists
         where = self.file.path.name if self.file else ""
         xfails: tuple[ExpectedFailure, ...] = ()
@@ -81,7 +81,8 @@ class Config:
         return any("." in flag or "/" in flag for flag in self.settings.iree_compile_flags)
 
 
-def configs(context: LoadContext) -> Iterator[Config]:
+def configs(context: LoadContext, kind: type[ConfigFile] = ConfigFile) -> Iterator[Config]:
+    """Yield each config that the options name, or else one for the SKU that expects no failure."""
     paths = list(dict.fromkeys(map(Path, context.options.config)))
     if not paths:
         # The SKU adds the target. The cases were recorded with f64 results kept as they are.
@@ -94,4 +95,4 @@ def configs(context: LoadContext) -> Iterator[Config]:
         label = path.stem if stems.count(path.stem) == 1 else f"{path.stem}.{index + 1}"
         file = JsonFile.read(path)
         suffix = f" [{label}]" if len(paths) > 1 else ""
-        yield Config(file.decode(ConfigFile), file, suffix)
+        yield Config(file.decode(kind), file, suffix)

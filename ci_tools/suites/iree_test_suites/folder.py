@@ -5,6 +5,7 @@ from pathlib import Path
 from ci_tools.model.case import Case
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.iree_test_suites import (
+    onnx_models,
     onnx_ops,
     sharktank_files,
     sharktank_models,
@@ -18,8 +19,16 @@ from ci_tools.util.errors import UsageError
 def load_folder(top: Path, context: LoadContext) -> list[Case]:
     listing = list_files(top)
     names = {name for found in listing.values() for name in found}
-    if onnx_ops.FLAG_FILE in names and torch_ops.CASE_FILE in names:
-        raise _mixed(top, "onnx_ops and torch_ops")
+    model_tests = onnx_models.find_test_files(listing)
+    holds = {
+        "onnx_ops": onnx_ops.FLAG_FILE in names,
+        "torch_ops": torch_ops.CASE_FILE in names,
+        "onnx_models": bool(model_tests),
+    }
+    if len(held := [name for name in holds if holds[name]]) > 1:
+        raise _mixed(top, " and ".join(held[:2]))
+    if model_tests:
+        return onnx_models.load(top, model_tests, context)
     if onnx_ops.FLAG_FILE in names:
         return onnx_ops.load(top, listing, context)
     if torch_ops.CASE_FILE in names:
@@ -38,7 +47,7 @@ def load_folder(top: Path, context: LoadContext) -> list[Case]:
         return sharktank_models.load(top, files, context)
     suites = sorted(name for name in listing[str(top)] if name.endswith((".yaml", ".yml")))
     fix = f"a suite file, such as {top / suites[0]}" if suites else "a folder of one of them"
-    formats = "onnx_ops, torch_ops, torch_models or sharktank_models"
+    formats = "onnx_ops, onnx_models, torch_ops, torch_models or sharktank_models"
     raise UsageError(f"{top} holds no test in the format of {formats}. Name {fix}.")
 
 

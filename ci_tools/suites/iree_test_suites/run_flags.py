@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from ci_tools.model.case import Case, Module, Tolerance, Value, Weights
 from ci_tools.suites.blame import blaming
@@ -63,8 +64,14 @@ class RunFlags:
             raise UsageError("an entry has neither a value nor a URL. Give one or both.")
         return self.value(text)
 
-    def case(self, case_id: str, modules: tuple[Module, ...]) -> Case:
-        types = self._expected_types()
+    def case(
+        self,
+        case_id: str,
+        modules: tuple[Module, ...],
+        reference: Literal["onnxruntime"] | None = None,
+    ) -> Case:
+        """Return the case that the flags describe. A reference replaces expected outputs."""
+        types = None if reference else self._expected_types()
         unused = [
             f"--expected_{dtype}_threshold has no effect, since no expected output is {dtype}"
             for dtype in self.thresholds
@@ -78,7 +85,8 @@ class RunFlags:
             tuple(self.weights),
             tuple(self.inputs),
             tuple(self.expect),
-            tolerances=self._tolerances(types) if self.expect else (),
+            reference=reference,
+            tolerances=self._tolerances(types) if self.expect or reference else (),
             warnings=(*self.warnings, *unused),
         )
 
