@@ -40,6 +40,7 @@ class Probe:
 class DeviceFault(NamedTuple):
     cause: Cause
     what: str  # the rest of a sentence that starts with the tool's name
+    hangs_tools: bool = False  # whether IREE's own tools may wait for ever after it
 
 
 class Backend(Protocol):

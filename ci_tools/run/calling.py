@@ -97,6 +97,8 @@ def call_outputs(
                 if _says_gpu_is_lost(plan, error):
                     raise
                 first, seconds, budget.spent = error, budget.spent - spent, spent
+            if (fault := backend_of(plan.target).fault_in(first.log)) and fault.hangs_tools:
+                return retry_in_new_worker(in_worker(device), budget, first)
             note = known_as and key_of("refused", known_as, first.reason)
             if not (kept := _kept_refusal(plan, device, note)):
                 second = retry_in_plain_tool(plan, partial(plain, device), budget, first, seconds)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ci_tools.backends.rocm.faults import ABORT_ON_FAULT
 from ci_tools.backends.rocm.simulator import Simulator
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.simulation import examine
@@ -28,7 +29,7 @@ class Launcher:
         return [*self.prefix, *simulator, *map(str, argv)]
 
     def environment(self) -> dict[str, str]:
-        environment = tool_environment() | self._own_variables()
+        environment = tool_environment() | ABORT_ON_FAULT | self._own_variables()
         return self.simulator.environment(environment) if self.simulator else environment
 
     def check(self) -> None:

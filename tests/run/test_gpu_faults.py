@@ -8,7 +8,7 @@ import pytest
 from ci_tools.toolchain import control
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import MI300X, plug_in, plug_in_mi300x
-from tests.support.programs import RIGHT, suite
+from tests.support.programs import DOUBLE, RIGHT, suite
 
 EXCUSED = RIGHT | {"xfail": {"stage": "run", "reason": "r"}}
 SLICES = [MI300X | {"simd_count": 152, "location_id": 256 + it, "unique_id": 7} for it in (0, 1)]
@@ -33,6 +33,24 @@ def test_a_fault_that_spares_the_gpu_fails_the_case_unexcused(monkeypatch, fault
     assert (case["outcome"], case["cause"]) == ("fail", cause)
     assert said in case["reason"] and "-j" not in case["reason"]
     assert hip.launches[-1] == (0, "control")
+
+
+@pytest.mark.parametrize(
+    ("fault", "options", "said"),
+    [
+        ("bad-address", ["--no-worker"], "Memory access fault by GPU"),
+        ("bad-address+no-abort", [], "hipErrorIllegalAddress"),
+        ("queue-error+no-abort+late", [], "HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION"),
+    ],
+)
+def test_a_faulting_kernel_is_a_crash_and_frees_the_gpu(monkeypatch, fault, options, said):
+    plug_in(monkeypatch, MI300X).inject(fault, "square")
+    write("square.mlir", DOUBLE.replace("double", "square").replace("addf", "mulf"))
+    faulting = {"source": "square.mlir", "xfail": {"stage": "run", "reason": "r", "crash": True}}
+    done = iree_ci("run", suite(RIGHT | faulting, RIGHT), "-j", 1, "--timeout", 60, *options)
+    assert list(done.outcomes.values()) == ["xfail", "pass"], done.text
+    reason = done.cases["demo/c0"]["reason"]
+    assert said in reason and "hangs" not in reason
 
 
 @pytest.mark.parametrize(

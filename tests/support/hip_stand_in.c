@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 enum { OK = 0, NO_MEMORY = 2, NO_DEVICE = 100, NO_BINARY = 209, NOT_FOUND = 500, NOT_READY = 600,
-       LAUNCH_FAILURE = 719 };
+       ILLEGAL_ADDRESS = 700, LAUNCH_FAILURE = 719 };
 
 static int opened;
 static __thread void *context;
@@ -39,23 +39,42 @@ static FILE *file(const char *name, const char *mode) {
 
 static int starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
 
-// ---- Faults. The lines before an abort are worded as ROCm's runtime words them.
+// ---- Faults, as ROCm 7 has them and in its words. The launch succeeds, and the process is aborted
+// only under HIP_SKIP_ABORT_ON_GPU_ERROR=0. Otherwise every later call fails, and nothing is printed
+// unless the fault is a queue's. Words in a fault's name vary that:
+//
+//   +no-abort  the variable is ignored
+//   +late      calls fail only from the first wait on, as for a kernel that runs a while
 
-static int die(const char *line) {
-  fprintf(stderr, "%s\n", line);
-  abort();
+static volatile int sticky, pending;
+#define HEALTHY if (sticky) return sticky
+
+static int gpu_fault(const char *fault, const char *line) {
+  const char *skip = getenv("HIP_SKIP_ABORT_ON_GPU_ERROR");
+  int aborts = skip && !atoi(skip) && !strstr(fault, "+no-abort");
+  if (aborts || starts_with(fault, "queue-error")) fprintf(stderr, "%s\n", line);
+  if (aborts) abort();
+  *(strstr(fault, "+late") ? &pending : &sticky) = ILLEGAL_ADDRESS;
+  return OK;
+}
+
+static int wait_for_gpu(void) {
+  if (pending) sticky = pending;
+  return sticky;
 }
 
 static int inject(const char *fault) {
-  if (starts_with(fault, "hang")) die("HW Exception by GPU node-2 (Agent handle: 0x55d0c0de0000) reason :GPU Hang");
-  if (starts_with(fault, "ecc")) die("HW Exception by GPU node-2 (Agent handle: 0x55d0c0de0000) reason :ECC");
+  if (starts_with(fault, "hang"))
+    return gpu_fault(fault, "HW Exception by GPU node-2 (Agent handle: 0x55d0c0de0000) reason :GPU Hang");
+  if (starts_with(fault, "ecc"))
+    return gpu_fault(fault, "HW Exception by GPU node-2 (Agent handle: 0x55d0c0de0000) reason :ECC");
   if (starts_with(fault, "bad-address"))
-    die("Memory access fault by GPU node-2 (Agent handle: 0x55d0c0de0000) on address 0x7f0000001000. "
-        "Reason: Page not present or supervisor privilege.");
+    return gpu_fault(fault, "Memory access fault by GPU node-2 (Agent handle: 0x55d0c0de0000) on address "
+                            "0x7f0000001000. Reason: Page not present or supervisor privilege.");
   if (starts_with(fault, "queue-error"))
-    die(":0:rocdevice.cpp            :2984: 1234567890 us: [pid:7 tid:0x7f00] Callback: Queue 0x7f0000200000 "
-        "aborting with error : HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION: The agent attempted to execute an illegal "
-        "shader instruction. code: 0x2a");
+    return gpu_fault(fault, ":0:rocdevice.cpp            :2984: 1234567890 us: [pid:7 tid:0x7f00] Callback: Queue "
+                            "0x7f0000200000 aborting with error : HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION: The agent "
+                            "attempted to execute an illegal shader instruction. code: 0x2a");
   if (starts_with(fault, "stall")) sleep(600);
   if (starts_with(fault, "launch-failure")) return LAUNCH_FAILURE;
   if (starts_with(fault, "no-device")) return NO_DEVICE;
@@ -83,6 +102,7 @@ const char *hipGetErrorName(int code) {
     case NO_DEVICE: return "hipErrorNoDevice";
     case NO_BINARY: return "hipErrorNoBinaryForGpu";
     case NOT_FOUND: return "hipErrorNotFound";
+    case ILLEGAL_ADDRESS: return "hipErrorIllegalAddress";
     case LAUNCH_FAILURE: return "hipErrorLaunchFailure";
     default: return "hipErrorUnknown";
   }
@@ -101,7 +121,7 @@ static int read_gpus(int wanted, char *uuid) {
   return count;
 }
 
-int hipGetDeviceCount(int *count) { return (*count = read_gpus(-1, NULL)) ? OK : NO_DEVICE; }
+int hipGetDeviceCount(int *count) { HEALTHY; return (*count = read_gpus(-1, NULL)) ? OK : NO_DEVICE; }
 int hipDeviceGet(int *device, int ordinal) { return *device = ordinal, OK; }
 int hipDeviceGetUuid(char *uuid, int device) { return read_gpus(device, uuid), OK; }
 int hipDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Stand-in %d", device), OK; }
@@ -110,15 +130,15 @@ int hipDevicePrimaryCtxRetain(void **out, int device) {
   APPEND("log", "open %d\n", opened = device);
   return *out = &opened, OK;
 }
-int hipCtxSetCurrent(void *to) { return context = to, OK; }
-int hipCtxGetCurrent(void **out) { return *out = context, OK; }
+int hipCtxSetCurrent(void *to) { HEALTHY; return context = to, OK; }
+int hipCtxGetCurrent(void **out) { HEALTHY; return *out = context, OK; }
 
 // ---- Memory
 
-int hipMalloc(void **out, size_t size) { return posix_memalign(out, 256, size + 1) ? NO_MEMORY : OK; }
-int hipFree(void *memory) { return free(memory), OK; }
-int hipMemcpy(void *to, const void *from, size_t size) { return memmove(to, from, size), OK; }
-int hipMemset(void *to, int byte, size_t size) { return memset(to, byte, size), OK; }
+int hipMalloc(void **out, size_t size) { HEALTHY; return posix_memalign(out, 256, size + 1) ? NO_MEMORY : OK; }
+int hipFree(void *memory) { HEALTHY; return free(memory), OK; }
+int hipMemcpy(void *to, const void *from, size_t size) { HEALTHY; return memmove(to, from, size), OK; }
+int hipMemset(void *to, int byte, size_t size) { HEALTHY; return memset(to, byte, size), OK; }
 int hipMemsetD16Async(uint16_t *to, uint16_t value, size_t count) {
   while (count--) to[count] = value;
   return OK;
@@ -127,7 +147,7 @@ int hipMemsetD32Async(uint32_t *to, uint32_t value, size_t count) {
   while (count--) to[count] = value;
   return OK;
 }
-int hipHostGetDevicePointer(void **out, void *memory) { return *out = memory, OK; }
+int hipHostGetDevicePointer(void **out, void *memory) { HEALTHY; return *out = memory, OK; }
 
 // ---- Kernels
 
@@ -153,13 +173,14 @@ int hipModuleGetGlobal() { return NOT_FOUND; }
 int hipFuncGetAttribute(int *value) { return *value = 0, OK; }
 int hipModuleLaunchKernel(const char *name, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                           unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **arguments) {
+  HEALTHY;
   APPEND("log", "launch %d %s\n", opened, name);
   if (getenv("AMD_LOG_LEVEL")) fprintf(stderr, ":3:rocvirtual.cpp:0: 1 us:  ShaderName : %s\n", name);
   int status = strike(name, 1);
   if (status == OK) compute(name, arguments);
   return status;
 }
-int hipLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), OK; }
+int hipLaunchHostFunc(void *stream, void (*function)(void *), void *data) { HEALTHY; return function(data), OK; }
 
 // ---- Streams. IREE's second one is for allocations. Like a real one it may lag behind the first,
 // so what is recorded on it is not ready until something waits for it.
@@ -168,15 +189,15 @@ int hipStreamCreateWithFlags(intptr_t *out) {
   static intptr_t streams;
   return *out = ++streams, OK;
 }
-int hipEventCreate(int **out) { return *out = calloc(1, sizeof **out), OK; }
-int hipEventRecord(int *lags, intptr_t stream) { return *lags = stream % 2 == 0, OK; }
-int hipEventQuery(int *lags) { return *lags ? NOT_READY : OK; }
-int hipEventSynchronize(int *lags) { return *lags = 0, OK; }
-int hipStreamWaitEvent(intptr_t stream, int *lags) { return *lags = 0, OK; }
+int hipEventCreate(int **out) { HEALTHY; return *out = calloc(1, sizeof **out), OK; }
+int hipEventRecord(int *lags, intptr_t stream) { HEALTHY; return *lags = stream % 2 == 0, OK; }
+int hipEventQuery(int *lags) { HEALTHY; return *lags || pending ? NOT_READY : OK; }
+int hipEventSynchronize(int *lags) { return *lags = 0, wait_for_gpu(); }
+int hipStreamWaitEvent(intptr_t stream, int *lags) { HEALTHY; return *lags = 0, OK; }
 
 // ---- All else that the driver looks up
 
-static int succeed() { return OK; }
+static int succeed() { return sticky; }
 static int make_handle(void **out) { return *out = &opened, OK; }
 #define SAME_AS(function, name) int name() __attribute__((alias(#function)));
 #define NOTHING(a, b, c) SAME_AS(succeed, a) SAME_AS(succeed, b) SAME_AS(succeed, c)
@@ -200,7 +221,9 @@ SAME_AS(make_handle, hipModuleLoadDataEx)
 NOTHING(hipInit, hipSetDevice, hipGetLastError)
 NOTHING(hipCtxPopCurrent, hipDevicePrimaryCtxRelease, hipGetDeviceProperties)
 NOTHING(hipDeviceCanAccessPeer, hipDeviceEnablePeerAccess, hipMemPrefetchAsync)
-NOTHING(hipStreamDestroy, hipStreamSynchronize, hipModuleUnload)
+SAME_AS(wait_for_gpu, hipStreamSynchronize)
+SAME_AS(succeed, hipStreamDestroy)
+SAME_AS(succeed, hipModuleUnload)
 NOTHING(hipHostRegister, hipHostUnregister, hipFuncSetAttribute)
 NOTHING(hipMemPoolDestroy, hipMemPoolGetAttribute, hipMemPoolSetAttribute)
 NOTHING(hipMemPoolTrimTo, hipLaunchKernel, hipGraphLaunch)

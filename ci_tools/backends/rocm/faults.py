@@ -13,6 +13,8 @@ LOST_DEVICE = (
     r"hipError(NoDevice|InvalidDevice\b|NotInitialized|ECCNotCorrectable)"
     r"|HW Exception by GPU.*reason ?: ?ECC"
 )
+# ROCm 7 no longer aborts a process whose kernel faults, and IREE then waits for it for ever.
+ABORT_ON_FAULT = {"HIP_SKIP_ABORT_ON_GPU_ERROR": "0"}
 _ABORT = re.compile(
     r"(HW Exception by GPU|Memory access fault by GPU|Memory critical error by"
     r"|aborting with error ?:)[^\n]*"
@@ -26,14 +28,18 @@ _LIBRARY = "libamdhip64.so"
 
 def fault_in(log: str) -> DeviceFault | None:
     if found := _ABORT.search(log):
-        return DeviceFault("crash", f"was aborted by ROCm: {_HANDLE.sub('', found[0])[:300]}")
+        said = _HANDLE.sub("", found[0])[:300]
+        # HIP's own error follows the line only where the process outlived it.
+        return DeviceFault(
+            "crash", f"was aborted by ROCm: {said}", hangs_tools=bool(_ERROR.search(log))
+        )
     if re.search(r"HIP runtime library .* not available", log):
         return DeviceFault("setup", f"cannot load {_LIBRARY}. {_how_to_load_hip(log)}")
     if not (found := _ERROR.search(log)):
         return None
     said = f"{found[1]} ({found[2][:200]})" if found[2] else found[1]
     if (name := found[1].removeprefix("hipError")) in _OF_A_KERNEL:
-        return DeviceFault("crash", f"had a kernel fail on the GPU: {said}")
+        return DeviceFault("crash", f"had a kernel fail on the GPU: {said}", hangs_tools=True)
     if name in _OF_THE_TARGET:
         fix = "Check the SKU, the target in the case's flags, and HSA_OVERRIDE_GFX_VERSION"
         return DeviceFault("setup", f"has no code that this GPU can load: {said}. {fix}")

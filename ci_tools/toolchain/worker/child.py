@@ -4,6 +4,7 @@ Usage: child.py DEVICE IDLE_SECONDS [DRIVER_FLAG...]. Each line of standard inpu
 JSON. Each reply is a line of standard output after MARK, since drivers and wrappers print too.
 """
 
+import ctypes
 import fcntl
 import json
 import mmap
@@ -11,6 +12,7 @@ import os
 import re
 import select
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +26,7 @@ _IMPORTS_WITHIN_BYTES = 256 << 20
 _NUMBERS = {"i": "int32", "I": "int64", "f": "float32", "F": "float64"}
 _REPETITIONS, _REPETITION_SECONDS = 3, 0.05
 _MOST_BRIEF_CALLS = 12
+_WATCH_SECONDS = 0.5
 
 Json = dict[str, Any]
 
@@ -299,8 +302,26 @@ def reply(message: Json) -> None:
     sys.stdout.flush()
 
 
+def exit_on_hip_fault() -> None:
+    """Ends this process once a kernel has faulted, in case ROCm does not abort it.
+
+    From then on every call into HIP fails, yet IREE's driver goes on waiting for the kernel.
+    """
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    if not (loaded := re.search(r"/.*libamdhip64\.so.*", maps)):
+        return
+    hip = ctypes.CDLL(loaded[0])
+    hip.hipGetErrorName.restype = ctypes.c_char_p
+    while not (status := hip.hipGetDeviceCount(ctypes.byref(ctypes.c_int()))):
+        time.sleep(_WATCH_SECONDS)
+    os.write(sys.stderr.fileno(), b"HIP reports %s\n" % hip.hipGetErrorName(status))
+    os._exit(1)
+
+
 def serve(uri: str, idle_seconds: float) -> None:
     worker = Worker(uri)
+    if uri.startswith("hip"):
+        threading.Thread(target=exit_on_hip_fault, daemon=True).start()
     reply({})
     while select.select([sys.stdin], [], [], idle_seconds)[0] and (line := sys.stdin.readline()):
         request = json.loads(line)
