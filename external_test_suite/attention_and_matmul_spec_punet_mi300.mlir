@@ -409,7 +409,7 @@ transform.named_sequence @match_mmt_i8_2048x1280x1280(%op: !transform.any_op {tr
       subgroup_basis = [[2, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2, reorder_workgroups_strategy = <Transpose>>}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -428,7 +428,7 @@ transform.named_sequence @match_mmt_i8_2x1024x1280x1280(%op: !transform.any_op {
       subgroup_basis = [[1, 2, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2, reorder_workgroups_strategy = <Transpose>>}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }

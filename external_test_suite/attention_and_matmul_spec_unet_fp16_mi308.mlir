@@ -201,7 +201,8 @@ transform.named_sequence @match_mmt_f16_1920x10240x1280(%op: !transform.any_op {
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -220,7 +221,8 @@ transform.named_sequence @match_mmt_f16_2x960x10240x1280(%op: !transform.any_op 
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -239,7 +241,8 @@ transform.named_sequence @match_mmt_f16_1920x1280x1280(%op: !transform.any_op {t
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -258,7 +261,8 @@ transform.named_sequence @match_mmt_f16_2x960x1280x1280(%op: !transform.any_op {
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -277,7 +281,8 @@ transform.named_sequence @match_mmt_f16_1920x1280x5120(%op: !transform.any_op {t
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -296,7 +301,8 @@ transform.named_sequence @match_mmt_f16_2x960x1280x5120(%op: !transform.any_op {
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -315,7 +321,8 @@ transform.named_sequence @match_mmt_f16_7680x5120x640(%op: !transform.any_op {tr
       subgroup_basis = [[2, 4, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -334,7 +341,8 @@ transform.named_sequence @match_mmt_f16_2x3840x5120x640(%op: !transform.any_op {
       subgroup_basis = [[1, 2, 4, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -353,7 +361,8 @@ transform.named_sequence @match_mmt_f16_128x1280x2048(%op: !transform.any_op {tr
       subgroup_basis = [[2, 1, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [128, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -372,7 +381,8 @@ transform.named_sequence @match_mmt_f16_2x64x1280x2048(%op: !transform.any_op {t
       subgroup_basis = [[1, 2, 1, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [128, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -391,7 +401,8 @@ transform.named_sequence @match_mmt_f16_7680x640x640(%op: !transform.any_op {tra
       subgroup_basis = [[1, 4, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "1"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -410,7 +421,8 @@ transform.named_sequence @match_mmt_f16_2x3840x640x640(%op: !transform.any_op {t
       subgroup_basis = [[1, 1, 4, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "1"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -429,7 +441,8 @@ transform.named_sequence @match_mmt_f16_7680x640x2560(%op: !transform.any_op {tr
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "4"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -448,7 +461,8 @@ transform.named_sequence @match_mmt_f16_2x3840x640x2560(%op: !transform.any_op {
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = #iree_gpu.pipeline<VectorDistribute> workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_num_stages = 2>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "4"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }

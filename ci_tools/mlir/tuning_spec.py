@@ -8,7 +8,15 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ci_tools.mlir.syntax import STRING, SYMBOL, UnreadableError, closing, without_comments
+from ci_tools.mlir.syntax import (
+    STRING,
+    SYMBOL,
+    UnreadableError,
+    attribute,
+    closing,
+    split_list,
+    without_comments,
+)
 
 Edit = tuple[int, int, str]  # start, end, and the text to put there
 
@@ -108,3 +116,33 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
     return text
+
+
+def with_lists(config: str, **lists: list[int]) -> str:
+    """Replace the named lists in a configuration's attribute. Those that it lacks are not added."""
+    for key, numbers in lists.items():
+        config = config.replace(f"{key} = {attribute(key, config)}", f"{key} = {numbers}")
+    return config
+
+
+def with_subgroup_counts(config: str, counts: list[int]) -> str:
+    """Replace the counts of every `subgroup_basis`, and keep the order of its loops."""
+    return re.sub(r"(subgroup_basis = \[)\[[^]]*]", rf"\g<1>{counts}", config)
+
+
+def intrinsic_rows(config: str) -> list[int]:
+    """Return the M of each matrix instruction that a configuration names."""
+    return [int(rows) for rows in re.findall(r"_(\d+)x\d+x\d+_", config)]
+
+
+def with_llvm_attribute(translation: str, name: str, value: str) -> str:
+    """Set one of the `llvm_func_attrs` of a `translation_info`, and keep all else in it."""
+    present = attribute("llvm_func_attrs", translation)
+    others = [entry for entry in split_list((present or "{}")[1:-1]) if f'"{name}"' not in entry]
+    entries = ", ".join([*others, f'"{name}" = "{value}"'])
+    if present:
+        return translation.replace(present, f"{{{entries}}}")
+    setting = f"llvm_func_attrs = {{{entries}}}"
+    if translation.endswith("}>"):
+        return f"{translation.removesuffix('}>')}, {setting}}}>"
+    return f"{translation.removesuffix('>')}, {{{setting}}}>"

@@ -1,11 +1,16 @@
 """Writes a tile configuration as the attributes that the compiler under test understands."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_tools.mlir.syntax import attribute
+from ci_tools.mlir.tuning_spec import (
+    intrinsic_rows,
+    with_lists,
+    with_llvm_attribute,
+    with_subgroup_counts,
+)
 from ci_tools.profile.configuration import (
     MATRIX_FAMILIES,
     SIMD,
@@ -16,6 +21,8 @@ from ci_tools.profile.configuration import (
 )
 from ci_tools.profile.root_op import GpuLimits, Intrinsic, Loops, RootOp
 from ci_tools.tensors.dtypes import bits_of
+
+_WAVES_PER_EU = "amdgpu-waves-per-eu"
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,12 @@ def best_family(op: RootOp) -> str:
     return SIMT
 
 
+def is_amd(op: RootOp) -> bool:
+    """Tell whether the target is an AMD GPU, by the names of its matrix instructions."""
+    intrinsics = op.gpu.intrinsics if op.gpu else ()
+    return any(intrinsic.name.startswith(("MFMA_", "WMMA")) for intrinsic in intrinsics)
+
+
 def with_family(config: TileConfig, op: RootOp) -> TileConfig:
     return replace(config, family=config.family or best_family(op))
 
@@ -94,15 +107,25 @@ def attributes_of(config: TileConfig, op: RootOp) -> Attributes:
     if gpu is None:
         _refuse_others(config, "v")
         return _on_cpu(config, op)
+    if config.waves and not is_amd(op):
+        raise UnfitError("waves per EU are a setting of AMD GPUs")
     if op.kind == "attention":
-        _refuse_others(config, "sg")
-        return _attention(config, op, gpu)
-    _check_shared_memory(config, op, gpu)
-    if config.family == SIMT:
-        _refuse_others(config, "v", "p", "nopad", "reorder", "direct")
-        return _on_threads(config, op, gpu)
-    _refuse_others(config, "sg", "i", "p", "vd", "nopad", "reorder")
-    return _on_matrix_cores(config, op, gpu)
+        _refuse_others(config, "sg", "waves")
+        attributes = _attention(config, op, gpu)
+    elif (needed := shared_memory_bytes(config, op)) > gpu.shared_bytes:
+        raise UnfitError(
+            f"it needs {needed} bytes of shared memory, and a workgroup has {gpu.shared_bytes}"
+        )
+    elif config.family == SIMT:
+        _refuse_others(config, "v", "p", "nopad", "reorder", "direct", "waves")
+        attributes = _on_threads(config, op, gpu)
+    else:
+        _refuse_others(config, "sg", "i", "p", "vd", "nopad", "reorder", "waves")
+        attributes = _on_matrix_cores(config, op, gpu)
+    if not config.waves:
+        return attributes
+    translation = with_llvm_attribute(attributes.translation, _WAVES_PER_EU, str(config.waves))
+    return replace(attributes, translation=translation)
 
 
 def _refuse_others(config: TileConfig, *allowed: str) -> None:
@@ -111,14 +134,10 @@ def _refuse_others(config: TileConfig, *allowed: str) -> None:
             raise UnfitError(f"{word} means nothing for this operation with {config.family}")
 
 
-def _check_shared_memory(config: TileConfig, op: RootOp, gpu: GpuLimits) -> None:
-    """Refuses tiles that cannot fit. Stages need no more, as IREE prefetches through registers."""
+def shared_memory_bytes(config: TileConfig, op: RootOp) -> int:
+    """Return what a matmul's tiles take. Stages add nothing: IREE prefetches into registers."""
     elements = (config.m * config.k, config.k * config.n, config.m * config.n)
-    needed = sum(elements[it] * bits_of(op.dtypes[it]) // 8 for it in config.promote)
-    if needed > gpu.shared_bytes:
-        raise UnfitError(
-            f"it needs {needed} bytes of shared memory, and a workgroup has {gpu.shared_bytes}"
-        )
+    return sum(elements[operand] * bits_of(op.dtypes[operand]) // 8 for operand in config.promote)
 
 
 def _on_matrix_cores(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
@@ -223,7 +242,7 @@ def _attention(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
     count, across = config.subgroups or (4, 1)
     if across != 1 or config.stages != 1:
         raise UnfitError("attention takes one stage, and subgroups along its queries only: sg4x1")
-    rows = max(map(int, re.findall(r"_(\d+)x\d+x\d+_", op.decomposition or "")))
+    rows = max(intrinsic_rows(op.decomposition or ""))
     if config.m % (count * rows):
         raise UnfitError(f"a tile of {config.m} does not divide among {count} subgroups of {rows}")
     _check_threads(count * gpu.subgroup_size, gpu)
@@ -231,9 +250,9 @@ def _attention(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
     reduction = [config.k * (loop == loops.k[-1]) for loop in range(len(loops.sizes))]
     basis = [count if loop == loops.m[-1] else 1 for loop in range(len(loops.sizes))]
     return Attributes(
-        _edited(op.lowering, workgroup=workgroup, reduction=reduction),
-        _edited(op.translation, workgroup_size=[count * gpu.subgroup_size, 1, 1]),
-        re.sub(r"(subgroup_basis = \[)\[[^]]*]", rf"\g<1>{basis}", op.decomposition or ""),
+        with_lists(op.lowering, workgroup=workgroup, reduction=reduction),
+        with_lists(op.translation, workgroup_size=[count * gpu.subgroup_size, 1, 1]),
+        with_subgroup_counts(op.decomposition or "", basis),
     )
 
 
@@ -249,7 +268,7 @@ def _on_cpu(config: TileConfig, op: RootOp) -> Attributes:
     outer, vector = _nested_tiles(config, inner, loops)
     reduction = [int(loop in loops.k) for loop in range(len(loops.sizes))]
     reduction[max(loops.k, key=lambda loop: (loops.sizes[loop], loop))] = config.k
-    lowering = _edited(
+    lowering = with_lists(
         op.lowering,
         distribution=outer,
         cache_parallel=outer,
@@ -300,10 +319,3 @@ def _listed(fields: Mapping[str, object]) -> str:
         f"{key} = {str(value).lower() if isinstance(value, bool) else value}"
         for key, value in fields.items()
     )
-
-
-def _edited(text: str, **lists: list[int]) -> str:
-    """Replaces the named lists in an attribute. Those that it lacks are not added."""
-    for key, numbers in lists.items():
-        text = text.replace(f"{key} = {attribute(key, text)}", f"{key} = {numbers}")
-    return text

@@ -22,6 +22,7 @@ _SIZE = "[1-9][0-9]{0,4}"
 _NAME = re.compile(rf"({_SIZE})x({_SIZE})_({_SIZE})(?:x([1-9][0-9]?))?((?:_[a-z0-9]+){{0,12}})")
 _SIZES = re.compile(rf"(sg|v)({_SIZE})x({_SIZE})|(i)({_SIZE})x({_SIZE})x({_SIZE})")
 _PROMOTE = re.compile(r"p(none|abc|ab|ac|bc|a|b|c)")
+_WAVES = re.compile(r"waves([1-9][0-9]?)")
 _EXAMPLE = "Write it like 128x256_64x2, or 128x256_64x2_tensorcore_mmasync_sg2x4."
 
 
@@ -43,6 +44,7 @@ class TileConfig:
     intrinsic: tuple[int, ...] | None = None  # M, N and K
     promote: tuple[int, ...] = (0, 1)  # the operands that pass through shared memory
     switches: frozenset[str] = frozenset()
+    waves: int | None = None  # the fewest that an AMD GPU must be able to hold on each EU
 
     @property
     def tile(self) -> str:
@@ -55,7 +57,8 @@ class TileConfig:
         words = [word + "x".join(map(str, sizes)) for word, sizes in sized if sizes]
         if self.promote != (0, 1):
             words.append(f"p{''.join(_OPERANDS[index] for index in self.promote) or 'none'}")
-        return words + [switch for switch in SWITCHES if switch in self.switches]
+        words += [switch for switch in SWITCHES if switch in self.switches]
+        return [*words, f"waves{self.waves}"] if self.waves else words
 
     @property
     def name(self) -> str:
@@ -75,18 +78,22 @@ def parse_config(name: str) -> TileConfig:
     family = "_".join(words[:2]) if "_".join(words[:2]) in FAMILIES else None
     sizes: dict[str, tuple[int, ...]] = {}
     promote: tuple[int, ...] = (0, 1)
+    waves = None
     for word in words[2 if family else 0 :]:
         if sized := _SIZES.fullmatch(word):
             kind, *numbers = filter(None, sized.groups())
             sizes[kind] = tuple(map(int, numbers))
         elif _PROMOTE.fullmatch(word):
             promote = tuple(index for index, letter in enumerate(_OPERANDS) if letter in word)
+        elif counted := _WAVES.fullmatch(word):
+            waves = int(counted[1])
         elif word not in SWITCHES:
-            hint = suggest(word, (*FAMILIES, *SWITCHES, "sg2x2", "v4x4", "i32x32x8", "pabc"))
+            examples = ("sg2x2", "v4x4", "i32x32x8", "pabc", "waves2")
+            hint = suggest(word, (*FAMILIES, *SWITCHES, *examples))
             raise UsageError(
                 f"the tile configuration {name!r} has an unknown part {word!r}. {hint}"
             )
     m, n, k, stages = (int(number or 1) for number in found.groups()[:4])
     switches = frozenset(words) & frozenset(SWITCHES)
     layout = (sizes.get("sg"), sizes.get("v"), sizes.get("i"))
-    return TileConfig(m, n, k, stages, family, *layout, promote, switches)
+    return TileConfig(m, n, k, stages, family, *layout, promote, switches, waves)

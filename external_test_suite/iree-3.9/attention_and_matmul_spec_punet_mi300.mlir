@@ -385,7 +385,7 @@ transform.named_sequence @match_mmt_i8_2048x1280x1280(%op: !transform.any_op {tr
       subgroup_basis = [[2, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true, reorder_workgroups_strategy = <Transpose>>}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -404,7 +404,7 @@ transform.named_sequence @match_mmt_i8_2x1024x1280x1280(%op: !transform.any_op {
       subgroup_basis = [[1, 2, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true, reorder_workgroups_strategy = <Transpose>>}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }

@@ -189,7 +189,8 @@ transform.named_sequence @match_mmt_f16_1920x10240x1280(%op: !transform.any_op {
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -208,7 +209,8 @@ transform.named_sequence @match_mmt_f16_2x960x10240x1280(%op: !transform.any_op 
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -227,7 +229,8 @@ transform.named_sequence @match_mmt_f16_1920x1280x1280(%op: !transform.any_op {t
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -246,7 +249,8 @@ transform.named_sequence @match_mmt_f16_2x960x1280x1280(%op: !transform.any_op {
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -265,7 +269,8 @@ transform.named_sequence @match_mmt_f16_1920x1280x5120(%op: !transform.any_op {t
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -284,7 +289,8 @@ transform.named_sequence @match_mmt_f16_2x960x1280x5120(%op: !transform.any_op {
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -303,7 +309,8 @@ transform.named_sequence @match_mmt_f16_7680x5120x640(%op: !transform.any_op {tr
       subgroup_basis = [[2, 4, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -322,7 +329,8 @@ transform.named_sequence @match_mmt_f16_2x3840x5120x640(%op: !transform.any_op {
       subgroup_basis = [[1, 2, 4, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -341,7 +349,8 @@ transform.named_sequence @match_mmt_f16_128x1280x2048(%op: !transform.any_op {tr
       subgroup_basis = [[2, 1, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [128, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -360,7 +369,8 @@ transform.named_sequence @match_mmt_f16_2x64x1280x2048(%op: !transform.any_op {t
       subgroup_basis = [[1, 2, 1, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [128, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "2"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -379,7 +389,8 @@ transform.named_sequence @match_mmt_f16_7680x640x640(%op: !transform.any_op {tra
       subgroup_basis = [[1, 4, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "1"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -398,7 +409,8 @@ transform.named_sequence @match_mmt_f16_2x3840x640x640(%op: !transform.any_op {t
       subgroup_basis = [[1, 1, 4, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [256, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "1"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -417,7 +429,8 @@ transform.named_sequence @match_mmt_f16_7680x640x2560(%op: !transform.any_op {tr
       subgroup_basis = [[4, 2, 1], [0, 1, 2]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "4"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }
@@ -436,7 +449,8 @@ transform.named_sequence @match_mmt_f16_2x3840x640x2560(%op: !transform.any_op {
       subgroup_basis = [[1, 4, 2, 1], [0, 1, 2, 3]]}>,
     translation_info = #iree_codegen.translation_info<
       pipeline = LLVMGPUVectorDistribute workgroup_size = [512, 1, 1] subgroup_size = 64,
-      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>}>
+      {gpu_pipeline_options = #iree_gpu.pipeline_options<prefetch_shared_memory = true>,
+       llvm_func_attrs = {"amdgpu-waves-per-eu" = "4"}}>
   > -> !transform.any_param
   transform.yield %op, %tiles : !transform.any_op, !transform.any_param
 }

@@ -20,7 +20,7 @@ def compiled(options, *more):
         ("mi300x", f"{MATMUL} --dtype f16", "64x64_32x2,64x64_32x2_i32x32x8_vd"),
         ("mi300x", "matmul --m 100 --n 100 --k 100 --dtype fp8 --rhs-layout n", "64x64_64x2"),
         ("mi300x", f"{CONV} --layout nchw_fchw", "64x64_32x2"),
-        ("mi300x", ATTENTION, "64x64_32_sg2x1"),
+        ("mi300x", ATTENTION, "64x64_32_sg2x1,64x64_64_sg2x1_waves2"),
         ("w7900", f"batch-{MATMUL} --batch 2 --dtype i8", "64x64_32x2_sg1x2"),
         ("h200", f"{MATMUL} --dtype f16", "64x64_32x2_pabc_nopad_reorder,64x64_32x2_vd"),
         ("h200", f"{MATMUL} --dtype f32", "64x64_16"),

@@ -33,6 +33,7 @@ CONFIGS = st.builds(
     st.none() | st.tuples(SIZE, SIZE, SIZE),
     st.sets(st.integers(0, 2)).map(lambda it: tuple(sorted(it))),
     st.frozensets(st.sampled_from(SWITCHES)),
+    st.none() | st.integers(1, 99),
 )
 
 
