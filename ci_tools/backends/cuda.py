@@ -26,6 +26,10 @@ class Cuda(Backend):
         cards = parse_nvidia_smi(probe.output_of("nvidia-smi", *_QUERY))
         return _visible(cards, probe.environ.get("CUDA_VISIBLE_DEVICES"))
 
+    def compiler_target(self, target: Target) -> str:
+        """Return the architecture, except for the one of these cards that IREE knows by name."""
+        return target.compiled_as if target.sku == "a100" else target.arch
+
 
 def parse_nvidia_smi(text: str) -> list[Device]:
     devices = []

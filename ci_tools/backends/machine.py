@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ci_tools.backends.protocol import Backend, Probe
 from ci_tools.backends.registry import BACKENDS, backend_of, target_named
 from ci_tools.backends.rocm.simulator import Simulator
@@ -41,6 +43,8 @@ class Machine:
         found = self._devices_of(backend_of(target))
         if self._is_wrapped and target.is_gpu and not found:
             return [_behind_wrapper(target)]
+        if target.sku == target.backend != target.arch:  # Vulkan's one SKU has many families
+            return [gpu for gpu in found if gpu.arch == target.arch]
         return [gpu for gpu in found if target.sku in (gpu.sku, gpu.arch)]
 
     def simulator_for(self, target: Target) -> Simulator | None:
@@ -52,13 +56,21 @@ class Machine:
         return device.key in {it.key for it in backend_of(device.target).detect(self._probe)}
 
     def target(self, sku: str) -> Target:
-        """An architecture becomes the one SKU of it that is present."""
+        """Return what --sku means here.
+
+        An architecture takes the name of the one SKU of it that is present, and keeps its own code.
+        `vulkan` takes the architecture of the device that is present.
+        """
         if sku.lower() != "auto":
             named = target_named(sku)
-            if named.sku != named.arch or named.arch == named.backend:
+            if named.sku != named.arch:
                 return named
-            present = {gpu.target for gpu in self.devices_for(named)}
-            return present.pop() if len(present) == 1 else named
+            present = list(dict.fromkeys(gpu.target for gpu in self.devices_for(named)))
+            if named.arch == named.backend:
+                return present[0] if present else named
+            if len(present) != 1 or present[0].sku in (named.arch, named.backend):
+                return named
+            return replace(present[0], is_generic=True)
         if usable := [gpu for gpu in self.devices if backend_of(gpu.target).can_target(gpu)]:
             return max(usable, key=lambda gpu: gpu.compute_units or 0).target
         if self.problems:  # falling back to the CPU would turn a wedged GPU runner green

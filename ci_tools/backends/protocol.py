@@ -52,6 +52,7 @@ class Backend(Protocol):
     drivers: Mapping[str, str]
     targets: Mapping[str, Target]  # what --sku takes
     arch_flags: tuple[str, ...] = ()  # where one is needed to compile; the current spelling first
+    family_flag: str = ""  # in their place, one that is optional and names no SKU
     is_automatic: bool = True  # whether `--sku auto` may choose it
     reads_tuning_spec_path: bool = False  # whether that flag's file is always applied
     kernel_flags: tuple[str, ...] = ()  # make the compiler write what `kernels_in` reads
@@ -63,6 +64,14 @@ class Backend(Protocol):
     def target_flags(self, flags: Sequence[str]) -> list[str]:
         """The flags that choose this backend, for `flags` that choose none."""
         return [f"--iree-hal-target-device={self.name}"]
+
+    def compiler_target(self, target: Target) -> str | None:
+        """Return the compiler's name for the target, or None to leave it its default."""
+        return target.compiled_as
+
+    def misfit(self, compiled_for: str | None, device: Device) -> str | None:
+        """Say why code for that compiler target would go wrong on a device that loads it."""
+        return None
 
     def can_target(self, device: Device) -> bool:
         return True

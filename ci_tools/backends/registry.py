@@ -1,6 +1,6 @@
 """The list of backends, and how SKU names and compiler flags refer to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ci_tools.backends.cpu import Cpu
 from ci_tools.backends.cuda import Cuda
@@ -9,14 +9,18 @@ from ci_tools.backends.rocm import Rocm
 from ci_tools.backends.vulkan import Vulkan
 from ci_tools.model.target import Device, Target
 from ci_tools.util.errors import UsageError, suggest
-from ci_tools.util.flags import flag_value
+from ci_tools.util.flags import flag_value, name_of
 
-BACKENDS: dict[str, Backend] = {it.name: it for it in (Cpu(), Rocm(), Cuda(), Vulkan())}
-TARGETS = {name: target for it in BACKENDS.values() for name, target in it.targets.items()}
+BACKENDS: dict[str, Backend] = {
+    backend.name: backend for backend in (Cpu(), Rocm(), Cuda(), Vulkan())
+}
+TARGETS = {
+    name: target for backend in BACKENDS.values() for name, target in backend.targets.items()
+}
 
 
 class _Unlisted(Backend):
-    """One that only a suite's own flags name, such as Metal. It has one default device."""
+    """A backend that only a suite's own flags name, such as Metal. It has one default device."""
 
     is_automatic = False
 
@@ -35,27 +39,57 @@ def backend_of(target: Target) -> Backend:
 def backend_named_by(flags: Sequence[str]) -> Backend | None:
     if (device := _device_in(flags)) is None:
         return None
-    return next((it for it in BACKENDS.values() if device in it.drivers), _Unlisted(device))
+    named = (backend for backend in BACKENDS.values() if device in backend.drivers)
+    return next(named, _Unlisted(device))
 
 
 def driver_for(flags: Sequence[str], target: Target) -> str:
-    """The runtime driver that a module compiled with these flags needs."""
+    """Return the runtime driver that a module compiled with these flags needs."""
     drivers = backend_of(target).drivers
     return drivers.get(_device_in(flags) or "") or next(iter(drivers.values()))
 
 
 def with_target(flags: Sequence[str], target: Target) -> tuple[str, ...]:
-    """Adds flags for the target's device and architecture, where none chooses those."""
+    """Add the flags of the plain iree-compile line for the target, where none chooses those."""
     backend = backend_of(target)
     added = [] if _device_in(flags) else backend.target_flags(flags)
-    if backend.arch_flags and not flag_value(flags, *backend.arch_flags):
-        # The architecture and not the SKU: given a SKU, IREE drops its built-in tuning spec.
-        added.append(f"{backend.arch_flags[0]}={target.arch}")
+    names, name = target_flag_names(backend), backend.compiler_target(target)
+    if names and name and not flag_value(flags, *names):
+        added.append(f"{names[0]}={name}")
     return (*added, *flags)
 
 
+def target_flag_names(backend: Backend) -> tuple[str, ...]:
+    """Return the spellings of the flag that names the compiler's target, the current one first."""
+    return (backend.family_flag,) if backend.family_flag else backend.arch_flags
+
+
+def target_flags_in(commands: Iterable[str]) -> list[str]:
+    """Return the flags that named the compiler's target in recorded commands, as spelt today."""
+    words = [word for command in commands for word in command.split() if "-target" in word]
+    return [
+        f"{names[0]}={value}"
+        for names in map(target_flag_names, BACKENDS.values())
+        if (value := flag_value(words, *names))
+    ]
+
+
+def generic_flags(flag: str) -> list[str] | None:
+    """Return what stands for a flag that names a card, on a compiler that does not know the card.
+
+    That is its architecture, or for Vulkan IREE's default. Any other flag gives None.
+    """
+    name, value = name_of(flag), flag.partition("=")[2]
+    if name == Vulkan.family_flag:
+        return [] if f"vulkan-{value}" in TARGETS else None
+    target = find_target(value)
+    if target and target.sku != target.arch and name in backend_of(target).arch_flags:
+        return [f"{name}={target.arch}"]
+    return None
+
+
 def find_target(name: str) -> Target | None:
-    """Ignores upper and lower case, and takes `mi300` for `mi300x`."""
+    """Return the target of that name, in upper or lower case. `mi300` means `mi300x`."""
     return TARGETS.get(name.strip().lower())
 
 
@@ -65,20 +99,27 @@ def target_named(name: str) -> Target:
     raise UsageError(f"unknown SKU {name!r}. {suggest(name, target_names(), most_listed=60)}")
 
 
+def sku_to_repeat(asked: str, sku: str) -> str:
+    """Return the --sku that gives the code of a run which was given `asked`, and ran on `sku`."""
+    named, found = find_target(asked), find_target(sku)
+    return named.sku if named and found and named.sku == found.arch else sku
+
+
 def target_names() -> list[str]:
     return sorted({target.sku for target in TARGETS.values()})
 
 
 def canonical_name(name: str) -> str:
-    """For lists of SKUs in suites, where a whole backend may be named too."""
+    """Return the usual spelling of a name in a suite's list of SKUs, which may be a backend's."""
     plain = name.strip().lower()
-    whole = (it.name for it in BACKENDS.values() if plain in (it.name, it.platform))
+    whole = (key for key, backend in BACKENDS.items() if plain in (key, backend.platform))
     return "all" if plain == "all" else next(whole, None) or target_named(name).sku
 
 
 def spellings(sku: str) -> list[str]:
-    """The names that a SKU can have in a file name."""
-    return [sku, *(it for it, target in TARGETS.items() if target.sku == sku and it == sku[:-1])]
+    """Return the names that a SKU can have in a file name."""
+    short = TARGETS.get(sku[:-1])
+    return [sku, sku[:-1]] if short and short.sku == sku else [sku]
 
 
 def _device_in(flags: Sequence[str]) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ci_tools.backends.host import cpu_features
 from ci_tools.backends.machine import Machine
@@ -25,10 +25,13 @@ def bundle_target(bundle: Bundle, options: RunOptions, machine: Machine) -> Targ
     if options.spec or options.no_spec or options.compile_flag:
         raise UsageError("a bundle is compiled already. Give specs and flags to `iree-ci bundle`.")
     sku = made_for.sku if options.sku.lower() == "auto" else options.sku
-    if not target_named(sku).is_one_of((made_for.sku,)) and target_named(sku).sku != made_for.arch:
+    asked = target_named(sku)
+    if not asked.is_one_of((made_for.sku,)) and not made_for.is_one_of((asked.sku,)):
         problem = f"{bundle.path} was made for {made_for.sku}, not {sku}"
         raise UsageError(f"{problem}. Make one with `iree-ci bundle --sku {sku}`.")
     target = machine.target(sku if made_for.sku == made_for.arch else made_for.sku)
+    if made_for.compiled_as == made_for.arch and target.sku not in (target.arch, target.backend):
+        target = replace(target, is_generic=True)
     if difference := _difference_on(target, bundle):
         problem = f"{bundle.path} was made for {made_for.sku}, and does not serve {target.sku}"
         fix = f"Make one with `iree-ci bundle --sku {target.sku}`."

@@ -5,24 +5,31 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 
-class Target(Struct, frozen=True):
-    """`sku` is as exact as we know: `mi300x`, or only `gfx942`."""
+class Target(Struct, frozen=True, omit_defaults=True):
+    """A kind of device. `sku` is as exact as we know: `mi300x`, or only `gfx942`."""
 
     sku: str
     backend: str  # cpu, hip, cuda, vulkan, or the IREE device that a suite's own flags name
-    arch: str  # what the compiler is told: gfx942, sm_80, cpu
+    arch: str  # what SKUs that run the same code share: gfx942, sm_80, vulkan-ampere, cpu
+    is_generic: bool = False  # whether the architecture was asked for, and this SKU was found
+
+    @property
+    def compiled_as(self) -> str:
+        """Return the value of --sku that gives this target's code."""
+        return self.arch if self.is_generic else self.sku
 
     @property
     def names(self) -> list[str]:
-        """Those by which a suite can mean this target, the most specific first."""
-        return list(dict.fromkeys((self.sku, self.arch, self.backend, "all")))
+        """Return the names by which a suite can mean this target, the most specific first."""
+        sku = self.arch if self.sku == self.backend else self.sku
+        return list(dict.fromkeys((sku, self.arch, self.backend, "all")))
 
     def is_one_of(self, names: tuple[str, ...]) -> bool:
-        """Whether a canonical SKU, architecture or backend name in `names` means this target."""
+        """Say whether a canonical SKU, architecture or backend in `names` means this target."""
         return any(name in names for name in self.names)
 
     def is_covered_by(self, names: tuple[str, ...]) -> bool:
-        """Like `is_one_of`, where an empty list means every target."""
+        """Say whether `names` means this target, where an empty list means every target."""
         return not names or self.is_one_of(names)
 
     @property
@@ -48,6 +55,7 @@ class Device(Struct, frozen=True, omit_defaults=True):
     partition: str = ""  # empty for a whole card
     found_by: str = ""
     simulated: bool = False  # then it is this process's own, and `key` means nothing to others
+    subgroup_size: int | None = None  # where Vulkan reports it
 
     @property
     def target(self) -> Target:
@@ -55,5 +63,5 @@ class Device(Struct, frozen=True, omit_defaults=True):
 
 
 def largest_of(gpus: Iterable[Device]) -> Device | None:
-    """A whole card before any partition, and then the one with the most compute units."""
-    return min(gpus, key=lambda it: (bool(it.partition), -(it.compute_units or 0)), default=None)
+    """Return the GPU with the most compute units, taking a whole card before any partition."""
+    return min(gpus, key=lambda gpu: (bool(gpu.partition), -(gpu.compute_units or 0)), default=None)

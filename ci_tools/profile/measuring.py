@@ -104,5 +104,5 @@ def _repro(result: CaseResult, config: Config) -> str:
         words += [f"--{key.replace('_', '-')}={it}" for key, it in settings.items() if it]
         if not label.is_default:
             words += ["--tile-config", label.tile_config, "--no-default-config"]
-    options = ["--sku", config.target.sku, *as_flags(config.options)]
+    options = ["--sku", config.target.compiled_as, *as_flags(config.options)]
     return shlex.join(["iree-ci", "profile", *words, *options])

@@ -61,7 +61,9 @@ class SpecWriter:
         proof = self._prove(text, cases)
         write_atomically(self.spec, text)
         self._write_suite(cases)
-        command = shlex.join(["iree-ci", "run", str(self.suite), "--sku", self._sku])
+        command = shlex.join(
+            ["iree-ci", "run", str(self.suite), "--sku", self._config.target.compiled_as]
+        )
         siblings = advice_for_siblings(self._family, self._config.target)
         return [
             f"Wrote {self.spec}",
@@ -73,11 +75,20 @@ class SpecWriter:
     def _prove(self, text: str, cases: list[Case]) -> list[str]:
         given = self._config
         if not given.toolchain.find("iree-compile"):
-            command = shlex.join(["iree-ci", "spec", "check", str(self.suite), "--sku", self._sku])
+            command = shlex.join(
+                [
+                    "iree-ci",
+                    "spec",
+                    "check",
+                    str(self.suite),
+                    "--sku",
+                    self._config.target.compiled_as,
+                ]
+            )
             return [
                 f"  It is not proven yet: there is no compiler here. Where one is:\n  {command}"
             ]
-        config = given.varied(bundle=None, sku=self._sku)
+        config = given.varied(bundle=None, sku=given.target.compiled_as)
         with config.cache.scratch() as folder:
             write_atomically(folder / self.spec.name, text)
             tuned = [with_spec(replace(case, skips=()), folder / self.spec.name) for case in cases]

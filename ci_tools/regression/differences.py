@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
+from ci_tools.backends.registry import target_flags_in
 from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord
 from ci_tools.regression.baseline import SkuBaseline
@@ -51,6 +52,8 @@ def _of_cases(
             for case, run in ((base.case, base_run), (head.case, head_run))
         )
         yield from _of_settings("flag", *flags)
+    if base.commands and head.commands:
+        yield from _of_settings("flag", *(target_flags_in(side.commands) for side in (base, head)))
     # A case that stopped before its spec was chosen has none on record.
     if all(it.all_specs or "module_bytes" in it.metrics for it in (base, head)):
         before, after = ([it for it in side.all_specs if it.file] for side in (base, head))

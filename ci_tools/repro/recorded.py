@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from ci_tools.backends.registry import find_target
+from ci_tools.backends.registry import find_target, sku_to_repeat
 from ci_tools.cache.artifacts import is_url
 from ci_tools.cache.store import Cache
 from ci_tools.model.case import (
@@ -74,7 +74,7 @@ def replay_options(run: RunRecord, asked: RunOptions) -> RunOptions:
         toolchain = None
     defaults = asdict(RunOptions())
     dropped = {name: it for name, it in defaults.items() if name in LOCAL_OPTIONS | NOT_REPLAYED}
-    sku = run.sku if find_target(run.sku) else "auto"
+    sku = sku_to_repeat(recorded.sku, run.sku) if find_target(run.sku) else "auto"
     kept = replace(recorded, **dropped, sku=sku, toolchain=toolchain)
     kept = replace(kept, compile_flag=run.as_compiled().options.compile_flag)
     if not os.access(recorded.simulator or "/", os.X_OK):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ci_tools.backends.registry import generic_flags
 from ci_tools.bundle.format import Bundle
 from ci_tools.cache.artifacts import Artifact, suffix_of
 from ci_tools.dispatches.spec_coverage import covered_share
@@ -25,7 +26,6 @@ from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.flags import adapt
 from ci_tools.util.errors import InfrastructureError
 
 _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
@@ -118,7 +118,7 @@ def untuned_job(
 ) -> CompileJob:
     """Compiles `source` as the module of that index, in this release's spelling of its flags."""
     planned, resolve = plan.modules[index], resolve or plan.config.resolve
-    flags, _ = adapt(planned.flags, plan.config.toolchain.known_flags)
+    flags, _ = plan.config.toolchain.adapted(planned.flags)
     files = {name: resolve(file) for name, file in planned.module.flag_files.items()}
     return CompileJob(source, flags, files)
 
@@ -168,8 +168,10 @@ def written_weights(module: Module, compiled: CompiledModule) -> ScopedWeights:
 
 
 def _compile(plan: Plan, index: int, source: Artifact, tracer: Tracer) -> CompiledModule:
-    _, dropped = adapt(plan.modules[index].flags, plan.config.toolchain.known_flags)
-    tracer.warnings += [f"this compiler has no {flag}, so it was left out" for flag in dropped]
+    _, dropped = plan.config.toolchain.adapted(plan.modules[index].flags)
+    for flag in dropped:
+        instead = f"it got {generic[0]}" if (generic := generic_flags(flag)) else "it was left out"
+        tracer.warnings.append(f"this compiler has no {flag}, so {instead}")
     untuned = untuned_job(plan, source, index, tracer.resolve)
     job = tuned_job(plan, index, untuned, tracer)
     tracer.enter("compile")

@@ -40,6 +40,8 @@ def run_control(
     An earlier pass is reused for the same `symptom`. With `timed_with`, the flags of a benchmark,
     the control is also timed. `after` is the failure that called for it.
     """
+    if misfit := plan.misfit():
+        raise InfrastructureError(f"it failed, but {misfit}")
     own = _control(plan, device, timed_with)
     plain = _control(_without_own_flags(plan), device, None if timed_with is None else ())
     what = f"the device {device} cannot be used: even a trivial program fails on it"

@@ -14,6 +14,8 @@ from ci_tools.backends.registry import (
     backend_of,
     driver_for,
     find_target,
+    target_flag_names,
+    target_flags_in,
     with_target,
 )
 from ci_tools.bundle.fit import check_bundle_runs_here
@@ -115,6 +117,24 @@ class Plan:
             it for it in self.case.xfails if it.applies(self.target, simulated=self.is_simulated)
         ]
 
+    @property
+    def compiled_for(self) -> list[str | None]:
+        """Return the compiler's target for each module. None stands for its default."""
+        names, bundle = target_flag_names(backend_of(self.target)), self.config.bundle
+        if bundle and (bundled := bundle.built.get(self.case.id)):
+            return [flag_value(target_flags_in(bundled.commands), *names)]
+        adapted = (self.config.toolchain.adapted(module.flags)[0] for module in self.modules)
+        return [flag_value(flags, *names) for flags in adapted]
+
+    def misfit(self, *, unless_default: bool = False) -> str | None:
+        """Say why its code does not fit its devices, so that no failure there is the program's."""
+        backend = backend_of(self.target)
+        if not (backend.family_flag and self.devices):
+            return None
+        names = [name for name in self.compiled_for if name or not unless_default]
+        reasons = (backend.misfit(name, gpu) for name in names for gpu in self.devices)
+        return next(filter(None, reasons), None)
+
     def uri_of(self, gpu: Device) -> str:
         """The value of --device that reaches this GPU through the plan's driver."""
         return self.driver.partition(":")[0] + gpu.uri.removeprefix(gpu.backend)
@@ -134,7 +154,7 @@ class Plan:
     def as_reference(self, flags: Sequence[str] = ()) -> "Plan":
         """Untuned, with these flags in place of the case's. On the CPU, unless they name a GPU."""
         named = backend_named_by(flags)
-        sku = self.target.sku if named and named.name != CPU.backend else CPU.sku
+        sku = self.target.compiled_as if named and named.name != CPU.backend else CPU.sku
         modules = []
         for planned in self.modules:
             kept = [flag for flag in planned.flags if name_of(flag).startswith(_ABOUT_INPUT)]
@@ -156,6 +176,8 @@ def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan
     flags = [(*without(module.flags, *map(name_of, extra)), *extra) for module in case.modules]
     # The run's flags fit its target, so only those that they leave standing can name another.
     target = _target_of(without(flags[0], *map(name_of, extra)), config.target)
+    if backend_of(target).family_flag and target.backend != config.target.backend:
+        target = config.machine.target(target.sku)
     runs = not (compile_only or options.compile_only or case.compile_only)
     devices = tuple(config.machine.devices_for(target)) if runs else ()
     if case.benchmark:  # on cards of one kind, so that its times can be compared
@@ -181,7 +203,9 @@ def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan
         obstacle = " ".join([f"{problem}. {fix}", *config.machine.problems])
     timeout = options.timeout or case.timeout or DEFAULT_TIMEOUT_SECONDS
     skip = case.skip_reason(target, simulated=options.is_simulated)
-    return Plan(case, config, target, modules, runs, devices, timeout, skip, obstacle)
+    plan = Plan(case, config, target, modules, runs, devices, timeout, skip, obstacle)
+    # Much code for the compiler's default target runs anywhere, so that is tried.
+    return replace(plan, obstacle=obstacle or plan.misfit(unless_default=True))
 
 
 def check_tools(plans: Sequence[Plan]) -> None:

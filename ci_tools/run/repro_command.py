@@ -4,6 +4,7 @@ import shlex
 
 from msgspec import Struct, structs
 
+from ci_tools.backends.registry import sku_to_repeat
 from ci_tools.model.case import Case
 from ci_tools.model.results import RunRecord
 
@@ -15,7 +16,15 @@ _TURNED_OFF = {("simulate", False): "--no-simulate", ("run_wrapper", ""): "--run
 def repro_command(case: Case, run: RunRecord, sku: str) -> str:
     """`sku` is the one that the suite was loaded for, which is never left to detection."""
     suite = [] if run.options.bundle else [case.suite]
-    words = ["iree-ci", "run", *suite, "--only", case.id, "--sku", sku]
+    words = [
+        "iree-ci",
+        "run",
+        *suite,
+        "--only",
+        case.id,
+        "--sku",
+        sku_to_repeat(run.options.sku, sku),
+    ]
     # --simulator implies it, but a report for other machines leaves that path out.
     options = structs.replace(run.options, simulate=run.options.wants_simulator or None)
     if not options.simulate:

@@ -27,7 +27,6 @@ from ci_tools.toolchain.failure import (
     has_error,
 )
 from ci_tools.toolchain.flag_files import named_by_flags, named_by_source, renamed
-from ci_tools.toolchain.flags import adapt
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.environment import tool_environment
 from ci_tools.util.files import key_of
@@ -210,7 +209,7 @@ class Compiler:
     def _on_evidence(self, job: CompileJob, error: ToolError, budget: Budget) -> ToolError:
         """Runs a control, and blames the case's flags for the failure if the control fails too."""
         own = self.control_job(job)
-        flags, _ = adapt(self._target_flags, self.toolchain.known_flags)
+        flags, _ = self.toolchain.adapted(self._target_flags)
         plain = replace(own, flags=flags, named_files={})
         # All that the compiler says about a line of the program shows that it got that far.
         reached = (error.cause == "refused" and error.location) or has_crash_report(error.log)

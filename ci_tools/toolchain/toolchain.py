@@ -3,17 +3,19 @@
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
 from ci_tools.backends import cpu
+from ci_tools.backends.registry import backend_named_by, generic_flags
 from ci_tools.cache.store import Cache
 from ci_tools.cache.watch import check_unchanged
 from ci_tools.model.results import ToolchainRecord
 from ci_tools.toolchain.control import Controls
+from ci_tools.toolchain.flags import adapt
 from ci_tools.toolchain.identity import ToolIdentity, identify_compiler, identify_runtime
 from ci_tools.toolchain.locate import Installation
 from ci_tools.util.environment import for_the_compiler, tool_environment
@@ -22,6 +24,7 @@ from ci_tools.util.files import key_of
 from ci_tools.util.process import run_process
 
 _PROBE_SECONDS = 20.0
+_KNOWS_EVERY_CARD = (3, 14)  # an older compiler, or one with no version, is asked
 _RUNTIME_TOOLS = ("iree-run-module", "iree-benchmark-module")
 
 
@@ -92,6 +95,22 @@ class Toolchain:
     def known_flags(self) -> frozenset[str]:
         return self._compiler_facts.flags
 
+    def adapted(self, flags: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the flags as this compiler takes them, and those that it does not have.
+
+        In place of a card that it does not know, it gets the card's architecture.
+        """
+        spelt, lacking = adapt(flags, self.known_flags)
+        backend, taken = backend_named_by(spelt), []
+        for flag in spelt:
+            generic = generic_flags(flag)
+            if backend and generic is not None and not self._knows_card(backend.name, flag):
+                taken += generic
+                lacking += (flag,)
+            else:
+                taken.append(flag)
+        return tuple(taken), lacking
+
     @property
     def release(self) -> tuple[int, ...] | None:
         """(major, minor, patch), where the tools say."""
@@ -141,6 +160,26 @@ class Toolchain:
     @property
     def _compiler_environment(self) -> dict[str, str]:
         return tool_environment() | for_the_compiler(self._variables)
+
+    def _knows_card(self, device: str, flag: str) -> bool:
+        if (self.release or ()) >= _KNOWS_EVERY_CARD:
+            return True
+        note = key_of("knows card", self.compiler_digest, flag)
+        if (known := self._cache.recall(note, bool)) is not None:
+            return known
+        with self._cache.scratch() as folder:
+            (folder / "card.mlir").write_text("func.func @card() { return }\n")
+            flags = [f"--iree-hal-target-device={device}", flag, "-o", "card.vmfb"]
+            finished = run_process(
+                [self.tool("iree-compile"), "card.mlir", *flags],
+                timeout=_PROBE_SECONDS,
+                cwd=folder,
+                env=self._compiler_environment,
+            )
+        is_unknown = bool(re.search(r"Unknown \w+ target", finished.output))
+        if finished.ok or is_unknown:  # any other failure shows in the cases, with its own words
+            self._cache.note(note, not is_unknown)
+        return not is_unknown
 
     def _identity(self, part: str) -> ToolIdentity:
         with self._identifying:

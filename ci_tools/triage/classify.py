@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 from msgspec import structs
 
-from ci_tools.backends.registry import BACKENDS
+from ci_tools.backends.registry import BACKENDS, target_flag_names
 from ci_tools.mlir.tuning_spec import matcher_names, with_only_matchers
 from ci_tools.specs.prove import Spec
 from ci_tools.tensors.dtypes import is_integer
@@ -23,7 +23,7 @@ _NAMES_THE_TARGET = (
     "--iree-hal-target-device",
     "--iree-hal-target-backends",
     "--iree-hal-local-target-device-backends",
-    *(name for backend in BACKENDS.values() for name in backend.arch_flags),
+    *(name for backend in BACKENDS.values() for name in target_flag_names(backend)),
 )
 
 
