@@ -122,6 +122,19 @@ class Tolerance(Frozen, frozen=True):
         return any(it is not None for it in (self.cosine, self.psnr, self.wrong_share, self.top_k))
 
 
+class ErrorLimit(Frozen, frozen=True):
+    """How wrong one result, or one verified dispatch, may be. None sets no limit."""
+
+    output: int | None = None  # numbered through the results of all calls, and then the values
+    dispatch: str | None = None
+    type: str | None = None  # the type that it has, where that is what is wrong
+    wrong: int | None = None  # elements
+    non_finite: int = 0  # elements that are NaN or infinite on either side
+    max_error: float | None = None
+    mean_error: float | None = None
+    tolerance_used: float | None = None
+
+
 class ExpectedFailure(Frozen, frozen=True):
     stages: tuple[Stage, ...]
     reason: str
@@ -129,6 +142,7 @@ class ExpectedFailure(Frozen, frozen=True):
     match: str | None = None  # text that the reason or the tool's output must contain
     crash: bool = False  # whether a crash of the tool counts
     simulated: bool | None = None  # true: under simulation alone; false: never there
+    up_to: tuple[ErrorLimit, ...] = ()  # if any, only these may be wrong
 
     def applies(self, target: Target, *, simulated: bool) -> bool:
         return target.is_covered_by(self.skus) and self.simulated in (None, simulated)

@@ -176,6 +176,7 @@ class Versus(Frozen, frozen=True):
     kept: str | None = None  # for a regression, a copy of its baseline in the results folder
     dispatches: tuple[DispatchChange, ...] = ()  # for a regression, the costliest first
     base_fingerprint: str = ""  # of the result that they were timed against
+    lapsed: tuple[str, ...] = ()  # the keys of accepted changes that a baseline has had
 
     def change(self, metric: str) -> Change | None:
         return next((change for change in self.changes if change.metric == metric), None)

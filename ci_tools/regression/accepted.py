@@ -3,8 +3,9 @@
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -14,21 +15,27 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ci_tools.backends.registry import find_target
-from ci_tools.model.changes import Change, Step
-from ci_tools.model.results import CaseResult, RunRecord
-from ci_tools.regression.measures import RULES, movement
+from ci_tools.github_api.runs import is_full_sha
+from ci_tools.model.changes import MATCHER, Change, Step
+from ci_tools.model.results import CaseResult, Results, RunRecord
+from ci_tools.regression.baseline import Baseline
+from ci_tools.regression.machines import MachineFacts
+from ci_tools.regression.measures import RULES, fired_matchers, movement
 from ci_tools.regression.slowdown import METRIC
+from ci_tools.reports.causes import acceptable_changes
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.text import read_text
-from ci_tools.util.documents.yaml_reader import read_yaml
-from ci_tools.util.errors import BadFileError
+from ci_tools.util.documents.yaml_reader import parse_yaml_text, read_yaml
+from ci_tools.util.errors import BadFileError, CiError
 from ci_tools.util.files import write_atomically
-from ci_tools.util.git import checkout_of
+from ci_tools.util.git import ask_git, checkout_of
 
 DEFAULT_FILE = "iree-ci-accepted.yaml"
 FORMAT = 1
 _HEADER = "# Changes accepted with `iree-ci accept`. Each lapses once the baseline has it too.\n"
 _FINGERPRINT_CHARACTERS = 16
+_AMOUNTS = ("dispatch_count", "spills", "module_bytes", "peak_memory_bytes")
+_SAME_CODE_ROOM = 1.25  # the very code that was accepted may measure this much worse elsewhere
 
 
 class Level(Struct, frozen=True, omit_defaults=True):
@@ -40,10 +47,16 @@ class Level(Struct, frozen=True, omit_defaults=True):
     was: Annotated[float, Meta(ge=0)]
     value: Annotated[float, Meta(ge=0)]
     fingerprint: str = ""  # for a time, what was timed: that may measure otherwise tomorrow
+    seen: str = ""  # when the run that showed the change started
     reason: str = ""
 
+    @property
+    def key(self) -> str:
+        """Return what identifies the entry within its case, whatever its reason says."""
+        return f"{self.metric} {self.was:.14g} {self.value:.14g} {self.seen}".rstrip()
+
     def starts_from(self, base: float) -> bool:
-        """Whether a baseline is still at the old level."""
+        """Return whether a baseline is still at the old level."""
         if self.metric != METRIC or min(base, self.was, self.value) <= 0:
             return abs(base - self.was) < abs(base - self.value)
         return abs(math.log(base / self.was)) < abs(math.log(base / self.value))
@@ -62,14 +75,46 @@ class Accepted:
             target = find_target(level.sku)
             sku = target.sku if target else level.sku
             self._levels.setdefault((sku, level.id), []).append(level)
+        self._committed = cache(_levels_at)
 
-    def apply(self, case: CaseResult, changes: list[Change], min_effect: float) -> list[Change]:
-        """An accepted time is forgiven. An accepted count or size is the new one to hold."""
-        levels = self._levels.get((case.sku, case.id))
-        if not levels:
-            return changes
+    def lapsed(
+        self, case: CaseResult, baseline: Baseline, machine: MachineFacts, file: str | None
+    ) -> tuple[str, ...]:
+        """Return the keys of the case's entries that a baseline has had, so that they are spent.
+
+        The baseline may be back at the old level, since the regression was repaired. So results
+        pass these keys on, and a history or the baseline's commit stands in where they do not.
+        """
+        earlier = baseline.skus[case.label]
+        past, keys = earlier.cases[case.id], []
+        for level in self._levels.get((case.sku, case.id), ()):
+            series = earlier.series(past, level.metric, machine)
+            since = [
+                value
+                for place, value in series
+                if place == series[-1][0] or "" < level.seen < earlier.runs[place].started
+            ]
+            run = earlier.runs[series[-1][0]] if series else past.latest.run
+            if level.metric.startswith(MATCHER):
+                fired = fired_matchers(past.latest.result.all_specs)
+                has_compiled = "module_bytes" in past.latest.result.metrics
+                since = [fired[level.metric.removeprefix(MATCHER)]] if has_compiled else []
+            if (
+                level.key in past.lapsed
+                or not all(map(level.starts_from, since))
+                or (baseline.head.has_tools_of(run) and level in self._committed(file, run.commit))
+            ):
+                keys.append(level.key)
+        return tuple(keys)
+
+    def apply(
+        self, case: CaseResult, changes: list[Change], min_effect: float, lapsed: Collection[str]
+    ) -> list[Change]:
+        """Forgive an accepted time, and hold a count or a size to its accepted level."""
+        entries = self._levels.get((case.sku, case.id), ())
+        levels = {level.metric: level for level in entries if level.key not in lapsed}
         judged = {change.metric: change for change in changes}
-        for metric, level in {it.metric: it for it in levels}.items():  # the last entry of each
+        for metric, level in levels.items():
             change, head = judged.get(metric), case.metrics.get(metric)
             base = change.base if change else head
             if change and _covers(level, change, case.fingerprint, min_effect):
@@ -84,7 +129,7 @@ class Accepted:
         return list(judged.values())
 
     def mark(self, sku: str, case_id: str, metric: str, step: Step, min_effect: float) -> Step:
-        """A step of a history, with whether it is one that was accepted."""
+        """Return a step of a history, marked with whether it was accepted."""
         slack = 2 * min_effect if metric == METRIC or metric.endswith("_bytes") else 0
         accepted = any(
             level.metric == metric
@@ -99,14 +144,22 @@ def default_path() -> Path:
     return Path(checkout_of(Path.cwd())[0]) / DEFAULT_FILE
 
 
-def accepted_path(run: RunRecord) -> Path:
-    """The file that the run read, if that is on this machine."""
-    named = run.baseline_options.accepted
-    return Path(named) if named and Path(named).is_file() else default_path()
+def accepted_path(run: RunRecord, workspace: Path | None = None) -> Path:
+    """Return the file that the run read, or its counterpart in `workspace` or in this checkout."""
+    named = Path(run.baseline_options.accepted or Path(run.workspace, DEFAULT_FILE))
+    if run.baseline_options.accepted and named.is_file() and not workspace:
+        return named
+    root = workspace or default_path().parent
+    is_inside = named.is_relative_to(run.workspace) and ".." not in named.parts
+    counterpart = root / (named.relative_to(run.workspace) if is_inside else DEFAULT_FILE)
+    return counterpart if counterpart.is_file() else root / DEFAULT_FILE
 
 
 def read_levels(path: Path) -> list[Level]:
-    data = read_yaml(path) if path.exists() else None
+    return _decode_levels(read_yaml(path) if path.exists() else None, path)
+
+
+def _decode_levels(data: object, path: Path) -> list[Level]:
     if data is None:
         return []
     content = decode(data, _File, path)
@@ -116,21 +169,32 @@ def read_levels(path: Path) -> list[Level]:
     return list(content.accepted)
 
 
-def acceptable(case: CaseResult) -> list[Change]:
-    return [change for change in case.changes if change.verdict in ("regressed", "improved")]
+def _levels_at(file: str | None, commit: str | None) -> frozenset[Level]:
+    """Return the entries that the file held at a commit, if git has that commit."""
+    if file and commit and is_full_sha(commit):
+        path = Path(file)
+        with suppress(CiError):
+            text = ask_git("show", f"{commit}:./{path.name}", folder=path.parent) or ""
+            return frozenset(_decode_levels(parse_yaml_text(text, path), path))
+    return frozenset()
 
 
 def accept_changes(
-    cases: Sequence[CaseResult], path: Path, *, reason: str = "", dry_run: bool = False
+    results: Results,
+    cases: Sequence[CaseResult],
+    path: Path,
+    *,
+    reason: str = "",
+    dry_run: bool = False,
 ) -> list[str]:
-    """Adds each regression and improvement to the file, and returns a line about each."""
+    """Add each regression and improvement of `cases` to the file, and return a line about each."""
     old = read_levels(path)
     known = {replace(level, reason="") for level in old}
     new, lines = [], []
     for case in cases:
-        for change in acceptable(case):
-            level = _level_of(case, change)
-            if level not in known:
+        for change in acceptable_changes(case):
+            level = _level_of(case, change, results.run_of(case))
+            if known.isdisjoint((level, replace(level, seen=""))) or _is_spent(level, case, known):
                 new.append(replace(level, reason=reason))
                 lines.append(f"{case.id} on {case.sku}: {change.summary}")
     if new and not dry_run:
@@ -138,17 +202,24 @@ def accept_changes(
     return lines
 
 
-def _level_of(case: CaseResult, change: Change) -> Level:
+def _is_spent(level: Level, case: CaseResult, known: Collection[Level]) -> bool:
+    """Return whether the file has this change only in an undated entry that has lapsed."""
+    lapsed = case.versus.lapsed if case.versus else ()
+    return level not in known and replace(level, seen="").key in lapsed
+
+
+def _level_of(case: CaseResult, change: Change, run: RunRecord) -> Level:
     digits = 14 if change.metric == "cosine" else 6  # its error is in the digits after the nines
     was, value = (
-        int(it) if it == int(it) else float(f"{it:.{digits}g}") for it in (change.base, change.head)
+        int(number) if number == int(number) else float(f"{number:.{digits}g}")
+        for number in (change.base, change.head)
     )
     timed = case.fingerprint[:_FINGERPRINT_CHARACTERS] if change.metric == METRIC else ""
-    return Level(case.id, case.sku, change.metric, was, value, timed)
+    return Level(case.id, case.sku, change.metric, was, value, timed, run.started)
 
 
 def _with_levels(path: Path, old: list[Level], new: list[Level]) -> str:
-    """Appends where that reads back rightly, which keeps the comments; else writes afresh."""
+    """Append where that reads back rightly, which keeps the comments. Else write afresh."""
 
     def dump(data: object) -> str:
         return yaml.safe_dump(msgspec.to_builtins(data), sort_keys=False, allow_unicode=True)
@@ -164,15 +235,20 @@ def _with_levels(path: Path, old: list[Level], new: list[Level]) -> str:
 
 
 def _covers(level: Level, change: Change, fingerprint: str, min_effect: float) -> bool:
+    """Return whether the change is the accepted one: the same way, no larger, and no further."""
     if change.verdict not in ("regressed", "improved"):
         return False
-    if level.fingerprint and fingerprint.startswith(level.fingerprint):
-        return True
+    if (change.head > change.base) != (level.value > level.was):
+        return False
     if not level.starts_from(change.base):
         return False
     if level.metric == METRIC:
-        slack = change.detectable or min_effect
-        return change.head * level.was <= change.base * level.value * (1 + slack)
+        is_same_code = level.fingerprint and fingerprint.startswith(level.fingerprint)
+        room = max(1 + (change.detectable or min_effect), _SAME_CODE_ROOM if is_same_code else 1)
+        return change.head * level.was <= change.base * level.value * room
+    most = level.value
+    if level.metric in _AMOUNTS and level.value > level.was:
+        most -= max(0, level.was - change.base)  # what the baseline has gained since is not spent
     rule = RULES.get(level.metric)
-    near = level.metric != "cosine" and math.isclose(change.head, level.value, rel_tol=1e-5)
-    return near or not rule or rule(level.value, change.head, min_effect) != "regressed"
+    near = level.metric != "cosine" and math.isclose(change.head, most, rel_tol=1e-5)
+    return near or not rule or rule(most, change.head, min_effect) != "regressed"

@@ -52,6 +52,7 @@ class Past:
     metrics: dict[str, float]  # the latest value of each
     timed: list[Row] = field(default_factory=list)  # the latest on each machine, newest last
     points: list[tuple[int, dict[str, float]]] = field(default_factory=list)  # by place in `runs`
+    lapsed: tuple[str, ...] = ()  # the accepted changes that its own baselines had had
 
     def timed_on(self, machine: MachineFacts) -> Row | None:
         """The latest on that machine, or else on any."""
@@ -77,6 +78,7 @@ class SkuBaseline:
         for result in cases:
             self.current[result.id] = None
             past = self.cases.get(result.id)
+            lapsed = result.versus.lapsed if result.versus else ()
             if result.versus and result.versus.not_run:
                 if past and past.latest.result.fingerprint == result.fingerprint:
                     continue
@@ -88,6 +90,7 @@ class SkuBaseline:
                 says_nothing = result.outcome == "error" or result.cause == "interrupted"
                 past.latest = past.latest if says_nothing else row
                 past.metrics = past.metrics | result.metrics
+            past.lapsed = tuple(dict.fromkeys(past.lapsed + lapsed))
             past.points.append((place, result.metrics))
             if samples_of(result):
                 past.timed = [*(it for it in past.timed if it.machine != machine), row]

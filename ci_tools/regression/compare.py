@@ -61,7 +61,8 @@ class Comparer:
             *stopped,
             *measure_changes(past.metrics, head.metrics, least),
         ]
-        changes = self.accepted.apply(head, changes, least)
+        lapsed = self.lapsed(head, machine)
+        changes = self.accepted.apply(head, changes, least, lapsed)
         if head.outcome in ("xfail", "skip"):  # a known failure cannot regress
             changes = [
                 replace(it, verdict="notice") if it.verdict == "regressed" else it for it in changes
@@ -75,8 +76,12 @@ class Comparer:
             stopped_matchers=tuple(change.metric.removeprefix(MATCHER) for change in stopped),
             history=series_of(earlier, past, machine, self.accepted, least),
             dispatches=recorded_changes(base, head) if head.cause == "regression" else (),
+            lapsed=lapsed,
         )
         return replace(head, versus=versus)
+
+    def lapsed(self, head: CaseResult, machine: MachineFacts) -> tuple[str, ...]:
+        return self.accepted.lapsed(head, self.baseline, machine, self.options.accepted)
 
     def recorded_time(
         self, earlier: SkuBaseline, past: Past, head: CaseResult, machine: MachineFacts

@@ -88,9 +88,10 @@ class LiveComparison(Pipeline):
             tracer.warnings.append(f"the base was not timed again, as {base}")
 
     def judge(self, result: CaseResult) -> CaseResult:
-        if result.id in self._not_run:
-            return replace(result, versus=self._not_run.pop(result.id))
         machine = self._machines.get(result.sku) or machine_of(result.sku, describe_host(), ())
+        if result.id in self._not_run:
+            lapsed = self.comparer.lapsed(result, machine)
+            return replace(result, versus=replace(self._not_run.pop(result.id), lapsed=lapsed))
         judged = self.comparer.case(result, machine, self._times.pop(result.id, None))
         return with_kept_baseline(judged, self.comparer, self._out)
 

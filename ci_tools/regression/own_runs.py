@@ -28,6 +28,10 @@ class Head:
         """Whether the run is of head's commit. Outside a repository, every run is."""
         return any(run.commit == it.commit for it in self.runs)
 
+    def has_tools_of(self, run: RunRecord) -> bool:
+        """Return whether the run had head's tools, flags and specs, whatever its commit."""
+        return any(_job(run)[1:] == _job(own)[1:] for own in self.runs)
+
     def repeats(self, earlier: Results) -> bool:
         """Whether that was this job: the same commit, tools, flags and specs."""
         return bool(earlier.run.commit) and _job(earlier.run) in map(_job, self.runs)

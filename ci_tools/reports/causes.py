@@ -9,6 +9,7 @@ from ci_tools.model.changes import Change
 from ci_tools.model.results import RED, CaseResult
 from ci_tools.reports.measures import change_figures, change_title, measure_of
 from ci_tools.reports.wording import changes_of, worst_first
+from ci_tools.run.goldens import is_beaten
 from ci_tools.util.errors import NothingSelectedError, suggest
 from ci_tools.util.plurals import counted
 
@@ -83,22 +84,66 @@ def news_groups(cases: Iterable[CaseResult]) -> list[Group]:
     return sorted(groups, key=lambda it: ("warning", "good", "plain").index(it.finding.tone))
 
 
-def ids_like(case_id: str, cases: Iterable[CaseResult]) -> set[str]:
-    """The ids of the cases that share a cause of failure with this one."""
-    groups = [{case.id for case, _ in group.members} for group in failure_groups(cases)]
-    if not (found := [ids for ids in groups if case_id in ids]):
-        fix = suggest(case_id, (it for ids in groups for it in ids), 10)
+def cases_like(case_id: str, cases: Iterable[CaseResult], sku: str | None) -> list[CaseResult]:
+    """Return the cases that share a cause of failure with this one, on `sku` or else on any."""
+    groups = [[case for case, _ in group.members] for group in failure_groups(cases)]
+    found = [
+        group
+        for group in groups
+        if any(case.id == case_id and sku in (None, case.label) for case in group)
+    ]
+    if not found:
+        fix = suggest(case_id, (case.id for group in groups for case in group), 10)
         raise NothingSelectedError(f"no case with the id {case_id!r} failed. {fix}")
-    return set().union(*found)
+    return [case for group in found for case in group]
+
+
+def acceptable_changes(case: CaseResult) -> list[Change]:
+    """Return the changes against the baseline that reports show for the case, and `accept` takes.
+
+    The figures of a case that is broken say little, so it has none.
+    """
+    if case.outcome in ("fail", "error") and case.cause not in ("regression", "golden"):
+        return []
+    return [change for change in case.changes if change.verdict in ("regressed", "improved")]
 
 
 def failure_of(case: CaseResult) -> Finding:
+    """Describe why the case is red, with all else that `accept` would take along with that."""
+    changes = acceptable_changes(case)
+    regressed = [change for change in changes if change.verdict == "regressed"]
+    titles = list(dict.fromkeys(map(change_title, regressed)))
+    if case.cause == "regression" and regressed:
+        main = Finding(" and ".join(titles), "; ".join(map(change_figures, regressed)))
+        changes = [change for change in changes if change.verdict != "regressed"]
+    else:
+        main = _main_failure(case)
+        main = main._replace(title=" and ".join((main.title, *titles)))
+    others = [f"{change_title(change)}, {change_figures(change)}" for change in changes]
+    others += _other_goldens(case)
+    if not others:
+        return main
+    also = "; ".join(others)
+    figures = f"{main.figures}; also {also}" if main.figures else also
+    return main._replace(figures=figures, reason=main.reason and f"{main.reason}. Also {also}")
+
+
+def _other_goldens(case: CaseResult) -> Iterator[str]:
+    """Describe the goldens that `accept` would tighten or add."""
+    for check in case.goldens:
+        if is_beaten(check):
+            measure = measure_of(check.metric)
+            measured, golden = measure.show(check.measured), measure.show(check.golden)
+            yield f"{measure.name} {measured}, which beats its golden of {golden}"
+    benchmark = case.case and case.case.benchmark
+    is_judged = any(check.metric == "time_ms" for check in case.goldens)
+    if benchmark and benchmark.needs_golden and case.timing and not is_judged:
+        yield f"time {measure_of('time_ms').show(case.metrics['time_ms'])}, which has no golden"
+
+
+def _main_failure(case: CaseResult) -> Finding:
     if case.outcome == "xpass":
         return Finding("an expected failure is gone", reason=case.reason)
-    regressed = [it for it in changes_of(case) if it.verdict == "regressed"]
-    if case.cause == "regression" and regressed:
-        titles = " and ".join(dict.fromkeys(map(change_title, regressed)))
-        return Finding(titles, "; ".join(map(change_figures, regressed)))
     if case.cause == "golden":
         return _missed_goldens(case)
     if case.cause == "mismatch":

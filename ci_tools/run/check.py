@@ -32,7 +32,8 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
     case, resolve = plan.case, tracer.resolve
     expected = expected_values(plan, built, call, resolve, tracer.budget)
     is_wanted = expected.results or case.reference or (plan.keeper and plan.keeper.save_outputs)
-    if plan.is_timed and call.is_plain and not is_wanted:
+    is_recordable = plan.keeper and case.format == "yaml"  # by `accept --record`
+    if plan.is_timed and call.is_plain and not (is_wanted or is_recordable):
         return ()  # timing it runs it
     count = sum(step.function.results for step in call.sequence)
     if expected.results and len(expected.results) != count:

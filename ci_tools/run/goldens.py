@@ -9,6 +9,8 @@ from ci_tools.model.target import Target
 from ci_tools.run.plan import Plan
 
 _HIGHER_IS_BETTER = ("matrix_instructions",)
+TIMES = ("time_ms", "compile_seconds")
+TIME_NOISE = 1.1  # a new golden leaves this margin, unless its tolerance factor already does
 _ZEROS = re.compile(r"[^=]+(=0)?")
 
 
@@ -74,6 +76,15 @@ def check_goldens(
         elif metric != "time_ms" or plan.runs:
             warnings.append(f"{metric} is not measured on {plan.target.sku}, so it was not checked")
     return checks, warnings
+
+
+def is_beaten(check: GoldenCheck) -> bool:
+    """Return whether the measurement is so much better that the golden should follow it."""
+    if check.metric in _HIGHER_IS_BETTER:
+        return check.passed and check.measured > max(check.golden, check.limit)
+    if check.metric in TIMES:  # no two timings are equal, so only a clear gain counts
+        return check.measured * TIME_NOISE < min(check.golden, check.limit / TIME_NOISE)
+    return check.measured < min(check.golden, check.limit)
 
 
 def describe_miss(check: GoldenCheck) -> str:

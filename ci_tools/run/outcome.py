@@ -10,6 +10,7 @@ from ci_tools.dispatches.summary import verified_phrase, wrong_phrase
 from ci_tools.model.case import STAGES, ExpectedFailure, Stage
 from ci_tools.model.results import GREEN, CaseResult, GoldenCheck, Outcome
 from ci_tools.run.comparing import mismatch
+from ci_tools.run.error_limits import describe_excess, measure_errors
 from ci_tools.run.goldens import check_goldens, describe_miss, golden_for
 from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
@@ -38,7 +39,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
     if state.skipped:
         verdict = Verdict("skip", stage, state.skipped)
     elif failure:
-        verdict = _on_failure(plan, stage, failure)
+        verdict = _on_failure(state, stage, failure)
     else:
         verdict = success or _on_success(state, goldens)
     doubts = [f"{it.label}: {text}" for it in state.comparisons for text in it.warnings]
@@ -151,14 +152,18 @@ def _with_whereabouts(failure: Failure, state: CaseState) -> Failure:
     return dataclasses.replace(failure, log="\n".join(filter(None, lines)))
 
 
-def _on_failure(plan: Plan, stage: Stage, failure: Failure) -> Verdict:
+def _on_failure(state: CaseState, stage: Stage, failure: Failure) -> Verdict:
     if not failure.is_verdict:
         return Verdict("error", stage, failure.reason)
-    expectations = plan.expected_failures
-    for expected in expectations:
-        if _covers(expected, stage, failure):
-            return Verdict("xfail", stage, f"{expected.reason}: {failure.reason}")
+    expectations = state.plan.expected_failures
     note = f" ({_why_not_covered(expectations[0], stage, failure)})" if expectations else ""
+    errors = [] if state.trace.failure else measure_errors(state.comparisons, state.dispatch_checks)
+    for expected in expectations:
+        if not _covers(expected, stage, failure):
+            continue
+        if not (expected.up_to and (excess := describe_excess(expected.up_to, errors))):
+            return Verdict("xfail", stage, f"{expected.reason}: {failure.reason}")
+        note = f" (its expected failure {excess})"
     return Verdict("fail", stage, failure.reason + note)
 
 

@@ -94,7 +94,7 @@ class Export:
             "xfail": _one_or_all(
                 [
                     {"stage": _one_or_all(it.stages), "reason": it.reason, "crash": it.crash}
-                    | _filled({"skus": _known(it.skus)})
+                    | _filled({"skus": _known(it.skus), "match": it.match, "up_to": it.up_to})
                     for it in filter(_names_known_skus, case.xfails)
                 ]
             ),

@@ -60,8 +60,9 @@ def as_asked(case: Case, options: SuiteOptions) -> Case:
 def _load(path: Path, context: LoadContext) -> list[Case]:
     if path.is_dir():
         from ci_tools.suites.iree_test_suites.folder import load_folder  # slow to import
+        from ci_tools.suites.iree_test_suites.narrowed import narrow_failures
 
-        return load_folder(path, context)
+        return narrow_failures(load_folder(path, context))
     return load_yaml_suite(path, context)
 
 

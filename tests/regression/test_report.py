@@ -184,7 +184,8 @@ def test_a_baseline_with_nothing_to_compare_says_so(base, sku, said):
 
 
 def accept(done):
-    return accept_changes(read_results(done.out).cases, Path(DEFAULT_FILE), reason="worth it")
+    results = read_results(done.out)
+    return accept_changes(results, results.cases, Path(DEFAULT_FILE), reason="worth it")
 
 
 @pytest.mark.parametrize("metric", ["dispatch_count", "ms"])

@@ -55,7 +55,7 @@ def command(
     from ci_tools.model.results_file import read_results
     from ci_tools.regression.accepted import accept_changes, accepted_path
     from ci_tools.regression.results_source import locate_results
-    from ci_tools.reports.causes import ids_like
+    from ci_tools.reports.causes import cases_like
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.suites.selection import select
 
@@ -65,13 +65,13 @@ def command(
     cases = [result.case for result in results.cases if result.case]
     narrowed = request.selection.keywords or request.selection.markers or request.selection.only
     ids = {it.id for it in (select(cases, request.selection)[0] if narrowed else results.cases)}
-    ids &= ids_like(like, results.cases) if like else ids
+    ids &= {case.id for case in cases_like(like, results.cases, None)} if like else ids
     acceptance = Acceptance(results, ids, workspace, path.parent if record else None)
     diff = "".join(source.diff(_shown(source.path)) for source in acceptance.changed)
     files = [source.path for source in acceptance.changed] + list(acceptance.data)
     chosen = [result for result in results.cases if result.id in ids]
-    levels_file = accepted_path(results.run)
-    levels = accept_changes(chosen, levels_file, reason=reason, dry_run=dry_run)
+    levels_file = accepted_path(results.run, workspace)
+    levels = accept_changes(results, chosen, levels_file, reason=reason, dry_run=dry_run)
     files += [levels_file] if levels else []
     runs = [run.options for run in results.parts or (results.run,)]
     if files and any(it.compile_flag or it.spec or it.no_spec for it in runs):

@@ -10,6 +10,7 @@ from ci_tools.backends.registry import canonical_name
 from ci_tools.model.case import (
     Benchmark,
     Conditions,
+    ErrorLimit,
     ExpectedFailure,
     File,
     GeneratedFile,
@@ -174,8 +175,12 @@ def expected_failure(entry: schema.ExpectedFailureEntry) -> ExpectedFailure:
     if not stages or {"fetch", "spec"} & set(stages):
         problem = "a missing file or a broken spec is never an expected failure"
         raise UsageError(f"{problem}. Use import, compile, run, compare or benchmark, or `skip`.")
+    up_to = tuple(ErrorLimit(**asdict(limit)) for limit in listed(entry.up_to))
+    if any((limit.output is None) == (limit.dispatch is None) for limit in up_to):
+        raise UsageError("each item of `up_to` needs `output` or `dispatch`. Give exactly one.")
+    skus = sku_names(entry.skus)
     return ExpectedFailure(
-        stages, entry.reason, sku_names(entry.skus), entry.match, entry.crash, entry.simulated
+        stages, entry.reason, skus, entry.match, entry.crash, entry.simulated, up_to
     )
 
 

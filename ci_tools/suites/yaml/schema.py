@@ -107,6 +107,19 @@ class SpecEntry(Entry, frozen=True):
     required: list[str] | bool | str = False
 
 
+class ErrorLimitEntry(Entry, frozen=True):
+    """How wrong one output, or one verified dispatch, may be under an expected failure."""
+
+    output: Whole | None = None
+    dispatch: str | None = None
+    type: str | None = None
+    wrong: Whole | None = None
+    non_finite: Whole = 0
+    max_error: Amount | None = None
+    mean_error: Amount | None = None
+    tolerance_used: Amount | None = None
+
+
 class ExpectedFailureEntry(Entry, frozen=True):
     """The case must fail at this stage. Passing, or failing elsewhere, fails the run."""
 
@@ -117,6 +130,7 @@ class ExpectedFailureEntry(Entry, frozen=True):
     match: str | None = None
     crash: bool = False
     simulated: bool | None = None
+    up_to: list[ErrorLimitEntry] | ErrorLimitEntry = []
 
 
 class SkipEntry(Entry, frozen=True):
