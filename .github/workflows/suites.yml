@@ -203,7 +203,8 @@ jobs:
           while read -r line; do words+=(${line:+--runner "$line"}); done <<< "$RUNNERS"
           case "$SIMULATE" in
             always | true) words+=(--simulate) ;;
-            forks) words+=(${IS_FORK:+--simulate}) ;;
+            # With --no-simulate, options such as --check-races wait for a fork and are not refused.
+            forks) if [ -n "$IS_FORK" ]; then words+=(--simulate); else words+=(--no-simulate); fi ;;
             never | false | "") ;;
             *) echo "error: the simulate input must be never, forks or always." >&2 && exit 2 ;;
           esac

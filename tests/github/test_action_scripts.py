@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ci_tools.github.job_plan import read_plan
 from tests.support import tool_cache
 from tests.support.cli import write
 from tests.support.github import READER, sha
@@ -90,6 +91,19 @@ def test_only_a_required_reviewer_lets_a_fork_use_a_gpu(github, reviewers, revie
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == (1 if refusal else 0), done.stderr
     assert (refusal or "") in done.stderr
+
+
+@pytest.mark.parametrize(("is_fork", "mode"), [("yes", "simulate"), ("", "bundle")])
+def test_the_simulators_options_may_wait_for_a_fork(is_fork, mode):
+    Path(".iree-ci").symlink_to(PROJECT)
+    (step,) = (step for step in JOBS["plan"]["steps"] if step.get("id") == "plan")
+    given = {"SKUS": "mi300x", "SIMULATE": "forks", "IS_FORK": is_fork, "BASELINE": "none"}
+    given |= {"ARGS": "--check-races --simulation-limit 5 --min-effect 5", "RUNNER_TEMP": "."}
+    env = os.environ | dict.fromkeys(step["env"], "") | given
+    script = step["run"].replace("exec iree-ci", f"exec {sys.executable} -m ci_tools")
+    done = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [job.mode for job in read_plan(Path("plan")).jobs] == [mode]
 
 
 def test_only_the_report_can_write_and_only_the_approval_has_the_environment():

@@ -242,6 +242,7 @@ def test_a_fork_stays_on_hosted_runners_and_gets_its_comment(team, github, monke
     assert (github.checks[0]["head_sha"], github.checks[0]["conclusion"]) == (team.head, "success")
 
 
+@pytest.mark.exhaustive
 def test_a_fork_gets_a_gpu_for_the_approved_commit_alone(team, github, monkeypatch):
     plug_in_mi300x(monkeypatch)
     github.add_environment("gpus", reviewers=["ada"])
