@@ -48,6 +48,7 @@ class Device(Struct, frozen=True, omit_defaults=True):
     sku: str | None  # None when the PCI id is not in our table
     name: str = ""
     uri: str = ""  # the value for IREE's --device
+    amdgpu_uri: str = ""  # that of the `amdgpu` driver, where it numbers the GPU otherwise
     key: str = ""  # the same in every job on the host, whatever its visible devices
     uuid: str = ""
     pci_id: int | None = None

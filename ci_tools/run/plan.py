@@ -137,7 +137,10 @@ class Plan:
 
     def uri_of(self, gpu: Device) -> str:
         """The value of --device that reaches this GPU through the plan's driver."""
-        return self.driver.partition(":")[0] + gpu.uri.removeprefix(gpu.backend)
+        driver = self.driver.partition(":")[0]
+        if driver == "amdgpu" and gpu.amdgpu_uri:
+            return gpu.amdgpu_uri
+        return driver + gpu.uri.removeprefix(gpu.backend)
 
     def gpu_at(self, uri: str) -> Device | None:
         """The GPU that a value of --device names. None for the CPU."""

@@ -155,6 +155,21 @@ def test_auto_does_not_pass_over_a_card_that_iree_cannot_target(tmp_path):
     assert auto("w7900d", 0x744B, 110000, 96) == "w7900"
 
 
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("11.0.0", ["gfx1100", "w7900", "gfx1036"]),
+        ("11.0.1", ["gfx1101", "gfx1101", "gfx1036"]),
+        ("gfx1100", ["gfx1102", "w7900", "gfx1036"]),
+    ],
+)
+def test_an_overridden_gpu_is_the_target_that_rocm_says_it_is(tmp_path, version, expected):
+    cards = ((0x7480, 110002), (0x7448, 110000), (0x164E, 100306))
+    gpus = (MI300X | {"device_id": pci_id, "gfx_target_version": own} for pci_id, own in cards)
+    machine = Machine(kfd_tree(tmp_path, *gpus), {"PATH": "", "HSA_OVERRIDE_GFX_VERSION": version})
+    assert [gpu.target.sku for gpu in machine.devices] == expected
+
+
 def test_nodes_sort_by_number_and_need_a_render_device(tmp_path):
     kfd_tree(tmp_path, *[MI300X] * 11)
     (tmp_path / "dev/dri/renderD128").unlink()

@@ -48,12 +48,13 @@ def test_a_fallback_of_the_first_module_is_in_every_report():
     assert [it["file"] for it in again["specs"]] == [it["file"] for it in done.case["specs"]]
 
 
-def test_a_module_for_amdgpu_runs_with_that_driver(monkeypatch):
-    plug_in_mi300x(monkeypatch)
+def test_a_module_for_amdgpu_runs_with_that_driver_and_its_numbering(monkeypatch):
+    plug_in_mi300x(monkeypatch, 2)
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")  # which makes that card hip://0
     path = suite(RIGHT | {"flags": ["--iree-hal-target-device=amdgpu"]})
     done = iree_ci("run", path, "--sku", "mi300x")
 
-    assert done.case["device"] == "amdgpu://0"
+    assert done.case["device"] == "amdgpu://1"
     assert "--device=amdgpu " in done.case["commands"][-1]
     assert done.code == 4 and "amdgpu" in done.case["reason"]  # the wheel lacks that driver
 

@@ -1,5 +1,6 @@
 """AMD GPUs through ROCm: the `hip` and `amdgpu` drivers."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _TOOLS = (
     ("rocminfo", (), probes.parse_rocminfo),
     ("rocm-smi", ("--showid", "--showproductname", "--showbus", "--json"), probes.parse_rocm_smi),
 )
+# The `amdgpu` driver stands on ROCr alone, so these do not change its numbers.
+_HIP_FILTERS = {"HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}
 _TARGETS = {sku.name: Target(sku.name, "hip", sku.arch) for sku in AMD_SKUS}
 _TARGETS |= {arch: Target(arch, "hip", arch) for arch in AMD_ARCHS}
 _SHORT_NAMES = {name[:-1]: it for name, it in _TARGETS.items() if re.fullmatch(r"mi\d+x", name)}
@@ -43,10 +46,17 @@ class Rocm(Backend):
         found = [replace(gpu, key=gpu.key or f"amd-{index}") for index, gpu in enumerate(found)]
         if found and found[0].found_by != "rocminfo":  # which has applied this one already
             found = numbering.visible_to_rocr(found, environ)
-        runtime = probe.runtime_tool() if len(found) > 1 else None  # one cannot be misnumbered
-        listing = probe.output_of(str(runtime), "--list_devices=hip") if runtime else ""
-        numbered = numbering.numbered(found, environ, numbering.parse_listing(listing))
-        return [replace(gpu, uri=f"hip://{number}") for number, gpu in numbered.items()]
+        found = [probes.as_overridden(gpu, environ) for gpu in found]
+        by_hip = by_rocr = _numbers(found, probe)
+        if environ.keys() & _HIP_FILTERS:
+            unfiltered = {name: environ[name] for name in environ.keys() - _HIP_FILTERS}
+            by_rocr = _numbers(found, dataclasses.replace(probe, environ=unfiltered))
+        devices = []
+        for gpu, number in by_hip.items():
+            in_rocr = by_rocr.get(gpu, found.index(gpu))
+            amdgpu_uri = "" if in_rocr == number else f"amdgpu://{in_rocr}"
+            devices.append(replace(gpu, uri=f"hip://{number}", amdgpu_uri=amdgpu_uri))
+        return devices
 
     def can_target(self, device: Device) -> bool:
         return device.arch in AMD_ARCHS
@@ -63,3 +73,11 @@ class Rocm(Backend):
     def kernels_in(self, folder: Path) -> list[Kernel]:
         paths = sorted(folder.glob("intermediates/*.rocmasm"))
         return [it for path in paths for it in read_kernels(path.read_text(errors="replace"))]
+
+
+def _numbers(gpus: list[Device], probe: Probe) -> dict[Device, int]:
+    """HIP's number for each of ROCr's GPUs that it sees."""
+    runtime = probe.runtime_tool() if len(gpus) > 1 else None  # one cannot be misnumbered
+    listing = probe.output_of(str(runtime), "--list_devices=hip") if runtime else ""
+    numbered = numbering.numbered(gpus, probe.environ, numbering.parse_listing(listing))
+    return {gpu: number for number, gpu in numbered.items()}

@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from ci_tools.backends.rocm.skus import gfx_name, identify_amd
 from ci_tools.model.target import Device
@@ -89,6 +92,20 @@ def parse_rocm_smi(text: str) -> list[Device]:
             )
             devices.append(device)
     return devices
+
+
+def as_overridden(gpu: Device, environ: Mapping[str, str]) -> Device:
+    """The GPU as HSA_OVERRIDE_GFX_VERSION presents it to programs, which sysfs does not show.
+
+    One of another generation, such as the GPU in a processor, could not run that target's code.
+    """
+    wanted = environ.get("HSA_OVERRIDE_GFX_VERSION", "")
+    if not (version := re.fullmatch(r"\s*([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})", wanted)):
+        return gpu
+    major, minor, stepping = map(int, version.groups())
+    arch = gfx_name(major * 10000 + minor * 100 + stepping)
+    is_renamed = arch != gpu.arch and arch[:-2] == gpu.arch[:-2]
+    return replace(gpu, arch=arch, sku=None) if is_renamed else gpu
 
 
 def _kfd_properties(text: str) -> dict[str, int]:
