@@ -68,7 +68,7 @@ class SimulatedMachine(Machine):
             found = simulator_for(target, program, self._environ)
             digest = key_of([self._cache.digest(path) for path in found.files])
             found = replace(found, digest=digest, checks_races=self._options.check_races)
-            if found.checks_races and not found.is_mirage:
+            if found.checks_races and found.has_config:
                 found = replace(found, gpu=str(self._race_config(Path(found.gpu))))
             self._simulators[target] = found
         return self._simulators[target]

@@ -25,7 +25,7 @@ class Launcher:
     simulator: Simulator | None = None
 
     def command(self, argv: Sequence[str | Path]) -> list[str]:
-        simulator = self.simulator.prefix(self.environment()) if self.simulator else []
+        simulator = self.simulator.prefix if self.simulator else []
         return [*self.prefix, *simulator, *map(str, argv)]
 
     def environment(self) -> dict[str, str]:
@@ -42,15 +42,13 @@ class Launcher:
         is_read_whole = self.simulator and self.simulator.checks_races
         most = limits.RACE_LOG_BYTES if is_read_whole else limits.TOOL_OUTPUT_BYTES
         finished = budget.run(self.command(argv), folder, self.environment(), most)
-        if self.simulator:
-            examine(finished, self.simulator)
-        return finished
+        return examine(finished, self.simulator) if self.simulator else finished
 
     def words(self) -> list[str]:
         """What to type before a command to start it in this way, short of secrets."""
         shown = {name: it for name, it in self._own_variables().items() if not is_secret(name)}
         settings = ["env", *map("=".join, shown.items())] if shown else []
-        return [*settings, *self.prefix, *(self.simulator.prefix(shown) if self.simulator else [])]
+        return [*settings, *self.command([])]
 
     def identity(self) -> list[str]:
         """Equal where it cannot change a result. Empty for a plain start."""

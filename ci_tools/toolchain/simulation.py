@@ -1,7 +1,14 @@
 """Judges what the simulator says about a process that ran under it."""
 
+from dataclasses import replace
+
 from ci_tools.backends.rocm.simulator import Simulator
-from ci_tools.backends.rocm.simulator_output import own_fault_in, races_in, ran_unwatched
+from ci_tools.backends.rocm.simulator_output import (
+    own_fault_in,
+    races_in,
+    ran_unwatched,
+    without_narration,
+)
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.plurals import counted
@@ -17,8 +24,8 @@ class SimulatorError(InfrastructureError):
         super().__init__(f"the simulator {problem}, which is no verdict on the case. {fix}")
 
 
-def examine(finished: Finished, simulator: Simulator) -> None:
-    """Raises on a race, and on a fault of the simulator. The caller judges anything else."""
+def examine(finished: Finished, simulator: Simulator) -> Finished:
+    """Raises on a race, and on a fault of the simulator. Returns what the caller is to judge."""
     output = finished.output
     if races := races_in(output) if simulator.checks_races else []:
         first = races[0]
@@ -36,3 +43,4 @@ def examine(finished: Finished, simulator: Simulator) -> None:
         why = "it printed more than can be read" if finished.was_cut else "its detector never ran"
         fix = "Check it with `iree-ci doctor --simulate --check-races`."
         raise InfrastructureError(f"the simulator did not check for races: {why}. {fix}")
+    return replace(finished, stderr=without_narration(finished.stderr))

@@ -182,8 +182,7 @@ def _drain(
 
 
 def end_child(child: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        os.killpg(child.pid, signal.SIGKILL)
+    reaper.kill_session(child.pid)
     # A process stuck in a wedged GPU driver cannot die; do not hang with it.
     with suppress(subprocess.TimeoutExpired):
         child.wait(2)

@@ -6,6 +6,18 @@ It reads `+PGID` and `-PGID` lines. The pipe closes when its parent dies, howeve
 import os
 import signal
 import sys
+from contextlib import suppress
+
+
+def kill_session(leader: int) -> None:
+    """Kills the leader's group, and any group that a launcher such as mirage has split off."""
+    with suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
+    with suppress(FileNotFoundError):
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):  # noqa: PTH208
+            with suppress(OSError):
+                if os.getsid(pid) == leader:
+                    os.kill(pid, signal.SIGKILL)
 
 
 def watch() -> None:
@@ -13,10 +25,7 @@ def watch() -> None:
     for line in sys.stdin.buffer:
         (groups.add if line.startswith(b"+") else groups.discard)(int(line[1:]))
     for group in groups:
-        try:
-            os.killpg(group, signal.SIGKILL)
-        except OSError:
-            continue
+        kill_session(group)
 
 
 if __name__ == "__main__":

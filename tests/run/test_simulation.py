@@ -13,8 +13,10 @@ from ci_tools.backends.rocm.simulator_output import races_in
 from ci_tools.model.results_file import read_results
 from ci_tools.reports.html.data import page_data
 from ci_tools.run import simulator_checks
+from ci_tools.util.conversation import Conversation
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import MI300X, Hip, fake_tool, plug_in
+from tests.support.processes import is_alive, pids_in, wait_until
 from tests.support.programs import DOUBLE, RIGHT, WRONG, suite
 
 CONFIGS = {  # gfx_target_version, device_id, and anything else
@@ -22,6 +24,7 @@ CONFIGS = {  # gfx_target_version, device_id, and anything else
     "b_longer": (90402, 0x74A1, ""),
     "c": (90402, 0x74A1, '"num_gpus": 2,'),
     "d": (90500, 0x75A0, '"dbt_guest": {},'),
+    "e": (110000, 0x7448, ""),
 }
 RACE = """\
 RACE {}type=LDS reg=4 wave=0 lane=1 wg=0,0,0 conflict=unknown
@@ -167,12 +170,45 @@ def test_a_report_that_names_its_kernel_is_believed_and_counted_once():
     ]
 
 
-def test_mirage_is_given_the_variables_that_it_would_clear(hip, monkeypatch):
-    monkeypatch.delenv("ROCM_PATH")
-    script = """[ "$1 $2 $3" = "run --profile mi300x" ] || exit 9; shift 3; given=()
-while [ "$1" = --env ]; do given+=("$2"); shift 2; done; shift; exec env -i "${given[@]}" "$@" """
+@pytest.fixture
+def mirage(hip, monkeypatch):
+    """As its manual describes it. The workload has its streams, and a process group of its own."""
+    script = f"""[ "$1" = run ] || exit 2; shift; options=
+while [ "$1" != -- ]; do options+=" $1"; shift; done; shift
+echo "$options" >> {Path.cwd()}/started
+case $options in *--config*--plugin*) exit 2 ;; esac
+echo "mirage: session s-20260730-191636-1f4a-0" >&2
+[ -z "$NO_SESSION" ] || {{ echo "error: the session failed to come up" >&2; exit 1; }}
+case $options in *"--plugin race"*) echo "[rocjitsu] Race detection enabled" >&2 ;; esac
+set -m; "$@" <&0 & echo $! >> {Path.cwd()}/workloads; wait $!"""
+    Path("rocm/bin/rocjitsu").unlink()
     fake_tool(monkeypatch, "mirage", script)
-    assert iree_ci("run", suite(RIGHT), "--simulate").case["outcome"] == "pass"
+
+
+def test_mirage_hides_no_cause_and_is_blamed_only_for_its_own_errors(hip, mirage):
+    hip.inject("bad-address", "double")
+    excused = RIGHT | {"xfail": {"stage": "run", "reason": "r", "crash": True}}
+    done = iree_ci("run", suite(excused, RIGHT | {"env": {"NO_SESSION": "1"}}), "--simulate")
+    crashed, not_started = done.cases.values()
+    assert crashed["outcome"] == "xfail" and "Memory access fault" in crashed["reason"]
+    assert "mirage: session" not in crashed["log"]
+    assert not_started["outcome"] == "error" and "failed to come up" in not_started["reason"]
+
+
+def test_mirage_keeps_the_worker_looks_for_races_and_takes_any_config(mirage):
+    assert iree_ci("run", suite(RIGHT, RIGHT), "--simulate", "-j", 1).code == 0
+    assert iree_ci("run", suite(RIGHT), "--simulate", "--check-races", "--no-worker").code == 0
+    assert iree_ci("run", suite(RIGHT), "--simulate", "--sku", "w7900").code == 0
+    worker, races, other_card = Path("started").read_text().splitlines()
+    assert worker == " --profile mi300x" and races.endswith("--plugin race")
+    assert other_card.startswith(" --config /") and other_card.endswith("/e.json")
+
+
+def test_a_workload_that_is_cut_short_does_not_outlive_mirage(mirage):
+    ended = Conversation(["mirage", "run", "--", "sleep", "600"], os.environ, "no answer")
+    wait_until(lambda: pids_in("workloads"))
+    ended.close()
+    wait_until(lambda: not is_alive(*pids_in("workloads")))
 
 
 def test_a_config_is_that_of_the_card_or_else_of_its_architecture():
@@ -188,7 +224,7 @@ def test_a_config_is_that_of_the_card_or_else_of_its_architecture():
         (
             ["--simulate", "--sku", "mi350x"],
             4,
-            "cannot simulate mi350x (gfx950). Give a --sku of gfx942",
+            "cannot simulate mi350x (gfx950). Give a --sku of gfx1100, gfx942",
         ),
         (["--simulate", "--sku", "cpu"], 2, "only AMD GPUs can be simulated"),
         (["--check-races"], 2, "Add --simulate"),

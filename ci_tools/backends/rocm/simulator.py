@@ -14,6 +14,7 @@ from ci_tools.util.environment import rocm_path
 from ci_tools.util.errors import InfrastructureError
 
 _PROGRAMS = ("rocjitsu", "mirage")  # the simulator's own launcher, and its front end
+# A package of mirage alone has no configs, only these profiles.
 _MIRAGE_PROFILES = {"gfx942": "mi300x", "gfx950": "mi350x", "gfx1250": "mi450x"}
 _CONFIGS = "share/rocjitsu/configs"
 _HOW_TO_GET = (
@@ -29,7 +30,7 @@ _OWN_FOLDER = {"ROCJITSU_RUNTIME_DIR": "/proc/self/cwd/rocjitsu"}
 # HIP then finishes each launch and copy before the next. Left to order its queues by itself, the
 # simulator may read a result before it is written, or spin for ever on a wait.
 _IN_ORDER = {"AMD_SERIALIZE_KERNEL": "3", "AMD_SERIALIZE_COPY": "3"}
-# Older versions take RJ_RACE, and name no kernel in a report. So HIP logs each launch.
+# Older versions of rocjitsu take RJ_RACE, and name no kernel in a report. So HIP logs each launch.
 _FOR_RACES = {"RJ_RACE": "1", "AMD_LOG_LEVEL": "3", "AMD_LOG_MASK": "128"}
 
 
@@ -43,8 +44,8 @@ class Simulator:
     digest: str = ""  # of its `files`
 
     @property
-    def is_mirage(self) -> bool:
-        return not Path(self.gpu).is_absolute()
+    def has_config(self) -> bool:
+        return Path(self.gpu).is_absolute()
 
     @property
     def name(self) -> str:
@@ -55,7 +56,7 @@ class Simulator:
         """What decides its results. The program only loads the library."""
         program = Path(self.program)
         libraries = program.resolve().parent.parent.glob("lib*/librocjitsu*.so")
-        return [program, *sorted(libraries), *([] if self.is_mirage else [Path(self.gpu)])]
+        return [program, *sorted(libraries), *([Path(self.gpu)] if self.has_config else [])]
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """The user's own, and those that the simulator needs."""
@@ -63,15 +64,18 @@ class Simulator:
 
     def environment(self, usual: Mapping[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in usual.items() if not _OF_REAL_GPUS.fullmatch(name)}
-        return kept if self.is_mirage else kept | _OWN_FOLDER
+        return kept | _OWN_FOLDER
 
-    def prefix(self, variables: Mapping[str, str]) -> list[str]:
-        if not self.is_mirage:
-            return [self.program, "--config", self.gpu, "--"]
-        # It clears the environment, and its daemon reports no races.
-        passed = [word for item in variables.items() for word in ("--env", "=".join(item))]
-        mode = ["--in-process"] if self.checks_races else []
-        return [self.program, "run", "--profile", self.gpu, *mode, *passed, "--"]
+    @property
+    def prefix(self) -> list[str]:
+        options = ["--config" if self.has_config else "--profile", self.gpu]
+        if not _is_mirage(Path(self.program)):
+            return [self.program, *options, "--"]
+        if self.checks_races:
+            options.append("--in-process")  # its daemon reports no races
+            if not self.has_config:  # beside a config it refuses this, so that names the plugin
+                options += ["--plugin", "race"]
+        return [self.program, "run", *options, "--"]
 
 
 def find_simulator(given: str | None, environ: Mapping[str, str]) -> Path:
@@ -89,16 +93,16 @@ def find_simulator(given: str | None, environ: Mapping[str, str]) -> Path:
 
 def simulator_for(target: Target, program: Path, environ: Mapping[str, str]) -> Simulator:
     """As that very card, or else as another with the same instruction set."""
-    if program.name.startswith("mirage"):
-        offered = _MIRAGE_PROFILES
-    else:
-        pci_ids = next((sku.pci_ids for sku in AMD_SKUS if sku.name == target.sku), ())
-        # Names differ between versions. Where there are `kmd` ones, those are for real drivers.
-        best_last = sorted(
-            _configs(program, environ),
-            key=lambda it: (it.pci_id in pci_ids, "kmd" in it.path.name, -len(it.path.name)),
-        )
-        offered = {config.arch: str(config.path) for config in best_last}
+    pci_ids = next((sku.pci_ids for sku in AMD_SKUS if sku.name == target.sku), ())
+
+    def fit(config: _Config) -> tuple[bool, bool, int]:
+        """Names differ between versions. Where there are `kmd` ones, those are for real drivers."""
+        return config.pci_id in pci_ids, "kmd" in config.path.name, -len(config.path.name)
+
+    best_last = sorted(_configs(program, environ), key=fit)
+    offered = {config.arch: str(config.path) for config in best_last}
+    if _is_mirage(program):
+        offered |= _MIRAGE_PROFILES
     if target.arch in offered:
         return Simulator(str(program), offered[target.arch])
     if not offered:
@@ -115,6 +119,10 @@ def with_race_detector(config: str) -> str:
         return json.dumps(settings | {"plugins": settings.get("plugins", {}) | {"race": {}}})
     except (ValueError, TypeError, AttributeError, RecursionError):
         return config  # the run then shows whether races were looked for
+
+
+def _is_mirage(program: Path) -> bool:
+    return program.name.startswith("mirage")
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,11 @@ _DETECTOR_RAN = re.compile(
 _OWN_FAULT = re.compile(
     r"(?:Unimplemented instruction|Invalid instruction opcode)[^\n]*"
     r"|(?<=what\(\):  )(?!std::bad_alloc)[^\n]+"  # IREE's runtime is C, and throws nothing
-    r"|^(?:rocjitsu|mirage): [^\n]+",
+    r"|^rocjitsu: [^\n]+"
+    r"|^error: [^\n]+",  # mirage's own, such as a session that did not come up
     re.MULTILINE,
 )
+_NARRATION = re.compile(r"^mirage: .*\n?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ def races_in(output: str) -> list[Race]:
 def ran_unwatched(output: str) -> bool:
     """Whether HIP launched kernels, and the race detector gave no sign of life."""
     return bool(re.search(_LAUNCH, output)) and not _DETECTOR_RAN.search(output)
+
+
+def without_narration(stderr: str) -> str:
+    """Leaves out what mirage says of every run, such as the name of its session."""
+    return _NARRATION.sub("", stderr)
 
 
 def own_fault_in(output: str) -> str | None:

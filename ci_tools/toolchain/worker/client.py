@@ -98,7 +98,7 @@ class DeviceWorker:
         if simulator := self.launcher.simulator:
             if simulator.checks_races and finished.was_cut:
                 raise NoWorkerError("it printed too much for its races to be read")
-            examine(finished, simulator)
+            finished = examine(finished, simulator)
         if reply.get("is_os_error"):
             raise InfrastructureError(f"{NAME} could not use a file: {reply['error']}")
         if "error" in reply:
@@ -115,8 +115,6 @@ class DeviceWorker:
     def _kind(self, flags: tuple[str, ...]) -> WorkerKind:
         if (bindings := find_bindings(self.toolchain)) is None:
             raise NoWorkerError("the toolchain has no Python bindings of its runtime")
-        if self.launcher.simulator and self.launcher.simulator.is_mirage:
-            raise NoWorkerError("mirage gives it a terminal and no pipes. Use rocjitsu itself")
         if other := next((flag for flag in flags if not _DRIVER_FLAG.match(flag)), None):
             raise NoWorkerError(f"it cannot honour the run flag {other}")
         idle = _IDLE_SECONDS_ON_SHARED_GPU if self.is_shared else _IDLE_SECONDS
