@@ -28,7 +28,7 @@ from ci_tools.util.errors import UsageError
 from ci_tools.util.git import checkout_of
 
 T = TypeVar("T")
-_JSON_FORMATS = ("onnx_ops", "torch_ops", "torch_models", "sharktank_models")
+_JSON_FORMATS = ("onnx_ops", "onnx_models", "torch_ops", "torch_models", "sharktank_models")
 
 
 class Note(Struct, frozen=True):

@@ -7,7 +7,7 @@ from ci_tools.accept.findings import CannotAcceptError, Finding, NewGolden
 from ci_tools.accept.name_lists import NameLists
 from ci_tools.accept.suite_file import SuiteFile
 from ci_tools.model.case import Stage
-from ci_tools.suites.iree_test_suites import sharktank_files, torch_models
+from ci_tools.suites.iree_test_suites import onnx_models, sharktank_files, torch_models
 from ci_tools.suites.iree_test_suites.config import COMPILE_FAILURES, RUN_FAILURES
 from ci_tools.suites.iree_test_suites.sharktank_models import sku_named
 from ci_tools.util.documents.spans import Span
@@ -26,7 +26,7 @@ def record_outcome(finding: Finding, open_lists: Callable[[str], NameLists]) -> 
         _in_config(finding, open_lists(case.details["config"]))
     elif "quality" in case.details:
         _in_quality_file(finding, open_lists(case.details["quality"]))
-    elif finding.is_new_failure and case.format in ("onnx_ops", "torch_ops"):
+    elif finding.is_new_failure and case.format in ("onnx_ops", "onnx_models", "torch_ops"):
         raise CannotAcceptError("it ran with no config to list it in. Run it with --config")
     elif finding.is_new_failure:
         raise _no_place(finding)
@@ -61,9 +61,25 @@ def _in_config(finding: Finding, lists: NameLists) -> None:
     config, name = finding.case.details["config"], finding.case.details["name"]
     _check_agreement(finding, lambda other: other.case.details.get("config") == config)
     stage = finding.failed_at
+    if finding.case.format == "onnx_models":
+        _set_outcome(finding, lists.source, name)
+        return
     _list(lists, COMPILE_FAILURES, name, wanted=stage == "compile")
     if finding.ran or stage:
         _list(lists, RUN_FAILURES, name, wanted=stage not in (None, "compile"))
+
+
+def _set_outcome(finding: Finding, source: SuiteFile, name: str) -> None:
+    """Write the one outcome that an onnx_models config holds for a test."""
+    stage, stages_of = finding.failed_at, onnx_models.STAGES_OF
+    outcome = next((key for key in stages_of if stage in stages_of[key]), "pass")
+    if stage and outcome == "pass":
+        raise _no_place(finding)
+    outcomes = _container(source, onnx_models.OUTCOMES, "{}")
+    listed = outcomes.get(name) or outcomes.get("default")
+    was = listed.value if listed else "skip"
+    if was != outcome and (stage or finding.ran or was != "fail-run"):
+        _set(source, outcomes, name, json.dumps(outcome))
 
 
 def _in_quality_file(finding: Finding, lists: NameLists) -> None:

@@ -84,11 +84,16 @@ def test_a_model_is_fetched_and_judged_by_onnx_runtime(server):
             y = Add(scaled, bias)
         }
     """)
-    for name in ("small", "alone"):
-        url = server.add(f"/vision/{name}.onnx", model.SerializeToString())
+    server.add("/vision/small.onnx", model.SerializeToString())
+    model.graph.node[1].op_type = "NoSuchOperator"
+    url = server.add("/vision/alone.onnx", model.SerializeToString())
     mirror = f"--mirror={ZOO}={url.removesuffix('/vision/alone.onnx')}"
-    suite = ("onnx_models", "--config", config({SMALL: "pass", ALONE: "fail-run"}))
-    done = iree_ci("run", *suite, mirror)
+    suite = ("onnx_models", "--config", config({SMALL: "fail-run", ALONE: "pass"}))
+    done = iree_ci("run", *suite, mirror, "--out", "results")
     ran = {name: outcome for name, outcome in done.outcomes.items() if outcome != "skip"}
-    assert ran == {SMALL: "pass", ALONE: "xpass"}, done.text
+    assert ran == {SMALL: "xpass", ALONE: "fail"}, done.text
     assert [entry["atol"] for entry in done.cases[SMALL]["comparisons"]] == [1e-4]
+    assert iree_ci("accept", "results").code == 0
+    outcomes = make.read_json("config.json")["tests_and_expected_outcomes"]
+    assert outcomes == {SMALL: "pass", ALONE: "fail-import"}
+    assert iree_ci("run", *suite, mirror).code == 0
