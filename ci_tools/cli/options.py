@@ -252,7 +252,7 @@ comparing = group(
         "--baseline",
         cls=Comparing,
         metavar="RESULTS",
-        help="Compare with these results, a history folder, branch:NAME or a workflow run.",
+        help="Compare with these results, a history folder, branch:NAME, a workflow run, or none.",
     ),
     click.option(
         "--merge-base",

@@ -22,12 +22,13 @@ def request_from(given: Mapping[str, Any]) -> Request:
     """
     _refuse_idle(given)
     left = dict(given)
+    comparing = take_struct(BaselineOptions, left)
     return Request(
         suites=tuple(left.pop("suites", ())),
         selection=take_struct(Selection, left),
         suite_options=take_struct(SuiteOptions, left),
         options=take_struct(RunOptions, left),
-        baseline_options=take_struct(BaselineOptions, left),
+        baseline_options=BaselineOptions() if comparing.baseline == "none" else comparing,
         **left,
     )
 

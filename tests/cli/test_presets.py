@@ -127,6 +127,12 @@ def test_a_mistake_is_named_with_its_line(text, said):
     assert "iree-ci.toml" in done.stderr and re.search(said, done.stderr), done.stderr
 
 
+def test_baseline_none_beats_the_presets():
+    settings('[preset.ci]\nbaseline = "absent"\nmin-effect = 5')
+    done = iree_ci("run", suite(RIGHT), "--preset", "ci", "--baseline", "none")
+    assert done.code == 0, done.text
+
+
 def test_a_preset_that_is_not_there_is_an_error():
     assert "does not exist" in iree_ci("list", "--preset", "pr").stderr
     settings("[preset.nightly]")

@@ -124,7 +124,7 @@ runs:
       run: |
         source "$GITHUB_ACTION_PATH/words.sh"
         case "$BASELINE" in
-          none | "") ;;
+          "") ;;
           merge-base | merge-base@*.yml | merge-base@*.yaml)
             words+=(--baseline "$BASELINE#iree-ci-results${NAME:+-$NAME}") ;;
           *) words+=(--baseline "$BASELINE") ;;
