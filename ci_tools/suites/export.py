@@ -21,6 +21,7 @@ from ci_tools.model.case import (
     label_of,
 )
 from ci_tools.tensors.dtypes import TensorType, dtype_name, is_integer
+from ci_tools.util.errors import UsageError
 from ci_tools.util.files import safe_name
 
 _SHAREABLE = ("flags", "run_flags", "function", "markers", "tolerance")
@@ -85,8 +86,6 @@ class Export:
             "weights": self._weights(case),
             "inputs": [self._value(it, case) for it in case.inputs],
             "expect": [self._value(it, case) for it in case.expect],
-            "reference": case.reference if isinstance(case.reference, str) else None,
-            "onnx_opset": case.modules[0].onnx_opset,
             "tolerance": _one_or_all(case.tolerances),
             "benchmark": case.benchmark,
             "goldens": goldens_entry(case.goldens),
@@ -136,6 +135,9 @@ class Export:
         if file is None:
             return value.text
         if isinstance(file, GeneratedFile):
+            if file.needs:
+                problem = f"{case.format} cannot be converted, since only a model knows its inputs"
+                raise UsageError(f"{problem}. Draft a case with `iree-ci init MODEL.onnx`.")
             if case.benchmark and (alike := _random_like(file.params)):
                 return alike
             path = self._path.with_suffix(".data") / safe_name(case.id) / file.name

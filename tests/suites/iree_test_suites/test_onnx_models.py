@@ -72,6 +72,11 @@ def test_what_only_python_could_tell_is_refused_at_its_line(old, new, line):
     assert (done.code, f"{FILE}:{line}" in done.text) == (2, True), done.text
 
 
+def test_convert_points_to_init():
+    done = iree_ci("convert", "onnx_models", "--out", "new.yaml")
+    assert (done.code, "iree-ci init" in done.text) == (2, True), done.text
+
+
 @pytest.mark.slow
 def test_a_model_is_fetched_and_judged_by_onnx_runtime(server):
     parser = pytest.importorskip("onnx.parser")
