@@ -120,6 +120,26 @@ def same_job(base: Sequence[float], head: Sequence[float]) -> Change:
     return against_record(recorded, head, BaselineOptions().least_share, None)
 
 
+def is_faster(base: Sequence[float], head: Sequence[float], *, in_turns: bool) -> bool:
+    """Decide whether a tuning candidate that led a search still beats the base when timed afresh.
+
+    Samples taken in turns also count as pairs: under noise, a gain that four in five of them show
+    is enough. Where other samples are too few for a test, the search's finding stands.
+    """
+    if not (base and head) or same_job(base, head).verdict == "improved":
+        return True
+    if in_turns:
+        return sum(new >= old for old, new in zip(base, head, strict=False)) <= len(head) // 5
+    return min(len(base), len(head)) < FEWEST_SAMPLES
+
+
+def may_be_slower(change: Change) -> bool:
+    """Tell whether head is slower, with no benefit of the doubt where noise leaves it open."""
+    assert change.base and change.head
+    limit = change.base * (1 + BaselineOptions().least_share)
+    return change.verdict == "regressed" or change.head > limit
+
+
 def identical(base: Sequence[float], head: Sequence[float]) -> Change:
     """`head` is empty for a case that was not run."""
     times = median(base), median(head or base)

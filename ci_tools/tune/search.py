@@ -6,14 +6,15 @@ from statistics import median
 
 from ci_tools.model.case import Frozen
 from ci_tools.regression import slowdown
+from ci_tools.run.built_dispatches import DispatchModule
+from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tune.bench import Station, on_every_device
 from ci_tools.tune.choosing import next_round
 from ci_tools.tune.clock import Clock
 from ci_tools.tune.subjects import Subject, Trial
 from ci_tools.tune.verification import verify
-from ci_tools.tune.workshop import Order, Supplier, supply
+from ci_tools.tune.workshop import Order, Supplier, repeats_of, supply
 from ci_tools.util.files import key_of
 
 LEAST_GAIN = 0.03  # of a subject's time; less is not worth a matcher
@@ -106,8 +107,8 @@ class Search:
         def note_of(order: Order) -> str:
             return key_of("brief time", order[1].modules[order[2].record.key].sha256, where)
 
-        def time(station: Station, order: Order) -> None:
-            if (ms := _time(station, order)) is not None:
+        def time(runner: DeviceRunner, order: Order) -> None:
+            if (ms := _time(runner, order)) is not None:
                 order[1].brief_ms[order[2].record.key] = ms
                 cache.note(note_of(order), _Timed(ms))
 
@@ -152,10 +153,7 @@ def _helps(subject: Subject, best: Trial) -> bool:
     if total_ms(subject, best) > (1 - LEAST_GAIN) * total_ms(subject, subject.start):
         return False
     before, after = (it.samples_ms.get(subject.lead.record.key, []) for it in (subject.start, best))
-    if not (before and after) or slowdown.same_job(before, after).verdict == "improved":
-        return True
-    # Under noise, a gain that all pairs but one show is left for the whole model to judge.
-    return sum(new >= old for old, new in zip(before, after, strict=False)) <= len(after) // 5
+    return slowdown.is_faster(before, after, in_turns=True)
 
 
 def _best_verified(subject: Subject) -> Trial | None:
@@ -174,18 +172,19 @@ def _unverified_leaders(subjects: Sequence[Subject]) -> list[tuple[Subject, Tria
     return [it[1:] for it in sorted(found, key=lambda it: -it[0])]
 
 
-def _time(station: Station, order: Order) -> float | None:
+def _time(runner: DeviceRunner, order: Order) -> float | None:
     _, trial, dispatch = order
     try:
-        return station.time(trial.modules[dispatch.record.key], dispatch)
+        key, repeats = dispatch.record.key, repeats_of(runner.plan, dispatch)
+        return runner.time(DispatchModule(trial.modules[key], (key,), repeats))
     except ToolError as error:
         if not (trial.candidate is None and dispatch.record.key in trial.brief_ms):
             trial.rejected = f"does not run: {error.reason}"
         return None
 
 
-def _sample(station: Station, order: Order) -> None:
-    if (ms := _time(station, order)) is not None:
+def _sample(runner: DeviceRunner, order: Order) -> None:
+    if (ms := _time(runner, order)) is not None:
         order[1].samples_ms.setdefault(order[2].record.key, []).append(ms)
 
 

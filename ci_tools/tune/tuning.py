@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.model.case import Case
-from ci_tools.model.changes import BaselineOptions, Change
+from ci_tools.regression.slowdown import may_be_slower
 from ci_tools.run.build import untuned_job
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
@@ -248,7 +248,7 @@ class Tuning:
                     subject.dropped = "its matcher does not fire on the whole case"
             if proof.result is None or (proof.result.outcome == "pass" and not proof.timing):
                 return self._unproven("the budget ran out")
-            if proof.result.outcome == "pass" and not _is_slower(proof.timing):
+            if proof.result.outcome == "pass" and proof.timing and not may_be_slower(proof.timing):
                 if self._winners:
                     write_atomically(self._path, self._text())
                     return "proven", proof.result.reason
@@ -319,10 +319,3 @@ class Tuning:
             cancel.check()
             told += f". Wrote {counted(count, 'candidate')} to {path}"
         return "compiled", f"nothing was verified or timed; {told}"
-
-
-def _is_slower(change: Change | None) -> bool:
-    """Where noise leaves it open, a spec gets no benefit of the doubt."""
-    assert change and change.base and change.head
-    least = BaselineOptions().least_share
-    return change.verdict == "regressed" or change.head > change.base * (1 + least)

@@ -14,11 +14,11 @@ from ci_tools.dispatches.programs import may_divide_by_integers
 from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.run.dispatches.parallel import on_every_core
+from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
 from ci_tools.tensors.dtypes import bits_of, is_integer, numpy_dtype
 from ci_tools.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tune.bench import Station, on_every_device
 from ci_tools.tune.subjects import Subject, Trial
 
 _AGREEMENT = 0.02  # as a share of the root mean square of a result
@@ -92,12 +92,12 @@ def _values(random: np.random.Generator, shape: list[int], element: str, exam: _
     return np.asarray((uniform - 0.5) * width)
 
 
-def _run(station: Station, exam: _Exam) -> None:
+def _run(runner: DeviceRunner, exam: _Exam) -> None:
     if exam.trial.rejected:
         return
     try:
         module = exam.trial.modules[exam.dispatch.record.key]
-        exam.results = station.run(module, exam.dispatch, exam.inputs, exam.folder)
+        exam.results = runner.run(module, exam.dispatch, exam.inputs, exam.folder)
     except ToolError as error:
         exam.trial.rejected = f"does not run: {error.reason}"
 
@@ -109,12 +109,12 @@ def _judge(exam: _Exam) -> None:
             _fail(exam, exam.check.reason)
 
 
-def _compare_with_start(station: Station, exam: _Exam) -> None:
+def _compare_with_start(runner: DeviceRunner, exam: _Exam) -> None:
     """Where the reference cannot decide, the configuration that the case has now is trusted."""
     (folder := exam.folder / "start").mkdir()
     try:
         module = exam.subject.start.modules[exam.dispatch.record.key]
-        trusted = station.run(module, exam.dispatch, exam.inputs, folder)
+        trusted = runner.run(module, exam.dispatch, exam.inputs, folder)
     except ToolError as error:
         exam.trial.rejected = f"cannot be verified: the default does not run: {error.reason}"
         return

@@ -1,16 +1,21 @@
-"""Times many dispatches with few processes.
+"""Times dispatches alone, with few processes.
 
-One module holds a function for each of up to two dozen dispatches, and one process times them all.
 Each call launches its dispatch several times, and the cost of a call with no dispatch is taken off.
+`DispatchTimer` times a build: one module holds up to two dozen dispatches, and one process times
+them all. `DeviceRunner` times the tuner's many modules of one dispatch, in workers that are kept.
 """
 
+import queue
 import statistics
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeVar
 
+from ci_tools.cache.artifacts import Artifact
 from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.programs import IDLE, launch_ms, timed_function, timing_program
+from ci_tools.dispatches.programs import FUNCTION, IDLE, launch_ms, timed_function, timing_program
 from ci_tools.dispatches.work import estimated_work
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.build import Built
@@ -19,11 +24,17 @@ from ci_tools.run.dispatches.inventory import Inventory, inventory_of
 from ci_tools.run.dispatches.parallel import within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.run.timing import Stopwatch, stopwatch
+from ci_tools.run.worker import worker_on
+from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.budget import Budget
-from ci_tools.toolchain.call import Call, Function
+from ci_tools.toolchain.call import Call, Function, Invocation
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG
+from ci_tools.toolchain.worker.client import DeviceWorker, NoWorkerError
+from ci_tools.toolchain.worker.pool import POOL
+from ci_tools.util import cancel
 from ci_tools.util.flags import without
+from ci_tools.util.workers import Workers
 
 T = TypeVar("T")
 _PER_MODULE = 24
@@ -34,6 +45,10 @@ _EVERY_FUNCTION = Function("", (), 0)
 _REPETITIONS = 3
 _FLAGS = (f"--benchmark_repetitions={_REPETITIONS}", "--benchmark_min_time=0.005s")
 _SAMPLES_ON_CPU, _SAMPLES_ON_GPU = 3, 1
+# A GPU's driver compiles each module as it loads it, which takes far longer than timing it.
+_MOST_LOADERS = 8
+_BRIEF_MS_ON_CPU, _BRIEF_MS_ON_GPU = 30.0, 8.0
+_CALL_SECONDS, _SECOND_OPINION_SECONDS = 60.0, 8.0
 
 
 @dataclass
@@ -71,15 +86,9 @@ class DispatchTimer:
     ) -> None:
         if not keys:
             return
-        names = [*(timed_function(module.keys.index(key)) for key in keys), IDLE]
-        flags = (*_FLAGS, f"--benchmark_filter=^BM_({'|'.join(names)})/")
         device = watch.device if self.plan.devices else self.plan.driver
-        call = _call_of(self.plan, module)
         try:
-            # They are reported in the order in which the module defines them.
-            taken = self.plan.runtime.benchmark(call, device, flags, budget, watch.folder)
-            if len(taken) != _REPETITIONS * len(names):
-                raise ToolError("crash", "iree-benchmark-module left it out")
+            launches = _time_with_tool(self.plan, module, keys, device, budget, watch.folder)
         except ToolError as error:
             if error.cause == "timeout":
                 raise
@@ -89,16 +98,107 @@ class DispatchTimer:
                 for half in _halves(keys):
                     self._sample(module, half, watch, budget)
             return
-        starts = range(0, len(taken), _REPETITIONS)
-        *medians, idle = (statistics.median(taken[at : at + _REPETITIONS]) for at in starts)
-        for key, whole in zip(keys, medians, strict=True):
-            self.times.samples_ms.setdefault(key, []).append(launch_ms(whole, idle, module.repeats))
+        for key, ms in zip(keys, launches, strict=True):
+            self.times.samples_ms.setdefault(key, []).append(ms)
+
+
+@dataclass(frozen=True)
+class DeviceRunner:
+    """Runs and times modules of one dispatch on a held device. One that fails raises ToolError."""
+
+    plan: Plan
+    device: str
+    folder: Path
+    tool_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def time(self, module: DispatchModule) -> float:
+        """Time one launch briefly, in milliseconds."""
+        plan, folder = self.plan, self.folder
+        steps = [Invocation(Function(name, (), 0), ()) for name in (timed_function(0), IDLE)]
+        call = replace(_call_of(plan, module.artifact, steps[0].function), steps=tuple(steps))
+        duration_ms = _BRIEF_MS_ON_GPU if plan.devices else _BRIEF_MS_ON_CPU
+
+        def in_worker(worker: DeviceWorker, budget: Budget) -> float:
+            whole, idle = worker.time_briefly(call, budget, folder, duration_ms)
+            return launch_ms(whole, idle, module.repeats)
+
+        def in_tool(budget: Budget) -> float:
+            return _time_with_tool(plan, module, module.keys, self.device, budget, folder)[0]
+
+        return self._in_worker_or_tool(in_worker, in_tool)
+
+    def run(
+        self, module: Artifact, dispatch: DistinctDispatch, inputs: Sequence[str], folder: Path
+    ) -> list[Tensor]:
+        """Run the dispatch once, and return its results, which are backed by files in `folder`."""
+        function = Function(FUNCTION, ("ref",) * len(inputs), len(dispatch.site.results))
+        call = _call_of(self.plan, module, function, inputs)
+        return self._in_worker_or_tool(
+            lambda worker, budget: worker.run(call, budget, folder).results,
+            lambda budget: self.plan.runtime.run(call, self.device, budget, folder),
+        )
+
+    def _in_worker_or_tool(
+        self, in_worker: Callable[[DeviceWorker, Budget], T], in_tool: Callable[[Budget], T]
+    ) -> T:
+        """Try the worker first. IREE's own tools have the last word on what fails there."""
+        options = self.plan.config.options
+        seconds = options.timeout or _CALL_SECONDS
+        try:
+            if not options.no_worker:
+                return in_worker(worker_on(self.plan, self.device), Budget(seconds))
+        except NoWorkerError:
+            pass
+        except ToolError as error:
+            if error.cause == "timeout":
+                raise
+            seconds = min(seconds, _SECOND_OPINION_SECONDS)  # they can hang on a GPU's fault
+        with self.tool_lock:
+            return in_tool(Budget(seconds))
+
+
+def on_every_device(
+    plan: Plan, doing: str, work: Callable[[DeviceRunner, T], None], items: Sequence[T]
+) -> None:
+    """Share the items, in order, among the SKU's devices.
+
+    Each use starts new processes, so two uses give independent samples.
+    """
+    waiting: queue.SimpleQueue[tuple[int, T]] = queue.SimpleQueue()
+    for numbered in enumerate(items, 1):
+        waiting.put(numbered)
+    devices = min(len(plan.devices) or 1, len(items))
+    if not devices:
+        return
+    loaders = 1
+    if plan.devices:
+        loaders = max(1, min(_MOST_LOADERS, plan.config.jobs // devices, len(items)))
+
+    def serve(runner: DeviceRunner) -> None:
+        while True:
+            cancel.check()
+            try:
+                number, item = waiting.get_nowait()
+            except queue.Empty:
+                return
+            work(runner, item)
+            plan.config.listener.progressed(plan.case.id, doing, number, len(items))
+
+    def hold_a_device(_: int) -> None:
+        with stopwatch(plan, Call((), _EVERY_FUNCTION, (), (), ())) as watch:
+            runner = DeviceRunner(plan, watch.device, watch.folder)
+            POOL.close_idle(watch.device)
+            with Workers(loaders) as threads:
+                list(threads.map(serve, [runner] * loaders))
+
+    with Workers(devices) as holders:
+        list(holders.map(hold_a_device, range(devices)))
 
 
 def time_dispatches(
     inventory: Inventory, budget: Budget, dispatches: Sequence[DistinctDispatch] | None = None
 ) -> DispatchTimes:
-    """Of these dispatches, or of all."""
+    """Time these dispatches, or all of them."""
     timer = timer_for(inventory, budget, dispatches)
     return time_in_turns([timer], samples_for(inventory.plan), budget)[0]
 
@@ -110,9 +210,9 @@ def samples_for(plan: Plan) -> int:
 def time_in_turns(
     timers: Sequence[DispatchTimer], samples: int, budget: Budget
 ) -> list[DispatchTimes]:
-    """On one device, which is held throughout. The builds alternate in going first."""
+    """Time several builds on one device, which stays held. They alternate in going first."""
     if first := next((it for it in timers if it.modules), None):
-        with stopwatch(first.plan, _call_of(first.plan, first.modules[0])) as watch:
+        with stopwatch(first.plan, _call_of(first.plan, first.modules[0].artifact)) as watch:
             for turn in range(samples):
                 for timer in timers[:: -1 if turn % 2 else 1]:
                     timer.sample(watch, budget)
@@ -160,10 +260,30 @@ def with_timing(plan: Plan, built: Built, budget: Budget) -> Built:
     return replace(built, dispatches=replace(built.dispatches, timing=tuple(timer.modules)))
 
 
-def _call_of(plan: Plan, module: DispatchModule) -> Call:
-    return Call(
-        (module.artifact,), _EVERY_FUNCTION, (), (), without(plan.case.run_flags, "--device")
-    )
+def _time_with_tool(
+    plan: Plan,
+    module: DispatchModule,
+    keys: Sequence[str],
+    device: str,
+    budget: Budget,
+    folder: Path,
+) -> list[float]:
+    """Time one launch of each of these dispatches, in one `iree-benchmark-module` process."""
+    names = [*(timed_function(module.keys.index(key)) for key in keys), IDLE]
+    flags = (*_FLAGS, f"--benchmark_filter=^BM_({'|'.join(names)})/")
+    # They are reported in the order in which the module defines them.
+    taken = plan.runtime.benchmark(_call_of(plan, module.artifact), device, flags, budget, folder)
+    if len(taken) != _REPETITIONS * len(names):
+        raise ToolError("crash", "iree-benchmark-module left it out")
+    starts = range(0, len(taken), _REPETITIONS)
+    *medians, idle = (statistics.median(taken[at : at + _REPETITIONS]) for at in starts)
+    return [launch_ms(whole, idle, module.repeats) for whole in medians]
+
+
+def _call_of(
+    plan: Plan, module: Artifact, function: Function = _EVERY_FUNCTION, inputs: Sequence[str] = ()
+) -> Call:
+    return Call((module,), function, (), tuple(inputs), without(plan.case.run_flags, "--device"))
 
 
 def _repeats(plan: Plan, dispatch: DistinctDispatch) -> int:
