@@ -169,7 +169,7 @@ def test_the_file_reaches_profile(monkeypatch):
         sku = ["cpu", "mi300x"]
     """)
     asked = []
-    monkeypatch.setattr("ci_tools.profile.running.profile", lambda _, it: asked.append(it.options))
+    monkeypatch.setattr("ci_tools.tuning.profile.profile", lambda _, it: asked.append(it.options))
     iree_ci("profile", "--preset", "pr", "--sku", "mi300x", "matmul")
     iree_ci("profile", "--bundle", write("a.bundle", ""))
     assert [(it.sku, it.timeout, it.compile_flag) for it in asked] == [

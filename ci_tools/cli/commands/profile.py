@@ -168,8 +168,8 @@ def command(context: click.Context, /, **given: Any) -> int:
 
 def _profile(operation: str | None, given: dict[str, Any]) -> int:
     from ci_tools.cli.request import request_from, take_struct
-    from ci_tools.profile.problems import ProblemOptions
-    from ci_tools.profile.running import ProfileRequest, profile
+    from ci_tools.tuning.profile import ProfileRequest, profile
+    from ci_tools.tuning.profile_cases import ProblemOptions
 
     context = click.get_current_context()
     typed = {it for it in given if context.get_parameter_source(it) is ParameterSource.COMMANDLINE}

@@ -15,7 +15,7 @@ from ci_tools.util.errors import ExitCode, UsageError
 
 if TYPE_CHECKING:
     from ci_tools.run.request import Request
-    from ci_tools.tune.request import TuneOptions
+    from ci_tools.tuning.tune import TuneOptions
 
 
 @click.command("tune", cls=Command, section="Tune")
@@ -79,9 +79,8 @@ def command(**given: Any) -> int:
     from ci_tools.cli.request import request_from, take_struct
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.specs.choose import advice_for_siblings
-    from ci_tools.tune.report import chart, table_lines
-    from ci_tools.tune.request import TuneOptions
-    from ci_tools.tune.tuning import Tuning
+    from ci_tools.tuning.tune import TuneOptions, Tuning
+    from ci_tools.tuning.tune_report import chart, table_lines
     from ci_tools.util.files import write_atomically
 
     asked = take_struct(TuneOptions, given)

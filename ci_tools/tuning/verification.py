@@ -19,7 +19,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.tensors.dtypes import bits_of, is_integer, numpy_dtype
 from ci_tools.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tune.subjects import Subject, Trial
+from ci_tools.tuning.trials import Subject, Trial
 
 _AGREEMENT = 0.02  # as a share of the root mean square of a result
 

@@ -3,20 +3,31 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ci_tools.profile.attributes import (
+from ci_tools.tensors.dtypes import bits_of
+from ci_tools.tuning.root_op import Intrinsic, Loops, RootOp
+from ci_tools.tuning.tiles import (
+    PREFIX,
+    SIMD,
+    SIMT,
+    Attributes,
+    TileConfig,
+    UnfitError,
+    attributes_of,
     best_family,
+    gpu_lowering,
+    gpu_translation,
     intrinsics_for,
     is_amd,
     overhangs,
     shared_memory_bytes,
+    usual_subgroups,
+    with_family,
 )
-from ci_tools.profile.configuration import SIMD, SIMT, TileConfig, usual_subgroups
-from ci_tools.profile.root_op import Intrinsic, RootOp
-from ci_tools.tensors.dtypes import bits_of
 
 Breadth = Literal["classic", "quick", "wide"]
 Pair = tuple[int, int]
@@ -296,3 +307,127 @@ def _cost_of_idling(config: TileConfig, op: RootOp, threads: int) -> float:
 
 def _doublings_outside(value: float, low: float, high: float) -> float:
     return max(0.0, math.log2(low / value), math.log2(value / high))
+
+
+_SUBGROUPS = (1, 2, 3, 4, 5, 8, 16, 32)
+_WIDEST_READ = 16  # elements
+_ROWS = (4, 32)
+_THREADS_TO_FILL_A_GPU = 2**17  # a guess, which only puts candidates in order
+
+
+def reduction_configurations(op: RootOp) -> list[tuple[str, Attributes]]:
+    """Each with its name, the likeliest first."""
+    assert op.gpu
+    size, results = op.gpu.subgroup_size, op.loops.extent(op.loops.m)
+    widths = _widths(op.loops.sizes[op.loops.k[-1]])
+
+    def guessed_cost(pair: tuple[int, int]) -> float:
+        subgroups, width = pair
+        return abs(math.log2(results * subgroups * size / _THREADS_TO_FILL_A_GPU)) + 8 / width
+
+    counts = [it for it in _SUBGROUPS if it * size <= op.gpu.threads]
+    shared = [
+        (f"lanes{subgroups * size}_v{width}", attributes)
+        for subgroups, width in sorted(itertools.product(counts, widths), key=guessed_cost)
+        if (attributes := _workgroup_for_each_result(op, subgroups, width))
+    ]
+    # Second comes one on the other pipeline, in case that of the first fails for this dispatch.
+    return [*shared[:1], *_thread_for_each_result(op, widths[0]), *shared[1:]]
+
+
+def _widths(innermost: int) -> list[int]:
+    """How many neighbouring elements a thread might read at once, the most first."""
+    return [it for it in range(_WIDEST_READ, 0, -1) if innermost % it == 0][:4]
+
+
+def _workgroup_for_each_result(op: RootOp, subgroups: int, width: int) -> Attributes | None:
+    """None where its threads do not divide any loop."""
+    assert op.gpu
+    lanes = op.gpu.subgroup_size
+    if not (fields := _across_lanes(op.loops, "partial_reduction", lanes, subgroups, width)):
+        return None
+    fields["workgroup"] = [int(loop in op.loops.m) for loop in range(len(op.loops.sizes))]
+    consumer = None
+    if op.consumer:
+        if not (own := _across_lanes(op.consumer.loops, "serial", lanes, subgroups, width)):
+            return None
+        consumer = gpu_lowering(own)
+    translation = gpu_translation(op, "VectorDistribute", lanes * subgroups)
+    return Attributes(gpu_lowering(fields), translation, consumer=consumer)
+
+
+def _across_lanes(
+    loops: Loops, step_key: str, lanes: int, subgroups: int, width: int
+) -> dict[str, object] | None:
+    """Lays the threads along the innermost K loop that they divide."""
+    every = list(range(len(loops.sizes)))
+    each = [width if loop == loops.k[-1] else int(loop in loops.k) for loop in every]
+    fitting = [it for it in loops.k if loops.sizes[it] % (each[it] * lanes * subgroups) == 0]
+    if not fitting or loops.sizes[loops.k[-1]] % width:
+        return None
+
+    def along(count: int) -> list[int]:
+        return [count if loop == fitting[-1] else 1 for loop in every]
+
+    return {
+        "lane_basis": [along(lanes), every],
+        "subgroup_basis": [along(subgroups), every],
+        "thread": each,
+        step_key: [a * b for a, b in zip(each, along(lanes * subgroups), strict=True)],
+    }
+
+
+def _thread_for_each_result(op: RootOp, width: int) -> Iterator[tuple[str, Attributes]]:
+    assert op.gpu
+    loops, every = op.loops, range(len(op.loops.sizes))
+    thread = [int(loop in loops.m) for loop in every]
+    for rows in sorted({math.gcd(it, loops.sizes[loops.m[-1]]) for it in _ROWS} if loops.m else ()):
+        fields = {
+            "reduction": [width if loop == loops.k[-1] else int(loop in loops.k) for loop in every],
+            "thread": thread,
+            "workgroup": [rows if loop == loops.m[-1] else thread[loop] for loop in every],
+        }
+        translation = gpu_translation(op, "TileAndFuse", op.gpu.subgroup_size)
+        yield f"rows{rows}_v{width}", Attributes(gpu_lowering(fields), translation)
+
+
+_MOST_CANDIDATES = 4000  # for one root op; no budget reaches the rest
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    attributes: Attributes
+    config: TileConfig | None = None  # None for a reduction's, and one read from another spec
+    origin: str = ""  # the matcher of that other spec
+
+
+def candidate_of(config: TileConfig, op: RootOp) -> Candidate | None:
+    """None where the operation cannot take it."""
+    complete = with_family(config, op)
+    with suppress(UnfitError):
+        return Candidate(complete.name.removeprefix(PREFIX), attributes_of(complete, op), complete)
+    return None
+
+
+def candidates_for(op: RootOp) -> list[Candidate]:
+    if op.kind == "reduction":
+        return [Candidate(*it) for it in reduction_configurations(op)]
+    made = filter(None, (candidate_of(config, op) for config in every_configuration(op)))
+    unique: dict[Attributes, Candidate] = {}
+    for candidate in itertools.islice(made, _MOST_CANDIDATES):
+        unique.setdefault(candidate.attributes, candidate)
+    return list(unique.values())
+
+
+def distance(one: TileConfig, other: TileConfig) -> float:
+    """About how many doublings and switches lie between them."""
+    pairs = zip(_sizes(one), _sizes(other), strict=True)
+    switched = len(one.switches ^ other.switches) + (one.intrinsic != other.intrinsic)
+    switched += (one.promote != other.promote) + (one.waves != other.waves)
+    return switched + sum(abs(math.log2(a / b)) for a, b in pairs)
+
+
+def _sizes(config: TileConfig) -> Sequence[int]:
+    layout = config.vector or config.subgroups or usual_subgroups(config.m, config.n)
+    return (config.m, config.n, config.k, config.stages, *layout)

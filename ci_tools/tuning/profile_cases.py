@@ -1,38 +1,193 @@
-"""Turns problems and the configurations to try into cases, with their MLIR written out."""
+"""Turns the options of `iree-ci profile` into problems: the operations to try tiles on."""
 
 import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from pathlib import Path
+from typing import Any
 
+import msgspec
+from msgspec import structs
 from msgspec.structs import replace
 
-from ci_tools.model.case import Benchmark, Case, SpecRequest
-from ci_tools.profile.attributes import attributes_of, compilers_own, with_family
-from ci_tools.profile.configuration import (
-    DEFAULT_NAME,
-    PREFIX,
-    TileConfig,
-    UnfitError,
-)
-from ci_tools.profile.labels import Label, label_on, left_out
-from ci_tools.profile.problems import SPLIT_FLAG, Problem
-from ci_tools.profile.root_op import RootOp, read_root_op
-from ci_tools.profile.spec_text import matcher_text, spec_text
-from ci_tools.profile.sweeps import Sweep
+from ci_tools.model.case import Benchmark, Case, Frozen, Skip, SpecRequest
+from ci_tools.model.profile_details import ProfileDetails, profile_details
+from ci_tools.model.results import CaseResult
+from ci_tools.model.target import Target
 from ci_tools.run.build import untuned_job
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import configured_dispatch
 from ci_tools.run.plan import plan_case
+from ci_tools.run.schedule import execute
+from ci_tools.run.state import CaseState
 from ci_tools.suites.generators.dispatch.checked_case import case_of
-from ci_tools.suites.generators.dispatch.operations import Matmul
+from ci_tools.suites.generators.dispatch.description import Data, Dispatch
+from ci_tools.suites.generators.dispatch.operations import OPERATIONS, AnyOperation, Matmul
+from ci_tools.suites.generators.dispatch.ranges import least_size, parse_sizes
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
+from ci_tools.tuning.candidates import Sweep
+from ci_tools.tuning.root_op import RootOp, read_root_op
+from ci_tools.tuning.spec_file import matcher_text, spec_text
+from ci_tools.tuning.tiles import (
+    DEFAULT_NAME,
+    PREFIX,
+    TileConfig,
+    UnfitError,
+    attributes_of,
+    compilers_own,
+    with_family,
+)
+from ci_tools.util import cancel
 from ci_tools.util.errors import NothingSelectedError, UsageError
 from ci_tools.util.files import write_atomically
 from ci_tools.util.workers import Workers
+
+MOST_PROBLEMS = 2_000
+SPLIT_FLAG = "--iree-dispatch-creation-split-matmul-reduction"
+_DEFAULT_SLICES = "2,4,16,18"
+
+
+class ProblemOptions(Frozen, frozen=True):
+    """The options of a `profile` subcommand that say which operations to generate."""
+
+    command: str
+    lists: dict[str, str] = {}  # the comma lists given, such as {"m": "64,128", "dtype": "f16"}
+    accumulator: str | None = None
+    result: str | None = None
+    data: Data = "whole"
+    seed: int = 0
+
+
+class Problem(Frozen, frozen=True):
+    dispatch: Dispatch
+    slices: int | None = None  # of K, for split-k
+
+    @property
+    def operation(self) -> AnyOperation:
+        return self.dispatch.operation
+
+    @property
+    def name(self) -> str:
+        """Without the slices, which belong to the configuration."""
+        name = self.dispatch.name
+        return name.replace("matmul_", "matmul_splitk_", 1) if self.slices else name
+
+    @property
+    def command(self) -> str:
+        if isinstance(self.operation, Matmul):
+            return (
+                "split-k" if self.slices else "batch-matmul" if self.operation.batch else "matmul"
+            )
+        return self.operation.op()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keys of a suite's `generate` entry that gives this problem."""
+        fields = structs.asdict(self.operation)
+        types = fields.pop("types")
+        fields |= {"dtype": types.operand, "accumulator": types.accumulator, "result": types.result}
+        fields |= {"data": self.dispatch.data, "seed": self.dispatch.seed}
+        return {key: value for key, value in fields.items() if value}
+
+
+def problems_of(given: ProblemOptions, target: Target) -> list[Problem]:
+    """Every combination of a subcommand's options."""
+    operation = next(it for it in OPERATIONS.values() if given.command in it.PROFILE)
+    defaults, lists = operation.PROFILE[given.command], given.lists
+    axes: list[list[dict[str, Any]]]
+    if lists.keys() & defaults.sizes:
+        axes = [_axis(key, lists.get(key, str(size))) for key, size in defaults.sizes.items()]
+    else:
+        axes = [[dict(zip(defaults.sizes, it, strict=True)) for it in defaults.shapes]]
+    further = [key for key in operation.size_keys() if key in lists and key not in defaults.sizes]
+    axes += [_axis(key, lists[key]) for key in further]
+    if given.command == "split-k":
+        axes.append(_axis("slices", lists.get("slices", _DEFAULT_SLICES)))
+    words = [key for key in operation.word_keys() if key in lists]
+    axes += [[{key: word} for word in lists[key].split(",")] for key in words]
+    dtypes = (lists.get("dtype") or defaults.dtypes).split(",")
+    types = [operation.profile_types(target, it, given.accumulator, given.result) for it in dtypes]
+    axes.append([{"types": it} for it in types])
+    if (count := math.prod(map(len, axes))) > MOST_PROBLEMS:
+        problem = f"these options make {count:,} operations, over the limit of {MOST_PROBLEMS:,}"
+        raise UsageError(f"{problem}. Give fewer sizes, or larger steps.")
+    problems = []
+    for parts in itertools.product(*axes):
+        fields = {key: value for part in parts for key, value in part.items()}
+        slices = fields.pop("slices", None)
+        dispatch = Dispatch(operation(**fields), data=given.data, seed=given.seed)
+        problems.append(Problem(dispatch, slices))
+    return list({repr(it): it for it in problems}.values())
+
+
+def sizes_of(key: str, text: str) -> tuple[int, ...]:
+    try:
+        return parse_sizes(text, least_size(key))
+    except UsageError as error:
+        raise UsageError(f"--{key.replace('_', '-')}: {error}") from error
+
+
+def _axis(key: str, text: str) -> list[dict[str, Any]]:
+    return [{key: size} for size in sizes_of(key, text)]
+
+
+@dataclass(frozen=True)
+class Label:
+    problem: Problem
+    tile_config: str
+    matcher: str = ""  # the MLIR of a tuning spec's matcher for this configuration
+    binary: str = ""  # the module's SHA-256, once it is compiled
+    same_as: str = ""  # the id of an earlier case with that binary
+
+    @property
+    def configuration(self) -> str:
+        slices = self.problem.slices
+        return f"{self.tile_config}_slices{slices}" if slices else self.tile_config
+
+    @property
+    def name(self) -> str:
+        return f"{self.problem.name}_{self.configuration}"
+
+    @property
+    def is_default(self) -> bool:
+        return self.tile_config == DEFAULT_NAME
+
+    @property
+    def matcher_name(self) -> str:
+        return f"match_{self.problem.name}"
+
+    def put_on(self, case: Case) -> Case:
+        """The case, with this label in its id and its details."""
+        problem = msgspec.json.encode(self.problem).decode()
+        own = (self.tile_config, self.matcher, self.binary, self.same_as)
+        details = ProfileDetails(self.problem.name, self.configuration, problem, *own)
+        return replace(case, id=f"profile/{self.name}", details=details.as_details())
+
+
+def is_labelled(case: Case) -> bool:
+    return bool(profile_details(case).problem)
+
+
+def label_on(subject: Case | CaseResult) -> Label:
+    details = profile_details(subject if isinstance(subject, Case) else subject.case)
+    problem = msgspec.json.decode(details.problem, type=Problem)
+    return Label(problem, details.tile_config, details.matcher, details.binary, details.same_as)
+
+
+def left_out(case: Case, reason: str) -> Case:
+    return replace(case, skips=(Skip(reason),))
+
+
+def by_operation(results: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
+    groups: dict[str, list[CaseResult]] = {}
+    for result in results:
+        groups.setdefault(label_on(result).problem.name, []).append(result)
+    return groups
+
 
 MOST_DISPATCHES = 20_000
 _BATCH_SIZE = 100
@@ -192,3 +347,9 @@ def _why_not_split(problem: Problem, root: RootOp | None) -> str | None:
         return None
     cause = f", since {slices} does not divide it" if operation.k % slices else ""
     return f"not split: the compiled kernel sums over a K of {depth}{cause}"
+
+
+def compile_all(cases: Sequence[Case], config: Config) -> list[CaseState]:
+    states = execute([plan_case(case, config, compile_only=True) for case in cases])
+    cancel.check()
+    return states

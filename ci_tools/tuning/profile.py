@@ -1,8 +1,12 @@
 """Runs `iree-ci profile`: generates dispatches, then compiles, times and reports them."""
 
+import re
+import shlex
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace as changed
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,26 +14,42 @@ from msgspec.structs import replace
 from ci_tools.github.publish import publish
 from ci_tools.model.case import Case, Frozen
 from ci_tools.model.results import CaseResult, Results
-from ci_tools.profile import candidates, rows
-from ci_tools.profile.candidates import Choice
-from ci_tools.profile.configuration import parse_config
-from ci_tools.profile.csv_file import CsvFile, parse_tags
-from ci_tools.profile.labels import is_labelled, label_on
-from ci_tools.profile.measuring import completed, measure
-from ci_tools.profile.problems import ProblemOptions, problems_of, sizes_of
-from ci_tools.profile.screening import screen
-from ci_tools.profile.sweeps import Breadth, Sweep
-from ci_tools.profile.winners import SpecWriter
 from ci_tools.reports.folder import hold_folder
 from ci_tools.reports.terminal import Terminal, print_json
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config, open_config
 from ci_tools.run.plan import plan_case
+from ci_tools.run.repro_command import as_flags
 from ci_tools.run.request import Request
-from ci_tools.run.runner import ended
+from ci_tools.run.runner import ended, run_cases
+from ci_tools.tuning.candidates import Breadth, Sweep
+from ci_tools.tuning.profile_cases import (
+    Choice,
+    ProblemOptions,
+    by_operation,
+    candidate_cases,
+    compile_all,
+    is_labelled,
+    label_on,
+    left_out,
+    matching,
+    problems_of,
+    sizes_of,
+    write_sources,
+)
+from ci_tools.tuning.profile_output import (
+    CsvFile,
+    SpecWriter,
+    console_block,
+    parse_tags,
+    row_of,
+    standings,
+    was_tried,
+)
+from ci_tools.tuning.tiles import parse_config
 from ci_tools.util import cancel
 from ci_tools.util.errors import ExitCode, NothingSelectedError, UsageError
-from ci_tools.util.files import absolute
+from ci_tools.util.files import absolute, replacing
 
 
 class ProfileRequest(Frozen, frozen=True):
@@ -90,11 +110,11 @@ def profile(given: ProfileRequest, request: Request) -> int:
             cases = _bundled(config, given.problems.command if given.problems else None, choice)
         else:
             problems = problems_of(given.problems, config.target)
-            cases = candidates.candidate_cases(problems, choice, config, folder)
+            cases = candidate_cases(problems, choice, config, folder)
         if given.dry_run:
             return _list(cases, terminal, as_json=request.as_json)
         if not config.bundle:
-            candidates.write_sources(cases, config, folder)
+            write_sources(cases, config, folder)
             if given.generate_only:
                 terminal.say(f"The MLIR is in {folder}")
                 return _list(cases, terminal, as_json=request.as_json)
@@ -110,7 +130,7 @@ def profile(given: ProfileRequest, request: Request) -> int:
                 terminal.say("\n".join(["", *writer.write(results.cases)]))
         finally:
             code = publish(results, reports, terminal, as_json=request.as_json)
-    if not any(map(rows.was_tried, results.cases)):
+    if not any(map(was_tried, results.cases)):
         raise NothingSelectedError("every dispatch was left out, each for the reason given above.")
     return code
 
@@ -165,7 +185,7 @@ def _bundled(config: Config, operation: str | None, choice: Choice) -> list[Case
     if not cases:
         problem = f"{config.options.bundle} holds no {operation or 'dispatch'} to profile"
         raise NothingSelectedError(f"{problem}. `iree-ci profile ... --bundle-out` makes one.")
-    chosen = {case.id for case in candidates.matching(cases, choice.patterns)}
+    chosen = {case.id for case in matching(cases, choice.patterns)}
     chosen |= {label_on(case).same_as for case in cases if case.id in chosen}
     return [case for case in cases if case.id in chosen]
 
@@ -196,9 +216,113 @@ def _results(
 
 
 def _report(results: Results, terminal: Terminal, table: CsvFile | None, *, blocks: bool) -> None:
-    tried = list(filter(rows.was_tried, results.cases))
+    tried = list(filter(was_tried, results.cases))
     with cancel.deferred():
         if blocks and tried:
-            terminal.say("\n".join([*map(rows.console_block, tried), "", *rows.standings(tried)]))
+            terminal.say("\n".join([*map(console_block, tried), "", *standings(tried)]))
         if table:
-            table.write(map(rows.row_of, tried))
+            table.write(map(row_of, tried))
+
+
+_PLACE_OR_BLAME = re.compile(r"[^\s:]*\.mlir:\d+: |\. It (compiles|fails) without the spec.*", re.S)
+
+
+def screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) -> list[Case]:
+    """The same cases, some now skipped. A default that does not compile is left to fail."""
+    first_with: dict[tuple[str, str], Case] = {}
+    screened = []
+    for state in compile_all(cases, config):
+        case, built, failure = state.plan.case, state.built, state.trace.failure
+        label = label_on(case)
+        if failure and not label.is_default and failure.cause not in ("setup", "memory", "bug"):
+            said = _PLACE_OR_BLAME.sub("", failure.reason)
+            said = "its matcher does not fire" if "matches nothing" in said else said
+            case = left_out(case, f"the compiler does not take it: {said}")
+        elif built and label.problem.slices and built.metrics.get("dispatch_count") == 1:
+            case = left_out(case, "not split: the module has no dispatch that adds up the slices")
+        elif built:
+            module = built.modules[0]
+            label = changed(label, binary=module.sha256)
+            first = first_with.setdefault((label.problem.name, module.sha256), case)
+            if first is not case:
+                label = changed(label, same_as=first.id)
+                case = left_out(case, f"the same binary as {label_on(first).configuration}")
+            case = label.put_on(case)
+            if keep_in:
+                with replacing(keep_in / label.problem.name / f"{label.configuration}.vmfb") as to:
+                    shutil.copyfile(module.path, to)
+        screened.append(case)
+    return screened
+
+
+_FINALISTS = 4
+_ONE_ROUND_UP_TO = 8  # configurations of an operation
+
+
+def measure(cases: Sequence[Case], choice: Choice, config: Config) -> Results:
+    """In a large sweep each is timed once, and then the best and the default are timed afresh.
+
+    The second round picks the winner, so that one lucky sample cannot.
+    """
+    cases = [_as_asked(case, choice) for case in cases]
+    names = [label_on(case).problem.name for case in cases if case.benchmark and not case.skips]
+    crowded = {name for name in set(names) if names.count(name) > _ONE_ROUND_UP_TO}
+    if config.options.samples:
+        crowded.clear()
+    first = run_cases(
+        [_timed_once(it) if label_on(it).problem.name in crowded else it for it in cases], config
+    )
+    results = {result.id: result for result in first.cases}
+    groups = by_operation(result for result in first.cases if result.timing)
+    finalists = {result.id for name in crowded for result in _finalists(groups.get(name, []))}
+    if finalists and not first.run.interrupted:
+        config.listener.notice("timing the fastest and the default again, with more samples")
+        final = run_cases([case for case in cases if case.id in finalists], config)
+        results |= {result.id: result for result in final.cases if result.cause != "interrupted"}
+    return completed(replace(first, cases=tuple(results.values())), config)
+
+
+def completed(results: Results, config: Config) -> Results:
+    """Gives each case its own repro command, and the findings of one with the same binary."""
+    by_id = {result.id: result for result in results.cases}
+    cases = []
+    for result in results.cases:
+        finished = replace(result, stage="compile") if result.outcome == "skip" else result
+        if result.cause == "interrupted":  # without the advice that suits only `run`
+            finished = replace(result, reason="profiling was interrupted before this finished")
+        if twin := by_id.get(label_on(result).same_as):
+            reason = f"{result.reason}: {twin.reason}"
+            finished = replace(twin, id=result.id, case=result.case, reason=reason, seconds=0.0)
+            finished = replace(finished, spec=None)
+        cases.append(replace(finished, repro=_repro(finished, config)))
+    return replace(results, cases=tuple(cases))
+
+
+def _as_asked(case: Case, choice: Choice) -> Case:
+    case = case if choice.verify else replace(case, expect=(), tolerances=())
+    return case if choice.time else replace(case, benchmark=None)
+
+
+def _timed_once(case: Case) -> Case:
+    return replace(case, benchmark=case.benchmark and replace(case.benchmark, samples=1))
+
+
+def _finalists(timed: Sequence[CaseResult]) -> list[CaseResult]:
+    best = sorted(timed, key=lambda result: result.metrics["time_ms"])[:_FINALISTS]
+    return best + [result for result in timed if label_on(result).is_default]
+
+
+def _repro(result: CaseResult, config: Config) -> str:
+    assert result.case
+    label, benchmark = label_on(result), result.case.benchmark
+    if config.bundle:
+        words = ["--dispatches", label.name]
+    else:
+        settings = label.problem.settings | {"slices": label.problem.slices}
+        settings["batch_size"] = benchmark and benchmark.batch_size
+        words = [label.problem.command]
+        words += [f"--{key.replace('_', '-')}={it}" for key, it in settings.items() if it]
+        if not label.is_default:
+            words += ["--tile-config", label.tile_config, "--no-default-config"]
+    options = ["--sku", config.target.compiled_as, *as_flags(config.options)]
+    return shlex.join(["iree-ci", "profile", *words, *options])

@@ -23,7 +23,7 @@ from ci_tools.run.timing import in_turns, stopwatch
 from ci_tools.specs.prove import Spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tune.clock import Clock
+from ci_tools.tuning.budget import Clock
 from ci_tools.util import cancel
 from ci_tools.util.plurals import counted
 from ci_tools.util.workers import Workers

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.tune import tuning
-from ci_tools.tune.candidates import candidates_for
+from ci_tools.tuning import tune as tuning
+from ci_tools.tuning.candidates import candidates_for
 from ci_tools.util.errors import NothingSelectedError
 from tests.support.cli import iree_ci, write
 

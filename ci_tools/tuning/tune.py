@@ -1,4 +1,4 @@
-"""One tuning from start to end: how the budget is shared out, and what is written when."""
+"""The options of `iree-ci tune`, checked before any work is done."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_tools.dispatches.work import estimated_work
-from ci_tools.model.case import Case
+from ci_tools.model.case import Case, Frozen
+from ci_tools.model.target import Target
 from ci_tools.regression.slowdown import may_be_slower
 from ci_tools.run.build import untuned_job
 from ci_tools.run.config import Config
@@ -17,26 +18,59 @@ from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.state import CaseState
+from ci_tools.specs.choose import spec_place
 from ci_tools.specs.prove import Spec, stored_spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tune.bundled import BundledCandidates, write_candidates
-from ci_tools.tune.candidates import candidates_for
-from ci_tools.tune.carrying import carry_over, what_still_helps
-from ci_tools.tune.choosing import next_round
-from ci_tools.tune.clock import Clock
-from ci_tools.tune.outcome import Status, TunedCase, rows_of
-from ci_tools.tune.request import TuneOptions
-from ci_tools.tune.search import LEAST_GAIN, Search, crown, total_ms
-from ci_tools.tune.spec_file import NOTE, UNPROVEN, read_extensible, with_matchers, without_unproven
-from ci_tools.tune.subjects import Subject, costliest, grouped
-from ci_tools.tune.whole_model import Proof, WholeModel
-from ci_tools.tune.workshop import Workshop, supply
+from ci_tools.tuning.budget import Clock
+from ci_tools.tuning.candidates import candidates_for
+from ci_tools.tuning.proof import Proof, WholeModel
+from ci_tools.tuning.search import (
+    LEAST_GAIN,
+    Search,
+    carry_over,
+    crown,
+    next_round,
+    total_ms,
+    what_still_helps,
+)
+from ci_tools.tuning.spec_file import (
+    NOTE,
+    UNPROVEN,
+    read_extensible,
+    with_matchers,
+    without_unproven,
+)
+from ci_tools.tuning.trials import (
+    BundledCandidates,
+    Subject,
+    Workshop,
+    costliest,
+    grouped,
+    supply,
+    write_candidates,
+)
+from ci_tools.tuning.tune_report import Status, TunedCase, rows_of
 from ci_tools.util import cancel
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, NothingSelectedError
 from ci_tools.util.files import write_atomically
 from ci_tools.util.plurals import and_more, counted
+
+
+class TuneOptions(Frozen, frozen=True):
+    top: int
+    budget: float
+    family: str
+    out: Path
+    emit_spec: Path | None = None
+    from_spec: Path | None = None
+    write_bundle: Path | None = None
+    resume: bool = False
+
+    def spec_path(self, target: Target) -> Path:
+        return spec_place(self.emit_spec or self.out, self.family, target.sku)
+
 
 # The least and the most of the budget that is kept for the whole case.
 _RESERVE = (0.2, 0.68)

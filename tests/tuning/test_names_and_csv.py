@@ -8,15 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.profile.configuration import (
+from ci_tools.tuning.profile_output import COLUMNS, OLD_COLUMNS, CsvFile, parse_tags
+from ci_tools.tuning.spec_file import HEADER, matchers_in
+from ci_tools.tuning.tiles import (
     FAMILIES,
     SWITCHES,
     TileConfig,
     parse_config,
 )
-from ci_tools.profile.csv_file import CsvFile, parse_tags
-from ci_tools.profile.rows import COLUMNS, OLD_COLUMNS
-from ci_tools.profile.spec_text import HEADER, matchers_in
 from ci_tools.util.errors import UsageError
 
 ROW = dict.fromkeys(COLUMNS, "1")

@@ -1,20 +1,30 @@
 """Tries candidates in rounds, verifies the fastest, and then times those properly."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from statistics import median
+import heapq
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, median
 
+from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.model.case import Frozen
 from ci_tools.regression import slowdown
 from ci_tools.run.built_dispatches import DispatchModule
+from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
+from ci_tools.specs.prove import Spec
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tune.choosing import next_round
-from ci_tools.tune.clock import Clock
-from ci_tools.tune.subjects import Subject, Trial
-from ci_tools.tune.verification import verify
-from ci_tools.tune.workshop import Order, Supplier, repeats_of, supply
+from ci_tools.tuning.budget import Clock
+from ci_tools.tuning.candidates import Candidate, candidate_of, distance
+from ci_tools.tuning.tiles import compilers_own, parse_config
+from ci_tools.tuning.trials import Order, Subject, Supplier, Trial, Workshop, repeats_of, supply
+from ci_tools.tuning.verification import verify
+from ci_tools.util.errors import UsageError
 from ci_tools.util.files import key_of
 
 LEAST_GAIN = 0.03  # of a subject's time; less is not worth a matcher
@@ -196,3 +206,128 @@ def _progress(subjects: Sequence[Subject]) -> str:
     before = sum(it.cost for it in subjects)
     after = sum(it.cost * min([1.0, *map(it.speed_of, it.ranked[:1])]) for it in subjects)
     return f"{told}; these dispatches would take {after:.4g} ms, not {before:.4g}"
+
+
+_PATIENCE = 30  # trials since its fastest, after which a subject is left alone
+_DIMINISHING = 1.5  # how fast each further trial of a subject loses its worth
+_NEARLY_BEST = 0.95
+
+
+def next_round(subjects: Sequence[Subject], size: int) -> list[tuple[Subject, Candidate]]:
+    """One for each subject. Then more for those that take longer, fewer for the much tried."""
+    offers = [_offers(it, subjects) for it in subjects]
+    left = [it.cost * min([1.0, *map(it.speed_of, it.ranked[:1])]) for it in subjects]
+    counts = [len(it.trials) for it in subjects]
+
+    def entry(at: int) -> tuple[bool, float, int]:
+        return counts[at] > 0, -left[at] / (1 + counts[at]) ** _DIMINISHING, at
+
+    heap = sorted(entry(at) for at, it in enumerate(subjects) if not _is_settled(it))
+    chosen: list[tuple[Subject, Candidate]] = []
+    while heap and len(chosen) < size:
+        *_, at = heapq.heappop(heap)
+        if candidate := next(offers[at], None):
+            chosen.append((subjects[at], candidate))
+            counts[at] += 1
+            heapq.heappush(heap, entry(at))
+    return chosen
+
+
+def _is_settled(subject: Subject) -> bool:
+    timed = [it for it in subject.trials.values() if it.brief_ms]
+    leader = next(iter(subject.ranked), None)
+    return len(timed) - (timed.index(leader) if leader else 0) > _PATIENCE
+
+
+def _offers(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Candidate]:
+    """In turn: what won on similar subjects, what is near its own fastest, and the likeliest.
+
+    Those that another spec brought come before all these.
+    """
+    seen = set(subject.trials)
+    open_ = [it for it in subject.candidates if it.name not in seen]
+    sources = [_proven_elsewhere(subject, open_, subjects), _near_leader(subject, open_), open_]
+    turn = len(seen) % len(sources) if subject.ranked else 0
+    rotated = [iter(it) for it in (*sources[turn:], *sources[:turn])]
+    mixed = itertools.chain.from_iterable(itertools.zip_longest(*rotated))
+    for candidate in itertools.chain((it for it in open_ if it.origin), mixed):
+        if candidate and candidate.name not in seen:
+            seen.add(candidate.name)
+            yield candidate
+
+
+def _proven_elsewhere(
+    subject: Subject, candidates: Sequence[Candidate], subjects: Sequence[Subject]
+) -> list[Candidate]:
+    scores: dict[str, list[float]] = defaultdict(list)  # its speed as a share of the best there
+    for other in subjects:
+        ranked = other.ranked
+        if ranked and (other.op.kind, other.op.dtypes) == (subject.op.kind, subject.op.dtypes):
+            best = min(1.0, other.speed_of(ranked[0]))
+            for name, trial in other.trials.items():
+                if trial.is_wrong or (trial.brief_ms and not trial.rejected):
+                    scores[name].append(0.0 if trial.is_wrong else best / other.speed_of(trial))
+    good = [it for it in candidates if max(scores[it.name], default=0) >= _NEARLY_BEST]
+    # A lone trial is the best there by default, so one that has won often goes first.
+    return sorted(good, key=lambda it: -fmean([*scores[it.name], 0.8]))
+
+
+def _near_leader(subject: Subject, candidates: Sequence[Candidate]) -> list[Candidate]:
+    configs = (it.candidate.config for it in subject.ranked if it.candidate)
+    if (leader := next(filter(None, configs), None)) is None:
+        return []
+    return sorted(candidates, key=lambda it: distance(it.config, leader) if it.config else 0)
+
+
+# The comment that `tune` or `profile` puts above a matcher, which no release can make stale.
+_NAMED = re.compile(
+    r"// (?:tune: |tile_config_)(\d+x\d+_\w+).*\n *transform\.named_sequence @match_(\w+)"
+)
+
+
+def carry_over(plan: Plan, workshop: Workshop, path: Path, subjects: Sequence[Subject]) -> None:
+    """Puts them first among each subject's candidates."""
+    spec, failures = Spec(path, plan.config.cache), []
+
+    def carry(subject: Subject) -> None:
+        carried = []
+        try:
+            fired = workshop.matchers_fired(subject.lead, spec)
+            for op in workshop.root_ops(subject.lead, spec) if fired else ():
+                carried.append(Candidate(f"as in {fired[0]}", compilers_own(op), None, fired[0]))
+        except ToolError as error:
+            failures.append(error.reason)
+        for name, matcher in _NAMED.findall(spec.text):
+            if f"match_{matcher}" == subject.matcher_name:
+                with suppress(UsageError):  # the family and the intrinsic are the old target's
+                    tiles = replace(parse_config(name), family=None, intrinsic=None)
+                    if candidate := candidate_of(tiles, subject.op):
+                        carried.insert(0, replace(candidate, origin=subject.matcher_name))
+        names = {it.name for it in carried}
+        subject.candidates[:] = [
+            *carried,
+            *(it for it in subject.candidates if it.name not in names),
+        ]
+
+    on_every_core(plan, f"reading {path.name}", carry, subjects)
+    if failures:
+        kept = "so only the tiles that its comments name are tried"
+        plan.config.listener.notice(f"{path} cannot be applied here, {kept}: {failures[0]}")
+
+
+def what_still_helps(spec: str, subjects: Sequence[Subject], least_gain: float) -> dict[str, str]:
+    """A finding for each matcher of the other spec."""
+    findings = dict.fromkeys(matcher_names(spec), "reaches none of the tuned dispatches")
+    for subject in subjects:
+        for candidate in reversed([it for it in subject.candidates if it.origin]):
+            trial = subject.trials.get(candidate.name)
+            if trial and trial.rejected:
+                finding = trial.rejected
+            elif trial and trial.brief_ms:
+                speed = subject.speed_of(trial)
+                verdict = "still helps" if speed < 1 - least_gain else "does not help"
+                finding = f"{verdict}: {1 / speed:.2f}x on {subject.lead.name}"
+            else:
+                finding = "compiles, and was not timed" if trial else "was not tried"
+            findings[candidate.origin] = finding
+    return findings

@@ -6,10 +6,12 @@ from xml.etree import ElementTree
 import pytest
 
 from ci_tools.mlir.tuning_spec import matcher_names
-from ci_tools.profile.configuration import parse_config
 from ci_tools.run.timing import Stopwatch
-from ci_tools.tune import search, tuning, whole_model
-from ci_tools.tune.candidates import candidate_of
+from ci_tools.tuning import proof as whole_model
+from ci_tools.tuning import search
+from ci_tools.tuning import tune as tuning
+from ci_tools.tuning.candidates import candidate_of
+from ci_tools.tuning.tiles import parse_config
 from ci_tools.util import cancel
 from tests.dispatches.networks import suite
 from tests.support.cli import iree_ci, write

@@ -1,1 +1,0 @@
-"""Generates dispatches, verifies and times them across tile configurations, and keeps the best."""

@@ -1,1 +1,0 @@
-"""Finds faster tile configurations for a case's own dispatches, and proves them on the case."""
