@@ -163,6 +163,16 @@ class Cache:
                     check()
                 return self.publish(kind, key, folder, facts)
 
+    def for_this_job(self, key: str, build: Callable[[Path], object]) -> Path:
+        """Return a folder that `build` fills once in this job, and that no other job reuses."""
+        folder = self._workspace / key
+        with self.lock(key_of(str(folder))):
+            if not folder.exists():
+                with self.scratch() as built:
+                    build(built)
+                    built.rename(folder)
+        return folder
+
     def publish(
         self, kind: str, key: str, built: Path, facts: object, known: dict[str, str] | None = None
     ) -> Entry:
@@ -207,6 +217,8 @@ class Cache:
     def recall(self, key: str, kind: type[T]) -> T | None:
         """A small fact that `note` kept, which can always be worked out again."""
         for root in reversed(self._readable):
+            with suppress(OSError):
+                os.utime(root / "notes" / key)  # the mark of use that trimming goes by
             with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
                 return msgspec.json.decode((root / "notes" / key).read_bytes(), type=kind)
         return None

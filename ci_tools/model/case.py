@@ -189,7 +189,7 @@ class PythonReference(Frozen, frozen=True):
     file: File
     name: str
     environment: str | None = None  # a Python or its environment's folder, absolute; None: ours
-    needs: tuple[File, ...] = ()  # files that it reads in ways that cannot be seen
+    needs: tuple[File, ...] = ()  # files that it reads, to be checked and put on record
 
 
 class Variant(Frozen, frozen=True):

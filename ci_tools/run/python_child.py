@@ -7,8 +7,6 @@ gets outputs.npz and answer.json.
 import importlib.util
 import inspect
 import json
-import os
-import site
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -22,18 +20,10 @@ class MistakeError(Exception):
 
 def main(folder: Path) -> None:
     request = json.loads((folder / "request.json").read_text())
-    opened: dict[str, bool] = {}  # whether it was ever written
-
-    def note_open(event: str, details: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(details[0], (str, os.PathLike)):
-            path = os.path.abspath(details[0])  # noqa: PTH100
-            opened[path] = opened.get(path, False) or bool(details[2] & (os.O_WRONLY | os.O_RDWR))
-
-    sys.addaudithook(note_open)
     answer: dict[str, Any]
     try:
         _make_calls(_load(Path(request["file"]), request["name"]), request, folder)
-        answer = {"read": _own_files(opened, folder)}
+        answer = {"imported": _modules_below(Path(request["file"]).parent)}
     except MistakeError as error:
         answer = {"problem": str(error)}
     except (Exception, SystemExit) as error:
@@ -133,18 +123,18 @@ def _as_array(result: Any) -> Any:
     return array
 
 
-def _own_files(opened: dict[str, bool], folder: Path) -> list[str]:
-    """What it read or imported, short of the environment's packages and the system's files."""
-    modules = (
-        vars(it).get("__file__") for it in list(sys.modules.values()) if inspect.ismodule(it)
+def _modules_below(folder: Path) -> list[str]:
+    """List the user's own imported files, so that `repro` can say which of them have changed."""
+    modules = filter(inspect.ismodule, list(sys.modules.values()))
+    names = {str(vars(module).get("__file__")) for module in modules} - {__file__}
+    return sorted(
+        name
+        for name in names
+        if name.startswith(f"{folder}/")
+        and name.endswith(".py")
+        and not name.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
+        and Path(name).is_file()
     )
-    paths = {it for it, was_written in opened.items() if not was_written}
-    paths |= {it for it in modules if isinstance(it, str) and Path(it).is_absolute()}
-    system = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", str(folder))
-    packages = (str(Path(os.__file__).parent), *site.getsitepackages(), site.getusersitepackages())
-    elsewhere = tuple(f"{it}/" for it in (*system, *packages))
-    own = (it for it in paths if not it.startswith(elsewhere) and "/__pycache__/" not in it)
-    return sorted(it for it in own if it != __file__ and not Path(it).is_dir())
 
 
 if __name__ == "__main__":

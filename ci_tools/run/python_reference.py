@@ -1,14 +1,11 @@
-"""`reference: {python: ...}`: makes a case's calls on the user's own function, and caches that.
+"""`reference: {python: ...}`: makes a case's calls on the user's own function.
 
-The results are found again by the content of the function's file, the inputs, the weights, every
-other file that it was seen to read, and the packages of its environment.
+It is called again in every run, since nothing can tell all that it would read or import.
 """
 
 import os
 import re
-import shutil
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,6 @@ import msgspec
 import numpy as np
 
 from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
 from ci_tools.model.case import Case, File, LocalFile, Location, PythonReference, files_of
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
@@ -26,22 +22,16 @@ from ci_tools.tensors.named import NamedTensors
 from ci_tools.tensors.values import Loaded, load_values
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.util.environment import helper_environment, is_secret, tool_environment
+from ci_tools.util.environment import helper_environment, tool_environment
 from ci_tools.util.errors import InfrastructureError
-from ci_tools.util.files import key_of
+from ci_tools.util.files import key_of, sha256_of_file
 from ci_tools.util.plurals import counted
 from ci_tools.util.process import run_process
 
 _CHILD = Path(__file__).with_name("python_child.py")
-_OUTPUTS = "outputs.npz"
-_KIND = "references"
+_OUTPUTS, _ANSWER = "outputs.npz", "answer.json"
 # Where a model hub's client keeps its files, and how it reaches the network.
 _FOR_HUBS = re.compile(r"HF_|TORCH_HOME|XDG_CACHE_HOME|SSL_CERT_|\w+_CA_BUNDLE|(?i:\w+_proxy)$")
-_LIST_PACKAGES = """
-import os, sys
-folders = filter(os.path.isdir, sys.path[1:])
-print(sys.version, sorted(name for it in folders for name in os.listdir(it) if "-info" in name))
-"""
 # Run as a script, it would put our own modules on its path, where `trace` hides Python's.
 _START_CHILD = """
 import sys
@@ -49,11 +39,10 @@ del sys.path[0], sys.argv[0]
 import runpy
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-_PROBE_SECONDS = 120
 
 
 class _Answer(msgspec.Struct):
-    read: tuple[str, ...] = ()
+    imported: tuple[str, ...] = ()  # the files of the modules that lie beside it, or below
     problem: str | None = None
     line: int | None = None
 
@@ -66,42 +55,27 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
     variables = case.env | plan.config.variables
     hubs = {name: it for name, it in helper_environment().items() if _FOR_HUBS.match(name)}
     environment = tool_environment() | hubs | variables
-    probe = run_process([python, "-c", _LIST_PACKAGES], timeout=_PROBE_SECONDS, env=environment)
-    if not probe.ok:
-        raise InfrastructureError(f"{python} does not run: {probe.output}. Make it again.")
     steps, tensors = _calls_of(case, tracer)
     weights = tuple(it.file for it in case.weights if isinstance(it.file, LocalFile))
     files = files_of((reference, weights, case.values, case.sequence))
-    known = key_of(
-        cache.digest(_CHILD),
-        (reference.name, steps, _spelling_of(case), [tracer.resolve(it).sha256 for it in files]),
-        probe.stdout,
-        {name: value for name, value in variables.items() if not is_secret(name)},
+    hashes = [tracer.resolve(needed).sha256 for needed in files]
+
+    def call(folder: Path) -> None:
+        plan.config.listener.working(case.id, "the Python reference")
+        with cache.scratch() as scratch:
+            request = {"file": str(file), "name": reference.name, "steps": steps}
+            _write_request(request, tensors, scratch)
+            _run_child(python, environment, file, scratch, tracer)
+            for name in (_OUTPUTS, _ANSWER):
+                (scratch / name).rename(folder / name)
+
+    # The variants of a matrix often differ only in their flags, so they share one call.
+    key = key_of(
+        str(file), reference.name, steps, _spelling_of(case), hashes, str(python), variables
     )
-
-    def key_with(read: Sequence[str]) -> str:
-        return key_of(known, [(name, _digest(file.parent / name, cache)) for name in read])
-
-    with cache.lock(known):
-        read = cache.recall(known, list[str]) or []
-        if (entry := cache.find(_KIND, key_with(read))) is None:
-            plan.config.listener.working(case.id, "the Python reference")
-            with cache.scratch() as folder:
-                request = {"file": str(file), "name": reference.name, "steps": steps}
-                _write_request(request, tensors, folder)
-                answer = _run_child(python, environment, file, folder, tracer)
-                # Those beside it go by relative names, so that another checkout checks its own.
-                read = [it.removeprefix(f"{file.parent}/") for it in answer.read]
-
-                def keep(to: Path) -> None:
-                    shutil.move(folder / _OUTPUTS, to)
-
-                entry = cache.ensure(_KIND, key_with(read), keep)
-            cache.note(known, read)
-    for path in (file.parent / name for name in read if not Path(name).is_absolute()):
-        if digest := _digest(path, cache):
-            tracer.files[str(path)] = digest
-    return Artifact.in_entry(entry, _OUTPUTS)
+    folder = cache.for_this_job(key, call)
+    tracer.files |= {name: cache.digest(Path(name)) for name in _answer_in(folder).imported}
+    return Artifact(folder / _OUTPUTS, sha256_of_file(folder / _OUTPUTS))
 
 
 def read_reference(
@@ -193,7 +167,7 @@ def _write_request(request: dict[str, Any], tensors: dict[str, Loaded], folder: 
 
 def _run_child(
     python: Path, environment: dict[str, str], file: Path, folder: Path, tracer: Tracer
-) -> _Answer:
+) -> None:
     budget = tracer.budget
     finished = run_process(
         [python, "-B", "-c", _START_CHILD, _CHILD, folder],
@@ -205,9 +179,9 @@ def _run_child(
     died = "it timed out" if finished.timed_out else f"it ended with code {finished.code}"
     answer = _Answer(problem=died)
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        answer = msgspec.json.decode((folder / "answer.json").read_bytes(), type=_Answer)
+        answer = _answer_in(folder)
     if answer.problem is None:
-        return answer
+        return
     problem = f"the Python reference failed: {file.name}"
     problem += f"{f':{answer.line}' if answer.line else ''}: {answer.problem}"
     if answer.problem.startswith("ModuleNotFoundError"):
@@ -215,6 +189,5 @@ def _run_child(
     raise ToolError("setup", problem, finished.output, Location(str(file), answer.line))
 
 
-def _digest(path: Path, cache: Cache) -> str | None:
-    """None for a file that it looked for and did not find."""
-    return cache.digest(path) if path.is_file() else None
+def _answer_in(folder: Path) -> _Answer:
+    return msgspec.json.decode((folder / _ANSWER).read_bytes(), type=_Answer)

@@ -64,24 +64,34 @@ def case(name, more=""):
 
 
 @pytest.fixture(autouse=True)
-def _files(tmp_path):
+def _files():
     write("m.mlir", MODEL)
-    write("ref.py", f"{REFERENCES}\n    # {tmp_path}")  # so that no other test has cached it
+    write("ref.py", REFERENCES)
     write("helper.py", "FACTOR = 2")
     write("offset.txt", "0")
 
 
-def test_it_runs_again_only_when_something_that_it_read_changes():
-    def outcome_and_calls():
-        return iree_ci("run", "s.yaml").case["outcome"], Path("calls.log").read_text().count("\n")
+def test_it_runs_once_in_every_run_whatever_it_read_before():
+    write(
+        "newest.py",
+        """
+        import glob, numpy as np
+        def f(x):
+            print(file=open("calls.log", "a"))
+            return x * np.array(np.memmap(max(glob.glob("step_*.bin")), "float16"))
+        """,
+    )
+    same = "inputs: [8xf16=1], reference: {python: 'newest.py:f'}"
+    suite(f"{{id: a, {same}}}", f"{{id: b, {same}}}")
+    for step, outcome in ((2, "pass"), (3, "fail")):
+        np.full(8, step, "float16").tofile(f"step_{step}.bin")
+        assert iree_ci("run", "s.yaml").outcomes == {"s/a": outcome, "s/b": outcome}
+    assert Path("calls.log").read_text() == "\n\n"
 
-    suite(case("doubled"))
-    assert [outcome_and_calls(), outcome_and_calls()] == [("pass", 1), ("pass", 1)]
-    write("helper.py", "FACTOR = 3")
-    assert outcome_and_calls() == ("fail", 2)
-    write("helper.py", "FACTOR = 2")
-    write("offset.txt", "1")
-    assert outcome_and_calls() == ("fail", 3)
+
+def test_what_it_imports_from_beside_it_goes_on_record():
+    files = iree_ci("run", suite(case("doubled"))).case["files"]
+    assert sorted(Path(name).name for name in files) == ["helper.py", "m.mlir", "ref.py"]
 
 
 def test_a_class_follows_several_calls_and_writes_in_place():
