@@ -97,11 +97,8 @@ class ArtifactStore:
         return Artifact(path, digest, stamp)
 
     def _cached(self, url: str, pin: str | None, name: str) -> Entry | None:
-        # Noted under the mirrored URL, so that a mirror's file is never taken for the original.
-        digest = pin or (None if self._refresh else self._cache.recall(key_of("url", url), str))
-        entry = self._cache.find(_KIND, key_of(digest, name)) if digest else None
-        # An earlier release may have stored a host's error message as the file.
-        return None if entry and not pin and stray_answer(entry.folder / name) else entry
+        digest = pin or (None if self._refresh else self._cache.recall(_note_of(url), str))
+        return self._cache.find(_KIND, key_of(digest, name)) if digest else None
 
     def _fetch(self, url: str, pin: str | None, name: str) -> Entry:
         if self._offline:
@@ -112,12 +109,18 @@ class ArtifactStore:
         key = key_of(digest, name)
         with self._cache.scratch() as folder, self._cache.lock(key):
             check_content(part.rename(folder / name), shown(url), digest, pin)
-            if not pin and (answer := stray_answer(folder / name)):
+            if (answer := stray_answer(folder / name)) and not pin:
                 problem = f"{shown(url)} answered with {answer}, which is not the file"
                 fix = "Try again, or check the URL. If it is the file, pin its sha256."
                 raise InfrastructureError(f"{problem}. {fix}")
             entry = self._cache.find(_KIND, key) or self._cache.publish(
                 _KIND, key, folder, None, known={name: digest}
             )
-        self._cache.note(key_of("url", url), digest)
+        if not answer:  # which only a pin vouches for
+            self._cache.note(_note_of(url), digest)
         return entry
+
+
+def _note_of(url: str) -> str:
+    """Return the key of what a URL gave. A mirror has its own, apart from the original's."""
+    return key_of("checked download", url)

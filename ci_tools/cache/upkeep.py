@@ -17,13 +17,15 @@ _ABANDONED_SECONDS = 7 * 86400  # after this, nobody is coming back to resume a 
 
 @dataclass(frozen=True)
 class EntryUse:
-    folder: Path
+    """One thing that the cache holds: an entry, a note, part of a download or a job's scratch."""
+
+    path: Path
     size: int
     last_used: float
 
     @property
     def kind(self) -> str:
-        return self.folder.parent.name
+        return self.path.parent.name
 
 
 @contextmanager
@@ -37,39 +39,49 @@ def writable_cache(given: str | None) -> Iterator[Cache]:
 
 
 def list_entries(cache: Cache) -> list[EntryUse]:
-    """Least recently used first."""
+    """List all that the cache holds, the least recently used first."""
     entries = []
-    for folder in cache.folder.glob(f"{cache.root.name}/entries/*/*"):
-        with suppress(OSError):  # another job may trim it meanwhile
-            size = sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
-            entries.append(EntryUse(folder, size, folder.stat().st_mtime))
+    # Locks are empty files, and `trim` removes the free ones.
+    for place in set(cache.root.glob("*")) - {cache.root / "locks"}:
+        for path in place.glob("*/*" if place.name == "entries" else "*"):
+            with suppress(OSError):  # another job may trim it meanwhile
+                parts = [path, *path.rglob("*")] if path.is_dir() else [path]
+                size = sum(part.lstat().st_size for part in parts if not part.is_dir())
+                entries.append(EntryUse(path, size, path.lstat().st_mtime))
     return sorted(entries, key=lambda entry: entry.last_used)
 
 
-def verify(cache: Cache) -> list[EntryUse]:
-    """Rehashes everything, and removes and returns the damaged entries."""
+def verify(cache: Cache) -> list[Path]:
+    """Rehash every entry, and remove and return the damaged ones."""
     damaged = []
-    for entry in list_entries(cache):
-        with cache.lock(entry.folder.name):
-            if entry.folder.exists() and not cache.intact_manifest(entry.folder, rehash=True):
-                cache.discard(entry.folder)
-                damaged.append(entry)
+    for folder in sorted(cache.root.glob("entries/*/*")):
+        with cache.lock(folder.name):
+            if folder.exists() and not cache.intact_manifest(folder, rehash=True):
+                cache.discard(folder)
+                damaged.append(folder)
     return damaged
 
 
 def trim(cache: Cache, most_bytes: int | None, most_age_seconds: float | None) -> list[EntryUse]:
-    """Removes the least recently used entries, but none that a running job has used."""
-    sweep(cache)
-    _drop_abandoned_downloads(cache, 0 if most_bytes == 0 else _ABANDONED_SECONDS)
-    entries = list_entries(cache)
+    """Remove what was least recently used, but nothing that a running job has used."""
+    # What killed jobs have left goes first, whatever the limits are.
+    entries = sorted(list_entries(cache), key=lambda entry: entry.kind != "jobs")
     total = sum(entry.size for entry in entries)
     removed = []
-    for entry in entries:
-        too_old = most_age_seconds is not None and time.time() - entry.last_used > most_age_seconds
-        too_big = most_bytes is not None and total > most_bytes
-        if (too_old or too_big) and _remove_unless_in_use(cache, entry.folder):
-            total -= entry.size
-            removed.append(entry)
+    with cache.scratch() as bin_:
+        for entry in entries:
+            age = time.time() - entry.last_used
+            too_old = most_age_seconds is not None and age > most_age_seconds
+            too_big = most_bytes is not None and (total > most_bytes or most_bytes == 0)
+            is_left = entry.kind == "jobs" or (entry.kind == "partial" and age > _ABANDONED_SECONDS)
+            if (too_old or too_big or is_left) and _remove_unless_in_use(cache, entry, bin_):
+                total -= entry.size
+                removed.append(entry)
+    for lock in (cache.root / "locks").iterdir():
+        with suppress(OSError):
+            if lock.name != "trim" and (descriptor := try_lock(lock)) is not None:
+                with os.fdopen(descriptor):
+                    lock.unlink()
     return removed
 
 
@@ -81,41 +93,47 @@ def sweep(cache: Cache) -> None:
         shutil.rmtree(job, ignore_errors=True)
 
 
-def _remove_unless_in_use(cache: Cache, folder: Path) -> bool:
-    # Only the rename happens under the lock; the slow deletion follows when the scratch goes.
-    with (
-        cache.scratch() as bin_,
-        cache.trim_lock(shared=False),
-        suppress(FileNotFoundError, PermissionError),
-    ):
-        used = folder.stat().st_mtime_ns
-        for job, alive in _jobs(cache):
-            with suppress(FileNotFoundError):
-                if alive and job != bin_.parent and used >= (job / "alive").stat().st_mtime_ns:
+def _remove_unless_in_use(cache: Cache, entry: EntryUse, bin_: Path) -> bool:
+    doomed = bin_ / "entry"
+    try:
+        # Only the rename happens under the lock, and the slow deletion follows.
+        with cache.trim_lock(shared=False):
+            used = entry.path.lstat().st_mtime_ns
+            for job in (job for job, alive in _jobs(cache) if alive):
+                if entry.kind == "jobs":
+                    if job == entry.path:
+                        return False
+                elif job != bin_.parent and _was_running_at(job, used):
                     return False
-        folder.rename(bin_ / "entry")
-        return True
+            if entry.kind == "partial" and _is_locked(cache.root / "locks" / entry.path.name):
+                return False
+            entry.path.rename(doomed)
+    except (FileNotFoundError, PermissionError):
+        return False
+    if doomed.is_dir() and not doomed.is_symlink():
+        shutil.rmtree(doomed.rename(bin_ / os.urandom(6).hex()), ignore_errors=True)
+    else:
+        doomed.unlink()
+    return True
+
+
+def _was_running_at(job: Path, nanoseconds: int) -> bool:
+    with suppress(FileNotFoundError):
+        return nanoseconds >= (job / "alive").stat().st_mtime_ns
     return False
 
 
 def _jobs(cache: Cache) -> Iterator[tuple[Path, bool]]:
     for job in (cache.root / "jobs").iterdir():
-        try:
-            descriptor = try_lock(job / "alive")
-        except FileNotFoundError:  # it has just ended
-            continue
-        except PermissionError:  # another user's, so not ours to judge
-            descriptor = None
-        if descriptor is not None:
-            os.close(descriptor)
-        yield job, descriptor is None
+        with suppress(FileNotFoundError):  # it has just ended
+            yield job, _is_locked(job / "alive")
 
 
-def _drop_abandoned_downloads(cache: Cache, after_seconds: float) -> None:
-    for part in (cache.root / "partial").iterdir():
-        descriptor = try_lock(cache.root / "locks" / part.name)
-        if descriptor is not None:
-            with suppress(FileNotFoundError):
-                if time.time() - part.stat().st_mtime >= after_seconds:
-                    part.unlink()
-            os.close(descriptor)
+def _is_locked(lock: Path) -> bool:
+    try:
+        descriptor = try_lock(lock)
+    except PermissionError:  # another user's, so not ours to judge
+        return True
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None

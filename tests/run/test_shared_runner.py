@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from ci_tools.cache import store as cache_module
+from ci_tools.cache.store import Cache
 from ci_tools.util.files import key_of
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.gpus import plug_in_mi300x
@@ -112,6 +113,21 @@ def test_eight_jobs_on_one_cache_that_is_being_trimmed(own_cache, server):
     )
 
 
+def test_trimming_counts_and_removes_all_that_the_cache_holds(own_cache):
+    with Cache(own_cache) as cache:
+        cache.note("fact", 12345)
+        cache.ensure("generated", "key", lambda folder: write(folder / "data", "x"))
+    for name in ("partial/cut", "jobs/killed/scratch/half", "jobs/killed/alive", "locks/left"):
+        write(own_cache / "v1" / name, "half" if "half" in name or "cut" in name else "")
+
+    def files():
+        return [path for path in own_cache.rglob("*") if path.is_file()]
+
+    assert iree_ci("cache", "--json").json["bytes"] == sum(path.stat().st_size for path in files())
+    assert "removed 4 entries" in iree_ci("cache", "trim", "--max-size", "0").stdout
+    assert files() == [own_cache / "v1/locks/trim"]
+
+
 @pytest.mark.slow
 def test_trimming_takes_the_least_recently_used(own_cache):
     old, new = (
@@ -119,7 +135,8 @@ def test_trimming_takes_the_least_recently_used(own_cache):
     )
     for path in (new, old, new):
         iree_ci("run", path)
-    iree_ci("cache", "trim", "--max-size", iree_ci("cache", "--json").json["bytes"] - 1)
+    held = iree_ci("cache", "--json").json
+    iree_ci("cache", "trim", "--max-size", held["bytes"] - held["kinds"]["notes"]["bytes"] - 1)
     assert [iree_ci("run", path).case["cached"] for path in (new, old)] == [True, False]
 
 

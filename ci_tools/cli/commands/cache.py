@@ -81,8 +81,8 @@ def verify(cache_dir: str | None, **_settings: Any) -> int:
 
     with upkeep.writable_cache(cache_dir) as cache:
         damaged = upkeep.verify(cache)
-    for entry in damaged:
-        click.echo(f"removed the damaged entry {entry.folder}; it is made again when next needed")
+    for folder in damaged:
+        click.echo(f"removed the damaged entry {folder}; it is made again when next needed")
     click.echo(f"{len(damaged)} damaged")
     return ExitCode.INFRASTRUCTURE if damaged else ExitCode.OK
 
