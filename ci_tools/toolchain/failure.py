@@ -24,12 +24,39 @@ _SYSTEM = re.compile(
 )
 _STATUS = re.compile(r"^\S+:\d+: ([A-Z_]{5,};?.*)$", re.MULTILINE)
 _ASSERTION = re.compile(r"(Assertion .* failed|LLVM ERROR: .*|UNREACHABLE.*)")
-_NO_MEMORY = re.compile(r"out of memory|bad_alloc|OUT_OF_MEMORY|Cannot allocate memory")
+_NO_MEMORY = re.compile(
+    r"[Oo]ut of memory|OUT_OF_(HOST_)?MEMORY|bad_alloc|MemoryError|Allocation failed"
+    r"|[Cc]annot allocate memory|Memory allocation (still )?failed|failed to map (segment|file)"
+    # IREE has this status for all that it cannot get, and also for a program's own limits.
+    r"|RESOURCE_EXHAUSTED(?!;[^;\n]*(stack|(local|shared) memory|binding))"
+)
 _NO_GPU_MEMORY = re.compile(
     r"hipError(OutOfMemory|MemoryAllocation)|HSA_STATUS_ERROR_OUT_OF_RESOURCES"
-    r"|CUDA_ERROR_OUT_OF_MEMORY|VK_ERROR_OUT_OF_DEVICE_MEMORY"
+    r"|(CUDA|HIP)_ERROR_OUT_OF_MEMORY|VK_ERROR_OUT_OF_DEVICE_MEMORY"
 )
-_NO_DISK = re.compile(r"No space left on device|Disk quota exceeded|Read-only file system")
+# What else a machine can lack, in the words of the C library, LLVM, IREE and Python.
+_SHORTAGES = {
+    r"No space left on device|Disk quota exceeded|Read-only file system": (
+        "could not write: {}. Free some space."
+    ),
+    r"File too large": "may not write so large a file: {}. Raise `ulimit -f`.",
+    r"Too many open files": "could not open a file: {}. Raise `ulimit -n`, or try a lower -j.",
+    r"Resource temporarily unavailable|pthread_create failed|thread creation failed"
+    r"|can't start new thread|Couldn't fork|Cannot fork": (
+        "could not start a thread or a process: {}. Raise `ulimit -u`, or try a lower -j."
+    ),
+    r"Input/output error|Stale file handle|Transport endpoint is not connected": (
+        "could not use a disk: {}. Check it, and run again."
+    ),
+    # The code is a status from wait(), in which 256 is the linker's own refusal.
+    r"command line returned exit code (?!256\b|1\b)-?\d+": (
+        "lost its linker: the {}. Check the machine's memory, and run again."
+    ),
+}
+# The signals that a program's own fault raises. Any other comes from outside. That includes
+# SIGBUS, which is how a mapped file on a full or lost disk fails.
+_OWN_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP")
+_NOT_STARTED_CODES = range(124, 128)  # as from timeout, docker, a shell and the loader
 _BAD_WEIGHTS = re.compile(
     r"iree/(?:io/(?:file_handle|formats/|parameter_)|modules/io/parameters/|tooling/parameter_)"
     r"\S*:\d+: ((?:NOT_FOUND|OUT_OF_RANGE|INVALID_ARGUMENT|UNIMPLEMENTED|DATA_LOSS);[^;\n]*)"
@@ -58,15 +85,10 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
     log = finished.output
     for given, known in (renames or {}).items():
         log = re.sub(rf"(?<![\w/.-]){re.escape(given)}(?=:\d)", known.replace("\\", r"\\"), log)
-    if found := _NO_DISK.search(log):
-        raise InfrastructureError(f"{tool} could not write: {found[0]}. Free some space.")
+    if error := _fault_of_the_machine(finished, tool, log):
+        return error
     if found := re.search(r"bytecode version mismatch[^;]*;[^;]*", log):
         raise InfrastructureError(f"{found[0]}. Use the runtime of the compiler's own release.")
-    if finished.signal_name == "SIGXFSZ":
-        raise InfrastructureError(f"{tool} may not write so large a file. Raise `ulimit -f`.")
-    if found := _NO_GPU_MEMORY.search(log):
-        fix = "Make the case smaller, use a larger GPU, or stop what else holds this one's memory"
-        return ToolError("memory", f"{tool} ran out of GPU memory ({found[0]}). {fix}", log)
     for backend in BACKENDS.values():
         if fault := backend.fault_in(log):
             return ToolError(fault.cause, f"{tool} {fault.what}", log)
@@ -75,13 +97,6 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
             f"{tool} timed out after {finished.seconds:.1f} s. If it is only slow, raise --timeout"
         )
         return ToolError("timeout", reason, log)
-    if finished.signal_name == "SIGKILL" or _NO_MEMORY.search(log):
-        how = (
-            "was killed (SIGKILL), most likely for"
-            if finished.signal_name == "SIGKILL"
-            else "ran out of"
-        )
-        return ToolError("memory", f"{tool} {how} memory. Try a lower -j", log)
     if finished.code not in (0, 1):
         found = _ASSERTION.search(log)
         how = finished.signal_name or f"exit code {finished.code}"
@@ -104,6 +119,34 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
     # A rejected flag says nothing about the program, so it must not pass for an expected failure.
     bad_flag = re.search(r"Unknown command line argument|FLAGS ERROR|for the -[\w-]+ option:", log)
     return ToolError("setup" if bad_flag else "refused", f"{tool}: {said[:400]}", log)
+
+
+def _fault_of_the_machine(finished: Finished, tool: str, log: str) -> ToolError | None:
+    """Raise or return an error that no expected failure covers, if the machine is to blame."""
+    for pattern, problem in _SHORTAGES.items():
+        if found := re.search(pattern, log):
+            raise InfrastructureError(f"{tool} {problem.format(found[0])}")
+    signal = None if finished.timed_out else finished.signal_name
+    if signal == "SIGXFSZ":
+        raise InfrastructureError(f"{tool} may not write so large a file. Raise `ulimit -f`.")
+    if found := _NO_GPU_MEMORY.search(log):
+        fix = "Make the case smaller, use a larger GPU, or stop what else holds this one's memory"
+        return ToolError("memory", f"{tool} ran out of GPU memory ({found[0]}). {fix}", log)
+    if _NO_MEMORY.search(log):
+        return ToolError("memory", f"{tool} ran out of memory. Try a lower -j", log)
+    if any(backend.fault_in(log) for backend in BACKENDS.values()):
+        return None  # then it was we who ended it
+    if signal == "SIGKILL":
+        problem = f"{tool} was killed (SIGKILL), most likely for memory"
+        return ToolError("memory", f"{problem}. Try a lower -j", log)
+    if signal and signal not in _OWN_SIGNALS:
+        problem = f"{tool} was ended from outside ({signal})"
+        raise InfrastructureError(f"{problem}. Check the machine's limits, and run again.")
+    if finished.code in _NOT_STARTED_CODES and not finished.timed_out:
+        problem = f"{tool} could not start, or was stopped by its wrapper"
+        said = f"exit code {finished.code}{f': {finished.last_line[:400]}' if log else ''}"
+        return ToolError("setup", f"{problem} ({said})", log)
+    return None
 
 
 def has_crash_report(log: str) -> bool:
