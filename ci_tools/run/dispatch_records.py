@@ -24,8 +24,8 @@ from ci_tools.toolchain.compiler import CompiledModule
 from ci_tools.toolchain.ir_record import Configuration
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
+from ci_tools.util.shipped import own_code
 
-_RECIPE = 1  # raise it when records change, so that older notes are not reused
 _UNKNOWN = Value("f32=0")  # stands for an earlier call's result: at rank 0, it gives no sizes
 
 
@@ -54,7 +54,7 @@ def records_of(
         return []
     cache, flow = plan.config.cache, printed.path.read_text(errors="replace")
     calls = _calls(plan, index, flow, resolve)
-    note = key_of("dispatches", _RECIPE, printed.sha256, calls)
+    note = key_of("dispatches", own_code(), printed.sha256, calls)
     if (records := cache.recall(note, list[DispatchRecord])) is None:
         try:
             records = [it.record for it in _read(flow, index, calls)]
@@ -80,7 +80,7 @@ def peak_memory(plan: Plan, compiled: Sequence[CompiledModule], resolve: Resolve
             return None
         host = module.host.path.read_text()
         calls = _calls(plan, index, host, resolve)
-        note = key_of("memory", _RECIPE, module.host.sha256, calls)
+        note = key_of("memory", own_code(), module.host.sha256, calls)
         if (peak := cache.recall(note, int)) is None:
             with suppress(UnreadableError):
                 each = _public(Module.parse(host)) if calls is None else ()

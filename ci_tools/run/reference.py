@@ -69,7 +69,7 @@ def expected_values(
         weights = [(scope, file.sha256) for scope, file in call.weights]
         reference = plan.as_reference()
         tools = reference.config.toolchain
-        runtime = (tools.runtime_digest, *config.options.env)
+        runtime = (tools.runtime_digest, reference.launcher.variables)
         watches = not config.options.no_worker and bool(find_bindings(tools))
         # Or memory that neither side writes would hold the same poison on both, and match.
         way: Way = "on zeroed memory"
@@ -79,7 +79,7 @@ def expected_values(
         return _cached(plan, key, compute, watches=watches)
     model, inputs = resolve(case.modules[0].source), load(case.inputs, resolve)
     version = onnx_import.require_extra("onnxruntime")
-    key = key_of(onnx_import.content_of(model, config.cache), given, version)
+    key = key_of(onnx_import.content_of(model, config.cache), given, version, _ONNX_RUNTIME)
     return _cached(plan, key, lambda to: Outputs(_onnx_runtime(model.path, inputs, budget, to)))
 
 

@@ -180,7 +180,15 @@ class Compiler:
     def _key(self, job: CompileJob, purpose: str, read: Sequence[Artifact]) -> str:
         """A hash of all that `invoke` gives the compiler."""
         flags = without(job.flags_with(lambda file: file.sha256), *_STATISTICS)
-        host = cpu_identity() if any(flag.endswith("=host") for flag in flags) else None
+        # A file of flags may ask for the host's processor too.
+        may_be_for_host = any(
+            flag.endswith("host") or flag.startswith(("@", "--flagfile")) for flag in flags
+        )
+        host = cpu_identity() if may_be_for_host else None
+        # In a folder that a flag names, the compiler finds each file by its name.
+        plain = job.plain_flags()
+        in_folders = set(named_by_flags(plain, folders=True)) - set(named_by_flags(plain))
+        flags = (*flags, *map(str, sorted(in_folders)))
         hashes, compiler = [file.sha256 for file in read], self.toolchain.compiler_digest
         return key_of(
             _RECIPE, purpose, job.source_name, flags, hashes, compiler, host, self._variables
@@ -192,8 +200,13 @@ class Compiler:
         others = [
             *named_by_flags(job.plain_flags(), folders=True),
             *named_by_flags(list(self._variables.values())),
-            *named_by_source(job.source, self._cache),
         ]
+        # A spec or a transform can link an object, just as the source can.
+        programs = [watched(path, self._cache) for path in others if path.suffix == ".mlir"]
+        for program in (job.source, *programs):
+            others += named_by_source(program, self._cache)
+        if (backend := backend_named_by(job.flags)) and backend.name == "hip":
+            others += self.toolchain.device_libraries
         paths = {file.path for file in known} if others else ()
         return [*known, *(watched(path, self._cache) for path in others if path not in paths)]
 

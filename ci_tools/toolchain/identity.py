@@ -18,6 +18,7 @@ _COMPILER_PARTS = (
     "../lib/libIREECompiler.*",
     "../lib64/libIREECompiler.*",
 )
+_LIBRARY = "libIREECompiler"
 _LINKERS = ("iree-lld", "lld", "ld.lld")
 
 
@@ -45,7 +46,11 @@ def identify_compiler(
         search = os.pathsep.join([*folders, environment["PATH"]])
         behind += [Path(it) for name in _LINKERS if (it := shutil.which(name, path=search))]
     about = seen.finished.stdout if seen.finished.ok else None
-    said = [] if is_binary(shim) else [about]
+    # A program that does not start has not loaded the library that lies beside it.
+    said = [] if is_binary(shim) and about is not None else [about]
+    libraries = {path.resolve() for path in behind if path.name.startswith(_LIBRARY)}
+    if len(libraries) > 1:  # then a search path chooses among them
+        said += [cache.digest(path) for path in seen.files if path.resolve() in libraries]
     return _identity(own, behind, said, bool(natives), about, cache)
 
 
@@ -54,6 +59,7 @@ def identify_runtime(
 ) -> ToolIdentity:
     own = [watched(tool, cache) for tool in tools]
     behind: list[Path] = []
+    said: list[str] = []
     is_known = True
     for tool in tools:
         found = follow([tool], environment)
@@ -61,9 +67,11 @@ def identify_runtime(
         for program in _natives(found) or [tool]:
             seen = observe([program, "--help"], environment, seconds, cache)
             found = follow([*found, *seen.files], environment)
+            if is_binary(program) and not seen.finished.ok:
+                said.append(f"{program.name} does not start")
         behind += found
         is_known &= bool(_natives(found))
-    return _identity(own, behind, [], is_known, None, cache)
+    return _identity(own, behind, said, is_known, None, cache)
 
 
 def _identity(

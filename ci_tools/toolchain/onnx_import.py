@@ -116,6 +116,10 @@ def import_onnx(
         for pattern in _IMPORTER_SOURCES
         for path in sorted(folder.glob(pattern))
     ]
+    # The toolchain's own environment may hold another ONNX than ours.
+    importer += sorted(
+        path.name for folder in installation.python_paths for path in folder.glob("onnx*-info")
+    )
     tools = (toolchain.compiler_digest, importer, onnx_version)
     key = key_of(content_of(model, cache), arguments, tools)
     entry = cache.ensure("imports", key, build)

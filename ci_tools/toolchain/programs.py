@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from ci_tools.util.process import Finished, run_process
 
 _SCRIPT_BYTES = 1 << 16
 _MOST_FOLLOWED = 200
-_SYSTEM_FOLDERS = ("/lib", "/usr/lib", "/bin/", "/usr/bin/", "/sbin/", "/usr/sbin/", "/etc/")
+_SYSTEM_FOLDERS = re.compile(r"(/usr)?/(lib(32|64|exec)?|s?bin)/|/etc/")
 _OF_A_COMPILER = re.compile(r"iree|mlir|llvm|lld", re.IGNORECASE)
+_LOADED_LATE = re.compile(r"lib(amdhip64|hsa-runtime64|cuda|vulkan|iree\w*)\.so")
 _LOADED = re.compile(r"(?:calling init|initialize program): (.+)$|^\++<(.+?)> ", re.MULTILINE)
 # A word of a script, with the command or redirection before it.
 _WORD = re.compile(r"""(\bsource\s|\bcat\s|(?<!\S)\.\s|[<>])?\s*("[^"\n]*"|[^\s"'<>;|&()=`]+)""")
@@ -59,6 +61,20 @@ def follow(programs: Iterable[Path], environment: Mapping[str, str]) -> list[Pat
     return found
 
 
+def libraries_chosen_by(environment: Mapping[str, str]) -> list[Path]:
+    """Find the libraries of IREE and of GPU drivers in the places that variables name.
+
+    A driver is loaded only once a device is opened, so `observe` does not see it.
+    """
+    places = (environment.get(name, "") for name in ("LD_LIBRARY_PATH", "IREE_HIP_DYLIB_PATH"))
+    found = []
+    for place in map(Path, re.findall(r"(?<![^:;])/[^:;]*", ":".join(places))):
+        with suppress(OSError):
+            beside = sorted(place.iterdir()) if place.is_dir() else [place]
+            found += [path.resolve() for path in beside if _LOADED_LATE.match(path.name)]
+    return [path for path in dict.fromkeys(found) if path.is_file() and os.access(path, os.R_OK)]
+
+
 def _named_in(script: Path, environment: Mapping[str, str]) -> Iterator[Path]:
     with script.open("rb") as stream:
         text = os.fsdecode(stream.read(_SCRIPT_BYTES))
@@ -85,7 +101,7 @@ def _meanings(word: str, script: Path, environment: Mapping[str, str]) -> Iterat
 def _of_interest(paths: Iterable[Path]) -> Iterator[Path]:
     """Leaves out the system's shell and C library, which do not affect what is compiled."""
     for path in paths:
-        is_system = str(path).startswith(_SYSTEM_FOLDERS) and not _OF_A_COMPILER.search(str(path))
+        is_system = _SYSTEM_FOLDERS.match(str(path)) and not _OF_A_COMPILER.search(str(path))
         is_virtual = str(path).startswith(("/proc/", "/sys/"))
         is_readable = os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
         if path.is_absolute() and is_readable and not (is_system or is_virtual):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,13 +16,15 @@ from ci_tools.toolchain.call import Call, Function
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.toolchain import Toolchain
-from ci_tools.util.errors import suggest
+from ci_tools.util.errors import InfrastructureError, suggest
 from ci_tools.util.files import key_of
+from ci_tools.util.shipped import own_code
 
 _EXPORT = re.compile(r"^ +\[ *\d+\] (\S+?)\((.*?)\) -> \((.*)\)$((?:\n {6,}\w.*)*)", re.MULTILINE)
 _PRINTED_TYPE = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n)?([^=\n]+)=", re.MULTILINE)
 HAS_THRESHOLD_FLAG = ("f16", "f32", "f64")  # the types with an --expected_*_threshold
 _ASYNC = "$async"
+_FULL_BELOW_BYTES = 1 << 20
 _NOT_NPY = "unsupported data encoding"
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
@@ -69,6 +72,10 @@ class Runtime:
             )
         except (FileNotFoundError, TensorError) as error:
             problem = f"iree-run-module exited with 0, but its results cannot be read: {error}"
+            if shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
+                raise InfrastructureError(
+                    f"{problem}. The disk is full: free some space."
+                ) from error
             raise ToolError("crash", problem) from error
 
     def benchmark(
@@ -117,17 +124,17 @@ class Runtime:
         return [read_raw(path, kind) for path, kind in zip(paths, kinds, strict=True)]
 
     def _exports(self, module: Artifact, budget: Budget) -> dict[str, Function]:
-        note = key_of("functions", module.sha256)
+        tool = self.toolchain.tool("iree-dump-module")
+        note = key_of("functions", own_code(), self._cache.digest(tool), module.sha256)
         if (known := self._cache.recall(note, dict[str, Function])) is not None:
             return known
-        finished = budget.run(
-            [self.toolchain.tool("iree-dump-module"), module.path], module.path.parent
-        )
+        finished = budget.run([tool, module.path], module.path.parent)
         if not finished.ok:
             raise explain(finished, "iree-dump-module")
         section = finished.stdout.partition("Exported Functions:\n")[2].partition("\n\n")[0]
         exported = {found[0]: _function(*found) for found in _EXPORT.findall(section)}
-        self._cache.note(note, exported)
+        if exported:  # a tool that is broken today may list none
+            self._cache.note(note, exported)
         return exported
 
 

@@ -68,6 +68,14 @@ class Toolchain:
     def compiler_digest(self) -> str:
         return self._identity("compiler").digest
 
+    @cached_property
+    def device_libraries(self) -> list[Path]:
+        """The bitcode beside the compiler, which it links into code for a GPU."""
+        folders = {file.path.resolve().parent for file in self._identity("compiler").files}
+        return sorted(
+            path for folder in folders for path in folder.glob("iree_platform_libs/*/*.bc")
+        )
+
     @property
     def runtime_digest(self) -> str:
         return self._identity("runtime").digest

@@ -1,6 +1,9 @@
-"""Where the suites and specs that ship with the package are."""
+"""What ships with the package: its suites, its specs and its own code."""
 
+from functools import cache
 from pathlib import Path
+
+from ci_tools.util.files import key_of, sha256_of_file
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds them inside the package; a checkout holds them beside it.
@@ -12,3 +15,9 @@ SPECS = _ROOT / "external_test_suite"
 
 def built_in_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SUITES.glob("*.yaml"))}
+
+
+@cache
+def own_code() -> str:
+    """Hash iree-ci's own source, for the key of what it works out. Commits share a version."""
+    return key_of([sha256_of_file(path) for path in sorted(_PACKAGE.rglob("*.py"))])

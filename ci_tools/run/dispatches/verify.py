@@ -6,7 +6,6 @@ import re
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools import __version__
 from ci_tools.dispatches.checking import check_dispatch, unverified
 from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.summary import unverified_lines
@@ -28,8 +27,8 @@ from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
+from ci_tools.util.shipped import own_code
 
-_RECIPE = 3  # raise it when the reference or its bounds change
 # How far two correct runs may lie apart, as a share of a result's root mean square.
 _NOISE, _NOISE_IN_16_BITS, _ANY_FINITE = 1e-3, 0.05, 1e30
 # After these, the least difference between two correct runs can grow to any size.
@@ -104,7 +103,7 @@ def _checked(plan: Plan, seen: Seen) -> DispatchCheck:
     """The same operands and results get the same verdict, so it is kept."""
     cache, record = plan.config.cache, seen.dispatch.record
     contents = [_digest(it) for it in (*seen.operands, *seen.results)]
-    note = key_of("checked", __version__, _RECIPE, record.identity, contents)
+    note = key_of("checked", own_code(), record.identity, contents)
     if (check := cache.recall(note, DispatchCheck)) is None:
         check = check_dispatch(seen.dispatch, seen.operands, seen.results)
         cache.note(note, check)
