@@ -17,7 +17,7 @@ T = TypeVar("T")
 def find_results(
     texts: Sequence[str], config: Config, out: Path | None = None, *, is_input: bool = False
 ) -> Found:
-    """A folder with no run of its own is searched, as a download of many artifacts needs.
+    """Find the results that each text names. A folder is searched to any depth.
 
     `out` is left out of the search, unless it `is_input`: it holds one of the runs to merge.
     """
@@ -37,16 +37,30 @@ def find_results(
             raise UsageError(f"{problem}. Name the ones to merge, as in {below[0]}.")
         if is_input and out in below:
             raise UsageError(f"--out {out} holds one of the runs in {text}. Name another folder.")
-        if place != ignored and holds_run(place):
-            found.add_run(place)
-            found.note_nested(place, ignored)
-        elif below:
-            found.add_below(place, ignored)
-        else:
+        if not (below or (place != ignored and holds_run(place))):
             raise UsageError(f"there is no {NAME} in or below {text}. Check the path.")
+        found.add_folder(place, ignored)
+    found.paths = _without_nested_copies(found.paths)
     if not found.paths:
         raise UsageError(" ".join([f"there is no {NAME} of a finished run.", *found.problems]))
     return found
+
+
+def _without_nested_copies(paths: Sequence[Path]) -> list[Path]:
+    """Leave out results inside another's folder, where those others already hold their runs."""
+
+    def runs_in(path: Path) -> set[tuple[str, str]]:
+        try:
+            return {(run.id, run.started) for run in read_runs(path)}
+        except BadFileError:  # which is reported when it is read in full
+            return {(str(path), "")}
+
+    kept: list[Path] = []
+    for path in paths:
+        outer = [other for other in paths if other.parent in path.parent.parents]
+        if not any(path in kept or runs_in(path) <= runs_in(other) for other in outer):
+            kept.append(path)
+    return kept
 
 
 def read_all(found: Found) -> Iterator[Results]:

@@ -1,6 +1,7 @@
 """Finds the results below a folder, and every folder there that cannot be used."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ci_tools.util.errors import describe_os_error
 # Any of these shows that a run began in a folder.
 _TRACES = (NAME, UNFINISHED, JOURNAL, set_aside.NAME)
 _KEPT_FOR_REPRO = ("files", "baselines")
+_KEPT_FILE_FOLDER = re.compile(r"[0-9a-f]{16}")  # holds a case's input, whatever its name
 
 
 @dataclass
@@ -28,49 +30,43 @@ class Found:
         else:
             self.paths.append(folder / NAME)
 
-    def add_below(self, folder: Path, ignored: Path | None = None) -> None:
+    def add_folder(self, folder: Path, ignored: Path | None = None) -> None:
+        """Add the folder's own run and every run below it, and name what else may hold one."""
         runs = self.runs_below(folder, ignored)
-        for run in runs:
+        has_own = folder != ignored and holds_run(folder)
+        for run in [folder, *runs] if has_own else runs:
             self.add_run(run)
-            self.note_nested(run, ignored)
-        used = {
-            it.relative_to(folder).parts[0]
-            for it in (*runs, *filter(None, [ignored]))
-            if it != folder and it.is_relative_to(folder)
-        }
-        self.notices += [
-            f"{inner} was not used, as it holds no {NAME}."
-            for inner in sorted(folder.iterdir())
-            if inner.name not in used and not inner.name.startswith(".") and os.path.isdir(inner)  # noqa: PTH112 (Path raises without permission)
-            if folder != ignored or inner.name not in _KEPT_FOR_REPRO
-        ]
-
-    def note_nested(self, run: Path, ignored: Path | None = None) -> None:
-        self.notices += [
-            f"{inner} was not used, as it lies inside the results folder {run}. Name it too."
-            for inner in Found().runs_below(run, ignored)
-        ]
+        for inner in sorted(folder.iterdir()):
+            is_used = any(used and used.is_relative_to(inner) for used in (*runs, ignored))
+            is_a_runs_own = has_own or (folder == ignored and inner.name in _KEPT_FOR_REPRO)
+            if is_used or inner.name.startswith("."):
+                continue
+            if inner.is_symlink() and not os.path.exists(inner):  # noqa: PTH110 (Path raises without permission)
+                self.problems.append(f"Broken link: {inner} leads nowhere. Mend it, or remove it.")
+            elif inner.suffix == ".zip":
+                self.notices.append(f"{inner} was not used. Unpack it, if it holds results.")
+            elif os.path.isdir(inner) and not is_a_runs_own:  # noqa: PTH112
+                self.notices.append(f"{inner} was not used, as it holds no {NAME}.")
 
     def runs_below(self, folder: Path, ignored: Path | None = None) -> list[Path]:
-        """The outermost folders in which a run began. Links are followed, each target once."""
+        """Find each folder in which a run began, also inside another or behind a link."""
 
         def unreadable(error: OSError) -> None:
             self.problems.append(f"Unreadable folder: {describe_os_error(error)}")
 
         runs, seen = [], {ignored} - {folder.resolve()}
-        for name, inner, files in os.walk(folder, onerror=unreadable, followlinks=True):
+        for name, inner, _ in os.walk(folder, onerror=unreadable, followlinks=True):
             place = Path(name)
             inner.sort(key=lambda it: (os.path.islink(f"{name}/{it}"), it))  # noqa: PTH114
-            has_run = not set(_TRACES).isdisjoint(files)
             if (real := place.resolve()) in seen or (
                 place != folder and folder.resolve().is_relative_to(real)
             ):
                 inner.clear()
-            elif has_run and place != folder:
-                inner.clear()
-                runs.append(place)
-            elif has_run:
-                inner[:] = [it for it in inner if it not in _KEPT_FOR_REPRO]
+                continue
+            if holds_run(place):
+                runs += [place] if place != folder else []
+            elif holds_run(place.parent) and place.name == "files":
+                inner[:] = [kept for kept in inner if not _KEPT_FILE_FOLDER.fullmatch(kept)]
             seen.add(real)
         return runs
 

@@ -32,6 +32,29 @@ def test_shards_and_skus_merge_from_a_folder_of_artifacts():
     assert rows == {("cpu", "s/a", "pass"), ("cpu", "s/b", "pass"), ("mi300x", "s/a", "fail")}
 
 
+@pytest.mark.parametrize("inner", ["red", "baselines", "files/red", ".hidden/red"])
+def test_results_inside_a_results_folder_count_once(inner):
+    record("all", case("a"))
+    record(f"all/{inner}", case("b", "fail"))
+    for sources in (["all"], ["all", f"all/{inner}"]):
+        done = iree_ci("report", *sources, "--out", "out")
+        assert (done.outcomes, done.results["problems"]) == ({"s/a": "pass", "s/b": "fail"}, [])
+
+
+def test_a_merge_is_not_counted_again_with_the_parts_inside_it():
+    record("all/one", case("a"))
+    record("all/two", case("b"))
+    assert iree_ci("report", "all/one", "all/two", "--out", "all").code == 0
+    assert iree_ci("report", "all", "--out", "out").code == 0
+
+
+def test_a_broken_link_among_results_fails_the_report():
+    record("all/one", case("a"))
+    Path("all/two").symlink_to("gone")
+    done = iree_ci("report", "all", "--out", "out")
+    assert done.code == 1 and "Broken link" in done.results["problems"][0]
+
+
 @pytest.mark.parametrize(
     ("parts", "problem"),
     [
