@@ -145,3 +145,36 @@ def test_settings_go_to_the_root_of_a_repository_that_has_no_commit_yet(monkeypa
     monkeypatch.chdir("below")
     assert iree_ci("init", "../m.mlir", "--settings").code == 0
     assert iree_ci("list").stdout == "suite/shift\n"
+
+
+@pytest.mark.parametrize("golden", [np.full(4, 2.0), np.full((1, 4), 2, "float32")])
+def test_a_golden_of_another_width_or_with_a_leading_axis_still_judges(golden):
+    np.save("input_0.npy", np.zeros(4))
+    np.save("expected.npy", golden)
+    assert "expected.npy is used through a copy as 4xf32" in iree_ci("init", "m.mlir").stdout
+    assert "[0] is 1.0, expected 2.0" in iree_ci("run", "suite.yaml").case["reason"]
+
+
+def test_tensors_are_used_where_they_fit_whatever_their_names():
+    write("m.mlir", "func.func @f(%a: tensor<2xf32>, %b: tensor<3xf32>) { return }")
+    np.savez("params.npz", w1=np.ones(2, "float32"), out=np.ones(3, "float32"))
+    assert drafted("m.mlir")[0]["inputs"] == ["@params.npz:w1", "@params.npz:out"]
+
+
+def test_every_file_of_data_that_is_not_used_is_named():
+    np.savez("io.npz", input=np.zeros(4, "float32"), spare=np.zeros(9, "int8"))
+    np.save("output_0.npy", np.zeros(5, "float32"))
+    write_irpa([("other", np.ones(4, "float32"))], Path("old.irpa"))
+    for name in ("cut.npy", "input_7.bin", "golden.pt", "output_0.pb"):
+        write(name, "x")
+    lines = iree_ci("init", "m.mlir").stdout.splitlines()
+    assert {line.partition("not used: ")[2] for line in lines if "not used" in line} == {
+        "io.npz:spare (9xi8)",
+        "output_0.npy (5xf32)",
+        *("old.irpa", "cut.npy", "input_7.bin", "golden.pt", "output_0.pb"),
+    }
+
+
+def test_a_model_that_no_command_compiles_gets_its_own_case():
+    write("second.mlir", "func.func @second() { return }")
+    assert [case["id"] for case in drafted("m.mlir", "second.mlir", COMPILE)] == ["shift", "second"]

@@ -88,7 +88,10 @@ def command(
                 raise (UsageError(str(error)) if isinstance(file, LocalFile) else error) from None
             return outline_of(label_of(file), source, config.toolchain, config.cache, budget)
 
-        draft = Draft(out, outline, lambda model: Neighbours(model, config.toolchain, budget))
+        copies = out.with_name(f"{out.stem}-data")
+        draft = Draft(
+            out, outline, lambda model: Neighbours(model, copies, config.toolchain, budget)
+        )
         draft.write(cases, notes)
         root, files = Path(checkout_of(Path.cwd())[0]), draft.files
         suite = os.path.relpath(out, root)
@@ -103,7 +106,8 @@ def command(
             )
     for path, text in files.items():
         if os.path.lexists(path):
-            click.echo(f"kept {os.path.relpath(path)}, which exists. It would have been:\n{text}")
+            instead = f" It would have been:\n{text}" if isinstance(text, str) else ""
+            click.echo(f"kept {os.path.relpath(path)}, which exists.{instead}")
         else:
             write_atomically(path, text)
             click.echo(f"wrote {os.path.relpath(path)}")
@@ -141,7 +145,9 @@ def _cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
                 commands.read(read_text(absolute(source)), absolute(source))
     if len(models) < len(sources):
         named: Sequence[File | None] = [*models] or [None]
-        return [it for model in named for it in commands.cases(model)], commands.notes
+        found = [case for model in named for case in commands.cases(model)]
+        # A command that names its own source gives the same case for every model.
+        return [case for at, case in enumerate(found) if case not in found[:at]], commands.notes
     cases = []
     for model in models:
         commands, flags = Commands(), Path(label_of(model)).with_name(_FLAGS_BESIDE_A_MODEL)

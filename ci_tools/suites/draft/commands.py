@@ -77,6 +77,9 @@ class Commands:
             found = found or (compiled[0][1] if compiled else self._module(model, [], Path()),)
             used |= {id(it) for it in found}
             benchmark = Benchmark(tuple(run.flags.benchmark_flags)) if run.is_timed else None
+            if not run.is_timed:
+                untimed = run.flags.benchmark_flags
+                self.notes += [f"left out {flag}, since that run is not timed" for flag in untimed]
             case = replace(run.flags.case("", found), benchmark=benchmark)
             twin = next((it for it in cases if _same_call(it, case)), None)
             if twin:  # one call, checked by one tool and timed by the other
@@ -85,7 +88,10 @@ class Commands:
                 case = replace(checked, benchmark=benchmark or twin.benchmark)
             cases.append(case)
         cases += [Case("", (module,)) for _, module in compiled if id(module) not in used]
-        return cases or [Case("", (self._module(model, [], Path()),))]
+        sources = [module.source for case in cases for module in case.modules]
+        if not cases or (model and model not in sources):
+            cases.append(Case("", (self._module(model, [], Path()),)))
+        return cases
 
     def _module(self, source: File | None, flags: Sequence[str], base: Path) -> Module:
         if source is None:
@@ -134,6 +140,7 @@ class Commands:
                 source = self._imports.get(word) or file_at(word, base)
         if is_import and source:
             self._imports[output] = source
+            self.notes += [f"left out {flag} of iree-import-onnx" for flag in flags]
         elif not is_import:
             dropped = [flag for flag in flags if _WHERE_TO_WRITE.match(name_of(flag))]
             self.notes += [f"left out {flag}" for flag in dropped]

@@ -1,34 +1,42 @@
 """Finds the weights, inputs and expected results among the files that lie beside a model."""
 
+import hashlib
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from ci_tools.model.case import LocalFile, Value
 from ci_tools.suites.draft.outline import Signature, Slot
-from ci_tools.tensors.dtypes import TensorError, TensorType
+from ci_tools.tensors import pickles
+from ci_tools.tensors.dtypes import TensorError, TensorType, fits_npy, is_integer, numpy_dtype
 from ci_tools.tensors.named import NamedTensors
 from ci_tools.tensors.syntax import holds_named_tensors
-from ci_tools.tensors.tensor import read_npy
+from ci_tools.tensors.tensor import Tensor, read_npy
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.toolchain import Toolchain
+from ci_tools.util.files import safe_name
 
 _ARCHIVES = (".irpa", ".safetensors", ".gguf")
+_DATA_SUFFIXES = (*_ARCHIVES, *pickles.SUFFIXES, ".npy", ".npz", ".bin", ".raw", ".pb", ".h5")
 _INPUT_WORDS = {"input", "inputs", "in", "arg", "args"}
 _RESULT_WORDS = {"output", "outputs", "out", "expected", "expect", "golden", "result", "results"}
 _IDLE_WORDS = {"inference", "sample", "test", "data", "io", "arr", "ref"}
 _MOST_TENSORS = 64  # a file with more holds weights
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Saved:
     """A tensor in a file, and what its name says of it."""
 
     path: Path
     name: str | None
-    kind: TensorType | None  # None for raw bytes
+    tensor: Tensor | None  # None for raw bytes
 
     @property
     def words(self) -> list[str]:
@@ -38,37 +46,69 @@ class _Saved:
     def number(self) -> int | None:
         return int(self.words[-1]) if self.words and self.words[-1].isdigit() else None
 
-    @property
-    def is_result(self) -> bool:
-        return not _RESULT_WORDS.isdisjoint(self.words)
+    def is_named_as(self, role: set[str]) -> bool:
+        return not role.isdisjoint(self.words)
 
     def as_value(self, slot: Slot) -> Value | None:
-        """None if it does not fit."""
+        """Return the value that passes this tensor as it is, or None if it does not fit."""
         file = LocalFile(str(self.path))
-        if self.kind and slot.dtype and slot.fits(self.kind):
-            is_opaque = self.kind.dtype.startswith("*")  # as NumPy saves bf16
-            claimed = str(TensorType(self.kind.shape, slot.dtype)) if is_opaque else ""
+        if self.tensor and slot.dtype and slot.fits(kind := self.tensor.type):
+            is_opaque = kind.dtype.startswith("*")  # as NumPy saves bf16
+            claimed = str(TensorType(kind.shape, slot.dtype)) if is_opaque else ""
             return Value(claimed, file, name=self.name)
-        if self.kind or slot.dtype is None or slot.sizes is None or None in slot.sizes:
+        if self.tensor or slot.dtype is None or slot.sizes is None or None in slot.sizes:
             return None
         kind = TensorType(tuple(size or 0 for size in slot.sizes), slot.dtype)
         return Value(str(kind), file) if kind.byte_count == self.path.stat().st_size else None
 
+    def converted(self, slot: Slot) -> Tensor | None:
+        """Return the tensor in the slot's type, if only its width or axes of size 1 differ."""
+        if not (self.tensor and slot.dtype and slot.sizes is not None and fits_npy(slot.dtype)):
+            return None
+        array, is_float = self.tensor.array, slot.dtype.startswith("f")
+        sizes = [size for size in array.shape if size != 1]
+        if sizes == [size for size in slot.sizes if size != 1]:
+            array = array.reshape([size for size in slot.sizes if size is not None])
+        if array.dtype.kind not in "biuf" or not (is_float or is_integer(slot.dtype)):
+            return None
+        with np.errstate(all="ignore"):
+            result = array.astype(numpy_dtype(slot.dtype))
+        # A float may be rounded, but must not overflow. An integer must stay exact.
+        is_same = np.isfinite(result) == np.isfinite(array) if is_float else result == array
+        tensor = Tensor(result, slot.dtype)
+        return tensor if is_same.all() and slot.fits(tensor.type) else None
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A .npy file to write, with a neighbour's tensor in the type that the model has."""
+
+    content: bytes
+    kind: TensorType
+    original: tuple[Path, str | None]  # the file, and the tensor's name in it
+
 
 class Neighbours:
-    def __init__(self, model: Path | None, toolchain: Toolchain, budget: Budget) -> None:
+    def __init__(
+        self, model: Path | None, copies_in: Path, toolchain: Toolchain, budget: Budget
+    ) -> None:
         """A model that is not on this disk has none."""
-        self._stem = model.stem if model else ""
+        self.copies: dict[Path, Copy] = {}
+        self._stem, self._copies_in = model.stem if model else "", copies_in
         self._toolchain, self._budget = toolchain, budget
-        files = filter(Path.is_file, model.parent.iterdir()) if model else ()
-        self._files = sorted(files, key=lambda it: (it.stem != self._stem, it.name))
+        files = model.parent.iterdir() if model else ()
+        self._files = sorted(
+            (path for path in files if path.suffix.lower() in _DATA_SUFFIXES and not path.is_dir()),
+            key=lambda path: (path.stem != self._stem, path.name),
+        )
         self._archives: set[Path] = set()
 
     def weights(self, names: set[str]) -> list[LocalFile]:
-        """The archives that together hold these parameters, or none if any is missing."""
-        held = {it: self._parameters_in(it) & names for it in self._files if it.suffix in _ARCHIVES}
+        """Return the archives that together hold these parameters, or none if any is missing."""
+        archives = (path for path in self._files if path.suffix in _ARCHIVES)
+        held = {path: self._parameters_in(path) & names for path in archives}
         missing, chosen = set(names), []
-        for path in sorted(held, key=lambda it: -len(held[it])):
+        for path in sorted(held, key=lambda path: -len(held[path])):
             if held[path] and held[path] <= missing:  # the runtime refuses a name given twice
                 chosen.append(path)
                 missing -= held[path]
@@ -76,60 +116,110 @@ class Neighbours:
         return [] if missing else [LocalFile(str(path)) for path in chosen]
 
     def inputs(self, function: Signature) -> list[Value | None]:
-        """Files numbered like `input_0.npy`. Failing that, any that fits one argument only."""
-        saved = [it for it in self._tensors() if not it.is_result]
+        """Find files numbered like `input_0.npy`, or else any tensor that fits one argument."""
+        candidates = [saved for saved in self._tensors if not _is_result(saved, function)]
         slots = function.arguments
-        values = self._numbered(saved, slots, _INPUT_WORDS, function.name)
+        values = self._numbered(candidates, slots, _INPUT_WORDS, function.name)
+        # The number of an `input_3` says where it belongs. That of a `w1` does not.
+        unplaced = [
+            saved
+            for saved in candidates
+            if saved.tensor and (saved.number is None or not saved.is_named_as(_INPUT_WORDS))
+        ]
         for index, slot in enumerate(slots):
-            fitting = [it for it in saved if it.kind and it.number is None and it.as_value(slot)]
-            if len(fitting) == 1 and sum(bool(fitting[0].as_value(it)) for it in slots) == 1:
+            fitting = [saved for saved in unplaced if saved.as_value(slot)]
+            if len(fitting) == 1 and sum(bool(fitting[0].as_value(one)) for one in slots) == 1:
                 values[index] = values[index] or fitting[0].as_value(slot)
         return values
 
     def results(self, function: Signature, *, is_only: bool) -> list[Value | None]:
-        """Beside a model of several functions, a result's name must say whose it is."""
+        """Find expected results. Where a model has several functions, a name must say whose."""
         own = set(_words(function.name))
-        saved = [it for it in self._tensors() if it.is_result and (is_only or own <= {*it.words})]
-        return self._numbered(saved, function.results, _RESULT_WORDS, function.name)
+        candidates = [
+            saved
+            for saved in self._tensors
+            if _is_result(saved, function) and (is_only or own <= {*saved.words})
+        ]
+        return self._numbered(candidates, function.results, _RESULT_WORDS, function.name)
 
-    def tensor_files(self) -> list[Path]:
-        return list(dict.fromkeys(it.path for it in self._tensors() if it.kind))
+    def found(self) -> dict[tuple[Path, str | None], TensorType | None]:
+        """List every tensor by its file and name, and every other file of data with no type."""
+        tensors = {
+            (saved.path, saved.name): saved.tensor.type if saved.tensor else None
+            for saved in self._tensors
+        }
+        read = {path for path, _ in tensors}
+        return tensors | {(path, None): None for path in self._files if path not in read}
 
     def _numbered(
-        self, saved: Sequence[_Saved], slots: Sequence[Slot], role: set[str], function: str
+        self, candidates: Sequence[_Saved], slots: Sequence[Slot], role: set[str], function: str
     ) -> list[Value | None]:
         allowed = role | _IDLE_WORDS | set(_words(f"{self._stem} {function}"))
         named = [
-            it
-            for it in saved
-            if not role.isdisjoint(it.words)
-            and allowed.issuperset(it.words[: None if it.number is None else -1])
+            saved
+            for saved in candidates
+            if saved.is_named_as(role)
+            and allowed.issuperset(saved.words[: None if saved.number is None else -1])
         ]
-        first = 0 if any(it.number == 0 for it in named) else 1
+        first = 0 if any(saved.number == 0 for saved in named) else 1
         values = []
         for index, slot in enumerate(slots):
             numbers = (first + index, None) if len(slots) == 1 else (first + index,)
-            fitting = (it.as_value(slot) for it in named if it.number in numbers)
-            values.append(next(filter(None, fitting), None))
+            meant = [saved for saved in named if saved.number in numbers]
+            as_saved = (saved.as_value(slot) for saved in meant)
+            copied = (self._copy(saved, slot) for saved in meant)
+            values.append(next(filter(None, as_saved), None) or next(filter(None, copied), None))
         return values
 
-    def _tensors(self) -> Iterator[_Saved]:
+    def _copy(self, saved: _Saved, slot: Slot) -> Value | None:
+        if (tensor := saved.converted(slot)) is None:
+            return None
+        content = io.BytesIO()
+        np.save(content, tensor.array)
+        stem = safe_name("_".join(filter(None, (saved.path.stem, saved.name))))
+        # The hash keeps an earlier draft's copy of other values from being taken for this one.
+        digest = hashlib.sha256(content.getvalue()).hexdigest()[:8]
+        path = self._copies_in / f"{stem}.{digest}.npy"
+        self.copies[path] = Copy(content.getvalue(), tensor.type, (saved.path, saved.name))
+        return Value("", LocalFile(str(path)))
+
+    @property
+    def _tensors(self) -> list[_Saved]:
+        return [saved for saved in self._all_tensors if saved.path not in self._archives]
+
+    @cached_property
+    def _all_tensors(self) -> list[_Saved]:
+        tensors: list[_Saved] = []
         for path in self._files:
-            with suppress(TensorError):  # what cannot be read is not ours to judge yet
-                if path.suffix == ".bin":
-                    yield _Saved(path, None, None)
-                elif path.suffix == ".npy":
-                    yield _Saved(path, None, read_npy(path)[0].type)
-                elif holds_named_tensors(path.name) and path not in self._archives:
-                    file = NamedTensors(path, str(path))
-                    for name in file.names if len(file.names) <= _MOST_TENSORS else ():
-                        yield _Saved(path, name, file.read(name).type)
+            with suppress(TensorError, OSError):  # `found` still lists the file
+                tensors += _tensors_in(path)
+        return tensors
 
     def _parameters_in(self, archive: Path) -> set[str]:
-        """As the runtime reads it."""
+        """Return the names in an archive, as the runtime reads it."""
         tool = self._toolchain.tool("iree-dump-parameters")
         finished = self._budget.run([tool, f"--parameters=scope={archive}"], archive.parent)
         return set(re.findall(r"\| `(.*)`", finished.stdout))
+
+
+def _tensors_in(path: Path) -> Iterator[_Saved]:
+    if path.suffix == ".bin" and path.is_file():
+        yield _Saved(path, None, None)
+    elif path.suffix == ".npy":
+        yield _Saved(path, None, read_npy(path)[0])
+    elif holds_named_tensors(path.name):
+        file = NamedTensors(path, str(path))
+        for name in file.names if len(file.names) <= _MOST_TENSORS else ():
+            yield _Saved(path, name, file.read(name))
+
+
+def _is_result(saved: _Saved, function: Signature) -> bool:
+    """Go by its name, except that an `out` inside `params.npz` must also suit a result."""
+    if not _RESULT_WORDS.isdisjoint(_words(saved.path.stem)):
+        return True
+    return saved.is_named_as(_RESULT_WORDS) and any(
+        saved.as_value(slot) or saved.converted(slot) for slot in function.results
+    )
 
 
 def _words(name: str) -> list[str]:

@@ -50,23 +50,27 @@ class Draft:
     path: Path
     outline_of: Callable[[File], Outline]
     neighbours_of: Callable[[Path | None], Neighbours]
-    files: dict[Path, str] = field(default_factory=dict)
-    summary: list[str] = field(default_factory=list)  # a line about each case
+    files: dict[Path, str | bytes] = field(default_factory=dict)
+    summary: list[str] = field(default_factory=list)  # a line about each case, and each note
     _ids: set[str] = field(default_factory=set)
-    _unused: dict[Path, None] = field(default_factory=dict)
-    _used: set[str] = field(default_factory=set)
+    # Both go by a file and a tensor's name in it. None stands for the whole file.
+    _found: dict[tuple[Path, str | None], TensorType | None] = field(default_factory=dict)
+    _used: set[tuple[Path, str | None]] = field(default_factory=set)
+    _notes: list[str] = field(default_factory=list)
 
     def write(self, cases: Sequence[Case], notes: Sequence[str]) -> None:
         entries = [entry for case in cases for entry in self._entries(case)]
         judged = [index for index, it in enumerate(entries) if "    reference: " in it]
         for index in judged[:1]:
             entries[index] += _ADVICE
-        unused = [self._place(it) for it in self._unused if str(it) not in self._used]
-        notes = [*notes, *(text for case in cases for text in case.warnings)]
-        notes += [f"not used: {', '.join(unused)}"] if unused else []
+        notes = [*notes, *(text for case in cases for text in case.warnings), *self._notes]
+        for (path, name), kind in self._found.items():
+            if self._used.isdisjoint([(path, name), (path, None)]):
+                notes.append(f"not used: {self._place(path, name)}{f' ({kind})' if kind else ''}")
+        notes = [f"Note: {' '.join(note.split())}" for note in dict.fromkeys(notes)]
+        self.summary += notes
         heading = ["Written by `iree-ci init`, and yours to edit. `iree-ci schema` has every key."]
-        heading += [f"Note: {' '.join(note.split())}" for note in dict.fromkeys(notes)]
-        comments = "".join(f"# {line}\n" for line in heading)
+        comments = "".join(f"# {line}\n" for line in (*heading, *notes))
         self.files[self.path] = f"{comments}cases:\n" + "\n".join(entries)
 
     def _entries(self, case: Case) -> Iterator[str]:
@@ -88,9 +92,23 @@ class Draft:
                 found = near.results(function, is_only=len(named) == 1)
                 expect = tuple(it or Value("(ignored)") for it in found) if any(found) else ()
             known = replace(case, inputs=tuple(filter(None, inputs)), expect=expect)
-            self._used |= {label_of(it) for it in files_of(known)}
+            self._record_use(known, near)
             yield self._entry(known, function, inputs, random_weights)
-        self._unused |= dict.fromkeys(near.tensor_files())
+        self._found |= near.found()
+
+    def _record_use(self, case: Case, near: Neighbours) -> None:
+        """Mark what the case reads as used, and add the converted copies among it to `files`."""
+        self._used |= {(Path(label_of(file)), None) for file in files_of(case.weights)}
+        for value in (*case.inputs, *case.expect):
+            if not isinstance(value.file, LocalFile):
+                continue
+            path = Path(value.file.path)
+            self._used.add((path, value.name))
+            if copy := near.copies.get(path):
+                self.files[path] = copy.content
+                self._used.add(copy.original)
+                original = self._place(*copy.original)
+                self._notes.append(f"{original} is used through a copy as {copy.kind}")
 
     def _with_weights(self, case: Case, near: Neighbours) -> tuple[Case, dict[str, _Noted]]:
         """With the archives that were found, and random weights for the scopes that lack one."""
@@ -158,8 +176,8 @@ class Draft:
         self._ids.add(case_id)
         return case_id
 
-    def _place(self, path: Path) -> str:
-        return os.path.relpath(path, self.path.parent)
+    def _place(self, path: Path, name: str | None) -> str:
+        return os.path.relpath(path, self.path.parent) + (f":{name}" if name else "")
 
 
 def _noted(known: dict[str, Any], random_weights: dict[str, _Noted]) -> dict[str, Any]:
