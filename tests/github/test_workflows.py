@@ -245,6 +245,7 @@ def test_a_fork_stays_on_hosted_runners_and_gets_its_comment(team, github, monke
 @pytest.mark.exhaustive
 def test_a_fork_gets_a_gpu_for_the_approved_commit_alone(team, github, monkeypatch):
     plug_in_mi300x(monkeypatch)
+    team.give_workspaces_to_another_user()
     github.add_environment("gpus", reviewers=["ada"])
     inputs = {"skus": "mi300x", "compile_runner": "self-hosted", "suites": "ci/suite.yaml"}
     team.add(workflow(suites=call(fork_environment="gpus", baseline="none", **inputs)))
@@ -289,6 +290,7 @@ def examples():
 
 
 def test_the_shortest_workflow_in_the_docs_on_a_self_hosted_runner(team, github):
+    team.give_workspaces_to_another_user()
     team.add({".github/workflows/iree.yml": examples()[0].replace("ubuntu-latest", "self-hosted")})
     base = team.push()
     assert base.conclusion == "success", base.log
