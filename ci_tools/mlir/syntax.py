@@ -11,7 +11,7 @@ STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 VALUE = re.compile(r"%[\w$.-]+(?:#\d+)?")
 SYMBOL = re.compile(rf"@({STRING}|[\w$.-]+)")
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*")
-_BRACKET = re.compile(rf"{STRING}|->|[<>]=|[()\[\]{{}}<>,]")
+_BRACKET = re.compile(rf"{STRING}|[-=]>|[<>]=|[()\[\]{{}}<>,]| (?:[:=]|to|into) ")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _LOCATION = re.compile(rf"{STRING}|(\sloc\()")
 _FREE_TEXT = re.compile(
@@ -73,12 +73,16 @@ def closing(text: str, opening: int) -> int:
     raise UnreadableError("a bracket is never closed")
 
 
-def split_list(text: str, separator: str = ",") -> list[str]:
-    """Splits at the commas, or the arrows, that are outside every bracket."""
+def split_list(text: str, *separators: str) -> list[str]:
+    """Split at the commas that are outside every bracket, or at the given separators.
+
+    Those may be ",", "->", " : ", " = ", " to " and " into ".
+    """
+    separators = separators or (",",)
     parts, depth, start = [], 0, 0
     for found in _BRACKET.finditer(text):
         depth += (found[0] in _CLOSERS) - (found[0] in _CLOSERS.values())
-        if not depth and found[0] == separator:
+        if not depth and found[0] in separators:
             parts.append(text[start : found.start()].strip())
             start = found.end()
     return [*parts, text[start:].strip()] if text.strip() else []

@@ -1,8 +1,10 @@
-"""Tensor types, builtin and torch."""
+"""Reads and rewrites types: scalars, and tensors both builtin and torch."""
 
 import re
+from dataclasses import dataclass
+from functools import lru_cache
 
-from ci_tools.mlir.syntax import bare_code
+from ci_tools.mlir.syntax import VALUE, bare_code
 from ci_tools.tensors.dtypes import NAMES
 
 _BUILTIN = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(\w+|complex<\w+>)>")
@@ -11,6 +13,35 @@ _ELEMENT = re.compile(r"tensor<(?:[\d?]+x)*(complex<\w+>|\w+)")
 _COMPLEX = {"complex<f32>": "cf64", "complex<f64>": "cf128"}
 _SIZES = re.compile(r"(?<=tensor<)(?:(?:\d+|\?)x)+|(?<=tensor<)\[[\d?,]*\]")
 _FLOAT = re.compile(r"(?<![\w.])(?:[\d?*x]*x)?(f8E\w+|bf16|f16|f32|f64)\b")
+_TENSOR = re.compile(r"(?<![\w.])tensor<((?:(?:\d+|\?)x)*)(complex<\w+>|\w+)")
+_SCALAR = re.compile(r"(?:complex<\w+>|!?[\w.]+)?")
+_DYNAMIC_SIZES = re.compile(r"\{%[^{}]*\}")
+
+
+@dataclass(frozen=True)
+class Type:
+    """A type as an operation spells it, such as `f32` or `%0 as tensor<?x4xf32>{%1}`."""
+
+    element: str  # integers are signless, and complex numbers have IREE's names, as in cf64
+    shape: tuple[int | None, ...] = ()
+    is_tensor: bool = False
+    sizes: tuple[str, ...] = ()  # the values that hold its dynamic sizes, where they follow it
+    tied: str | None = None  # the value whose storage it takes over
+
+
+@lru_cache(maxsize=1 << 14)
+def read_type(text: str) -> Type:
+    """Read a builtin type. A dispatch's binding gives the type of the tensor in it."""
+    tied, sizes = VALUE.match(text), _DYNAMIC_SIZES.search(text)
+    tensor, scalar = _TENSOR.search(text), _SCALAR.match(text)
+    element = tensor[2] if tensor else scalar[0] if scalar else ""
+    return Type(
+        element=_COMPLEX.get(element) or re.sub(r"^[su]i", "i", element),
+        shape=tuple(sizes_of(tensor[0])) if tensor else (),
+        is_tensor=bool(tensor),
+        sizes=tuple(VALUE.findall(sizes[0])) if sizes else (),
+        tied=tied[0] if tied else None,
+    )
 
 
 def float_types_in(text: str) -> set[str]:

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from ci_tools.cache.artifacts import Artifact
 from ci_tools.mlir.parse import Module
+from ci_tools.mlir.program import Program, read_program
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.build import ScopedWeights, untuned_job, written_weights
 from ci_tools.run.calling import Way, call_outputs
@@ -23,8 +24,6 @@ from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.simulation import SimulatorError
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.triage.candidate import Candidate, Input
-from ci_tools.triage.ir.program import Program
-from ci_tools.triage.ir.reading import read_program
 from ci_tools.util.flags import without
 
 INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from ci_tools.mlir.parse import Module
+from ci_tools.mlir.program import GETTER, with_getter, without_state
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.candidate import Candidate, Input, Step, as_input
 from ci_tools.triage.classify import needed
-from ci_tools.triage.ir.state import GETTER, with_getter, without_state
 from ci_tools.triage.oracle import Oracle, Trial, about_one_output
 from ci_tools.triage.record import CallRecord
 

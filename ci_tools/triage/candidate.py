@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ci_tools.cache.artifacts import Artifact
+from ci_tools.mlir.program import Program
 from ci_tools.mlir.types import element_of
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.call import Use
-from ci_tools.triage.ir.program import Program
 
 Input = Tensor | str  # text is passed to --input as it stands, as a bare number is
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import chain
 
 from ci_tools.cache.artifacts import Artifact
+from ci_tools.mlir import simplify
 from ci_tools.mlir.parse import Module
+from ci_tools.mlir.program import Program
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.builder import INLINE
 from ci_tools.triage.candidate import Candidate, input_name
-from ci_tools.triage.ir import paths
-from ci_tools.triage.ir.program import Program
 from ci_tools.triage.oracle import Oracle, Trial
 
 _SHORT_LINES = 30  # linalg is wordy, and would hardly get shorter than such a source
@@ -69,8 +69,8 @@ def _forms(
 
     def straightened(linalg: Artifact) -> Iterator[Program]:
         with suppress(ToolError, UnreadableError):
-            blocks = side.optimised(linalg, paths.TO_BLOCKS, "--mlir-print-debuginfo")
-            for text in paths.straight_modules(Module.parse(blocks), whole.function):
+            blocks = side.optimised(linalg, simplify.TO_BLOCKS, "--mlir-print-debuginfo")
+            for text in simplify.straight_modules(Module.parse(blocks), whole.function):
                 yield side.read(side.source(text), whole.function)
 
     own = read(whole.source)
@@ -80,7 +80,7 @@ def _forms(
         yield from own
         return
     linalg = side.source(text)
-    if not paths.has_control_flow(text):
+    if not simplify.has_control_flow(text):
         yield from chain(own, read(linalg)) if is_short else chain(read(linalg), own)
     elif oracle.symptom.is_numeric:
         yield from chain(straightened(linalg), own, read(linalg))

@@ -8,13 +8,13 @@ from msgspec import structs
 from ci_tools.cache.artifacts import suffix_of
 from ci_tools.mlir.dispatches import Dispatch, find_dispatches
 from ci_tools.mlir.parse import Module
+from ci_tools.mlir.program import FUNCTION, Program
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import label_of
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.code_difference import changed_executables
 from ci_tools.triage.findings import Findings
 from ci_tools.triage.folder import Folder
-from ci_tools.triage.ir.program import FUNCTION, Program
 from ci_tools.triage.onnx_nodes import nodes_at
 from ci_tools.triage.oracle import Oracle, Trial
 from ci_tools.triage.record import FoundBy, FoundDispatch

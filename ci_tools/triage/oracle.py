@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ci_tools.mlir.program import FUNCTION, Program
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.builder import Builder
 from ci_tools.triage.candidate import Candidate, Input
-from ci_tools.triage.ir.program import FUNCTION, Program
 from ci_tools.triage.symptom import Difference, Symptom, difference
 
 

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.parse import Operation
+from ci_tools.mlir.program import FUNCTION, Program
+from ci_tools.mlir.simplify import in_one_line
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import float_types_in, sizes_of
 from ci_tools.tensors.dtypes import is_integer
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.candidate import Candidate, Input
-from ci_tools.triage.ir import regions
-from ci_tools.triage.ir.elementwise import in_one_line
-from ci_tools.triage.ir.program import FUNCTION, Program, Statement
 from ci_tools.triage.oracle import Oracle, Trial
 from ci_tools.triage.shrink import name_of_size, size_changes, sizes_in
 
@@ -136,7 +137,7 @@ class Reducer:
                     if self._accept(candidate, label):
                         break
 
-    def _without(self, step: Statement) -> Iterator[Program]:
+    def _without(self, step: Operation) -> Iterator[Program]:
         program = self.program
         if set(step.results) & set(program.results):
             yield program.without_last([step])
@@ -152,7 +153,7 @@ class Reducer:
         for results in [it.results for it in self.program.statements if len(it.results) > 1]:
             while loop := self._step(results[0]):
                 indices = range(len(loop.results))
-                fewer = (regions.without_carried(self.program, loop, it) for it in indices)
+                fewer = (simplify.without_carried(self.program, loop, it) for it in indices)
                 by_length = sorted(filter(None, fewer), key=lambda it: len(it.text))
                 if not any(map(self._accept, by_length)):
                     break
@@ -164,7 +165,7 @@ class Reducer:
             tried: set[tuple[str, ...]] = set()
             while results and (step := self._step(results[0])):
                 allowed = self._may_change(step)
-                for it in regions.bypasses(self.program, step, allowed, same_values=is_numeric):
+                for it in simplify.bypasses(self.program, step, allowed, same_values=is_numeric):
                     if it.identity not in tried:
                         tried.add(it.identity)
                         simpler = self.program.rewritten(step, it.text)
@@ -173,7 +174,7 @@ class Reducer:
                 else:
                     break
 
-    def _may_change(self, step: Statement) -> Callable[[str], bool]:
+    def _may_change(self, step: Operation) -> Callable[[str], bool]:
         """By type, which of its values can differ with no index astray and no endless loop."""
         code = mlir.bare_code(step.text) if self._needs_values else ""
         indexed, repeats = _INDEXED.search(code), _WHILE.search(code)
@@ -181,7 +182,7 @@ class Reducer:
             (not indexed or float_types_in(kind)) and (not repeats or sizes_of(kind))
         )
 
-    def _step(self, result: str) -> Statement | None:
+    def _step(self, result: str) -> Operation | None:
         """The statement that gives this result, if it is still there."""
         return next((it for it in self.program.statements if result in it.results), None)
 

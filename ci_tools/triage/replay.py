@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from ci_tools.mlir import probes
 from ci_tools.mlir.dispatches import Dispatch, kernel_of, standalone
 from ci_tools.mlir.parse import Module
+from ci_tools.mlir.program import FUNCTION, Program
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.builder import Builder
 from ci_tools.triage.candidate import Candidate
-from ci_tools.triage.ir.program import FUNCTION, Program
 from ci_tools.triage.oracle import Trial
 from ci_tools.triage.symptom import Difference, difference, noise_of
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from ci_tools.mlir.program import Program
 from ci_tools.mlir.types import sizes_of
-from ci_tools.triage.ir.program import Program
 
 _WIDEST_WINDOW = 7
 

@@ -9,13 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ci_tools.cache.artifacts import Artifact
+from ci_tools.mlir.program import ALIAS, Program, Stateless, without_state
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.triage.builder import Builder
 from ci_tools.triage.candidate import Candidate, Input, as_input
-from ci_tools.triage.ir.program import ALIAS, Program
-from ci_tools.triage.ir.state import Stateless, without_state
 
 _MOST_OPERATIONS = 1000  # each call loads the module again
 

@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.constants import cropped_constants
+from ci_tools.mlir.parse import Operation
+from ci_tools.mlir.program import Program
+from ci_tools.mlir.simplify import in_one_line
 from ci_tools.mlir.types import resized
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.triage.classify import needed
-from ci_tools.triage.ir import regions
-from ci_tools.triage.ir.constants import cropped_constants
-from ci_tools.triage.ir.elementwise import in_one_line
-from ci_tools.triage.ir.program import Program, Statement
 from ci_tools.triage.symptom import difference, noise_of
 
 strings = st.text("a,()<>[]{} -loc", max_size=8).map(lambda it: f'"{it}"')
@@ -123,11 +124,11 @@ LOOP = """\
 
 def looping():
     types = dict.fromkeys(("%x", "%y", "%r#0", "%r#1"), "tensor<2xf32>") | {"%n": "i32"}
-    return Program(("%x", "%y", "%n"), (Statement(LOOP),), ("%r#1",), types, "", (), {})
+    return Program(("%x", "%y", "%n"), (Operation(LOOP),), ("%r#1",), types, "", (), {})
 
 
 def test_a_chain_in_a_loop_is_bypassed_whole_before_it_is_by_one_step():
-    found = regions.bypasses(program := looping(), program.statements[0], lambda _: True)
+    found = simplify.bypasses(program := looping(), program.statements[0], lambda _: True)
     whole, step = (it.text for it in found if it.operation == "math.tanh")
 
     assert ("math." in whole, "scf.yield %a, %4" in whole) == (False, True)
@@ -153,14 +154,14 @@ REDUCTIONS = """\
 
 def test_a_reduction_keeps_its_combiner_where_values_are_compared():
     def bypassed(**how):
-        found = regions.bypasses(looping(), Statement(REDUCTIONS), lambda _: True, **how)
+        found = simplify.bypasses(looping(), Operation(REDUCTIONS), lambda _: True, **how)
         return {it.operation for it in found}
 
     assert bypassed() - bypassed(same_values=True) == {"stablehlo.add", "arith.addf"}
 
 
 def test_a_carried_value_goes_with_all_that_computes_it():
-    shorter = regions.without_carried(program := looping(), program.statements[0], 0)
+    shorter = simplify.without_carried(program := looping(), program.statements[0], 0)
 
     assert shorter.results == ("%r#0",)
     assert shorter.statements[0].text.replace("tensor<2xf32>", "T").split("\n") == [

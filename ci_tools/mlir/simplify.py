@@ -1,0 +1,236 @@
+"""Simplifies what is nested in a function: its branches, its loops and its generics."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.parse import Block, Module, Operation
+from ci_tools.mlir.program import Program
+from ci_tools.mlir.syntax import UnreadableError
+
+_BEFORE_THE_TYPE = re.compile(r" -> | : | to | into ")
+_BLOCK_ARGUMENT = re.compile(r"(%[\w$.-]+): (.*)")
+_CARRIED = re.compile(r"(?:iter_args|while ?)\((%[^()]*)\)")
+_HAS_COMBINER = re.compile(r"reduce|scatter|scan|sort|topk|arg_compare")
+_DROPPABLE = re.compile(
+    r"(?P<result>%[\w$.-]+):\d+(?P<head> = (?:scf\.for .* iter_args|stablehlo\.while))"
+    r"\((?P<pairs>[^()]*)\)(?P<open> -> \(| : )(?P<types>.*?)(?P<rest>\).*| attributes .*|)"
+)
+_CONTROL_FLOW = re.compile(r"\bs?cf\.(?:if|for|while|index_switch|br|cond_br|switch) ")
+# For iree-opt. It folds nothing, since a folding could be where the fault lies.
+TO_BLOCKS = (
+    "--pass-pipeline=builtin.module(inline{default-pipeline=},util.func(iree-top-level-scf-to-cfg))"
+)
+_MOST_PATHS = 4
+_MOST_VISITS = 4  # of the average block
+_GENERIC = re.compile(
+    r"(?P<result>%\w+) = linalg\.generic \{indexing_maps = \[(?P<maps>.*)\], iterator_types = "
+    r"\[[^\]]*\]\} ins\((?P<inputs>[^:]*) : (?P<types>.*)\) outs\(.*\) \{\n"
+    r"\^bb0\((?P<scalars>.*)\):\n"
+    r" +(?P<value>%\w+) = (?P<name>(?:arith|math)\.\w+) (?P<operands>%[\w%, ]+) : \w+\n"
+    r" +linalg\.yield (?P=value) : \w+\n"
+    r"\} -> (?P<type>.*)"
+)
+
+
+@dataclass(frozen=True)
+class Bypass:
+    """A statement in which one nested operation's result is replaced by an earlier value."""
+
+    text: str
+    operation: str
+    identity: tuple[str, ...]  # stays the same while other operations go
+
+
+def _type_of(operation: Operation) -> str:
+    """Guess its result's type. Where that is wrong, the compiler refuses the candidate."""
+    last = _BEFORE_THE_TYPE.split(operation.text.rpartition("\n")[2])[-1]
+    return (mlir.split_list(last) or [""])[-1]
+
+
+def bypasses(
+    program: Program, step: Operation, allowed: Callable[[str], bool], *, same_values: bool = False
+) -> Iterator[Bypass]:
+    """The last operation first, and its longest bypass first. `allowed` is asked about its type.
+
+    With `same_values`, any two right compiles of the result must still agree.
+    """
+    lines = step.text.split("\n")
+    placed = _nested_in(lines)
+    every = [operation for _, operation in placed]
+    undefined = {it.results[0] for it in program.statements if it.name == "tensor.empty"}
+    undefined |= {it.results[0] for it in every if it.name == "tensor.empty"}
+    for block, nested in reversed(placed):
+        if len(nested.results) != 1 or not allowed(_type_of(nested)):
+            continue
+        if same_values and _combines(nested, step, every):
+            continue
+        (result,) = nested.results
+        earlier = [
+            other
+            for around, other in placed
+            if other.end <= nested.line and nested.line in around.lines
+        ]
+        for other in _replacements(nested, earlier, _types(program, lines[: nested.line], earlier)):
+            if other not in undefined and not other.startswith("%out"):
+                scope = lines[nested.end : block.lines.stop]
+                rest = [mlir.renamed(line, {result: other}) for line in scope]
+                kept = [*lines[: nested.line], *rest, *lines[block.lines.stop :]]
+                opener = lines[block.lines.start - 1].partition("(")[0]
+                yield Bypass(_without_unused(kept), nested.name, (opener, result, other))
+
+
+def without_carried(program: Program, loop: Operation, index: int) -> Program | None:
+    """The program in which one value that the loop carries keeps its initial value throughout.
+
+    None if this is no such loop, or if its end depends on that value.
+    """
+    first, *body = loop.text.split("\n")
+    if not (found := _DROPPABLE.fullmatch(first)) or len(loop.results) < 2:
+        return None
+    pairs, types = mlir.split_list(found["pairs"]), mlir.split_list(found["types"])
+    carried, initial = pairs[index].split(" = ")
+    condition, is_while, _ = "\n".join(body).partition("\n} do {")
+    if is_while and carried in mlir.VALUE.findall(condition):
+        return None
+
+    def others(items: list[str]) -> str:
+        return ", ".join(items[:index] + items[index + 1 :])
+
+    terminator, _, yielded = body[-2].partition(" : ")[0].strip().partition(" ")
+    body[-2] = f"  {terminator} {others(mlir.split_list(yielded))} : {others(types)}"
+    first = f"{found['result']}:{len(pairs) - 1}{found['head']}({others(pairs)})"
+    first += f"{found['open']}{others(types)}{found['rest']}"
+    text = _without_unused([first, *(mlir.renamed(line, {carried: initial}) for line in body)])
+    moved = dict(zip(loop.results[index + 1 :], loop.results[index:], strict=False))
+    shorter = replace(
+        program,
+        statements=tuple(it.rewritten(text) if it is loop else it for it in program.statements),
+        types={**program.types, **{new: program.types[old] for old, new in moved.items()}},
+    )
+    return shorter.renamed(moved | {loop.results[index]: initial})
+
+
+def _combines(nested: Operation, step: Operation, every: list[Operation]) -> bool:
+    """Whether it combines or orders elements, which the compiler may visit in any order."""
+    around = [it for it in every if it.line < nested.line < it.end]
+    owner = around[-1] if around else step
+    if owner.name == "linalg.generic":
+        accumulates = any(name.startswith("%out") for name in nested.uses)
+        return accumulates and '"reduction"' in owner.text.partition("\n")[0]
+    return bool(_HAS_COMBINER.search(owner.name))
+
+
+def _replacements(
+    nested: Operation, earlier: list[Operation], types: Mapping[str, str]
+) -> list[str]:
+    """The furthest value of its type that it is computed from, and then its own operands."""
+    operands = mlir.VALUE.findall(nested.text.partition("\n")[0].partition(" = ")[2])
+    ancestors = list(operands)
+    for other in reversed(earlier):
+        if set(other.results) & set(ancestors):
+            ancestors += other.uses
+    sources = {name for it in earlier if not it.uses for name in it.results}
+    alike = [
+        name for name in ancestors if types.get(name) == _type_of(nested) and name not in sources
+    ]
+    own = [name for name in operands if types.get(name, _type_of(nested)) == _type_of(nested)]
+    furthest = alike[-1:] if len(ancestors) > len(operands) else []
+    return list(dict.fromkeys([*furthest, *own]))
+
+
+def _types(program: Program, before: list[str], earlier: list[Operation]) -> dict[str, str]:
+    types = dict(program.types)
+    types |= {it.results[0]: _type_of(it) for it in earlier if len(it.results) == 1}
+    for line in map(str.strip, before):
+        if line.startswith("^") and "(" in line:
+            declared = mlir.split_list(line[line.index("(") + 1 : line.rindex(")")])
+            types |= {it[1]: it[2] for it in map(_BLOCK_ARGUMENT.match, declared) if it}
+        elif found := _CARRIED.search(line):
+            pairs = (pair.partition(" = ") for pair in found[1].split(", "))
+            types |= {name: types[initial] for name, _, initial in pairs if initial in types}
+    return types
+
+
+def _nested_in(lines: list[str]) -> list[tuple[Block, Operation]]:
+    """Return the operations that have results, at any depth, each with its block."""
+    nested = Operation("\n".join(lines)).walk()
+    return [(block, operation) for block, operation in nested if operation.results]
+
+
+def _without_unused(lines: list[str]) -> str:
+    """From the end, so that a chain goes in one sweep. Blank lines keep the numbers right."""
+    lines = list(lines)
+    for block, nested in reversed(_nested_in(lines)):
+        used = mlir.VALUE.findall("\n".join(lines[nested.end : block.lines.stop]))
+        if set(nested.results).isdisjoint(used):
+            lines[nested.line : nested.end] = [""] * (nested.end - nested.line)
+    return "\n".join(filter(None, lines))
+
+
+def has_control_flow(text: str) -> bool:
+    return bool(_CONTROL_FLOW.search(mlir.bare_code(text)))
+
+
+def straight_modules(module: Module, name: str | None) -> Iterator[str]:
+    """Yield a module without branches for each of a few paths through the function.
+
+    Each enters every loop once, and prefers branches not yet taken. It need not be the path that
+    the inputs take, since triage keeps it only if it still shows the failure.
+    """
+    function = module.implementation(name)
+    header, *_, footer = function.located.split("\n")
+    blocks = {block.label: block for region in function.regions for block in region}
+    taken: Counter[tuple[str, int]] = Counter()
+    for _ in range(_MOST_PATHS if len(blocks) > 1 else 0):
+        known = len(taken)
+        body = mlir.indented("\n".join(_walk(blocks, taken)))
+        if len(taken) == known:
+            return
+        straight = Operation(f"{header}\n{body}\n{footer}")
+        operations = tuple(straight if it is function else it for it in module.operations)
+        yield replace(module, operations=operations).printed()
+
+
+def _walk(blocks: Mapping[str, Block], taken: Counter[tuple[str, int]]) -> Iterator[str]:
+    label = next(iter(blocks))
+    names: dict[str, str] = {}
+    visited = set()
+    for turn in range(_MOST_VISITS * len(blocks)):
+        *operations, last = blocks[label].operations
+        for operation in operations:
+            for result in operation.results if label in visited else ():
+                for old in (result, result.partition("#")[0]):
+                    names[old] = f"%turn{turn}_{old[1:]}"
+            yield mlir.renamed(operation.located, names)
+        visited.add(label)
+        successors = Operation(mlir.renamed(last.text, names)).successors
+        if not successors:
+            yield mlir.renamed(last.located, names)
+            return
+        edge = min(((label, index) for index in range(len(successors))), key=taken.__getitem__)
+        taken[edge] += 1
+        label, passed = successors[edge[1]]
+        names.update(zip(blocks[label].arguments, passed, strict=True))
+    raise UnreadableError("no short path leads through its branches")
+
+
+def in_one_line(text: str) -> str | None:
+    """Write a linalg.generic of one scalar operation as that operation on tensors.
+
+    Return None where it broadcasts, permutes, converts, or reads more than its inputs.
+    """
+    if not (found := _GENERIC.fullmatch(text)):
+        return None
+    scalars, inputs = (mlir.VALUE.findall(found[part]) for part in ("scalars", "inputs"))
+    tensors = dict(zip(scalars, inputs, strict=False))
+    if (
+        len(set(mlir.split_list(found["maps"]))) > 1
+        or set(mlir.split_list(found["types"])) != {found["type"]}
+        or not tensors.keys() >= set(mlir.VALUE.findall(found["operands"]))
+    ):
+        return None
+    operands = mlir.renamed(found["operands"], tensors)
+    return f"{found['result']} = {found['name']} {operands} : {found['type']}"

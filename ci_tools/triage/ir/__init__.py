@@ -1,1 +1,0 @@
-"""Rewrites programs for triage. Each result is compiled, so an invalid rewrite is caught."""
