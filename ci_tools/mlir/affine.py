@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from ci_tools.mlir.syntax import UnreadableError, split_list
@@ -32,13 +32,17 @@ class AffineMap:
         named = dict(zip(self.variables, values, strict=True))
         return tuple(_evaluate(_parsed(result), named) for result in self.results)
 
-    @property
+    @cached_property
+    def is_linear(self) -> bool:
+        return not re.search("|".join(_AS_PYTHON), " ".join(self.results))
+
+    @cached_property
     def plain(self) -> tuple[int | None, ...]:
         """For each result, the variable that it is, or None if it is computed."""
         known = self.variables
         return tuple(known.index(it) if it in known else None for it in self.results)
 
-    @property
+    @cached_property
     def used(self) -> frozenset[int]:
         words = set(re.findall(r"\w+", " ".join(self.results)))
         return frozenset(index for index, name in enumerate(self.variables) if name in words)

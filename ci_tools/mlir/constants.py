@@ -1,20 +1,108 @@
-"""Crops the data of constants, so that it still fits their types when sizes shrink."""
+"""Reads the data of constants, and crops it so that it still fits when sizes shrink."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.mlir.types import sizes_of
+from ci_tools.mlir.types import Type, numpy_type, read_type, sizes_of, width_of
+from ci_tools.tensors.tensor import Array
 
 _CONSTANT = re.compile(
     r'(?:dense_resource<(?P<name>[^>]*)>|dense<(?P<data>"0x\w*"|\[[^<>]*\])>)'
     r" : (?P<type>tensor<(?:\d+x)+)"
 )
 _ALIGNMENT_BYTES = 4  # that open a resource's blob
+_LITERAL = re.compile(
+    rf"""parameter\.named<(?:(?P<scope>{mlir.STRING})::)?(?P<key>{mlir.STRING})
+    | dense_resource<(?P<resource>[^>]*)> | dense<"0x(?P<hex>[^"]*)"> | dense<(?P<list>[^>]*)>
+    | \#util\.byte_pattern<(?P<byte>\d+)> | (?P<unset>\#util\.uninitialized)
+    | (?:constant|[=}}])\ (?P<scalar>true|false|-?\d[\w.+-]*|\[[^\]]*\])(?=\ :|$)""",
+    re.VERBOSE,
+)
+
+
+class Parameter(NamedTuple):
+    """The name of a tensor that is kept in a file of weights."""
+
+    scope: str
+    key: str
+
+
+def read_constant(
+    operation: Operation, resources: Mapping[str, str]
+) -> tuple[Type, Array | Parameter | None]:
+    """Return the type and the value of a constant or a global. It is None if uninitialised."""
+    text = operation.text
+    found = _LITERAL.search(text)
+    if found and found["scalar"] in ("true", "false"):
+        return Type("i1"), np.asarray(found["scalar"] == "true")
+    kind = read_type(text.rpartition(" : ")[2])
+    if not found and " = " in mlir.split_list(text, " : ")[0].rpartition("}")[2]:
+        raise UnreadableError("its value has an unknown form")
+    if not found:
+        return kind, _shaped(np.zeros(1, numpy_type(kind.element)), kind)
+    if found["unset"]:
+        return kind, None
+    if found["key"]:
+        return kind, Parameter(_unquoted(found["scope"] or '""'), _unquoted(found["key"]))
+    if found["resource"]:
+        if found["resource"] not in resources:
+            raise UnreadableError("its data was left out of the file")
+        blob = bytes.fromhex(resources[found["resource"]][3:-1])
+        return kind, from_bytes(np.frombuffer(blob, "uint8", offset=_ALIGNMENT_BYTES), kind)
+    if found["hex"]:
+        return kind, from_bytes(np.frombuffer(bytes.fromhex(found["hex"]), "uint8"), kind)
+    if found["byte"]:
+        size = numpy_type(kind.element).itemsize
+        return kind, from_bytes(np.full(size, int(found["byte"]), "uint8"), kind)
+    words = re.findall(r"[\w.+-]+", found["list"] or found["scalar"] or "")
+    return kind, _shaped(_numbers(words, kind.element), kind)
+
+
+def from_bytes(raw: Array, kind: Type) -> Array:
+    """Read bytes as a tensor. Their number tells whether elements of under 8 bits are packed."""
+    count, bits = math.prod(size or 0 for size in kind.shape), width_of(kind.element)
+    if bits < 8 and raw.size != count and raw.size == -(-count * bits // 8):
+        fields = np.unpackbits(raw, count=count * bits, bitorder="little").reshape(count, bits)
+        raw = np.packbits(fields, axis=1, bitorder="little").ravel()
+    if kind.element == "i1":
+        return _shaped(raw != 0, kind)
+    if bits < 8 and kind.element.startswith("i"):
+        raw = (raw << (8 - bits)).view("int8") >> (8 - bits)
+    return _shaped(raw.view(numpy_type(kind.element)), kind)
+
+
+def _shaped(flat: Array, kind: Type) -> Array:
+    shape = [size or 0 for size in kind.shape]
+    return np.broadcast_to(flat[0], shape) if flat.size == 1 else flat.reshape(shape)
+
+
+def _numbers(words: Sequence[str], element: str) -> Array:
+    dtype = numpy_type(element)
+    if element.startswith("i"):
+        whole = [int({"true": "1", "false": "0"}.get(word, word)) % 2**64 for word in words]
+        spare = 64 - width_of(element)
+        return ((np.array(whole, "uint64").view("int64") << spare) >> spare).astype(dtype)
+    if element.startswith("c"):
+        return _numbers(words, f"f{width_of(element) // 2}").view(dtype)
+    numbers = np.array([0 if "x" in word else float(word) for word in words]).astype(dtype)
+    for index, word in enumerate(words):
+        if "x" in word:  # the bits of an infinity or a NaN
+            numbers.view(f"uint{8 * dtype.itemsize}")[index] = int(word, 16)
+    return numbers
+
+
+def _unquoted(quoted: str) -> str:
+    def byte(found: re.Match[bytes]) -> bytes:
+        return bytes.fromhex(found[1].decode()) if found[1] else found[2]
+
+    return re.sub(rb"\\(?:([0-9A-F]{2})|(.))", byte, quoted[1:-1].encode()).decode()
 
 
 def cropped_constants(

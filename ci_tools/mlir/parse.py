@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ci_tools.mlir.affine import AffineMap, maps_in
 from ci_tools.mlir.syntax import (
     STRING,
     SYMBOL,
@@ -52,18 +53,23 @@ class Block:
 
     @cached_property
     def last_uses(self) -> tuple[tuple[str, ...], ...]:
-        """List, for each operation, the values that no later one in the block needs."""
+        """List, for each operation, the block's own values that no later one needs."""
         last = {
             name: index
             for index, operation in enumerate(self.operations)
             for name in (*operation.results, *operation.uses)
+            if name in self.definitions
         }
         names: list[list[str]] = [[] for _ in self.operations]
         for name, index in last.items():
             names[index].append(name)
         return tuple(map(tuple, names))
 
-    def computing(self, names: Iterable[str]) -> "Block":
+    @cached_property
+    def definitions(self) -> Mapping[str, "Operation"]:
+        return {name: operation for operation in self.operations for name in operation.results}
+
+    def computing(self, names: Sequence[str]) -> "Block":
         """Return a block of only the operations that these values need, and the assertions."""
         needed, kept = set(names), []
         for operation in reversed(self.operations):
@@ -116,7 +122,7 @@ class Operation:
 
     @cached_property
     def operands(self) -> tuple[str, ...]:
-        """List the values that it names before its types, in the order in which they are printed."""
+        """List the values that it names before its types, in their printed order."""
         defined = _defined_in(self._parts[0]) if self.regions else ()
         return tuple(name for name in _values_in(self._parts[0]) if name not in defined)
 
@@ -196,6 +202,11 @@ class Operation:
     def integers(self, key: str) -> tuple[int, ...]:
         """Return the integers of an attribute, or none if it is absent."""
         return tuple(map(int, re.findall(r"(?<!\w)-?\d+", self.attribute(key) or "")))
+
+    @cached_property
+    def maps(self) -> tuple[AffineMap, ...]:
+        """List the affine maps that it spells out, outside its regions."""
+        return tuple(maps_in(self.attribute("indexing_maps") or self._own_text))
 
     @property
     def regions(self) -> tuple[Region, ...]:

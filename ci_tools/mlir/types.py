@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 from ci_tools.mlir.syntax import VALUE, bare_code
-from ci_tools.tensors.dtypes import NAMES
+from ci_tools.tensors.dtypes import NAMES, numpy_dtype
 
 _BUILTIN = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(\w+|complex<\w+>)>")
 _TORCH = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(\w+|complex<\w+>)>")
@@ -42,6 +43,27 @@ def read_type(text: str) -> Type:
         sizes=tuple(VALUE.findall(sizes[0])) if sizes else (),
         tied=tied[0] if tied else None,
     )
+
+
+@cache
+def numpy_type(element: str) -> Any:
+    """Return the dtype that stores an element. An integer gets the least signed one that fits."""
+    import numpy as np
+
+    if element.startswith("i") and element != "i1":
+        widths = [width for width in (8, 16, 32, 64) if width >= width_of(element)]
+        return np.dtype(f"int{widths[0]}")
+    if small := re.fullmatch(r"f([468])(E\w+)", element):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, f"float{small[1]}_{small[2].lower()}"))
+    return numpy_dtype(element)
+
+
+@cache
+def width_of(element: str) -> int:
+    """Return the number of bits in a signless integer or a float."""
+    return 64 if element == "index" else int(re.findall(r"\d+", element)[0])
 
 
 def float_types_in(text: str) -> set[str]:
