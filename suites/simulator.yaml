@@ -3,11 +3,20 @@ name: simulator
 description: Known answers, each of which rests on one thing that a simulator can get wrong.
 defaults:
   timeout: 180
+# Each comes after any other that it may rest on, so that one fault does not look like several.
 cases:
   - id: kernel-argument-preload
     source: simulator/fill.mlir
     inputs: ["3xf32=1 2 3"]
     expect: ["8xf32=7 7 1 2 3 7 7 7"]
+  - id: lds-and-barriers
+    source: simulator/row_sum.mlir
+    inputs: [2x4096xf32=1]
+    expect: [2xf32=4096]
+  - id: two-dimensional-workgroup
+    source: simulator/transpose.mlir
+    inputs: [64x64xi32=7]
+    expect: [64x64xi32=7]
   - id: inline-f16-constant
     source: simulator/constants.mlir
     function: single
@@ -18,10 +27,6 @@ cases:
     function: packed
     inputs: [4096xf16=1]
     expect: [4096xf16=5]
-  - id: lds-and-barriers
-    source: simulator/row_sum.mlir
-    inputs: [2x4096xf32=1]
-    expect: [2xf32=4096]
   - id: matrix-instructions
     generate: {kind: dispatch, op: matmul, shapes: 64x64x64, dtype: f16}
   - id: buffer-range-checks # Loads past the end of a buffer must give zeros.

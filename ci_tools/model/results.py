@@ -76,6 +76,7 @@ class Kernel(Frozen, frozen=True, omit_defaults=False):
     lds_bytes: int = 0
     scratch_bytes: int = 0
     matrix_instructions: int = 0
+    features: tuple[str, ...] = ()  # those that a simulator may get wrong
 
 
 class Element(Frozen, frozen=True):

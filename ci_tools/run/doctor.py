@@ -133,7 +133,7 @@ def _trial(config: Config) -> Iterator[Finding]:
 
 def _simulator(config: Config) -> Iterator[Finding]:
     """What it gets wrong is a warning, since cases that avoid it are still worth running."""
-    answers = dict(known_answers(config))
+    answers = dict(known_answers(config, Pipeline().checked))
     if right := [feature for feature, symptom in answers.items() if not symptom]:
         yield Finding("simulator", "ok", f"gets right: {', '.join(right)}")
     for feature, symptom in answers.items():

@@ -12,6 +12,7 @@ from ci_tools.run.check import check
 from ci_tools.run.identity import case_identity, fingerprint
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.run.simulation_limit import within_simulation_limit
+from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, time_call
 from ci_tools.run.trace import Tracer
@@ -73,6 +74,10 @@ class Pipeline:
                 checks = verify_dispatches(plan, built, call, tracer, is_wrong=is_wrong)
             if is_wrong or any(it.verdict == "wrong" for it in checks):
                 confirm_device(plan, tracer.device or plan.driver)
+                if plan.is_simulated:
+                    raise_if_simulator_is_to_blame(
+                        plan, built.kernels, comparisons, checks, Pipeline().checked
+                    )
             return {"comparisons": comparisons, "dispatch_checks": checks}
 
         return state.then(compare)

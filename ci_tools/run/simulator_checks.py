@@ -1,25 +1,108 @@
-"""Tries a simulator on programs whose answers are known, for `iree-ci doctor`."""
+"""Tries a simulator on programs whose answers are known, so that its faults are not a case's.
 
-from collections.abc import Iterator
+Each case of the built-in suite is named for the feature that it rests on, as in `Kernel.features`.
+"""
 
-from ci_tools.model.results import GREEN, CaseResult
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from ci_tools.model.case import Case
+from ci_tools.model.dispatches import DispatchCheck
+from ci_tools.model.results import Kernel
+from ci_tools.run.comparing import Comparisons, mismatch
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
-from ci_tools.run.plan import plan_case
-from ci_tools.run.schedule import execute
+from ci_tools.run.plan import Plan, plan_case
+from ci_tools.run.state import CaseState
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
+from ci_tools.toolchain.control import Control
+from ci_tools.toolchain.simulation import SimulatorError
+from ci_tools.util.files import key_of
 
 SUITE = "simulator"
 
+Check = Callable[[Plan], CaseState]  # builds and checks one case
 
-def known_answers(config: Config) -> Iterator[tuple[str, str | None]]:
+
+def known_answers(config: Config, check: Check) -> Iterator[tuple[str, str | None]]:
     """Each feature that was tried, and what went wrong with it, if anything did."""
-    cases = load_suites([SUITE], LoadContext(config.target))
-    for state in execute([plan_case(case, config.varied(quiet=True)) for case in cases]):
-        raise_unless_about_the_case(result := result_of(state))
-        yield result.id.split("/")[1], None if result.outcome in GREEN else _symptom(result)
+    for feature, probe in _probes(config).items():
+        state = _tried(probe, config, check)
+        if failure := state.trace.failure:
+            yield feature, failure.problem or failure.reason
+        else:
+            yield feature, "; ".join(_symptoms(state.comparisons)) or None
 
 
-def _symptom(result: CaseResult) -> str:
-    return result.reason.partition(", which is no verdict")[0].partition(";")[0]
+def raise_if_simulator_is_to_blame(
+    plan: Plan,
+    kernels: Sequence[Kernel],
+    comparisons: Comparisons,
+    checks: Sequence[DispatchCheck],
+    check: Check,
+) -> None:
+    """Wrong values are no verdict if they come from a kernel that the simulator cannot get right.
+
+    Where dispatches were found wrong one by one, that must hold for each of them.
+    """
+    if any(known.simulated and "compare" in known.stages for known in plan.expected_failures):
+        return  # the suite has its own account of it
+    wrong = {checked.name: checked.reason for checked in checks if checked.verdict == "wrong"}
+    suspects = [kernel for kernel in kernels if not wrong or kernel.name in wrong]
+    used = {feature for kernel in suspects for feature in kernel.features}
+    faulty = _faulty_among(used, plan, check)
+    affected = {kernel.name: kernel for kernel in suspects if faulty & {*kernel.features}}
+    if not affected or wrong.keys() - affected.keys():
+        return
+    first = next(iter(affected.values()))
+    features = " and ".join(feature for feature in first.features if feature in faulty)
+    symptom = next(_symptoms(comparisons), None) or wrong[first.name]
+    raise SimulatorError(f"gets {features} wrong, and {first.name} uses that", symptom=symptom)
+
+
+def _faulty_among(features: Collection[str], plan: Plan, check: Check) -> set[str]:
+    """Those whose known answer is wrong on the plan's simulator. Each is tried once in a run."""
+    if not features:
+        return set()
+    config = plan.config.varied(sku=plan.target.sku, bundle=None)
+    faulty = set()
+    for feature, probe in _probes(config).items():
+        if plan.case.suite == SUITE and plan.case.id == probe.id:
+            break  # a known answer may rest on those before it, and never on itself
+        if feature in features:
+            attempt = partial(_confirm, feature, replace(probe, env=plan.case.env), config, check)
+            control = Control(key_of(SUITE, feature, plan.target, plan.launcher), attempt)
+            if config.toolchain.controls.fault(control, SUITE):
+                faulty.add(feature)
+    return faulty
+
+
+def _confirm(feature: str, probe: Case, config: Config, check: Check) -> None:
+    """Raises only if the probe did use the feature, ran, and gave wrong values."""
+    state = _tried(probe, config, check)
+    kernels = state.built.kernels if state.built else ()
+    error = mismatch(state.comparisons)
+    if error and any(feature in kernel.features for kernel in kernels):
+        raise error
+
+
+def _probes(config: Config) -> dict[str, Case]:
+    return {
+        case.id.split("/")[1]: case for case in load_suites([SUITE], LoadContext(config.target))
+    }
+
+
+def _tried(probe: Case, config: Config, check: Check) -> CaseState:
+    """Under none of the run's flags or spec, since a miscompile is no fault of the simulator."""
+    plain = config.varied(quiet=True, compile_flag=(), spec=None, simulation_limit=None)
+    state = check(plan_case(probe, plain))
+    raise_unless_about_the_case(result_of(state))
+    return state
+
+
+def _symptoms(comparisons: Comparisons) -> Iterator[str]:
+    wrong = (comparison for comparison in comparisons if not comparison.passed)
+    return (f"{result.label} ({result.type}): {result.summary}" for result in wrong)

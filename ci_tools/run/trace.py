@@ -14,6 +14,7 @@ from ci_tools.model.results import Cause, KeptTensor, SpecRecord
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget, out_of_time
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.simulation import SimulatorError
 from ci_tools.util import pace
 from ci_tools.util.errors import CancelledError, InfrastructureError, describe_os_error
 
@@ -25,6 +26,7 @@ class Failure:
     log: str = ""
     location: Location | None = None
     is_verdict: bool = False  # whether the case is at fault, and not the machine or iree-ci
+    problem: str = ""  # a simulator's fault, without the advice that `reason` adds
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -33,6 +35,8 @@ class Failure:
         if isinstance(error, CancelledError):
             reason = "the run was interrupted before this case finished"
             return cls("interrupted", f"{reason}. `run --resume` does the rest.")
+        if isinstance(error, SimulatorError):
+            return cls("setup", str(error), problem=error.problem)
         if isinstance(error, InfrastructureError):
             return cls("setup", str(error))
         if isinstance(error, OSError):

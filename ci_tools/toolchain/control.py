@@ -55,14 +55,15 @@ class Controls:
         A control that passed serves each later failure with the same `symptom`. Any other may
         mean that the machine has broken since, so it gets a new one, as does a symptom of None.
         """
-        if (fault := self._fault(own, symptom)) is None:
+        if (fault := self.fault(own, symptom)) is None:
             return None
-        if (broken := self._fault(plain, None)) is None:
+        if (broken := self.fault(plain, None)) is None:
             return fault
         problem = f"{what}, so no case is to blame: {broken.reason.rstrip('.')}"
         raise InfrastructureError(f"{problem}. {_likely_fix()}")
 
-    def _fault(self, control: Control, symptom: str | None) -> ToolError | None:
+    def fault(self, control: Control, symptom: str | None) -> ToolError | None:
+        """How the control fails, if it does. It is tried once for each `symptom`."""
         key = control.conditions
         with self._guard:
             lock = self._locks[key]

@@ -18,10 +18,11 @@ from ci_tools.util.process import Finished
 class SimulatorError(InfrastructureError):
     """The simulator could not run this program. That is no verdict on it, and others may run."""
 
-    def __init__(self, problem: str, *, timed_out: bool = False) -> None:
-        self.timed_out = timed_out
+    def __init__(self, problem: str, *, timed_out: bool = False, symptom: str = "") -> None:
+        self.problem, self.timed_out = f"the simulator {problem}", timed_out
+        seen = f" It gave {symptom}." if symptom else ""
         fix = "See `iree-ci doctor --simulate`, or give the case a `skip` with `simulated: true`."
-        super().__init__(f"the simulator {problem}, which is no verdict on the case. {fix}")
+        super().__init__(f"{self.problem}, so there is no verdict on the case.{seen} {fix}")
 
 
 def examine(finished: Finished, simulator: Simulator) -> Finished:

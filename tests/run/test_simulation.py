@@ -13,6 +13,7 @@ from ci_tools.backends.rocm.simulator_output import races_in
 from ci_tools.model.results_file import read_results
 from ci_tools.reports.html.data import page_data
 from ci_tools.run import simulator_checks
+from ci_tools.util import shipped
 from ci_tools.util.conversation import Conversation
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import MI300X, Hip, fake_tool, plug_in
@@ -137,6 +138,29 @@ def test_doctor_names_what_the_simulator_gets_wrong(hip, monkeypatch):
     done = iree_ci("doctor", "--simulate")
     assert done.code == 0 and "gets right: products" in done.stdout
     assert "gets signs wrong: result 0 (4xf32): 4 of 4" in done.stdout
+
+
+@pytest.mark.slow
+def test_only_a_kernel_that_uses_what_the_simulator_gets_wrong_has_no_verdict(hip, monkeypatch):
+    """The stand-in computes only a few elementwise kernels, so it gets every known answer wrong."""
+    folder = shipped.SUITES / "simulator"
+    turn = {"source": str(folder / "transpose.mlir"), "inputs": ["64x64xi32=1"]}
+    turn["expect"] = turn["inputs"]
+    add = {"source": str(folder / "constants.mlir"), "function": "packed"}
+    add |= {"inputs": ["4096xf16=2"], "expect": ["4096xf16=6"]}
+    excused = add | {"xfail": {"simulated": True, "stage": "compare", "reason": "r"}}
+    done = iree_ci("run", suite(turn, add, excused, WRONG), "--simulate")
+    assert list(done.outcomes.values()) == ["error", "error", "xfail", "fail"], done.text
+    turned, added, *_ = (case["reason"] for case in done.cases.values())
+    assert done.cases["demo/c0"]["kernels"][0]["features"][0] == "two-dimensional-workgroup"
+    # The known answer for such a workgroup has barriers too, so it shows nothing here.
+    assert "gets lds-and-barriers wrong, and main_dispatch_0_transpose" in turned
+    assert "gets packed-f16-constant wrong" in added and "4096 of 4096" in added
+
+    # A known answer that is wrong without using its feature excuses nothing.
+    known = write("known.yaml", suite(WRONG | {"id": "two-dimensional-workgroup"}).read_text())
+    monkeypatch.setattr(simulator_checks, "SUITE", str(known))
+    assert iree_ci("run", suite(turn), "--simulate").case["outcome"] == "fail"
 
 
 def test_a_race_fails_a_case_whose_values_are_right(hip):
