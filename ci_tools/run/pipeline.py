@@ -76,7 +76,7 @@ class Pipeline:
                 confirm_device(plan, tracer.device or plan.driver)
                 if plan.is_simulated:
                     raise_if_simulator_is_to_blame(
-                        plan, built.kernels, comparisons, checks, Pipeline().checked
+                        plan, built, comparisons, checks, Pipeline().checked
                     )
             return {"comparisons": comparisons, "dispatch_checks": checks}
 

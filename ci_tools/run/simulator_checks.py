@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ci_tools.model.case import Case
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import Kernel
+from ci_tools.run.build import Built
 from ci_tools.run.comparing import Comparisons, mismatch
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
@@ -39,7 +40,7 @@ def known_answers(config: Config, check: Check) -> Iterator[tuple[str, str | Non
 
 def raise_if_simulator_is_to_blame(
     plan: Plan,
-    kernels: Sequence[Kernel],
+    built: Built,
     comparisons: Comparisons,
     checks: Sequence[DispatchCheck],
     check: Check,
@@ -51,7 +52,7 @@ def raise_if_simulator_is_to_blame(
     if any(known.simulated and "compare" in known.stages for known in plan.expected_failures):
         return  # the suite has its own account of it
     wrong = {checked.name: checked.reason for checked in checks if checked.verdict == "wrong"}
-    suspects = [kernel for kernel in kernels if not wrong or kernel.name in wrong]
+    suspects = [kernel for kernel in _launched(built) if not wrong or kernel.name in wrong]
     used = {feature for kernel in suspects for feature in kernel.features}
     faulty = _faulty_among(used, plan, check)
     affected = {kernel.name: kernel for kernel in suspects if faulty & {*kernel.features}}
@@ -61,6 +62,17 @@ def raise_if_simulator_is_to_blame(
     features = " and ".join(feature for feature in first.features if feature in faulty)
     symptom = next(_symptoms(comparisons), None) or wrong[first.name]
     raise SimulatorError(f"gets {features} wrong, and {first.name} uses that", symptom=symptom)
+
+
+def _launched(built: Built) -> list[Kernel]:
+    """Leaves out the dispatches of functions that the case does not call, where those are known."""
+    names = {record.name for record in built.dispatches.records}
+    # The compiler's later kernels, such as those that pack data, are on no record.
+    return [
+        kernel
+        for kernel in built.kernels
+        if not names or kernel.name in names or "_dispatch_" not in kernel.name
+    ]
 
 
 def _faulty_among(features: Collection[str], plan: Plan, check: Check) -> set[str]:
@@ -83,7 +95,7 @@ def _faulty_among(features: Collection[str], plan: Plan, check: Check) -> set[st
 def _confirm(feature: str, probe: Case, config: Config, check: Check) -> None:
     """Raises only if the probe did use the feature, ran, and gave wrong values."""
     state = _tried(probe, config, check)
-    kernels = state.built.kernels if state.built else ()
+    kernels = _launched(state.built) if state.built else ()
     error = mismatch(state.comparisons)
     if error and any(feature in kernel.features for kernel in kernels):
         raise error

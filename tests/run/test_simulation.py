@@ -155,7 +155,7 @@ def test_only_a_kernel_that_uses_what_the_simulator_gets_wrong_has_no_verdict(hi
     assert done.cases["demo/c0"]["kernels"][0]["features"][0] == "two-dimensional-workgroup"
     # The known answer for such a workgroup has barriers too, so it shows nothing here.
     assert "gets lds-and-barriers wrong, and main_dispatch_0_transpose" in turned
-    assert "gets packed-f16-constant wrong" in added and "4096 of 4096" in added
+    assert "gets packed-f16-constant wrong" in added and "result 0 (4096xf16)" in added
 
     # A known answer that is wrong without using its feature excuses nothing.
     known = write("known.yaml", suite(WRONG | {"id": "two-dimensional-workgroup"}).read_text())
