@@ -1,20 +1,24 @@
-"""What `accept` can record from a run: the stage at which a case failed, and new goldens."""
+"""What `accept` can record from a run: how a case failed, and new goldens."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import Struct
 
 from ci_tools.backends.registry import find_target
 from ci_tools.model.case import STAGES, Case, Conditions, ExpectedFailure, Golden, Stage
-from ci_tools.model.results import CaseResult, Results, RunRecord
+from ci_tools.model.results import CaseResult, GoldenCheck, Results, RunRecord
 from ci_tools.model.target import Target, largest_of
-from ci_tools.run.goldens import golden_for
+from ci_tools.reports.causes import lasting_part
+from ci_tools.run.error_limits import measure_errors, with_room
+from ci_tools.run.goldens import TIME_NOISE, TIMES, golden_for, is_beaten
 from ci_tools.toolchain.failure import has_crash_report
 
-_TIMES = ("time_ms", "compile_seconds")
-_NOISE = 1.1  # a new golden leaves this margin, unless its tolerance factor already does
 _NEVER_EXPECTED = {
     "timeout": "a timeout",
     "memory": "running out of memory",
@@ -28,16 +32,58 @@ class CannotAcceptError(Exception):
     """This one finding stays unrecorded, for the reason given."""
 
 
+class Note(Struct, frozen=True):
+    """What was changed for a case, or why nothing was."""
+
+    id: str
+    sku: str
+    text: str
+
+
+@dataclass
+class Notes:
+    accepted: list[Note] = field(default_factory=list)
+    declined: list[Note] = field(default_factory=list)
+
+    def accept(self, result: CaseResult, text: str) -> None:
+        self.accepted.append(Note(result.id, result.sku, text))
+
+    def decline(self, result: CaseResult, reason: str) -> None:
+        self.declined.append(Note(result.id, result.sku, reason))
+
+    @contextmanager
+    def declining(self, *findings: "Finding") -> Iterator[None]:
+        """Decline the findings if the block cannot accept them, and go on."""
+        try:
+            yield
+        except CannotAcceptError as error:
+            for finding in findings:
+                self.decline(finding.result, str(error))
+
+
 @dataclass(eq=False)
 class Finding:
     """The result of one case on one SKU, with what is needed to record it."""
 
     result: CaseResult
     case: Case
-    loaded_for: Target  # the run's target, which the case's own flags may have overruled
-    ran: bool  # False if it was only compiled
-    partition: str  # of the GPU that timed it; empty for a whole card
+    run: RunRecord
+    is_chosen: bool  # false for one that only bears on the same case on a chosen SKU
     elsewhere: "list[Finding]" = field(default_factory=list)  # the same case on other SKUs
+
+    @property
+    def loaded_for(self) -> Target:
+        """Return the run's target, which the case's own flags may have overruled."""
+        return _target(self.run.sku)
+
+    @property
+    def ran(self) -> bool:
+        return not (self.run.options.compile_only or self.case.compile_only)
+
+    @cached_property
+    def partition(self) -> str:
+        """Return that of the GPU that timed it, or nothing for a whole card."""
+        return _partition(self.result, self.run)
 
     @property
     def target(self) -> Target:
@@ -54,11 +100,6 @@ class Finding:
         return Conditions(partition=self.partition) if self.partition else None
 
     @property
-    def entry_id(self) -> str:
-        """The case's id, or for a variant that of its matrix."""
-        return self.case.variant.group if self.case.variant else self.case.id
-
-    @property
     def failed_at(self) -> Stage | None:
         """The stage to expect a failure at. None for a missed golden, which is updated instead."""
         result = self.result
@@ -69,13 +110,30 @@ class Finding:
     def is_new_failure(self) -> bool:
         return self.failed_at is not None and self.result.outcome == "fail"
 
-    @property
-    def reason(self) -> str:
-        """The reason to write in the `xfail`: one short line, with no local paths."""
-        reason = re.sub(
-            r" \((it was expected|the expected|its expected) .*", "", self.result.reason
+    @cached_property
+    def expectation(self) -> ExpectedFailure:
+        """Return the expected failure that covers this failure, and no other or larger one."""
+        result = self.result
+        said = re.sub(r" \((it was expected|the expected|its expected) .*", "", result.reason)
+        said = said.partition("\n")[0]
+        # One short line, with no local path, and nothing that a matrix would fill in.
+        reason = re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", said).replace("${", "$ {")[:160]
+        errors = []
+        if result.cause == "mismatch":
+            errors = measure_errors(result.comparisons, result.dispatch_checks)
+        return ExpectedFailure(
+            (result.stage,),
+            reason,
+            self.skus,
+            match=None if errors else lasting_part(said)[:160] or None,
+            crash=result.cause == "crash",
+            up_to=tuple(map(with_room, errors)),
         )
-        return re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", reason).partition("\n")[0][:160]
+
+    @property
+    def outcome_note(self) -> str:
+        stage = self.failed_at
+        return f"now expected to fail at {stage}" if stage else "no longer expected to fail"
 
     def golden(self, metric: str) -> Golden | None:
         """The one that the run checked. Times may have several, for different conditions."""
@@ -116,10 +174,18 @@ class NewGolden:
     metric: str
     value: float
     old: Golden | None
+    factor: float = 1.0  # of one that is new
 
     @property
-    def measured_with(self) -> Conditions | None:
-        return self.old.measured_with if self.old else self.finding.conditions
+    def conditions(self) -> Conditions | None:
+        if self.old:
+            return self.old.measured_with
+        return self.finding.conditions if self.metric == "time_ms" else None
+
+    @property
+    def note(self) -> str:
+        was = f"{self.old.value:.10g}" if self.old else "none"
+        return f"{self.metric}: {was} -> {self.value:.10g}"
 
 
 def why_not_acceptable(result: CaseResult) -> str | None:
@@ -140,58 +206,70 @@ def why_not_acceptable(result: CaseResult) -> str | None:
     return None
 
 
-def findings_of(results: Results) -> list[Finding]:
+def findings_of(results: Results, chosen: Sequence[CaseResult]) -> list[Finding]:
+    """Return the findings of the chosen results, each with its case's findings on other SKUs."""
+    keys = {(result.id, result.label) for result in chosen}
     by_id: dict[str, list[Finding]] = defaultdict(list)
     for result in results.cases:
         if result.case and result.outcome != "skip" and not why_not_acceptable(result):
-            run = results.run_of(result)
-            ran = not (run.options.compile_only or result.case.compile_only)
-            finding = Finding(result, result.case, _target(run.sku), ran, _partition(result, run))
-            by_id[result.id].append(finding)
-    findings = [finding for group in by_id.values() for finding in group]
+            is_chosen = (result.id, result.label) in keys
+            by_id[result.id].append(Finding(result, result.case, results.run_of(result), is_chosen))
+    findings = [finding for group in by_id.values() for finding in group if finding.is_chosen]
     for finding in findings:
-        finding.elsewhere = [it for it in by_id[finding.result.id] if it is not finding]
+        finding.elsewhere = [other for other in by_id[finding.result.id] if other is not finding]
     return findings
 
 
 def new_goldens(finding: Finding) -> Iterator[NewGolden]:
-    """The goldens to update or add. One that several SKUs share gets their worst value."""
+    """Yield the goldens to update or add. One that several SKUs share gets their worst value."""
     result, case = finding.result, finding.case
     if finding.failed_at:
         return
     everywhere = (finding, *finding.elsewhere)
     for check in result.goldens:
         old = finding.golden(check.metric)
-        sharing = [it.result for it in everywhere if it.golden(check.metric) == old]
-        if old and (value := _moved(old, sharing)) is not None:
+        checks = [
+            shared
+            for other in everywhere
+            if other.golden(check.metric) == old
+            for shared in other.result.goldens
+            if shared.metric == check.metric and (shared.passed or other.is_chosen)
+        ]
+        if old and (value := _moved(old, checks)) is not None:
             yield NewGolden(finding, check.metric, value, old)
     is_missing = not golden_for("time_ms", finding.goldens_for_its_partition(), finding.target)
     if case.benchmark and case.benchmark.needs_golden and result.timing and is_missing:
-        alike = (it.result for it in everywhere if it.partition == finding.partition)
-        slowest = max(it.metrics.get("time_ms", 0) for it in alike)
-        yield NewGolden(finding, "time_ms", _rounded_up(slowest * _NOISE), None)
+        # Our YAML has a golden for each SKU, and a config one for them all.
+        sharing = [finding] if case.format == "yaml" else everywhere
+        slowest = max(
+            other.result.metrics.get("time_ms", 0)
+            for other in sharing
+            if other.is_chosen and other.partition == finding.partition
+        )
+        yield NewGolden(finding, "time_ms", _rounded_up(slowest * TIME_NOISE), None)
 
 
-def first_goldens(finding: Finding) -> list[Golden]:
-    """For a case that has none on its SKU. A size and a time get room to vary."""
-    metrics, skus = finding.result.metrics, finding.skus
-    factors = {"dispatch_count": 1.0, "spills": 1.0, "module_bytes": _NOISE}
-    goldens = [Golden(it, metrics[it], factors[it], skus) for it in factors if it in metrics]
-    if "time_ms" in metrics:
-        time = _rounded_up(metrics["time_ms"] * _NOISE)
-        goldens.append(Golden("time_ms", time, 1.0, skus, finding.conditions))
-    return goldens
+def first_goldens(finding: Finding) -> Iterator[NewGolden]:
+    """Yield the goldens of a case that has none on its SKU. A size and a time get room to vary."""
+    metrics, benchmark = finding.result.metrics, finding.case.benchmark
+    for metric, factor in (("dispatch_count", 1.0), ("spills", 1.0), ("module_bytes", TIME_NOISE)):
+        if metric in metrics:
+            yield NewGolden(finding, metric, metrics[metric], None, factor)
+    if "time_ms" in metrics and not (benchmark and benchmark.needs_golden):  # see `new_goldens`
+        yield NewGolden(finding, "time_ms", _rounded_up(metrics["time_ms"] * TIME_NOISE), None)
 
 
-def _moved(old: Golden, results: Sequence[CaseResult]) -> float | None:
-    checks = [it for result in results for it in result.goldens if it.metric == old.metric]
-    worst = (min if old.metric == "matrix_instructions" else max)(it.measured for it in checks)
-    if old.metric not in _TIMES:
-        count = _covering(int(worst), old)
-        return count if count != old.value else None
-    value = _rounded_up(worst * max(1, _NOISE / old.factor))
-    # No two timings are equal, so one moves its golden only by failing or by a clear gain.
-    return value if not all(it.passed for it in checks) or value * _NOISE < old.value else None
+def _moved(old: Golden, checks: Sequence[GoldenCheck]) -> float | None:
+    """Return the golden's new value, if a report showed that it was missed or beaten."""
+    if all(check.passed for check in checks) and not all(map(is_beaten, checks)):
+        return None
+    measured = [check.measured for check in checks]
+    worst = min(measured) if old.metric == "matrix_instructions" else max(measured)
+    if old.metric in TIMES:
+        value = _rounded_up(worst * max(1, TIME_NOISE / old.factor))
+    else:
+        value = _covering(int(worst), old)
+    return value if value != old.value else None
 
 
 def _covering(count: int, old: Golden) -> int:

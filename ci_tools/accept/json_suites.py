@@ -1,101 +1,224 @@
 """Records findings in the JSON files of IREE's formats."""
 
-import json
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from functools import cache
+from os.path import commonprefix
+
+from msgspec.structs import replace
 
 from ci_tools.accept.findings import CannotAcceptError, Finding, NewGolden
-from ci_tools.accept.name_lists import NameLists
-from ci_tools.accept.suite_file import SuiteFile
-from ci_tools.model.case import Stage
-from ci_tools.suites.iree_test_suites import onnx_models, sharktank_files, torch_models
+from ci_tools.accept.suite_file import SuiteFile, TextFile
+from ci_tools.model.case import ExpectedFailure, Stage
+from ci_tools.suites.iree_test_suites import narrowed, onnx_models, sharktank_files, torch_models
 from ci_tools.suites.iree_test_suites.config import COMPILE_FAILURES, RUN_FAILURES
 from ci_tools.suites.iree_test_suites.sharktank_models import sku_named
-from ci_tools.util.documents.spans import Span
 
-Open = Callable[[str], SuiteFile]  # by the path that the results give
 _FAILING_CHIPS = "compile_chip_expecting_to_fail"
 _RUN_FAILS = "run_test_expecting_to_fail"
 
 
-def record_outcome(finding: Finding, open_lists: Callable[[str], NameLists]) -> None:
-    """Sets the lists of expected failures from the outcome alone, so --ignore-xfails works too."""
-    case = finding.case
-    if finding.result.outcome == "xfail":
-        return
-    if "config" in case.details:
-        _in_config(finding, open_lists(case.details["config"]))
-    elif "quality" in case.details:
-        _in_quality_file(finding, open_lists(case.details["quality"]))
-    elif finding.is_new_failure and case.format in ("onnx_ops", "onnx_models", "torch_ops"):
-        raise CannotAcceptError("it ran with no config to list it in. Run it with --config")
-    elif finding.is_new_failure:
-        raise _no_place(finding)
+class JsonSuites:
+    """Collects the edits of every file. `open_file` finds one by the path that the results give."""
 
+    def __init__(self, open_file: Callable[[Finding, str], SuiteFile]) -> None:
+        self._open = open_file
+        self._lists: dict[tuple[SuiteFile, str], set[str]] = {}  # the names, as they will be
+        self._flags: dict[SuiteFile, bool] = {}
+        self._failures = cache(_read_failures)  # as they will be, by the listing file
+        self._narrowed: dict[SuiteFile, None] = {}  # the files for which those have changed
+        self._changes = 0
 
-def record_golden(golden: NewGolden, open_file: Open) -> None:
-    case, value = golden.finding.case, json.dumps(golden.value)
-    assert case.origin
-    if golden.measured_with:
-        problem = f"it was timed on a partition, and {case.format} has goldens for whole cards only"
-        raise CannotAcceptError(f"{problem}. Our YAML has both: see `iree-ci convert`")
-    if case.format == "torch_ops":
-        if "config" not in case.details:
+    def record_outcome(self, finding: Finding) -> bool:
+        """Set the expected failures from the outcome alone, so that --ignore-xfails works too.
+
+        Return whether that changed anything.
+        """
+        case, changes = finding.case, self._changes
+        if finding.result.outcome == "xfail":
+            return False
+        if "config" in case.details:
+            self._in_config(finding, self._open(finding, case.details["config"]))
+        elif "quality" in case.details:
+            self._in_quality_file(finding, self._open(finding, case.details["quality"]))
+        elif finding.is_new_failure and case.format in ("onnx_ops", "onnx_models", "torch_ops"):
+            raise CannotAcceptError("it ran with no config to list it in. Run it with --config")
+        elif finding.is_new_failure:
+            raise _no_place(finding)
+        return self._changes > changes
+
+    def record_golden(self, golden: NewGolden) -> bool:
+        """Set the golden, and return whether that changed it."""
+        case = golden.finding.case
+        assert case.origin
+        if golden.conditions:
+            problem = f"it was timed on a partition, and {case.format} has goldens for whole cards"
+            raise CannotAcceptError(f"{problem} only. Our YAML has both: see `iree-ci convert`")
+        if case.format == "torch_ops" and "config" not in case.details:
             raise CannotAcceptError("it ran with no config to hold a golden. Run it with --config")
-        source = open_file(case.details["config"])
-        _set(source, _container(source, "golden_times_ms", "{}"), case.details["name"], value)
+        source = self._open(golden.finding, case.details.get("config", case.origin.file))
+        if case.format == "torch_ops":
+            keys = ["golden_times_ms", case.details["name"]]
+        elif case.format == "torch_models":
+            keys = [torch_models.GOLDEN_KEYS[golden.metric]]
+        else:
+            keys = [sharktank_files.GOLDEN_KEYS[golden.metric]]
+            by_sku, skus = source.root.get(keys[0]), golden.old.skus if golden.old else ()
+            names = (by_sku and by_sku.by_key) or {}
+            keys.append(next((name for name in reversed(names) if sku_named(name) in skus), ""))
+        span = source.root.get(keys[0])
+        span = span.get(keys[1]) if span and len(keys) > 1 else span
+        if span is None and case.format != "torch_ops":
+            raise CannotAcceptError(f"{source.path} no longer has a golden for {golden.metric}")
+        if span and span.value == golden.value:
+            return False
+        source.put(source.root, keys, golden.value)
+        return True
+
+    def finish(self) -> list[TextFile]:
+        """Hand the edits to their files, and return the files of accepted failures that change."""
+        for (source, key), names in self._lists.items():
+            _update_list(source, key, names)
+        for source, flag in self._flags.items():
+            source.put(source.root, [_RUN_FAILS], flag)
+        files = []
+        for source in self._narrowed:
+            file = TextFile(narrowed.xfails_path(source.path))
+            text = narrowed.xfails_text(self._failures(source), source.path)
+            file.text = text.replace("\n", file.newline)
+            files.append(file)
+        return files
+
+    def _in_config(self, finding: Finding, source: SuiteFile) -> None:
+        config, name = finding.case.details["config"], finding.case.details["name"]
+        _check_agreement(finding, lambda other: other.case.details.get("config") == config)
+        stage = finding.failed_at
+        if finding.case.format == "onnx_models":
+            self._in_outcomes(finding, source, name)
+            return
+        compile_list, run_list = (
+            self._list(source, key) for key in (COMPILE_FAILURES, RUN_FAILURES)
+        )
+        self._set_member(compile_list, name, wanted=stage == "compile")
+        if finding.ran or stage:
+            self._set_member(run_list, name, wanted=stage not in (None, "compile"))
+
+        def is_kept(failure: ExpectedFailure) -> bool:
+            is_listed = name in (compile_list if "compile" in failure.stages else run_list)
+            return is_listed and not (stage and failure.skus == finding.skus)
+
+        self._narrow(finding, source, is_kept, finding.skus)
+
+    def _in_outcomes(self, finding: Finding, source: SuiteFile, name: str) -> None:
+        """Write the one outcome that an onnx_models config holds for a test."""
+        stage, stages_of = finding.failed_at, onnx_models.STAGES_OF
+        outcome = next((key for key in stages_of if stage in stages_of[key]), "pass")
+        if stage and outcome == "pass":
+            raise _no_place(finding)
+        outcomes = source.root.get(onnx_models.OUTCOMES)
+        listed = outcomes and (outcomes.get(name) or outcomes.get("default"))
+        was = listed.value if listed else "skip"
+        if was == "fail-run" and not (stage or finding.ran):
+            return
+        if was != outcome:
+            source.put(source.root, [onnx_models.OUTCOMES, name], outcome)
+            self._changes += 1
+
+        def is_kept(failure: ExpectedFailure) -> bool:
+            return failure.stages[0] in stages_of.get(outcome, ()) and failure.skus != finding.skus
+
+        self._narrow(finding, source, is_kept, finding.skus)
+
+    def _in_quality_file(self, finding: Finding, source: SuiteFile) -> None:
+        stage, target = finding.failed_at, finding.target
+        is_quality = finding.case.details["type"] == "quality"
+        is_chip_failure = stage == "compile" and target.backend == "hip"
+        if not is_chip_failure and (stage == "compile" or (stage and not is_quality)):
+            raise _no_place(finding)
+        written = source.root.get(_RUN_FAILS)
+        run_fails = self._flags.get(source, bool(written and written.value))
+        judges_the_run = is_quality and finding.ran and not is_chip_failure
+        if judges_the_run and bool(stage) != run_fails:
+            _check_agreement(finding, lambda other: other.failed_at != "compile")
+        if target.backend == "hip":
+            _check_agreement(finding, lambda other: other.target.arch == target.arch)
+            chips = self._list(source, _FAILING_CHIPS)
+            self._set_member(chips, target.arch, wanted=is_chip_failure)
+        if judges_the_run and bool(stage) != run_fails:
+            self._flags[source] = bool(stage)
+            self._changes += 1
+
+        def is_kept(failure: ExpectedFailure) -> bool:
+            if "compile" in failure.stages:
+                return failure.skus != (target.arch,)
+            return not judges_the_run or bool(stage and failure.skus != finding.skus)
+
+        self._narrow(finding, source, is_kept, (target.arch,) if is_chip_failure else finding.skus)
+
+    def _narrow(
+        self,
+        finding: Finding,
+        source: SuiteFile,
+        is_kept: Callable[[ExpectedFailure], bool],
+        skus: tuple[str, ...],
+    ) -> None:
+        """Keep what the failure looks like beside the file, which can only list its name."""
+        accepted, name = self._failures(source), narrowed.listed_name(finding.case)
+        old = accepted.get(name, [])
+        new = list(filter(is_kept, old))
+        if finding.is_new_failure:
+            new.append(replace(finding.expectation, skus=skus))
+        if set(new) != set(old):
+            accepted[name] = new
+            self._narrowed[source] = None
+            self._changes += 1
+
+    def _list(self, source: SuiteFile, key: str) -> set[str]:
+        if (source, key) not in self._lists:
+            written = source.root.get(key)
+            if written and written.kind != "list":
+                raise CannotAcceptError(f"{key} in {source.path} is not written with []")
+            self._lists[source, key] = {
+                str(item.value) for item in (written.items if written else ())
+            }
+        return self._lists[source, key]
+
+    def _set_member(self, names: set[str], name: str, *, wanted: bool) -> None:
+        if wanted != (name in names):
+            names ^= {name}
+            self._changes += 1
+
+
+def _read_failures(source: SuiteFile) -> dict[str, list[ExpectedFailure]]:
+    return narrowed.read_xfails(narrowed.xfails_path(source.path))
+
+
+def _update_list(source: SuiteFile, key: str, names: set[str]) -> None:
+    """Put each new name beside the most similar one, which keeps a sorted list sorted."""
+    written = source.root.get(key)
+    if written is None:
+        if names:
+            source.put(source.root, [key], sorted(names))
         return
-    source = open_file(case.origin.file)
-    if case.format == "torch_models":
-        span = source.root.get(torch_models.GOLDEN_KEYS[golden.metric])
-    else:
-        by_sku = source.root.get(sharktank_files.GOLDEN_KEYS[golden.metric])
-        skus = golden.old.skus if golden.old else ()
-        entries = reversed(by_sku.items) if by_sku else ()
-        span = next((it for it in entries if it.key and sku_named(it.key.value) in skus), None)
-    if span is None:
-        raise CannotAcceptError(f"{source.path} no longer has a golden for {golden.metric}")
-    source.replace(span, value)
+    kept: dict[str, int] = {}
+    for index, item in enumerate(written.items):
+        if str(item.value) in names:
+            kept[str(item.value)] = index
+        else:
+            source.remove(item)
+    known = sorted(kept)
+    for name in sorted(names - kept.keys()):
+        source.insert(written, name, _place(name, known, kept))
 
 
-def _in_config(finding: Finding, lists: NameLists) -> None:
-    config, name = finding.case.details["config"], finding.case.details["name"]
-    _check_agreement(finding, lambda other: other.case.details.get("config") == config)
-    stage = finding.failed_at
-    if finding.case.format == "onnx_models":
-        _set_outcome(finding, lists.source, name)
-        return
-    _list(lists, COMPILE_FAILURES, name, wanted=stage == "compile")
-    if finding.ran or stage:
-        _list(lists, RUN_FAILURES, name, wanted=stage not in (None, "compile"))
-
-
-def _set_outcome(finding: Finding, source: SuiteFile, name: str) -> None:
-    """Write the one outcome that an onnx_models config holds for a test."""
-    stage, stages_of = finding.failed_at, onnx_models.STAGES_OF
-    outcome = next((key for key in stages_of if stage in stages_of[key]), "pass")
-    if stage and outcome == "pass":
-        raise _no_place(finding)
-    outcomes = _container(source, onnx_models.OUTCOMES, "{}")
-    listed = outcomes.get(name) or outcomes.get("default")
-    was = listed.value if listed else "skip"
-    if was != outcome and (stage or finding.ran or was != "fail-run"):
-        _set(source, outcomes, name, json.dumps(outcome))
-
-
-def _in_quality_file(finding: Finding, lists: NameLists) -> None:
-    stage, target, source = finding.failed_at, finding.target, lists.source
-    is_quality = finding.case.details["type"] == "quality"
-    if target.backend == "hip":
-        _check_agreement(finding, lambda other: other.target.arch == target.arch)
-        _list(lists, _FAILING_CHIPS, target.arch, wanted=stage == "compile")
-    if stage == "compile" and target.backend == "hip":
-        return
-    if stage == "compile" or (stage and not is_quality):
-        raise _no_place(finding)
-    flag = source.root.get(_RUN_FAILS)
-    if is_quality and finding.ran and bool(stage) != bool(flag and flag.value):
-        _check_agreement(finding, lambda other: other.failed_at != "compile")
-        _set(source, source.root, _RUN_FAILS, json.dumps(bool(stage)))
+def _place(name: str, known: list[str], indices: Mapping[str, int]) -> int | None:
+    after = bisect_left(known, name)
+    nearest = max(
+        known[max(after - 1, 0) : after + 1],
+        key=lambda other: len(commonprefix([other, name])),  # noqa: RUF071
+        default=None,
+    )
+    return None if nearest is None else indices[nearest] + (nearest < name)
 
 
 def _check_agreement(finding: Finding, shares_the_entry: Callable[[Finding], bool]) -> None:
@@ -112,26 +235,3 @@ def _check_agreement(finding: Finding, shares_the_entry: Callable[[Finding], boo
 def _no_place(finding: Finding) -> CannotAcceptError:
     problem = f"{finding.case.format} has no way to expect this failure at {finding.failed_at}"
     return CannotAcceptError(f"{problem}. Our YAML has: see `iree-ci convert`")
-
-
-def _list(lists: NameLists, key: str, name: str, *, wanted: bool) -> None:
-    asked = len(lists.log)
-    lists.ask(key, name, wanted=wanted)
-    if len(lists.log) > asked:
-        _container(lists.source, key, "[]")
-
-
-def _container(source: SuiteFile, key: str, empty: str) -> Span:
-    if source.root.get(key) is None:
-        _set(source, source.root, key, empty)
-    span = source.root.get(key)
-    if span is None or source.text[span.start] != empty[0]:
-        raise CannotAcceptError(f"{key} in {source.path} is not written with {empty}")
-    return span
-
-
-def _set(source: SuiteFile, mapping: Span, key: str, value: str) -> None:
-    if span := mapping.get(key):
-        source.replace(span, value)
-    else:
-        source.insert(mapping, f"{json.dumps(key, ensure_ascii=False)}: {value}")

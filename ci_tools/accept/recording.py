@@ -1,21 +1,19 @@
 """`accept --record`: makes what a run gave the expectation of YAML cases that have none."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ci_tools.accept.findings import CannotAcceptError, Finding, first_goldens
-from ci_tools.accept.suite_file import SuiteFile
-from ci_tools.accept.yaml_entry import CaseEntry
+from ci_tools.accept.findings import CannotAcceptError, Finding, NewGolden, Notes, first_goldens
+from ci_tools.accept.yaml_suite import YamlSuite
 from ci_tools.model.case import Case, files_of, label_of
-from ci_tools.model.results import KeptTensor, RunRecord
+from ci_tools.model.results import KeptTensor
 from ci_tools.run.goldens import golden_for
 from ci_tools.run.keeping import folder_of
-from ci_tools.suites.export import goldens_entry, inline_value
 from ci_tools.tensors.dtypes import (
     TensorError,
     TensorType,
@@ -25,7 +23,7 @@ from ci_tools.tensors.dtypes import (
     numpy_dtype,
 )
 from ci_tools.tensors.tensor import Tensor, read_npy, write_raw
-from ci_tools.util.documents.spans import Span
+from ci_tools.util.documents.tree import Span
 from ci_tools.util.files import replacing, sha256_of_file
 
 _SLICE_ELEMENTS = 1 << 20
@@ -47,76 +45,84 @@ class DataFile:
                 shutil.copyfile(self.source, temporary)
 
 
-def expects_values(case: Case) -> bool:
-    return bool(case.reference or case.expect_values or any(it.expect for it in case.sequence))
+def record(
+    suite: YamlSuite, findings: Sequence[Finding], results_folder: Path, notes: Notes
+) -> tuple[list[DataFile], list[NewGolden]]:
+    """Record values from the first SKU that ran each case. Return their files, and new goldens."""
+    by_entry: dict[Span, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    for finding in findings:
+        if finding.result.outcome in ("pass", "unchecked"):
+            with notes.declining(finding):
+                by_entry[suite.place(finding).entry][finding.case.id].append(finding)
+    files: list[DataFile] = []
+    goldens: list[NewGolden] = []
+    for cases in by_entry.values():
+        ran = [next(filter(lambda found: found.ran, skus), skus[0]) for skus in cases.values()]
+        first, placed = ran[0], suite.place(ran[0])
+        with notes.declining(first):
+            # Goldens alone would make a pass of a case whose results nothing checks.
+            if not (_expects_values(placed.case) or placed.case.compile_only):
+                files += _record_values(suite, ran, results_folder)
+                notes.accept(first.result, "recorded its results")
+            if not placed.case.variant and len(placed.entry_cases) == 1:
+                for finding in cases[first.case.id]:
+                    goldens += [] if _has_goldens(suite, finding) else first_goldens(finding)
+    return files, goldens
 
 
-def record_values(
-    findings: Sequence[Finding],
-    run: RunRecord,
-    results_folder: Path,
-    files: dict[Path, DataFile],
-    source: SuiteFile,
-) -> None:
-    """`findings` are one case's, or one for each variant of a matrix. Adds to `files`."""
-    entry = CaseEntry(source, findings[0])
-    if expects_values(entry.loaded()):  # since the run
-        return
+def _expects_values(case: Case) -> bool:
+    return bool(case.reference or case.expect_values or any(call.expect for call in case.sequence))
+
+
+def _has_goldens(suite: YamlSuite, finding: Finding) -> bool:
+    present = suite.place(finding).case.goldens
+    return any(golden_for(golden.metric, present, finding.target) for golden in present)
+
+
+def _record_values(
+    suite: YamlSuite, findings: Sequence[Finding], results_folder: Path
+) -> list[DataFile]:
+    """Write one entry's `expect`, from its case or from each variant of its matrix."""
+    source, first = suite.source, findings[0]
+    placed = suite.place(first)
     data, copies = source.path.with_suffix(".data"), []
     layouts: list[list[tuple[int | None, str | None, str]]] = []  # call or name, and the value
     for finding in findings:
-        folder = data / folder_of(CaseEntry(source, finding).own_id())
+        folder = data / folder_of(finding.case.id.removeprefix(suite.prefix))
         layouts.append([])
         for kept, name in _file_names(finding):
             dtype = TensorType.parse(kept.type).dtype
-            copies.append(DataFile(_verified(kept, results_folder), folder / name, dtype))
+            is_only = len(finding.result.outputs) == 1
+            path = _verified(kept, results_folder, is_only=is_only)
+            copies.append(DataFile(path, folder / name, dtype))
             place = "${id}" if finding.case.variant else folder.relative_to(data)
             claim = "" if fits_npy(dtype) else f"{kept.type}="
             layouts[-1].append((kept.call, kept.value, f"{claim}@{data.name}/{place}/{name}"))
+    if len(findings) < len(placed.entry_cases):
+        raise CannotAcceptError("its entry is shared with cases that did not run. Run them all")
     if any(layout != layouts[0] for layout in layouts):
         raise CannotAcceptError("its variants cannot share one `expect`. Split the matrix")
-    made_by = f"IREE {run.toolchain.compiler_version or run.toolchain.release}"
-    made_by += f" on {findings[0].result.sku}, {run.started[:10]}"
-
-    def edit() -> None:
+    calls = placed.entry.get("calls")
+    if placed.case.calls and not (calls and placed.holder_of("calls") is placed.entry):
+        raise CannotAcceptError("its `calls` are not its own. Use --save-outputs, and edit it")
+    tools = first.run.toolchain
+    made_by = f"IREE {tools.compiler_version or tools.release} on {first.result.sku}"
+    with source.all_or_nothing():
         for call in dict.fromkeys(call for call, _, _ in layouts[0] if call is not None):
-            calls = entry.find()[0].get("calls")
-            holder = calls.listed()[call] if calls else entry.find()[0]
-            _set(source, holder, "expect", [text for at, _, text in layouts[0] if at == call])
+            expect = [text for number, _, text in layouts[0] if number == call]
+            source.put(calls.listed()[call] if calls else placed.entry, ["expect"], expect)
         if values := {name: text for _, name, text in layouts[0] if name}:
-            _set(source, entry.find()[0], "expect_values", values)
-        _set(source, entry.find()[0], "recorded", made_by)
-
-    targets = {str(it.target) for it in copies}
+            source.put(placed.entry, ["expect_values"], values)
+        source.put(placed.entry, ["recorded"], f"{made_by}, {first.run.started[:10]}")
+    targets = {str(copy.target) for copy in copies}
 
     def is_done(case: Case) -> bool:
-        named = files_of((*(it.expect for it in case.sequence), case.expect_values))
-        return expects_values(case) and {label_of(it) for it in named} <= targets
+        named = files_of((*(call.expect for call in case.sequence), case.expect_values))
+        return _expects_values(case) and set(map(label_of, named)) <= targets
 
-    if not entry.attempt(edit, is_done, {it.case.id for it in findings}):
-        problem = "its entry is shared with cases that did not run, or by an anchor or `defaults`"
-        raise CannotAcceptError(f"{problem}. Run them all, or use --save-outputs and edit it")
-    files |= {it.target: it for it in copies}
-
-
-def record_goldens(findings: Sequence[Finding], source: SuiteFile) -> None:
-    """`findings` are one case's, on each SKU. A SKU that has any golden gets no more."""
-    entry = CaseEntry(source, findings[0])
-    present = entry.loaded().goldens
-    added = [
-        golden
-        for finding in findings
-        if not any(golden_for(it.metric, present, finding.target) for it in present)
-        for golden in first_goldens(finding)
-    ]
-    if added and (
-        entry.has_siblings()
-        or not entry.attempt(
-            lambda: _set(source, entry.find()[0], "goldens", goldens_entry([*present, *added])),
-            lambda case: set(added) <= set(case.goldens),
-        )
-    ):
-        raise CannotAcceptError("its goldens would be shared with other cases. Add them by hand")
+    for finding in findings:
+        suite.promise(finding, is_done)
+    return copies
 
 
 def _file_names(finding: Finding) -> Iterator[tuple[KeptTensor, str]]:
@@ -124,15 +130,15 @@ def _file_names(finding: Finding) -> Iterator[tuple[KeptTensor, str]]:
     names = (*finding.case.values, *(name for it in finding.case.calls for name in it.results))
     kept = [it for it in finding.result.outputs if it.value in (None, *names)]
     if not kept:
-        problem = "the run kept no result of it, as it does not for a case that is only timed"
-        raise CannotAcceptError(f"{problem}. If it has any, run it with --save-outputs")
+        raise CannotAcceptError("the run kept no result of it. Run it with --save-outputs")
     for number, it in enumerate(kept):
         stem = f"output_{number}" if it.value is None else f"value_{it.value.replace('/', '_')}"
         suffix = ".bin" if is_packed(TensorType.parse(it.type).dtype) else ".npy"
         yield it, folder_of(stem + suffix).name
 
 
-def _verified(kept: KeptTensor, results_folder: Path) -> Path:
+def _verified(kept: KeptTensor, results_folder: Path, *, is_only: bool) -> Path:
+    """Return the tensor's file, unless it has changed or holds what a broken program gives."""
     if kept.path is None:
         raise CannotAcceptError(f"its {kept.type} was too large to keep. Run with --save-outputs")
     path = results_folder / kept.path
@@ -143,17 +149,15 @@ def _verified(kept: KeptTensor, results_folder: Path) -> Path:
         dtype, array = TensorType.parse(kept.type).dtype, read_npy(path)[0].array
     except TensorError as error:
         raise CannotAcceptError(str(error)) from error
-    if not is_integer(dtype):
-        flat = array.reshape(-1).view(numpy_dtype(dtype))
-        starts = range(0, flat.size, _SLICE_ELEMENTS)
-        if any(np.isnan(flat[at : at + _SLICE_ELEMENTS]).any() for at in starts):
-            raise CannotAcceptError(f"{path.name} holds NaN, which would prove nothing. Find why")
+    flat = array.reshape(-1) if is_integer(dtype) else array.reshape(-1).view(numpy_dtype(dtype))
+    slices = [
+        flat[start : start + _SLICE_ELEMENTS] for start in range(0, flat.size, _SLICE_ELEMENTS)
+    ]
+    fix = "Find why, or write `expect` by hand"
+    if not is_integer(dtype) and not all(np.isfinite(part).all() for part in slices):
+        raise CannotAcceptError(f"{path.name} holds NaN or infinity, as a fault would give. {fix}")
+    # Among other results, a single zero or a mask that is all off is common enough.
+    should_vary = is_only or (flat.size > 1 and not is_integer(dtype))
+    if should_vary and not any((part != 0).any() for part in slices):
+        raise CannotAcceptError(f"{path.name} holds only zeros, as a fault would give. {fix}")
     return path
-
-
-def _set(source: SuiteFile, mapping: Span, key: str, value: Any) -> None:
-    text = inline_value(value)
-    if (present := mapping.get(key)) is None:
-        source.insert(mapping, f"{key}: {text}")
-    else:
-        source.replace(Span("mapping", present.lead, present.end), f"{key}: {text}")

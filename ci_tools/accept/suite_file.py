@@ -1,173 +1,388 @@
-"""A JSON or YAML file under edit. What an edit does not touch stays as it was, byte for byte."""
+"""Edits a JSON or YAML file in place. What no edit touches stays as it was, byte for byte.
 
-import dataclasses
+Edits are collected against one parse, and `apply` makes them all in one pass over the text.
+"""
+
 import difflib
+import json
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from ci_tools.util.documents.spans import Span
-from ci_tools.util.documents.text import BYTE_ORDER_MARKS, decode_text, encoding_of, read_bytes
+from ci_tools.accept.findings import CannotAcceptError
+from ci_tools.suites.export import inline_value, one_line
+from ci_tools.util.documents import json_reader, yaml_reader
+from ci_tools.util.documents.text import decode_text, read_bytes
+from ci_tools.util.documents.tree import Span
 from ci_tools.util.files import replacing
 
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_INDENT = re.compile(r"[ \t]*")
+_DIFF_WINDOW = 200  # lines
+# Marks a cut until the space around it is tidied. No decoded text can hold this character.
+_CUT = "\ud800"
+_CUTS = rf"[ \t]*(?>(?:{_CUT}[ \t]*)+)"
+_LEFT_BY_CUTS = re.compile(
+    rf"(?:\r\n?|\n){_CUTS}(?=[\r\n]|\Z)|(?<=[^\s{_CUT}]){_CUTS}(?=[\]}}\r\n])|{_CUT}[ \t]*"
+)
 
-class SuiteFile:
-    """Every edit invalidates all spans. After one, look them up again from `root`."""
 
-    def __init__(self, path: Path, parse: Callable[[str, Path], Span], comment: str) -> None:
-        data = read_bytes(path)
+class _Edit(NamedTuple):
+    action: Literal["replace", "remove", "insert", "add key"]
+    span: Span
+    value: Any = None
+    index: int = 0  # to insert before
+    keys: Sequence[str] = ()  # to add, each inside the one before
+
+
+class _Splice(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+class _NearMatcher(difflib.SequenceMatcher[str]):
+    """Looks for common lines nearby first. A search of the whole file for each is quadratic."""
+
+    def find_longest_match(
+        self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
+    ) -> difflib.Match:
+        assert ahi is not None and bhi is not None
+        ends = min(ahi, alo + _DIFF_WINDOW), min(bhi, blo + _DIFF_WINDOW)
+        near = super().find_longest_match(alo, ends[0], blo, ends[1])
+        return near if near.size else super().find_longest_match(alo, ahi, blo, bhi)
+
+
+class TextFile:
+    """A file's text as it is and as it will be. It is saved in the encoding that it had."""
+
+    def __init__(self, path: Path) -> None:
+        data = read_bytes(path) if path.exists() else b""
         decode_text(data, path)  # for its error
         self.path = path
-        self._mark = next((mark for mark in BYTE_ORDER_MARKS if data.startswith(mark)), b"")
-        self._encoding = BYTE_ORDER_MARKS.get(self._mark) or encoding_of(data)
-        self.text = self.original = data[len(self._mark) :].decode(self._encoding)
-        self._newline = found[0] if (found := re.search(r"\r\n?|\n", self.text)) else "\n"
-        self._parse = parse
-        self._parsed: tuple[str, Span] | None = None
-        self._comment = re.compile(comment, re.DOTALL)
-        # Atomic groups, since before Python 3.11.5 `(?:...)*+` can lose its place.
-        self._comma = re.compile(rf"(?>(?:\s|{comment})*),", re.DOTALL)
-        self._line_end = re.compile(rf"[ \t]*(,)?(?>(?:[ \t]|{comment})*)(?=[\r\n]|\Z)", re.DOTALL)
-
-    @property
-    def root(self) -> Span:
-        if self._parsed is None or self._parsed[0] is not self.text:
-            self._parsed = self.text, self._parse(self.text, self.path)
-        return self._parsed[1]
+        self._encoding = json.detect_encoding(data).removesuffix("-sig")
+        if self._encoding in ("utf-16", "utf-32"):  # keep the order that its mark gives
+            self._encoding += "-le" if data[0] == 0xFF else "-be"
+        text = data.decode(self._encoding)
+        self._mark = "\ufeff" if text.startswith("\ufeff") else ""
+        self.text = self.original = text.removeprefix(self._mark)
+        self.newline = found[0] if (found := _LINE_BREAK.search(text)) else "\n"
 
     def diff(self, name: str) -> str:
         old, new = (
-            re.split(r"\r\n?|\n", text.rstrip("\r\n")) for text in (self.original, self.text)
+            _LINE_BREAK.split(text.rstrip("\r\n")) if text else []
+            for text in (self.original, self.text)
         )
-        return "".join(f"{it}\n" for it in difflib.unified_diff(old, new, name, name, lineterm=""))
+        lines = [f"--- {name}", f"+++ {name}"]
+        for hunk in _NearMatcher(None, old, new).get_grouped_opcodes():
+            ranges = (hunk[0][1], hunk[-1][2]), (hunk[0][3], hunk[-1][4])
+            before, after = (f"{min(start + 1, end)},{end - start}" for start, end in ranges)
+            lines.append(f"@@ -{before} +{after} @@")
+            for tag, old_start, old_end, new_start, new_end in hunk:
+                mark = " " if tag == "equal" else "-"
+                lines += (mark + line for line in old[old_start:old_end])
+                if tag != "equal":
+                    lines += (f"+{line}" for line in new[new_start:new_end])
+        return "".join(f"{line}\n" for line in lines)
 
     def save(self) -> None:
         real = self.path.resolve()
-        with replacing(real) as temporary:
-            temporary.write_bytes(self._mark + self.text.encode(self._encoding))
-            shutil.copymode(real, temporary)
-
-    def start_of(self, container: Span, item: Span) -> int:
-        """Where an entry starts, with its key or its dash."""
-        return item.lead if container.bracketed or item.key else self._dash(item)
-
-    def replace(self, span: Span, text: str) -> None:
-        self._splice(span.start, span.end, text)
-
-    def insert(self, container: Span, entry: str, index: int | None = None) -> None:
-        """Adds an item, or a `key: value`, laid out as its neighbours are. By default, last."""
-        items = container.items
-        index = len(items) if index is None else index
-        if not container.bracketed:
-            is_list = container.kind == "list"
-            column = self._column(self._dash(items[0]) if is_list else items[0].lead)
-            end = self._end_of_line(items[-1].end)
-            self._splice(end, end, f"{self._newline}{' ' * column}{'- ' * is_list}{entry}")
-        elif items:
-            self._insert_among(container, entry, index)
-        else:
-            self._insert_first(container, entry)
-
-    def remove(self, container: Span, item: Span) -> None:
-        """Removes an item or a `key: value`. Comments stay, even those inside it."""
-        start = self.start_of(container, item)
-        gap = self._newline + " " * self._column(start)
-        kept = "".join(comment + gap for comment in self._comments_in(item))
-        comma = self._comma.match(self.text, item.end) if container.bracketed else None
-        if comma:
-            self._splice(comma.end() - 1, comma.end(), "")
-        self._splice(start, item.end, kept)
-        self._close_up(start + len(kept))
-        if container.bracketed and not comma and len(container.items) > 1:
-            before = self._comma.match(self.text, container.items[-2].end)
-            assert before
-            self._splice(before.end() - 1, before.end(), "")
-            if inline := re.compile(r"[ \t]+(?=[\]}])").match(self.text, before.end() - 1):
-                self._splice(*inline.span(), "")
-        if empty := re.compile(r"\[\s+\]").match(self.text, container.start):
-            self._splice(*empty.span(), "[]")
-
-    def remove_items(self, container: Span, indices: Collection[int]) -> None:
-        """From the end backwards, which leaves the spans before each cut valid."""
-        left = dataclasses.replace(container, items=list(container.items))
-        for index in sorted(indices, reverse=True):
-            self.remove(left, left.items[index])
-            del left.items[index]
-
-    def append(self, find: Callable[[], Span | None], entries: Sequence[str]) -> None:
-        """Adds items to a YAML list, or to a lone value, which becomes one. `find` looks it up."""
-        if (span := find()) and span.kind != "list":
-            text = self.text[span.start : span.end]
-            indented = re.sub(r"(\r\n?|\n)(?![\r\n])", r"\1  ", text)
-            self.replace(span, f"[{text}]" if span.bracketed else f"- {indented}")
-        span = find()
-        assert span
-        for entry in reversed(entries):  # each right after what was the last item
-            self.insert(span, entry)
-
-    def _insert_among(self, container: Span, entry: str, index: int) -> None:
-        items = container.items
-        after = items[index - 1].end if index else container.start + 1
-        neighbour = items[max(index - 1, 0)].lead
-        rest = self._line_end.match(self.text, after)
-        if not rest or self.text[self._start_of_line(neighbour) : neighbour].strip():
-            self._splice(after, after, f", {entry}" if index else f"{entry}, ")
+        if not self.text:
+            real.unlink()
             return
-        # After the comment that ends the line above, and before those over the next item.
-        comma = "," if rest[1] or not index else ""
-        line = f"{self._newline}{self._indent(neighbour)}{entry}{comma}"
-        self._splice(rest.end(), rest.end(), line)
-        if not comma:
-            self._splice(after, after, ",")
+        with replacing(real) as temporary:
+            temporary.write_bytes((self._mark + self.text).encode(self._encoding))
+            if real.exists():
+                shutil.copymode(real, temporary)
 
-    def _insert_first(self, container: Span, entry: str) -> None:
-        indent = self._indent(container.start)
-        inside = self.text[container.start + 1 : container.end - 1]
-        if indent:
-            unit = self._indent(self.root.items[0].lead) or "  "
-            entry = f"{self._newline}{indent}{unit}{entry}{self._newline}{indent}"
-            inside = inside.rstrip()
-        self._splice(container.start + 1, container.end - 1, inside + entry)
 
-    def _close_up(self, at: int) -> None:
-        """Drops the spaces after a cut, and its line if nothing else is on it."""
-        start, end = self._start_of_line(at), self._end_of_line(at)
-        if self.text[start:end].strip():
-            self._splice(at, end, self.text[at:end].lstrip(" \t"))
-        else:
-            self._splice(start, end + (2 if self.text.startswith("\r\n", end) else 1), "")
+class SuiteFile(TextFile):
+    """Takes edits to the spans under `root`, and refuses any that an alias would repeat."""
 
-    def _comments_in(self, item: Span) -> Iterator[str]:
-        at = item.lead
+    def __init__(self, path: Path, *, is_json: bool) -> None:
+        super().__init__(path)
+        self.is_json = is_json
+        parse = json_reader.parse_json if is_json else yaml_reader.parse_yaml
+        self.root = parse(self.original, path)
+        self._edits: list[_Edit] = []
+        self._parents: dict[Span, Span] = {}
+        self._repeated: set[Span] = set()  # by an alias or a merge
+        self._around_repeated: set[Span] = set()
+        self._heirs: dict[Span, list[Span]] = defaultdict(list)  # the mappings that merge it
+        self._link(self.root)
+
+    def parent(self, span: Span) -> Span | None:
+        return self._parents.get(span)
+
+    def check_removable(self, span: Span) -> None:
+        self._refuse_if(span in self._repeated or span in self._around_repeated)
+
+    def check_extendable(self, span: Span, key: str | None = None) -> None:
+        """Refuse a new item or key for this span, if other places would get it too."""
+        inherits = (self._own(heir, key or "") is None for heir in self._heirs.get(span, ()))
+        self._refuse_if(span in self._repeated or span.kind == "alias" or any(inherits))
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Forget the block's edits if it is refused."""
+        count = len(self._edits)
+        try:
+            yield
+        except CannotAcceptError:
+            del self._edits[count:]
+            raise
+
+    def replace(self, span: Span, value: Any) -> None:
+        self.check_removable(span)
+        self._edits.append(_Edit("replace", span, value))
+
+    def remove(self, item: Span) -> None:
+        """Remove an item or a `key: value`. Comments stay, even those inside it."""
+        self.check_removable(item)
+        self._edits.append(_Edit("remove", item))
+
+    def insert(self, items: Span, value: Any, index: int | None = None) -> None:
+        """Add an item to a list, by default last. A lone mapping becomes a list."""
+        self.check_extendable(items)
+        self._edits.append(
+            _Edit("insert", items, value, len(items.items) if index is None else index)
+        )
+
+    def put(self, mapping: Span, keys: Sequence[str], value: Any) -> None:
+        """Set `mapping[keys[0]][keys[1]]...`, and add the keys that are missing."""
+        while len(keys) > 1 and (inner := mapping.get(keys[0])):
+            mapping, keys = inner, keys[1:]
+        self.check_extendable(mapping, keys[0])
+        if mapping.kind != "mapping":
+            raise CannotAcceptError(f"{self.path} has no mapping to hold {keys[0]}")
+        present = self._own(mapping, keys[0])
+        if present and present.bracketed and present.start < present.end:
+            self.replace(present, value)
+            return
+        if present:
+            self.remove(present)
+        self._edits.append(_Edit("add key", mapping, value, keys=keys))
+
+    def apply(self) -> None:
+        """Make `text` the original with all the edits."""
+        if not self._edits:
+            return
+        replaced: dict[Span, str] = {}
+        removed: dict[Span, set[Span]] = defaultdict(set)
+        added: dict[Span, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        new_keys: dict[Span, dict[str, Any]] = defaultdict(dict)
+        lone: dict[Span, list[str]] = defaultdict(list)
+        for edit in self._edits:
+            if edit.action == "replace":
+                replaced[edit.span] = self._dump(edit.value)
+            elif edit.action == "remove":
+                removed[self._parents[edit.span]].add(edit.span)
+            elif edit.action == "add key":
+                holder = new_keys[edit.span]
+                for key in edit.keys[:-1]:
+                    holder = holder.setdefault(key, {})
+                holder[edit.keys[-1]] = edit.value
+            elif edit.span.kind == "list":
+                added[edit.span][edit.index].append(self._dump(edit.value))
+            else:
+                lone[edit.span].append(self._dump(edit.value))
+        layout = _Layout(self, json_reader.COMMENT if self.is_json else yaml_reader.COMMENT)
+        for mapping, values in new_keys.items():
+            entries = (self._dump_entry(*entry, layout.unit) for entry in values.items())
+            added[mapping][len(mapping.items)] += entries
+        splices = [_Splice(span.start, span.end, text) for span, text in replaced.items()]
+        # Where two spans end together, what is added to the inner one must come first.
+        for span in sorted({*removed, *added, *lone}, key=lambda span: -span.start):
+            splices += layout.change_items(span, removed[span], added[span])
+            splices += layout.make_list(span, lone[span]) if span in lone else ()
+        pieces, position = [], 0
+        for splice in sorted(splices, key=lambda splice: splice[:2]):
+            pieces += (self.original[position : splice.start], splice.text)
+            position = splice.end
+        self.text = _LEFT_BY_CUTS.sub("", "".join(pieces) + self.original[position:])
+
+    def _dump(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False) if self.is_json else inline_value(value)
+
+    def _dump_entry(self, key: str, value: Any, indent: str) -> str:
+        if not self.is_json:
+            return one_line({key: value})[1:-1]
+        text = json.dumps(value, ensure_ascii=False, indent=indent or None)
+        return f"{self._dump(key)}: {text}".replace("\n", self.newline + indent)
+
+    def _own(self, mapping: Span, key: str) -> Span | None:
+        value = mapping.get(key)
+        return value if value and self._parents[value] is mapping else None
+
+    def _refuse_if(self, is_shared: bool) -> None:
+        if is_shared:
+            raise CannotAcceptError("its entry is shared through an anchor. Edit it by hand")
+
+    def _link(self, span: Span) -> None:
+        """Note each span's parent, and the spans that an alias or a merge repeats."""
+        for item in span.items:
+            self._parents[item] = span
+            if not (item.key and item.key.value == yaml_reader.MERGE_KEY and not self.is_json):
+                self._link(item)
+                continue
+            for merged in item.listed():
+                if merged.target is None:
+                    self._link(merged)
+                parent = merged.target or merged
+                self._heirs[parent].append(span)
+                self._mark_around(parent)
+                for key, value in (parent.by_key or {}).items():
+                    if span.get(key) is value:
+                        self._mark_repeated(value)
+        if span.target:
+            self._mark_repeated(span.target)
+
+    def _mark_repeated(self, span: Span) -> None:
+        if span not in self._repeated:
+            self._repeated.add(span)
+            self._mark_around(span)
+            for item in span.items:
+                self._mark_repeated(item)
+
+    def _mark_around(self, span: Span | None) -> None:
+        while span and span not in self._around_repeated:
+            self._around_repeated.add(span)
+            span = self._parents.get(span)
+
+
+class _Layout:
+    """Works out the splices that add and remove items, laid out as their neighbours are."""
+
+    def __init__(self, source: SuiteFile, comment: str) -> None:
+        self._text, self._newline = source.original, source.newline
+        self._breaks = list(_LINE_BREAK.finditer(self._text))
+        self._line_starts = [0, *(found.end() for found in self._breaks)]
+        self._comment = re.compile(comment, re.DOTALL)
+        # Atomic groups, since before Python 3.11.5 `(?:...)*+` can lose its place.
+        self._comma = re.compile(rf"(?>(?:\s|{comment})*),", re.DOTALL)
+        self._dash_before = re.compile(rf"-(?>(?:\s|{comment})*)\Z")
+        self._rest_of_line = re.compile(rf"(?>(?:[ \t]|{comment})*)(?=[\r\n]|\Z)", re.DOTALL)
+        self.unit = self._indent(source.root.items[0].lead)  # one step of indentation
+
+    def change_items(
+        self, container: Span, removed: Collection[Span], added: Mapping[int, Sequence[str]]
+    ) -> Iterator[_Splice]:
+        """`added` has the new entries by the index of the item that they go before."""
+        if not (removed or added):
+            return
+        if container.bracketed:
+            yield from self._change_bracketed(container, removed, added)
+            return
+        is_list, first = container.kind == "list", container.items[0]
+        for item in removed:
+            yield self._cut(self._dash(item) if is_list else item.lead, item)
+        gap = self._gap(self._dash(first)) + "- " if is_list else self._gap(first.lead)
+        end = self._end_of_line(container.end)
+        yield from (_Splice(end, end, gap + entry) for new in added.values() for entry in new)
+
+    def make_list(self, mapping: Span, entries: Sequence[str]) -> Iterator[_Splice]:
+        """Turn a lone mapping into the first item of a list, with `entries` after it."""
+        if mapping.bracketed:
+            yield _Splice(mapping.start, mapping.start, "[")
+            yield _Splice(mapping.end, mapping.end, f", {', '.join(entries)}]")
+            return
+        start, end = mapping.items[0].lead, self._end_of_line(mapping.end)
+        yield _Splice(start, start, "- ")
+        for line in self._line_starts[self._line(start) + 1 : self._line(end) + 1]:
+            if self._end_of_line(line) > line:
+                yield _Splice(line, line, "  ")
+        yield from (_Splice(end, end, f"{self._gap(start)}- {entry}") for entry in entries)
+
+    def _change_bracketed(
+        self, container: Span, removed: Collection[Span], added: Mapping[int, Sequence[str]]
+    ) -> Iterator[_Splice]:
+        items, closer = container.items, container.end - 1
+        opener = self._text.index("[" if container.kind == "list" else "{", container.start) + 1
+        left = len(items) - len(removed) + sum(map(len, added.values()))
+        if not items:
+            yield self._fill_empty(opener, closer, added[0])
+            return
+        if not left and not any(self._comments_in(container.start, container)):
+            yield _Splice(opener, closer, "")
+            return
+        commas = [self._comma.match(self._text, item.end) for item in items]
+        is_last_comma_kept = commas[-1] is not None
+
+        def insert(index: int, after: int) -> Iterator[_Splice]:
+            nonlocal left
+            for entry in added.get(index, ()):
+                left -= 1
+                text = f"{entry}," if left or is_last_comma_kept else entry
+                yield self._beside(items[max(index - 1, 0)], after, text, is_first=not index)
+
+        yield from insert(0, opener)
+        for index, (item, comma) in enumerate(zip(items, commas, strict=True), 1):
+            if item in removed:
+                yield self._cut(item.lead, item)
+            else:
+                left -= 1
+            needs_comma = item not in removed and (left > 0 or is_last_comma_kept)
+            if needs_comma and not comma:
+                yield _Splice(item.end, item.end, ",")
+            elif comma and not needs_comma:
+                yield _Splice(comma.end() - 1, comma.end(), _CUT if item in removed else "")
+            yield from insert(index, comma.end() if comma else item.end)
+
+    def _beside(self, neighbour: Span, after: int, text: str, *, is_first: bool) -> _Splice:
+        indent, rest = self._indent(neighbour.lead), self._rest_of_line.match(self._text, after)
+        if rest and self._column(neighbour.lead) == len(indent):
+            # After the comment that ends the line above, and before those over the next item.
+            return _Splice(rest.end(), rest.end(), f"{self._newline}{indent}{text}")
+        return _Splice(after, after, f"{text} " if is_first else f" {text}")
+
+    def _fill_empty(self, opener: int, closer: int, entries: Sequence[str]) -> _Splice:
+        inside, indent = self._text[opener:closer], self._indent(opener)
+        if not indent:
+            return _Splice(closer, closer, ", ".join(entries))
+        gap = f"{self._newline}{indent}"
+        lines = ",".join(f"{gap}{self.unit or '  '}{entry}" for entry in entries)
+        return _Splice(opener, closer, f"{inside.rstrip()}{lines}{gap}")
+
+    def _cut(self, start: int, item: Span) -> _Splice:
+        comments = self._comments_in(item.lead, item)
+        return _Splice(
+            start, item.end, "".join(text + self._gap(start) for text in comments) + _CUT
+        )
+
+    def _comments_in(self, start: int, item: Span) -> Iterator[str]:
         for word in (*_words(item), Span("scalar", item.end, item.end)):
-            yield from self._comment.findall(self.text, at, word.start)
-            at = word.end
+            yield from self._comment.findall(self._text, start, word.start)
+            start = word.end
 
     def _dash(self, item: Span) -> int:
-        found = re.compile(rf"-(?>(?:\s|{self._comment.pattern})*)\Z")
-        start = self._start_of_line(item.start)
-        while not (dash := found.search(self.text, start, item.start)) and start:
-            start = self._start_of_line(start - 1)
-        return dash.start() if dash else item.start
+        """Return where the dash of a list's item is, which may be lines above it."""
+        for line in range(self._line(item.start), -1, -1):
+            if dash := self._dash_before.search(self._text, self._line_starts[line], item.start):
+                return dash.start()
+        return item.start
 
-    def _start_of_line(self, at: int) -> int:
-        start = self.text.rfind(self._newline[-1], 0, at) + 1  # which bounds the other search
-        return max(start, *(self.text.rfind(end, start, at) + 1 for end in "\r\n"))
+    def _line(self, position: int) -> int:
+        return bisect(self._line_starts, position) - 1
 
-    def _end_of_line(self, at: int) -> int:
-        found = re.compile(r"[\r\n]").search(self.text, at)
-        return found.start() if found else len(self.text)
+    def _end_of_line(self, position: int) -> int:
+        line = self._line(position)
+        return self._breaks[line].start() if line < len(self._breaks) else len(self._text)
 
-    def _column(self, at: int) -> int:
-        return at - self._start_of_line(at)
+    def _column(self, position: int) -> int:
+        return position - self._line_starts[self._line(position)]
 
-    def _indent(self, at: int) -> str:
-        line = self.text[self._start_of_line(at) : at]
-        return line[: len(line) - len(line.lstrip(" \t"))]
+    def _gap(self, position: int) -> str:
+        """Return a line break, and the spaces that lead back to this position's column."""
+        return self._newline + " " * self._column(position)
 
-    def _splice(self, start: int, end: int, text: str) -> None:
-        self.text = self.text[:start] + text + self.text[end:]
+    def _indent(self, position: int) -> str:
+        found = _INDENT.match(self._text, position - self._column(position), position)
+        return found[0] if found else ""
 
 
 def _words(span: Span) -> Iterator[Span]:

@@ -2,210 +2,222 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import Any
 
-from ci_tools.accept.findings import CannotAcceptError, Finding
-from ci_tools.accept.suite_file import SuiteFile
-from ci_tools.accept.yaml_entry import CaseEntry, has_anchor, values_of
+from ci_tools.accept.findings import CannotAcceptError, Finding, Notes
+from ci_tools.accept.yaml_suite import PlacedCase, YamlSuite
 from ci_tools.backends.registry import canonical_name
 from ci_tools.model.case import Case, ExpectedFailure
 from ci_tools.model.target import Target
-from ci_tools.suites.export import one_line
-from ci_tools.util.documents.spans import Span
-from ci_tools.util.documents.tree import listed
+from ci_tools.suites.export import xfail_entry
+from ci_tools.suites.yaml import fields
+from ci_tools.suites.yaml.layers import named_cases
+from ci_tools.suites.yaml.schema import ExpectedFailureEntry
+from ci_tools.util.documents.decode import decode
+from ci_tools.util.documents.tree import Span, listed
+from ci_tools.util.errors import CiError
+
+_ANY_SKU = ("all",)
 
 
-def record_outcome(
-    finding: Finding, disproved_by: Mapping[ExpectedFailure, Collection[str]], source: SuiteFile
-) -> None:
-    for failure in finding.disproved():
-        try:
-            _drop(CaseEntry(source, finding), failure, disproved_by[failure])
-        except CannotAcceptError:
-            if not finding.is_new_failure:  # a new `xfail` covers the case, whatever else is shared
-                raise
-    if finding.is_new_failure:
-        _expect(CaseEntry(source, finding))
-
-
-def record_named_outcomes(findings: Sequence[Finding], source: SuiteFile) -> dict[Finding, bool]:
-    """Does at once, for the cases of one generator or matrix, the edits that name their cases.
-
-    Returns whether it changed anything for each finding that it dealt with. The others are left
-    to `record_outcome`, which parses the whole entry again after every edit.
-    """
-    first = CaseEntry(source, findings[0])
-    mapping = first.find()[0]
-    if has_anchor(source, mapping):
-        return {}
-    items, places = _items(mapping), defaultdict(list)
-    for index, item in enumerate(items):
-        names = values_of(item, "cases")
-        if len(names) == 1 or all(name == glob.escape(name) for name in names):
-            for name in set(names):
-                places[name].append(index)
-    done, new = dict[Finding, bool](), list[str]()
-    stale: dict[int, set[str]] = defaultdict(set)  # the names that each item loses
+def record_outcomes(suite: YamlSuite, findings: Sequence[Finding], notes: Notes) -> None:
+    """Remove the expected failures that did not come true, and add those of new failures."""
+    editor = _Editor(suite)
     for finding in findings:
-        own, suffix = CaseEntry(source, finding).find()
-        named = {index: items[index] for index in places[glob.escape(suffix)]}
-        dropped = {_sole_item(finding, it, named, suffix) for it in finding.disproved()}
-        if own is not mapping or not suffix or None in dropped:
-            continue
-        fields = _fields(finding, suffix)
-        kept = (item for index, item in named.items() if index not in dropped)
-        is_new = finding.is_new_failure and not any(_says(item, fields) for item in kept)
-        for index in named.keys() & dropped:
-            stale[index].add(glob.escape(suffix))
-        new += [one_line(fields)] if is_new else []
-        done[finding] = is_new or bool(dropped)
-    _append(first, new)
-    _remove_names(first, stale)
-    return done
+        if finding.is_new_failure or finding.disproved():
+            with notes.declining(finding):
+                editor.take(finding)
+    editor.finish(notes)
 
 
-def _remove_names(entry: CaseEntry, stale: Mapping[int, set[str]]) -> None:
-    """Takes them out of each item's `cases`. An item that would have none left goes."""
-    items, emptied = _items(entry.find()[0]), []
-    for index in sorted(stale, reverse=True):
-        names = items[index].get("cases")
-        assert names
-        gone = [at for at, name in enumerate(names.listed()) if name.value in stale[index]]
-        if len(gone) == len(names.listed()):
-            emptied.append(index)
-        else:
-            entry.source.remove_items(names, gone)
-    _remove(entry.source, entry.find()[0], emptied)
+class _Editor:
+    """An item of an `xfail` may cover many cases and SKUs, so it is edited once for them all."""
+
+    def __init__(self, suite: YamlSuite) -> None:
+        self._suite, self._source = suite, suite.source
+        self._disproved: dict[Span, list[tuple[Finding, ExpectedFailure]]] = defaultdict(list)
+        self._new: dict[Span, list[dict[str, Any]]] = defaultdict(list)  # by the case's entry
+        self._gone: dict[Span, set[Span]] = defaultdict(set)  # items, by the layer that has them
+        self._layer_of: dict[Span, Span] = {}  # of each item
+        self._changed: dict[Finding, None] = {}
+        self._indexed, self._covered = cache(_index_items), cache(self._cases_by_item)
+        self._read = cache(_read_item)
+
+    def take(self, finding: Finding) -> None:
+        placed = self._suite.place(finding)
+        wanted = finding.expectation if finding.is_new_failure else None
+        if wanted and wanted not in placed.case.xfails:  # else it was accepted before
+            self._add(finding, placed, wanted)
+        for failure in finding.disproved():
+            if failure == wanted or failure not in placed.case.xfails:
+                continue
+            found = [item for item in self._items(placed) if self._read(item) == _key(failure)]
+            if problem := _why_still_needed(finding, failure, found):
+                if not wanted:  # a new `xfail` covers the case, whatever else stays
+                    raise CannotAcceptError(problem)
+                continue
+            for item in found:
+                self._disproved[item].append((finding, failure))
+
+    def finish(self, notes: Notes) -> None:
+        for item, disproved in self._disproved.items():
+            reason = f"its `xfail` ({disproved[0][1].reason}) also covers cases that did not pass"
+            problem, served = f"{reason}. Edit it by hand", []
+            try:
+                with self._source.all_or_nothing():
+                    served = self._narrow(item, disproved)
+            except CannotAcceptError as error:
+                problem = str(error)
+            for finding, failure in served:
+                self._changed[finding] = None
+                self._suite.promise(finding, partial(_expects, failure, wanted=False))
+            done = {finding for finding, _ in served}
+            for finding, _ in disproved:
+                if finding not in done and not finding.is_new_failure:
+                    notes.decline(finding.result, problem)
+        for layer in dict.fromkeys((*self._gone, *self._new)):
+            self._write(layer, self._gone[layer], self._new[layer])
+        for finding in self._changed:
+            notes.accept(finding.result, finding.outcome_note)
+
+    def _add(self, finding: Finding, placed: PlacedCase, failure: ExpectedFailure) -> None:
+        present = placed.entry.get("xfail")
+        self._source.check_extendable(placed.entry, "xfail")
+        if present and present.value:
+            self._source.check_extendable(present)
+        elif present and self._source.parent(present) is placed.entry:
+            self._source.check_removable(present)
+        cases = {"cases": [glob.escape(placed.name)]} if placed.name else {}
+        self._new[placed.entry].append(xfail_entry(failure) | cases)
+        self._changed[finding] = None
+        self._suite.promise(finding, partial(_expects, failure, wanted=True))
+
+    def _narrow(
+        self, item: Span, disproved: Sequence[tuple[Finding, ExpectedFailure]]
+    ) -> list[tuple[Finding, ExpectedFailure]]:
+        """Take out the item, or those of its cases or SKUs that passed. Return what that serves."""
+        skus = set(disproved[0][1].skus or _ANY_SKU)
+        passed: dict[str, set[str]] = defaultdict(set)  # the ids, by the name in `skus`
+        for finding, failure in disproved:
+            for sku in _own_skus(finding, failure):
+                passed[sku].add(finding.case.id)
+        covered: dict[str, set[str]] = defaultdict(set)  # the ids, by the name in `cases`
+        for target in {finding.loaded_for for finding, _ in disproved}:
+            for placed in self._covered(target)[item]:
+                covered[glob.escape(placed.name)].add(placed.case.id)
+        names, every = _values(item, "cases"), set().union(*covered.values())
+        done_names = [
+            name
+            for name in names
+            if name.value in covered and all(covered[name.value] <= passed[sku] for sku in skus)
+        ]
+        done_skus = {sku for sku in skus if every <= passed[sku]}
+        if (names and len(done_names) == len(names)) or (done_skus == skus and not done_names):
+            self._source.check_removable(item)
+            self._gone[self._layer_of[item]].add(item)
+            return list(disproved)
+        if done_skus == skus:  # its other names are of cases that this run did not have
+            done_skus = set()
+        for name in done_names:
+            self._source.remove(name)
+        for sku_name in _values(item, "skus"):
+            if canonical_name(sku_name.value) in done_skus:
+                self._source.remove(sku_name)
+        freed = set().union(*(covered[name.value] for name in done_names))
+        return [
+            (finding, failure)
+            for finding, failure in disproved
+            if finding.case.id in freed or done_skus.issuperset(_own_skus(finding, failure))
+        ]
+
+    def _write(self, layer: Span, gone: set[Span], new: Sequence[dict[str, Any]]) -> None:
+        source, present = self._source, layer.get("xfail")
+        if present and present.value and len(gone) < len(present.listed()):
+            for item in gone:
+                source.remove(item)
+            for entry in new:
+                source.insert(present, entry)
+        elif new:
+            source.put(layer, ["xfail"], new[0] if len(new) == 1 else new)
+        elif present and len(layer.items) > 1 and len(layer.value) == len(layer.items):
+            source.remove(present)
+        else:  # the mapping cannot be empty, or a merge could bring another `xfail` in
+            source.put(layer, ["xfail"], [])
+
+    def _items(self, placed: PlacedCase) -> Iterator[Span]:
+        """Yield the items of every `xfail` that concern the case."""
+        for layer in placed.layers:
+            named, others = self._indexed(layer)
+            for item in (*named.get(placed.name, ()), *_matching(others, placed.name)):
+                self._layer_of[item] = layer
+                yield item
+
+    def _cases_by_item(self, target: Target) -> dict[Span, list[PlacedCase]]:
+        covered = defaultdict(list)
+        for placed in self._suite.cases(target).values():
+            for item in self._items(placed):
+                covered[item].append(placed)
+        return covered
 
 
-def _sole_item(
-    finding: Finding, failure: ExpectedFailure, items: Mapping[int, Span], suffix: str
-) -> int | None:
-    """The index of the item that expects this failure, if it does so on no other SKU."""
-    if len(failure.skus) > 1 or _still_fails(finding, failure):
-        return None
-    found = [at for at, item in items.items() if _describes(item, failure, finding.target, suffix)]
-    is_sole = len(found) == 1 and len(values_of(items[found[0]], "skus")) <= 1
-    return found[0] if is_sole else None
+def _expects(failure: ExpectedFailure, case: Case, *, wanted: bool) -> bool:
+    return (failure in case.xfails) == wanted
 
 
-def _still_fails(finding: Finding, failure: ExpectedFailure) -> Finding | None:
-    """The case on another SKU, where the same name in `skus` is still needed."""
-    failing = (it for it in finding.elsewhere if it.result.outcome == "xfail")
-    return next((it for it in failing if it.target.is_one_of(_own_names(finding, failure))), None)
+def _index_items(layer: Span) -> tuple[dict[str, list[Span]], list[Span]]:
+    """Return the items that name their cases in full, by name, and the other items."""
+    xfail = layer.get("xfail")
+    named, others = defaultdict(list), []
+    for item in xfail.listed() if xfail and xfail.value else ():
+        names = named_cases(item.value)
+        for name in set(names):
+            named[name].append(item)
+        if not names:
+            others.append(item)
+    return named, others
 
 
-def _own_names(finding: Finding, failure: ExpectedFailure) -> tuple[str, ...]:
-    return tuple(name for name in failure.skus or ("all",) if name in finding.target.names)
+def _matching(items: Sequence[Span], name: str) -> Iterator[Span]:
+    for item in items:
+        globs = listed(item.value.get("cases")) if isinstance(item.value, dict) else []
+        if not globs or any(fnmatchcase(name, pattern) for pattern in globs):
+            yield item
 
 
-def _drop(entry: CaseEntry, failure: ExpectedFailure, also_passed: Collection[str]) -> None:
-    source, finding = entry.source, entry.finding
-    if other := _still_fails(finding, failure):
-        problem = f"it still fails on {other.result.sku}, and one `xfail` covers both SKUs"
-        raise CannotAcceptError(f"{problem}. List in its `skus` those where it fails")
-
-    def edit() -> Span | None:
-        suffix = entry.find()[1]
-        for layer in entry.layers():
-            for index, item in enumerate(_items(layer)):
-                if _describes(item, failure, finding.target, suffix):
-                    if not _narrow(source, item, _own_names(finding, failure), suffix):
-                        _remove(source, layer, [index])
-                    return layer
-        return None
-
-    def is_done(case: Case) -> bool:
-        here = [it for it in case.xfails if finding.target.is_covered_by(it.skus)]
-        return not any((it.stages, it.reason) == (failure.stages, failure.reason) for it in here)
-
-    if not entry.attempt(edit, is_done, also_passed):
-        problem = f"its `xfail` ({failure.reason}) also covers cases that did not pass"
-        raise CannotAcceptError(
-            f"{problem}, has an anchor, or comes from a generator. Edit it by hand"
-        )
+def _read_item(item: Span) -> object:
+    """Return the item's key, or None if only a matrix can fill it in."""
+    with suppress(CiError):
+        return _key(fields.expected_failure(decode(item.value, ExpectedFailureEntry, "")))
+    return None
 
 
-def _describes(item: Span, failure: ExpectedFailure, target: Target, suffix: str) -> bool:
-    globs = values_of(item, "cases")
-    return (
-        values_of(item, "reason") == [failure.reason]
-        and tuple(stage.lower() for stage in values_of(item, "stage")) == failure.stages
-        and target.is_covered_by(tuple(map(canonical_name, values_of(item, "skus"))))
-        and (not globs or any(fnmatchcase(suffix, pattern) for pattern in globs))
-    )
+def _key(failure: ExpectedFailure) -> object:
+    return failure.stages, failure.reason, failure.skus, failure.simulated, failure.up_to
 
 
-def _narrow(source: SuiteFile, item: Span, skus: Collection[str], suffix: str) -> bool:
-    """Takes this SKU or this case out of the expected failure, if that leaves it any other."""
-    tests: dict[str, Callable[[str], bool]] = {
-        "skus": lambda name: canonical_name(name) in skus,
-        "cases": lambda pattern: pattern == glob.escape(suffix),
-    }
-    for key, is_mine in tests.items():
-        names = item.get(key)
-        own = [it for it in names.items if is_mine(it.value)] if names else []
-        if names and 0 < len(own) < len(names.items):
-            source.remove(names, own[0])
-            return True
-    return False
+def _why_still_needed(
+    finding: Finding, failure: ExpectedFailure, items: Sequence[Span]
+) -> str | None:
+    skus = _own_skus(finding, failure)
+    for other in finding.elsewhere:
+        is_covered = failure in other.case.xfails and other.target.is_one_of(skus)
+        if is_covered and other.result.outcome == "xfail":
+            problem = f"it still fails on {other.result.sku}, and one `xfail` covers both SKUs"
+            return f"{problem}. List in its `skus` those where it fails"
+    if not items:
+        return f"its `xfail` ({failure.reason}) comes from a generator or a matrix. Edit it by hand"
+    return None
 
 
-def _remove(source: SuiteFile, layer: Span, indices: Collection[int]) -> None:
-    """Removes these items of its `xfail`, and with the last of them the key."""
-    if (xfail := layer.get("xfail")) is None:
-        return
-    if len(indices) < len(xfail.listed()):
-        source.remove_items(xfail, indices)
-    elif indices and len(layer.items) > 1:
-        source.remove(layer, xfail)
-    elif indices:
-        source.replace(Span("mapping", xfail.lead, xfail.end), "xfail: []")
+def _own_skus(finding: Finding, failure: ExpectedFailure) -> tuple[str, ...]:
+    """Return the names in the failure's `skus` that mean the finding's target."""
+    return tuple(name for name in failure.skus or _ANY_SKU if name in finding.target.names)
 
 
-def _expect(entry: CaseEntry) -> None:
-    (mapping, suffix), finding = entry.find(), entry.finding
-    fields = _fields(finding, suffix)
-    if any(_says(item, fields) for item in _items(mapping)):  # accepted before
-        return
-
-    def edit() -> Span:
-        _append(entry, [one_line(fields)])
-        return mapping
-
-    kept = set(finding.case.xfails) - set(finding.disproved())
-    if not entry.attempt(edit, lambda case: kept < set(case.xfails), names_the_case=True):
-        raise CannotAcceptError("its entry is shared through an anchor. Add the `xfail` by hand")
-
-
-def _fields(finding: Finding, suffix: str) -> dict[str, Any]:
-    """Those of the `xfail` that expects this finding."""
-    fields: dict[str, Any] = {"stage": finding.result.stage}
-    fields |= {"skus": list(finding.skus)} if finding.skus else {}
-    fields |= {"cases": [glob.escape(suffix)]} if suffix else {}
-    fields |= {"crash": True} if finding.result.cause == "crash" else {}
-    return fields | {"reason": finding.reason}
-
-
-def _says(item: Span, fields: Mapping[str, Any]) -> bool:
-    keys = ("stage", "skus", "cases", "reason")
-    return all(values_of(item, key) == listed(fields.get(key)) for key in keys)
-
-
-def _items(mapping: Span) -> list[Span]:
-    xfail = mapping.get("xfail")
-    return xfail.listed() if xfail else []
-
-
-def _append(entry: CaseEntry, texts: Sequence[str]) -> None:
-    source = entry.source
-    if texts and not _items(mapping := entry.find()[0]):
-        if empty := mapping.get("xfail"):
-            source.replace(empty, texts[0])
-        else:
-            source.insert(mapping, f"xfail: {texts[0]}")
-        texts = texts[1:]
-    if texts:
-        source.append(lambda: entry.find()[0].get("xfail"), texts)
+def _values(item: Span, key: str) -> list[Span]:
+    span = item.get(key)
+    return span.listed() if span and span.value else []

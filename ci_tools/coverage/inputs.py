@@ -1,5 +1,6 @@
 """Opens the reports and the diff that the command line names."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,7 @@ from ci_tools.coverage.diff import FileChange, parse_diff
 from ci_tools.coverage.lcov import parse_lcov
 from ci_tools.coverage.lines import Report, combined
 from ci_tools.coverage.paths import PathMapper
-from ci_tools.util.documents.text import encoding_of, read_bytes
+from ci_tools.util.documents.text import read_bytes
 from ci_tools.util.errors import BadFileError
 
 MOST_BYTES = 512 << 20
@@ -48,4 +49,4 @@ def _read_report(path: Path) -> tuple[Report, list[str]]:
 def _text(path: Path) -> str:
     """Diffs and reports quote source code, which may be in any encoding; only names matter here."""
     data = read_bytes(path, MOST_BYTES)
-    return data.decode(encoding_of(data), errors="replace")
+    return data.decode(json.detect_encoding(data), errors="replace")

@@ -78,7 +78,7 @@ def news_groups(cases: Iterable[CaseResult]) -> list[Group]:
     others = worst_first(
         case
         for case in cases
-        if case.outcome not in RED and (case.versus or case.outcome == "flaky")
+        if case.outcome not in RED and (case.versus or case.goldens or case.outcome == "flaky")
     )
     groups = _grouped((case, finding) for case in others for finding in _news_of(case))
     return sorted(groups, key=lambda it: ("warning", "good", "plain").index(it.finding.tone))
@@ -90,12 +90,17 @@ def cases_like(case_id: str, cases: Iterable[CaseResult], sku: str | None) -> li
     found = [
         group
         for group in groups
-        if any(case.id == case_id and sku in (None, case.label) for case in group)
+        if any(case.id == case_id and sku in (None, case.sku) for case in group)
     ]
     if not found:
         fix = suggest(case_id, (case.id for group in groups for case in group), 10)
         raise NothingSelectedError(f"no case with the id {case_id!r} failed. {fix}")
     return [case for group in found for case in group]
+
+
+def lasting_part(reason: str) -> str:
+    """Return the longest stretch of a reason that another report of the same fault would have."""
+    return max(re.split(r"\0|\*{3}|\$\{", _PARTICULARS.sub("\0", reason)), key=len).strip(" :,;")
 
 
 def acceptable_changes(case: CaseResult) -> list[Change]:
@@ -217,6 +222,8 @@ def _news_of(case: CaseResult) -> Iterator[Finding]:
         yield Finding("newly expected to fail", reason=case.reason, tone="warning")
     elif transition == "fixed":
         yield Finding("fixed", tone="good")
+    if beaten := list(_other_goldens(case)):
+        yield Finding("a golden can be tightened", "; ".join(beaten), tone="good")
     yield from map(_change, (it for it in changes_of(case) if it.verdict != "inconclusive"))
 
 

@@ -80,6 +80,8 @@ class Reader:
         if case.cause == "interrupted":
             return
         selector = ["--like" if len(group.members) > 1 else "--only", case.id]
+        if "+" in self.results.run.sku:  # on another SKU the case may have failed in another way
+            selector += ["--sku", case.sku]
         accept = ["iree-ci", "accept", self.source, *selector] if self.source else []
         if case.outcome == "xpass":
             yield "Remove the expectation", accept

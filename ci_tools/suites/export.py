@@ -12,6 +12,7 @@ import yaml
 from ci_tools.backends.registry import find_target
 from ci_tools.model.case import (
     Case,
+    ExpectedFailure,
     File,
     GeneratedFile,
     Golden,
@@ -47,6 +48,12 @@ def goldens_entry(goldens: Sequence[Golden]) -> dict[str, Any]:
         metric: items[0]["value"] if [list(it) for it in items] == [["value"]] else items
         for metric, items in entries.items()
     }
+
+
+def xfail_entry(failure: ExpectedFailure) -> dict[str, Any]:
+    entry = {"stage": _one_or_all(failure.stages)} | _filled({"skus": _known(failure.skus)})
+    limits = {"crash": failure.crash, "match": failure.match, "up_to": failure.up_to}
+    return entry | {"reason": failure.reason} | _filled(limits)
 
 
 class Export:
@@ -90,13 +97,7 @@ class Export:
             "benchmark": case.benchmark,
             "goldens": goldens_entry(case.goldens),
             "compile_only": case.compile_only,
-            "xfail": _one_or_all(
-                [
-                    {"stage": _one_or_all(it.stages), "reason": it.reason, "crash": it.crash}
-                    | _filled({"skus": _known(it.skus), "match": it.match, "up_to": it.up_to})
-                    for it in filter(_names_known_skus, case.xfails)
-                ]
-            ),
+            "xfail": _one_or_all(list(map(xfail_entry, filter(_names_known_skus, case.xfails)))),
             "skip": _one_or_all(
                 [
                     _filled({"reason": it.reason, "skus": _known(it.skus)})

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import shlex
 import statistics
@@ -24,7 +25,7 @@ from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.tuning.profile_cases import Label, by_operation, compile_all, label_on, with_spec
 from ci_tools.tuning.spec_file import HEADER, matchers_in, spec_text
 from ci_tools.tuning.tiles import parse_config
-from ci_tools.util.documents.text import decode_text, encoding_of, read_bytes, read_text
+from ci_tools.util.documents.text import decode_text, read_bytes, read_text
 from ci_tools.util.documents.yaml_reader import read_yaml
 from ci_tools.util.errors import BadFileError, CiError, ExitCode, UsageError
 from ci_tools.util.files import write_atomically
@@ -171,9 +172,9 @@ class CsvFile:
         for row in rows:
             cells = self._tags | row
             writer.writerow(_inert(cells.get(name, "")) for name in header)
-        ending = "\r\n" if "\r\n" in data.decode(encoding_of(data)) else "\n"
+        ending = "\r\n" if "\r\n" in data.decode(json.detect_encoding(data)) else "\n"
         write_atomically(
-            self.path, stream.getvalue().replace("\n", ending).encode(encoding_of(data))
+            self.path, stream.getvalue().replace("\n", ending).encode(json.detect_encoding(data))
         )
 
     def _existing(self) -> tuple[str, bytes]:

@@ -50,12 +50,11 @@ def test_scalars_mean_what_their_key_says():
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
-        CLEAN.replace("  ", "\t"),
         CLEAN.replace("mi300x]", "MI300X,]  # why"),
         CLEAN.replace("[mi300x]", "mi300"),
         CLEAN.replace("1e-3", '"1e-3"'),
     ],
-    ids=["crlf", "bom", "utf16", "utf16-bare", "tabs", "comma", "one-sku", "quoted"],
+    ids=["crlf", "bom", "utf16", "utf16-bare", "comma", "one-sku", "quoted"],
 )
 def test_files_as_people_save_them(saved):
     assert load(saved) == load(CLEAN)
@@ -65,6 +64,7 @@ def test_files_as_people_save_them(saved):
     ("old", "new", "line", "said"),
     [
         ("tolerance", "tolerence", 6, "Did you mean 'tolerance'"),
+        ("    inputs", "\tinputs", 5, "Indent with spaces"),
         ("atol", "atoll", 6, "Did you mean 'atol'"),
         (
             "    inputs",

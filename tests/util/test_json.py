@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_tools.accept.suite_file import SuiteFile
-from ci_tools.util.documents.json_reader import COMMENT, parse_json, read_json
+from ci_tools.util.documents.json_reader import parse_json, read_json
 from ci_tools.util.errors import BadFileError
 
 VALUES = st.recursive(
@@ -68,16 +68,17 @@ def test_edits_keep_the_rest_of_a_list_and_every_comment(data, count, trailing_c
         f'{{\n  "k": [{",".join(items)}{"," * (trailing_comma and count > 0)}{data.draw(GAPS)}]}}'
     )
     Path("file.json").write_bytes(text.encode())
-    source = SuiteFile(Path("file.json"), parse_json, COMMENT)
-    for step in range(3):
-        span = source.root.get("k")
-        index = data.draw(st.integers(0, len(names)))
-        if index < len(names) and data.draw(st.booleans()):
-            source.remove(span, span.items[index])
-            del names[index]
-        else:
-            source.insert(span, f'"new{step}"', index)
-            names.insert(index, f"new{step}")
+    source = SuiteFile(Path("file.json"), is_json=True)
+    span, names = source.root.get("k"), []
+    for index in range(count + 1):
+        for step in range(data.draw(st.integers(0, 2))):
+            names.append(f"new{index}{step}")
+            source.insert(span, names[-1], index)
+        if index < count and data.draw(st.booleans()):
+            source.remove(span.items[index])
+        elif index < count:
+            names.append(f"n{index}")
+    source.apply()
     assert json5.loads(source.text) == {"k": names}
     for comment in ("/* a, ] */", '// b, "]'):
         assert source.text.count(comment) == text.count(comment)

@@ -20,6 +20,7 @@ from ci_tools.cli.base import Command
 @click.option("-m", "markers", metavar="EXPR", help="Only cases with these markers.")
 @options.repeatable("--only", metavar="ID", help="Only this case. Repeatable.")
 @click.option("--like", metavar="ID", help="Only the cases that failed as this one did.")
+@click.option("--sku", metavar="SKU", help="Only the cases of this SKU, or --like one of them.")
 @click.option(
     "--reason", default="", metavar="TEXT", help="Recorded with each change against a baseline."
 )
@@ -34,6 +35,7 @@ from ci_tools.cli.base import Command
 def command(
     recorded: str,
     like: str | None,
+    sku: str | None,
     dry_run: bool,
     record: bool,
     reason: str,
@@ -51,6 +53,7 @@ def command(
       iree-ci accept downloaded/results.json -k punet
     """
     from ci_tools.accept.acceptance import Acceptance
+    from ci_tools.backends.registry import find_target
     from ci_tools.cli.request import request_from
     from ci_tools.model.results_file import read_results
     from ci_tools.regression.accepted import accept_changes, accepted_path
@@ -58,18 +61,26 @@ def command(
     from ci_tools.reports.causes import cases_like
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.suites.selection import select
+    from ci_tools.util.errors import NothingSelectedError
 
     request = request_from(given)
     with open_request(request) as (config, _):
         results = read_results(path := locate_results(recorded, config))
     cases = [result.case for result in results.cases if result.case]
     narrowed = request.selection.keywords or request.selection.markers or request.selection.only
-    ids = {it.id for it in (select(cases, request.selection)[0] if narrowed else results.cases)}
-    ids &= {case.id for case in cases_like(like, results.cases, None)} if like else ids
-    acceptance = Acceptance(results, ids, workspace, path.parent if record else None)
+    ids = {case.id for case in (select(cases, request.selection)[0] if narrowed else results.cases)}
+    sku = target.sku if sku and (target := find_target(sku)) else sku
+    on_sku = [result for result in results.cases if sku in (None, result.sku)]
+    if sku and not on_sku:
+        raise NothingSelectedError(f"no case ran on {sku}. These results have {results.run.sku}.")
+    alike = cases_like(like, results.cases, sku) if like else on_sku
+    chosen = [result for result in alike if result.id in ids]
+    acceptance = Acceptance(results, chosen, workspace, path.parent if record else None)
+    notes = acceptance.notes
     diff = "".join(source.diff(_shown(source.path)) for source in acceptance.changed)
-    files = [source.path for source in acceptance.changed] + list(acceptance.data)
-    chosen = [result for result in results.cases if result.id in ids]
+    files = [source.path for source in acceptance.changed] + [
+        data.target for data in acceptance.data
+    ]
     levels_file = accepted_path(results.run, workspace)
     levels = accept_changes(results, chosen, levels_file, reason=reason, dry_run=dry_run)
     files += [levels_file] if levels else []
@@ -84,17 +95,17 @@ def command(
             {
                 "written": bool(files) and not dry_run,
                 "files": list(map(str, files)),
-                "accepted": acceptance.accepted,
+                "accepted": notes.accepted,
                 "against_baseline": levels,
-                "declined": acceptance.declined,
+                "declined": notes.declined,
                 "diff": diff,
             }
         )
         return
     for line in diff.splitlines():
         click.secho(line, fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
-    lines = [f"{note.id} on {note.sku}: {note.text}" for note in acceptance.accepted] + levels
-    declined = [f"not accepted: {it.id} on {it.sku}: {it.text}" for it in acceptance.declined]
+    lines = [f"{note.id} on {note.sku}: {note.text}" for note in notes.accepted] + levels
+    declined = [f"not accepted: {it.id} on {it.sku}: {it.text}" for it in notes.declined]
     verb = "Would update" if dry_run else "Updated"
     ending = f"{verb} {', '.join(map(_shown, files))}." if files else "Nothing to update."
     left = f" Not accepted: {len(declined)}." if declined else ""

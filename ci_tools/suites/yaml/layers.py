@@ -1,5 +1,6 @@
 """A case's settings, stacked from the suite's defaults, the case, and their per-SKU overrides."""
 
+import glob
 from collections import defaultdict
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -25,6 +26,13 @@ def layers_of(entry: Defaults, raw: Any, target: Target, path: Path) -> list[Lay
             canonical[name] = canonical_name(name)
     names = [name for it in reversed(target.names) for name in canonical if canonical[name] == it]
     return [(entry, raw), *((entry.overrides[name], raw["overrides"][name]) for name in names)]
+
+
+def named_cases(item: Any) -> list[str]:
+    """Return the `cases` of an `xfail` as it was parsed, if all are full names and not globs."""
+    names = listed(item.get("cases")) if isinstance(item, dict) else []
+    is_plain = all(isinstance(name, str) and name == glob.escape(name) for name in names)
+    return names if is_plain and "${" not in str(item) else []
 
 
 class Stack:

@@ -1,5 +1,6 @@
 """Loads a YAML suite into cases."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import copy
 from fnmatch import fnmatchcase
@@ -9,29 +10,39 @@ from typing import Any
 from msgspec.structs import replace
 
 from ci_tools.cache.artifacts import suffix_of
-from ci_tools.model.case import Benchmark, Case, Location, Module, Skip, Weights, label_of
+from ci_tools.model.case import (
+    Benchmark,
+    Case,
+    ExpectedFailure,
+    Location,
+    Module,
+    Skip,
+    Weights,
+    label_of,
+)
 from ci_tools.model.target import Target
+from ci_tools.suites.blame import blaming
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.generators.kinds import expand
 from ci_tools.suites.references import module_of
 from ci_tools.suites.yaml import fields, schema
 from ci_tools.suites.yaml.calls import with_calls
-from ci_tools.suites.yaml.layers import Stack, layers_of
+from ci_tools.suites.yaml.layers import Stack, layers_of, named_cases
 from ci_tools.suites.yaml.matrix import Expanded, expand_matrix
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
-from ci_tools.util.documents.tree import line_of, listed
+from ci_tools.util.documents.tree import LineDict, LineList, line_of, listed
 from ci_tools.util.documents.yaml_reader import read_yaml
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.files import absolute
 
 
 def load_yaml_suite(path: Path, context: LoadContext) -> list[Case]:
-    return cases_in(read_yaml(path), path, context)
+    return [case for _, case in cases_in(read_yaml(path), path, context)]
 
 
-def cases_in(raw: Any, path: Path, context: LoadContext) -> list[Case]:
-    """The cases of a parsed suite, whose paths start beside `path`."""
+def cases_in(raw: Any, path: Path, context: LoadContext) -> list[tuple[int, Case]]:
+    """Return the cases of a parsed suite, each with the index of the entry that made it."""
     if isinstance(raw, dict) and path.suffix == ".json" and "cases" not in raw:
         fix = "For one of IREE's own tests, name its suite's folder and choose it with --only."
         raise BadFileError(path, None, f"not a suite, since it has no `cases`. {fix}")
@@ -46,7 +57,7 @@ def cases_in(raw: Any, path: Path, context: LoadContext) -> list[Case]:
     name = path.stem if suite.name is None else suite.name
     spec_dirs = _spec_dirs(suite, raw, path)
     cases = []
-    for expanded, entry, stack in _entries(raw, context.target, path):
+    for index, expanded, entry, stack, named in _entries(raw, context.target, path):
         variant = expanded.variant
         if variant and name:
             variant = replace(variant, group=f"{name}/{variant.group}")
@@ -59,9 +70,9 @@ def cases_in(raw: Any, path: Path, context: LoadContext) -> list[Case]:
                     start = replace(start, id=case_id.removeprefix(f"{name}/"), variant=variant)
                 case = _complete(start, stack, path.parent, context.target)
                 case = _searching(case, spec_dirs) if spec_dirs else case
-                cases.append(
-                    replace(case, id=case_id, origin=Location(str(path), stack.line("id")))
-                )
+                origin = Location(str(path), stack.line("id"))
+                xfails = (*case.xfails, *named.get(start.id, ()))
+                cases.append((index, replace(case, id=case_id, origin=origin, xfails=xfails)))
         _check_count(len(cases), path)
     return cases
 
@@ -98,10 +109,11 @@ def _heading(raw: Any) -> Any:
 
 def _entries(
     raw: Any, target: Target, path: Path
-) -> Iterator[tuple[Expanded, schema.CaseEntry, Stack]]:
+) -> Iterator[tuple[int, Expanded, schema.CaseEntry, Stack, dict[str, list[ExpectedFailure]]]]:
     """Each case's entry, once for every variant of its matrix."""
     shared: object = object()  # the defaults as last decoded, which only a matrix changes
-    for index, parsed in enumerate(listed(raw["cases"])):
+    for index, whole in enumerate(listed(raw["cases"])):
+        parsed, named = _split_named_failures(whole, path)
         for it in expand_matrix(parsed, raw.get("defaults", {}), path):
             if it.defaults is not shared:
                 shared, line = it.defaults, line_of(raw, "defaults")
@@ -109,7 +121,34 @@ def _entries(
                 defaults = layers_of(decoded, shared, target, path)
             line = line_of(raw["cases"], index) or line_of(raw, "cases")
             entry = decode(it.entry, schema.CaseEntry, path, line, name="'cases'")
-            yield it, entry, Stack(defaults + layers_of(entry, it.entry, target, path), path)
+            stack = Stack(defaults + layers_of(entry, it.entry, target, path), path)
+            yield index, it, entry, stack, named
+
+
+def _split_named_failures(entry: Any, path: Path) -> tuple[Any, dict[str, list[ExpectedFailure]]]:
+    """Take the expected failures that name their cases out of an entry, and index them by name.
+
+    `accept` may write one for each of thousands of variants, and each variant would read them all.
+    """
+    named: dict[str, list[ExpectedFailure]] = defaultdict(list)
+    if not (isinstance(entry, LineDict) and entry.get("xfail")):
+        return entry, named
+    others = LineList(line_of(entry, "xfail"))
+    for index, item in enumerate(listed(entry["xfail"])):
+        line = line_of(entry["xfail"], index) or others.line or 1
+        if names := named_cases(item):
+            with blaming(path, line):
+                written = decode(item, schema.ExpectedFailureEntry, path, line, name="'xfail'")
+                failure = fields.expected_failure(written)
+            for name in dict.fromkeys(names):
+                named[name].append(failure)
+        else:
+            others.lines[len(others)] = line
+            others.append(item)
+    if named:
+        entry = entry.without("xfail")
+        entry["xfail"] = others
+    return entry, named
 
 
 def _starting_points(stack: Stack, path: Path, target: Target) -> list[Case]:

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from ci_tools.util import limits
-from ci_tools.util.documents.spans import Span
 from ci_tools.util.documents.text import read_text
-from ci_tools.util.documents.tree import LineDict, LineList
+from ci_tools.util.documents.tree import LineDict, LineList, Span
 from ci_tools.util.errors import BadFileError
 
 COMMENT = r"//[^\r\n]*|/\*.*?\*/"
@@ -98,6 +97,8 @@ class _Parser:
             elif self._word != closer:
                 raise self._unexpected(f"',' or {closer!r}")
         span.end = self._end
+        if closer == "}":
+            span.by_key = {item.key.value: item for item in span.items if item.key}
         self._advance()
         return span
 

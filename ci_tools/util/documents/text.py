@@ -1,18 +1,10 @@
 """Reads text files in UTF-8, UTF-16 or UTF-32, with any line ending."""
 
-import codecs
+import json
 from pathlib import Path
 
 from ci_tools.util import limits
 from ci_tools.util.errors import BadFileError
-
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 def read_bytes(path: Path, most_bytes: int = limits.DOCUMENT_BYTES) -> bytes:
@@ -35,18 +27,8 @@ def read_text(path: Path, most_bytes: int = limits.DOCUMENT_BYTES) -> str:
     return decode_text(read_bytes(path, most_bytes), path)
 
 
-def encoding_of(data: bytes) -> str:
-    """The codec for the data. It drops a byte-order mark on reading, and writes one back."""
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return "utf-8-sig" if encoding == "utf-8" else encoding.rpartition("-")[0]
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
 def decode_text(data: bytes, origin: Path | str) -> str:
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

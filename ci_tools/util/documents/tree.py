@@ -1,8 +1,38 @@
-"""Mappings and lists that remember the line of each of their entries."""
+"""A parsed document: where each value is written, and data that remembers its lines."""
 
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    """A value, and the offsets at which its text starts and ends."""
+
+    kind: Literal["scalar", "list", "mapping", "alias"]
+    start: int
+    end: int
+    value: Any = None  # in JSON, only of a scalar
+    items: "list[Span]" = field(default_factory=list)  # the values that are written inside it
+    key: "Span | None" = None  # where this is the value of a mapping
+    bracketed: bool = True  # false for YAML's indented lists and mappings
+    by_key: "dict[str, Span] | None" = None  # of a mapping, with what `<<` merges into it
+    target: "Span | None" = None  # of an alias
+
+    @property
+    def lead(self) -> int:
+        """Return where the entry starts, key included."""
+        return (self.key or self).start
+
+    def get(self, key: str) -> "Span | None":
+        """Return the value of a key, which an alias or a merge may bring from another place."""
+        return ((self.target or self).by_key or {}).get(key)
+
+    def listed(self) -> "list[Span]":
+        """Return the items, where a lone value stands for a list of one."""
+        written = self.target or self
+        return written.items if written.kind == "list" else [self]
 
 
 class LineDict(dict[str, Any]):

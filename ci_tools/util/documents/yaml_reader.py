@@ -12,12 +12,14 @@ import yaml
 
 from ci_tools.util import limits
 from ci_tools.util.documents.text import read_text
-from ci_tools.util.documents.tree import LineDict, LineList
+from ci_tools.util.documents.tree import LineDict, LineList, Span
 from ci_tools.util.errors import BadFileError
 
+COMMENT = r"(?<=\s)#[^\r\n]*"
+MERGE_KEY = "<<"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
-_INDENT = re.compile(r"^[ \t]*\t[ \t]*", re.MULTILINE)
+_TAB_INDENT = re.compile(r"^ *\t", re.MULTILINE)
 _NO_BREAK_SPACE = re.compile(r"(^ *-?|:)\xa0", re.MULTILINE)  # where YAML needs a space
 
 
@@ -26,6 +28,10 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml_text(text: str, path: Path) -> Any:
+    return parse_yaml(text, path).value
+
+
+def parse_yaml(text: str, path: Path) -> Span:
     try:
         return _Builder(text, path).document()
     except yaml.YAMLError as error:
@@ -38,103 +44,101 @@ def parse_yaml_text(text: str, path: Path) -> Any:
         if odd := _NO_BREAK_SPACE.search(text):
             place = text.count("\n", 0, odd.start()) + 1
             fix = f"Line {place} has a no-break space, as pasted text does. Use a plain space."
-        if _INDENT.search(text):
-            readings = _readings_of_tabs(text, path)
-            if readings and all(reading == readings[0] for reading in readings):
-                return readings[0]
-            fix = "The tabs that indent this file have no clear width. Indent with spaces."
+        if _TAB_INDENT.search("\n".join(text.split("\n")[max((line or 1) - 2, 0) : line])):
+            fix = "YAML does not allow a tab in an indent. Indent with spaces."
         raise BadFileError(path, line, f"not valid YAML: {problem}. {fix}") from error
-
-
-def _readings_of_tabs(text: str, path: Path) -> list[Any]:
-    """What the file means with tabs 2, 4 and 8 wide. YAML forbids them, but editors add them."""
-    readings = []
-    for width in (2, 4, 8):
-        spaced = "\n".join(_expand_indent(line, width) for line in text.split("\n"))
-        try:
-            readings.append(_Builder(spaced, path).document())
-        except yaml.YAMLError:
-            continue
-    return readings
-
-
-def _expand_indent(line: str, width: int) -> str:
-    return _INDENT.sub(lambda indent: indent[0].expandtabs(width), line)
 
 
 class _Builder:
     def __init__(self, text: str, path: Path) -> None:
         self._next = _LOADER(text).get_event
+        self._text = text
         self._path = path
-        self._anchors: dict[str, tuple[Any, int]] = {}  # the value and its expanded node count
+        self._anchors: dict[str, tuple[Span, int]] = {}  # the value and its expanded node count
         self._nodes = 0
 
-    def document(self) -> Any:
+    def document(self) -> Span:
         self._next()
         if isinstance(self._next(), yaml.StreamEndEvent):
-            return None
-        value = self._node(self._next(), 0)
+            return Span("scalar", 0, 0)
+        root = self._node(self._next(), 0)
         self._next()
         if not isinstance(after := self._next(), yaml.StreamEndEvent):
             raise self._error(after, "a second YAML document starts here. Give it its own file.")
-        return value
+        return root
 
-    def _node(self, event: Any, depth: int) -> Any:
+    def _node(self, event: Any, depth: int) -> Span:
         before = self._nodes
         self._nodes += 1
         kind = type(event)
-        value: Any
+        start, end = event.start_mark.index, event.end_mark.index
         if kind is yaml.ScalarEvent:
-            value = None if not event.style and event.value in _NULLS else event.value
+            if event.style in ("|", ">"):  # which end with their line breaks
+                end = start + len(self._text[start:end].rstrip())
+            is_null = not event.style and event.value in _NULLS
+            span = Span("scalar", start, end, None if is_null else event.value)
         elif kind is yaml.AliasEvent:
-            return self._alias(event)
+            target = self._alias(event)
+            return Span("alias", start, end, target.value, target=target)
         elif depth >= limits.DOCUMENT_DEPTH:
             raise self._error(event, f"nested over {limits.DOCUMENT_DEPTH} deep. Flatten it.")
-        elif kind is yaml.SequenceStartEvent:
-            value = LineList(event.start_mark.line + 1)
-            while type(item := self._next()) is not yaml.SequenceEndEvent:
-                value.lines[len(value)] = item.start_mark.line + 1
-                value.append(self._node(item, depth + 1))
         else:
-            value = self._mapping(event, depth)
+            is_list = kind is yaml.SequenceStartEvent
+            span = Span("list" if is_list else "mapping", start, end, bracketed=event.flow_style)
+            closer = (self._fill_list if is_list else self._fill_mapping)(span, event, depth)
+            span.end = closer.end_mark.index if span.bracketed else span.items[-1].end
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._nodes - before)
+            self._anchors[event.anchor] = (span, self._nodes - before)
         self._check_size(event)
-        return value
+        return span
 
-    def _alias(self, event: Any) -> Any:
+    def _alias(self, event: Any) -> Span:
         if event.anchor not in self._anchors:
             raise self._error(
                 event, f"*{event.anchor} is not defined. Define it first, or quote it."
             )
-        value, size = self._anchors[event.anchor]
+        target, size = self._anchors[event.anchor]
         self._nodes += size
         self._check_size(event)
-        return value
+        return target
 
-    def _mapping(self, start: Any, depth: int) -> LineDict:
-        mapping = LineDict(start.start_mark.line + 1)
-        inherited: list[Any] = []
+    def _fill_list(self, span: Span, start: Any, depth: int) -> Any:
+        """Read the items, and return the event that ends the list."""
+        items = span.value = LineList(start.start_mark.line + 1)
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            span.items.append(self._node(event, depth + 1))
+            items.lines[len(items)] = event.start_mark.line + 1
+            items.append(span.items[-1].value)
+        return event
+
+    def _fill_mapping(self, span: Span, start: Any, depth: int) -> Any:
+        """Read the keys and their values, and return the event that ends the mapping."""
+        mapping = span.value = LineDict(start.start_mark.line + 1)
+        span.by_key = {}
+        parents: list[Span] = []
         while type(event := self._next()) is not yaml.MappingEndEvent:
-            key = self._node(event, depth + 1)
-            value = self._node(self._next(), depth + 1)
+            key_span = self._node(event, depth + 1)
+            item, key = self._node(self._next(), depth + 1), key_span.value
+            item.key = key_span
+            span.items.append(item)
             if not isinstance(key, str):
                 raise self._error(event, "a key must be a word. Check the brackets and colons.")
-            if key == "<<":
-                inherited += value if isinstance(value, list) else [value]
+            if key == MERGE_KEY:
+                parents += item.listed()
             elif key in mapping:
                 first = mapping.lines[key]
                 raise self._error(event, f"duplicate key {key!r}, first on line {first}. Keep one.")
             else:
-                mapping[key] = value
+                mapping[key], span.by_key[key] = item.value, item
                 mapping.lines[key] = event.start_mark.line + 1
-        for parent in inherited:
-            if not isinstance(parent, LineDict):
+        for parent in parents:
+            if (inherited := (parent.target or parent).by_key) is None:
                 raise self._error(start, "'<<' takes a mapping. Point it at one.")
-            for key in parent:
-                mapping.setdefault(key, parent[key])
-                mapping.lines.setdefault(key, parent.lines[key])
-        return mapping
+            for key, item in inherited.items():
+                if key not in mapping:
+                    mapping[key], span.by_key[key] = item.value, item
+                    mapping.lines[key] = parent.value.lines[key]
+        return event
 
     def _check_size(self, event: Any) -> None:
         if self._nodes > limits.DOCUMENT_NODES:
