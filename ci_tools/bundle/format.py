@@ -10,7 +10,7 @@ import msgspec
 
 from ci_tools.cache.artifacts import Artifact
 from ci_tools.cache.store import Cache, Entry
-from ci_tools.model.case import Case, Frozen, Location, Stage
+from ci_tools.model.case import Case, File, Frozen, Location, Stage
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.model.options import Selection
 from ci_tools.model.results import Bundled, Cause, Kernel, SpecRecord, ToolchainRecord
@@ -20,6 +20,7 @@ from ci_tools.util.archive import unpack_zip
 from ci_tools.util.documents.stored import decode_stored
 from ci_tools.util.errors import BadFileError, InfrastructureError
 from ci_tools.util.files import key_of, replacing, safe_name, under
+from ci_tools.util.secrets import scrubbed
 
 FORMAT = 1
 _INDEX = "bundle.json"
@@ -49,6 +50,14 @@ class BundledDispatches(Frozen, frozen=True):
     watching: tuple[BundledDispatchModule, ...] = ()
 
 
+class ModuleRecipe(Frozen, frozen=True):
+    """How to compile a module that a bundle may not hold, since it would embed weights."""
+
+    flags: tuple[str, ...]
+    flag_files: dict[str, File] = {}
+    spec: SpecRecord | None = None
+
+
 class BundledCase(Frozen, frozen=True):
     """A case, and how building it went. Files are given by their names in the bundle."""
 
@@ -69,6 +78,7 @@ class BundledCase(Frozen, frozen=True):
     lacks_imported_weights: bool = False  # they are split off its ONNX model again where it runs
     dispatches: BundledDispatches = BundledDispatches()
     reference_outputs: str | None = None  # a Python reference's, so the runner needs no PyTorch
+    recipes: tuple[ModuleRecipe, ...] = ()  # in place of all that the compiler made
 
 
 class BundleIndex(Frozen, frozen=True):
@@ -125,8 +135,8 @@ class Bundle:
             if self.index.left_out[path] in (None, digest := cache.digest(place)):
                 return Artifact(place, digest)
         raise InfrastructureError(
-            f"the weights {path} are not in the bundle, and this checkout lacks them or has "
-            "others. Set the workflow's input lfs, or upload-weights to send them along."
+            f"{path} may hold weights, so it is not in the bundle, and this checkout lacks it or "
+            "has another. Set the workflow's input lfs, or upload-weights to send it along."
         )
 
     def artifact(self, name: str) -> Artifact:
@@ -140,7 +150,7 @@ def write_bundle_file(path: Path, index: BundleIndex, members: Members) -> None:
         with zipfile.ZipFile(
             temporary, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
         ) as archive:
-            archive.writestr(_INDEX, msgspec.json.encode(index))
+            archive.writestr(_INDEX, msgspec.json.encode(scrubbed(index)))
             for name, source in members.paths.items():
                 # Weights hardly shrink, and take minutes to try.
                 large = source.stat().st_size > limits.SAVED_FILE_BYTES

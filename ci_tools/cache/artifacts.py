@@ -12,7 +12,7 @@ from ci_tools.cache.store import Cache, Entry
 from ci_tools.model.case import LocalFile, RemoteFile
 from ci_tools.util.errors import InfrastructureError, UsageError
 from ci_tools.util.files import key_of
-from ci_tools.util.http import shown
+from ci_tools.util.secrets import is_withheld, scrubbed
 
 _KIND = "downloads"
 
@@ -102,15 +102,18 @@ class ArtifactStore:
 
     def _fetch(self, url: str, pin: str | None, name: str) -> Entry:
         if self._offline:
-            problem = f"{shown(url)} is not in the cache, and --offline is set"
+            problem = f"{url} is not in the cache, and --offline is set"
             raise InfrastructureError(f"{problem}. Run `iree-ci fetch` with a network first.")
+        if is_withheld(url):
+            problem = f"the query of {url} is not stored, since it may be a secret"
+            raise InfrastructureError(f"{problem}. Run this in a checkout that has the suite.")
         part = self._cache.root / "partial" / key_of("url", url)
-        digest = download(url, part, self._cache, lambda *at: self._on_download(shown(url), *at))
+        digest = download(url, part, self._cache, lambda *at: self._on_download(scrubbed(url), *at))
         key = key_of(digest, name)
         with self._cache.scratch() as folder, self._cache.lock(key):
-            check_content(part.rename(folder / name), shown(url), digest, pin)
+            check_content(part.rename(folder / name), url, digest, pin)
             if (answer := stray_answer(folder / name)) and not pin:
-                problem = f"{shown(url)} answered with {answer}, which is not the file"
+                problem = f"{url} answered with {answer}, which is not the file"
                 fix = "Try again, or check the URL. If it is the file, pin its sha256."
                 raise InfrastructureError(f"{problem}. {fix}")
             entry = self._cache.find(_KIND, key) or self._cache.publish(

@@ -90,7 +90,7 @@ def _attempt(
             )
             if not served or int(served[1]) != offset or _version_of(response) != version:
                 part.unlink()
-                raise _RetryError(f"{http.shown(url)} changed while it was being fetched")
+                raise _RetryError(f"{url} changed while it was being fetched")
             total: int | None = int(served[2])
         elif response.status == 200:
             length = response.headers.get("Content-Length", "")
@@ -102,14 +102,12 @@ def _attempt(
         else:
             raise _refusal(url, response)
         if (encoding := response.headers.get("Content-Encoding", "")) in _COMPRESSIONS:
-            problem = (
-                f"{http.shown(url)} is sent compressed ({encoding}), though we asked otherwise"
-            )
+            problem = f"{url} is sent compressed ({encoding}), though we asked otherwise"
             raise InfrastructureError(f"{problem}. Store it uncompressed, or use --mirror.")
         digest = _receive(response, part, offset, total, on_progress)
         if checksum := _disagreement(response, part, digest):
             part.unlink()
-            raise _RetryError(f"{http.shown(url)} does not match {checksum}")
+            raise _RetryError(f"{url} does not match {checksum}")
     return digest
 
 
@@ -125,7 +123,7 @@ def _receive(
             received += len(chunk)
             on_progress(received, total)
     if total is not None and received != total:
-        raise _RetryError(f"{http.shown(response.url)} ended at byte {received:,} of {total:,}")
+        raise _RetryError(f"{response.url} ended at byte {received:,} of {total:,}")
     return sha256_of_file(part) if offset else digest.hexdigest()
 
 
@@ -154,7 +152,7 @@ def _version_of(response: http.Response) -> str:
 
 def _refusal(url: str, response: http.Response) -> Exception:
     code = response.headers.get("X-Error-Code") or response.headers.get("x-ms-error-code")
-    problem = f"{http.shown(url)} answered {response.status}{f' ({code})' if code else ''}"
+    problem = f"{url} answered {response.status}{f' ({code})' if code else ''}"
     if response.status in _TRANSIENT:
         asked = re.fullmatch(r"(\d+)", response.headers.get("Retry-After", "")) or re.search(
             r"\bt=(\d+)", response.headers.get("RateLimit", "")

@@ -11,8 +11,9 @@ from ci_tools.cli.base import Running, Simulating
 
 
 def _variable(text: str) -> str:
-    """NAME becomes NAME=VALUE, so that the value is on record. A secret stays a bare name."""
-    from ci_tools.util.environment import VARIABLE_NAME, is_secret
+    """Check NAME=VALUE, which goes on record, or NAME, whose value does not."""
+    from ci_tools.util.environment import VARIABLE_NAME
+    from ci_tools.util.secrets import is_secret
 
     name, sign, _ = text.partition("=")
     if not VARIABLE_NAME.fullmatch(name):
@@ -22,7 +23,7 @@ def _variable(text: str) -> str:
         raise click.BadParameter(f"{name} looks like a secret, and results would hold it. {fix}")
     if not sign and name not in os.environ:
         raise click.BadParameter(f"{name} is not set. Export it, or write {name}=VALUE.")
-    return text if sign or is_secret(name) else f"{name}={os.environ[name]}"
+    return text
 
 
 def _wrapper(text: str) -> str:
@@ -91,6 +92,6 @@ device_options = options.group(
         type=_variable,
         takes_table=True,
         metavar="NAME[=VALUE]",
-        help="Pass this variable to the tools, and record it. Repeatable.",
+        help="Pass this variable to the tools. With NAME alone, no value is stored. Repeatable.",
     ),
 )

@@ -12,8 +12,11 @@ from msgspec.structs import replace
 from ci_tools.run.request import Request
 from ci_tools.suites.jobs import Job
 from ci_tools.util.documents.stored import read_stored
+from ci_tools.util.environment import passed_by_name, variables_of
 from ci_tools.util.errors import UsageError, suggest
 from ci_tools.util.files import write_atomically
+from ci_tools.util.nested import texts_in
+from ci_tools.util.secrets import scrubbed, with_variables
 
 FORMAT = 1
 BASELINE, DURATIONS, _NAME = "baseline", "durations.json", "plan.json"
@@ -58,7 +61,16 @@ class JobPlan(msgspec.Struct, frozen=True):
 
 
 def write_plan(plan: JobPlan, folder: Path) -> None:
-    write_atomically(folder / _NAME, msgspec.json.encode(plan))
+    """Write the plan. A variable goes by its name, and any other secret is refused."""
+    clean = scrubbed(plan)
+    passed = variables_of(passed_by_name(plan.request.options.env))
+    given, kept = (texts_in(msgspec.to_builtins(side.request)) for side in (plan, clean))
+    for before, after in zip(given, kept, strict=True):
+        if with_variables(before, passed) != with_variables(after, passed):
+            problem = f"the plan is uploaded, so it cannot hold the secret in {after!r}"
+            fix = "Leave it out, or give --env NAME and write ${NAME} in a flag or a wrapper."
+            raise UsageError(f"{problem}. {fix}")
+    write_atomically(folder / _NAME, msgspec.json.encode(clean))
 
 
 def read_plan(folder: Path) -> JobPlan:

@@ -26,7 +26,7 @@ from ci_tools.reports.terminal import open_request, print_json
 from ci_tools.run.config import Config
 from ci_tools.run.repro_command import as_flags
 from ci_tools.run.request import Request
-from ci_tools.run.weights import is_upload_asked_for, local_weights
+from ci_tools.run.weights import is_upload_asked_for, private_files
 from ci_tools.suites.jobs import HOSTED_RUNNER, Job
 from ci_tools.suites.sharding import save_durations
 from ci_tools.util.errors import BadFileError, UsageError
@@ -173,7 +173,7 @@ def _must_rebuild(
 
 
 def _weights_on_gpu(request: Request, target: Target) -> job_plan.Weights:
-    paths = {path for case in request.cases(target) for path in local_weights(case)}
+    paths = {path for case in request.cases(target) for path in private_files(case)}
     inside = [Path(path) for path in paths if Path(path).is_relative_to(Path.cwd())]
     if not inside or is_upload_asked_for():
         return "none"

@@ -1,6 +1,7 @@
 """Works out each job's part of a plan: what it compiles, runs, triages or reports."""
 
 import dataclasses
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,9 +25,11 @@ from ci_tools.reports.terminal import open_request
 from ci_tools.run.bundling import bundle_selected
 from ci_tools.run.config import Config
 from ci_tools.run.request import Request
-from ci_tools.run.weights import has_weights, is_upload_asked_for
+from ci_tools.run.weights import is_upload_asked_for, names_weights
 from ci_tools.util import limits
+from ci_tools.util.environment import passed_by_name
 from ci_tools.util.errors import CiError, UsageError
+from ci_tools.util.secrets import is_secret
 
 HEAD_BUNDLE, BASE_BUNDLE = "cases.bundle", "base.bundle"
 
@@ -71,7 +74,7 @@ def request_to_triage(name: str, plan: Path, part: Path) -> Request | None:
     planned = read_plan(plan)
     request = _request_of(planned.job(name), planned, None)
     new = [case for case in read_results(part).cases if _is_new_fault(case)]
-    public = [it for it in new if is_upload_asked_for() or not (it.case and has_weights(it.case))]
+    public = [it for it in new if is_upload_asked_for() or not (it.case and names_weights(it.case))]
     if not public:
         why = "a reproducer would hold weights. Set upload-weights to allow that"
         click.echo(f"Nothing is triaged: {why if new else 'no compile or result is newly wrong'}.")
@@ -100,6 +103,10 @@ def _is_new_fault(case: CaseResult) -> bool:
 
 def _request_of(job: PlannedJob, plan: JobPlan, base_checkout: str | None) -> Request:
     asked = plan.request
+    for name in passed_by_name(asked.options.env):
+        if name not in os.environ and not is_secret(name):  # a job may need no token
+            problem = f"--env {name} is not set in this job, and the plan does not hold its value"
+            raise UsageError(f"{problem}. Set it on every runner, or write {name}=VALUE.")
     index, count = map(int, job.shard.split("/"))
     is_simulated = job.mode == "simulate"
     comparing = replace(asked.baseline_options, base_checkout=base_checkout)

@@ -6,21 +6,20 @@ from ci_tools.github.step import report_to_step, will_annotate
 from ci_tools.model.results import Results
 from ci_tools.reports.folder import ResultsFolder
 from ci_tools.reports.terminal import Terminal, print_json
-from ci_tools.reports.workflow_commands import in_actions
 from ci_tools.repro.files import keep_files
-from ci_tools.run.weights import is_upload_asked_for
 from ci_tools.util import cancel
+from ci_tools.util.secrets import scrubbed
 
 
 def publish(
     results: Results, folder: ResultsFolder, terminal: Terminal, *, as_json: bool = False
 ) -> int:
     """Writes and shows the reports, and returns the exit code."""
-    out, results = folder.path, replace(results, annotated=will_annotate())
+    out, results = folder.path, scrubbed(replace(results, annotated=will_annotate()))
     with cancel.deferred():
         try:
             folder.finish(results)
-            keep_files(results, out, with_weights=is_upload_asked_for() or not in_actions())
+            keep_files(results, out)
         finally:
             terminal.conclude(results, out)
             report_to_step(results, out, terminal.stream)

@@ -24,6 +24,7 @@ from ci_tools.reports.wording import headline
 from ci_tools.reports.workflow_commands import format_command, in_actions
 from ci_tools.util.errors import BadFileError, ExitCode, describe_os_error
 from ci_tools.util.plurals import counted
+from ci_tools.util.secrets import scrub
 
 SUMMARY_BYTES = 1 << 20  # one byte more, and GitHub drops the whole summary
 _SPARE_BYTES = 1 << 15  # for what else the step has to say
@@ -61,6 +62,7 @@ def report_error_to_step(error: BaseException, message: str, code: ExitCode) -> 
         place = Location(str(Path(error.path).absolute()), error.line)
     workspace = os.environ.get("GITHUB_WORKSPACE", "").rstrip("/")
     path, line = place_in([workspace], place)
+    message = scrub(message)
     message = message.replace(f"{workspace}/", "") if workspace else message
     annotation = Annotation("error", "iree-ci", message, path, line)
     _send(annotation, sys.stderr)

@@ -14,6 +14,7 @@ from ci_tools.github_api import environment
 from ci_tools.github_api.payloads import WorkflowRun
 from ci_tools.util import cancel, http
 from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.secrets import scrubbed
 
 T = TypeVar("T")
 
@@ -78,7 +79,7 @@ class GitHub:
                 return
             url = following[1]
             if not http.same_origin(url, self._api_url):
-                problem = f"the next page of {path} is on another host, {http.shown(url)}"
+                problem = f"the next page of {path} is on another host, {url}"
                 raise InfrastructureError(f"{problem}. Check GITHUB_API_URL.")
         raise InfrastructureError(f"{path} has over {_MOST_PAGES} pages. Check GITHUB_API_URL.")
 
@@ -98,7 +99,7 @@ class GitHub:
         """`once` is for a write that must not be repeated when its answer is lost."""
         cancel.sleep(max(0.0, self._next_write - time.monotonic()))
         try:
-            data = msgspec.json.encode(body)
+            data = msgspec.json.encode(scrubbed(body))
             return self.call(method, self.url(path), lambda it: _decode(it, kind), data, once=once)
         finally:
             self._next_write = time.monotonic() + WRITE_GAP_SECONDS
@@ -146,8 +147,7 @@ class GitHub:
         said = ""
         with suppress(InfrastructureError):
             said = _decode(answer, _ErrorBody).message[:300]
-        said = said.replace(self._token, "***") if self._token else said
-        problem = f"{http.shown(url)} answered {answer.status}{f' ({said})' if said else ''}"
+        problem = f"{url} answered {answer.status}{f' ({said})' if said else ''}"
         if (
             answer.status in (403, 429)
             and (wait := _rate_limit_wait(answer, said, backoff)) is not None
@@ -185,5 +185,5 @@ def _decode(answer: http.Response, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(answer.read(_ANSWER_BYTES), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        problem = f"{http.shown(answer.url)} does not answer as GitHub's API does ({error})"
+        problem = f"{answer.url} does not answer as GitHub's API does ({error})"
         raise InfrastructureError(f"{problem}. Check GITHUB_API_URL.") from error

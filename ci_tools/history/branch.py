@@ -10,7 +10,8 @@ from pathlib import Path
 from ci_tools.history.layout import MARKER, MARKER_CONTENT, check_marker
 from ci_tools.util import cancel, limits
 from ci_tools.util.errors import BadFileError, UsageError
-from ci_tools.util.git import Repository, git_error, without_credentials
+from ci_tools.util.git import Repository, git_error
+from ci_tools.util.secrets import scrubbed
 
 PREFIX = "branch:"
 _ATTEMPTS = 20
@@ -21,7 +22,7 @@ _FILES_AT_ONCE = 100
 class BranchStore:
     def __init__(self, text: str, scratch: Path) -> None:
         """`text` is branch:NAME, or branch:NAME@REMOTE with a remote's name, a URL or a path."""
-        self.label = without_credentials(text)
+        self.label = scrubbed(text)
         name, _, remote = text.removeprefix(PREFIX).partition("@")
         self._ref, self._scratch = f"refs/heads/{name}", scratch
         checkout = Repository.around(Path.cwd())

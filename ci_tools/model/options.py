@@ -46,7 +46,7 @@ class RunOptions(Frozen, frozen=True):
     bundle: str | None = None
     no_worker: bool = False
     run_wrapper: str | None = None  # quoted as for a shell
-    env: tuple[str, ...] = ()  # NAME=VALUE, or the bare name of a secret
+    env: tuple[str, ...] = ()  # NAME=VALUE, or a bare name, whose value is stored nowhere
     simulate: bool | None = None
     simulator: str | None = None
     check_races: bool = False

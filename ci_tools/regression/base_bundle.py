@@ -60,7 +60,7 @@ def _changed(head: Bundle, comparer: Comparer) -> dict[str, Row]:
     changed = {}
     for bundled in head.index.cases:
         past = comparer.baseline.past(head.index.target.sku, bundled.case.id)
-        if bundled.failure or not (bundled.case.benchmark and past and past.timed):
+        if not bundled.modules or not (bundled.case.benchmark and past and past.timed):
             continue
         row = past.timed[-1]
         is_same = (

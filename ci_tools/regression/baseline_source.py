@@ -26,7 +26,8 @@ from ci_tools.run.repro_command import as_flags
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import absolute
-from ci_tools.util.git import checkout_of, has_edits, without_credentials
+from ci_tools.util.git import checkout_of, has_edits
+from ci_tools.util.secrets import scrubbed
 
 
 def open_comparer(
@@ -57,7 +58,7 @@ def _read_baseline(
     text: str, merge_base: str | None, config: Config, runs: Sequence[RunRecord]
 ) -> Baseline:
     aside = set_aside.in_force(Path(text).parent if Path(text).name == NAME else Path(text))
-    source = str(absolute(text)) if aside or os.path.lexists(text) else without_credentials(text)
+    source = str(absolute(text)) if aside or os.path.lexists(text) else scrubbed(text)
     if text.endswith(kept_baseline.SUFFIX):
         return kept_baseline.read_kept_baselines([Path(text)], source)
     baseline = Baseline(source, Head(runs or [_coming_run(config)]))

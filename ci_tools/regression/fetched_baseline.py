@@ -12,6 +12,7 @@ from ci_tools.model.results_file import NAME as RESULTS
 from ci_tools.regression.results_source import Located
 from ci_tools.util.documents.stored import read_stored
 from ci_tools.util.files import write_atomically
+from ci_tools.util.secrets import scrubbed
 
 FORMAT = 1
 _NAME = "fetched.json"
@@ -34,7 +35,7 @@ def save_fetched(asked: str, found: Located, folder: Path) -> FetchedBaseline:
         fetched = FetchedBaseline(
             FORMAT, source, "", uploads.github.repository, tuple(uploads.others)
         )
-    write_atomically(folder / _NAME, msgspec.json.encode(fetched))
+    write_atomically(folder / _NAME, msgspec.json.encode(scrubbed(fetched)))
     (folder / RESULTS).unlink(missing_ok=True)
     if found.path:
         shutil.copyfile(found.path, folder / RESULTS)

@@ -19,6 +19,7 @@ from ci_tools.run.repro_command import as_flags
 from ci_tools.util import limits
 from ci_tools.util.documents.stored import read_stored
 from ci_tools.util.files import key_of, replacing, write_atomically
+from ci_tools.util.secrets import scrubbed
 
 FORMAT = 1
 FOLDER = "baselines"
@@ -48,7 +49,7 @@ def with_kept_baseline(case: CaseResult, comparer: Comparer, out: Path | None) -
     if not comparer.baseline.past(case.label, case.id):
         return case  # it was judged as it ran, against another baseline
     options = replace(comparer.options, skip_unchanged=False, base_checkout=None)
-    data = msgspec.json.encode(_excerpt(comparer.baseline, case))
+    data = msgspec.json.encode(scrubbed(_excerpt(comparer.baseline, case)))
     name = f"{FOLDER}/{key_of(data)[:16]}{SUFFIX}"
     with suppress(OSError):  # a full disk must not cost the verdict
         write_atomically(out / name, data + b"\n")

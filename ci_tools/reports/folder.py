@@ -24,6 +24,7 @@ from ci_tools.reports.write import REPORTS, write_reports
 from ci_tools.util.errors import CiError, NothingSelectedError, UsageError
 from ci_tools.util.files import write_atomically
 from ci_tools.util.locks import try_lock
+from ci_tools.util.secrets import scrubbed
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class ResultsFolder:
     def finish(self, results: Results) -> None:
         """Writes every report, and only then says that the run has finished."""
         job = os.environ.get("GITHUB_RUN_ID", "")
-        results = replace(results, run=replace(results.run, workflow_run=job))
+        results = scrubbed(replace(results, run=replace(results.run, workflow_run=job)))
         is_kept = set_aside.outlives(results, self.path)
         write_reports(set_aside.linked(results, self.path) if is_kept else results, self.path)
         if not is_kept:

@@ -8,6 +8,7 @@ from typing import Any
 from ci_tools.model.results import CaseResult, GoldenCheck, Results
 from ci_tools.reports import markdown
 from ci_tools.util.files import write_atomically
+from ci_tools.util.secrets import scrubbed
 
 _MISSING = "N/A"
 _HEADERS = {
@@ -63,6 +64,7 @@ def job_summary_markdown(results: Results) -> str:
 
 
 def write_job_summary(results: Results, folder: Path) -> None:
+    results = scrubbed(results)
     write_atomically(folder / "job_summary.json", json.dumps(job_summary(results), indent=2) + "\n")
     write_atomically(folder / "job_summary.md", job_summary_markdown(results))
 

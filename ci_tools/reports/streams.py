@@ -9,6 +9,7 @@ from threading import RLock
 from typing import Any, TextIO
 
 from ci_tools.reports.workflow_commands import Defuser, in_actions
+from ci_tools.util.secrets import scrub
 
 
 class _Guard(io.BufferedIOBase):
@@ -24,6 +25,9 @@ class _Guard(io.BufferedIOBase):
 
     def fileno(self) -> int:
         return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
 
     def write(self, data: Any, /) -> int:
         plain = bytes(memoryview(data))
@@ -48,15 +52,23 @@ class _Guard(io.BufferedIOBase):
                 os.dup2(nowhere.fileno(), self.fileno())
 
 
+class _ScrubbedText(io.TextIOWrapper):
+    """Data for a script, such as JSON, is scrubbed by its fields and then written as bytes."""
+
+    def write(self, text: str, /) -> int:
+        super().write(scrub(text) if isinstance(text, str) else text)
+        return len(text)
+
+
 @contextmanager
 def guarded_streams() -> Iterator[None]:
-    """Inside, a closed pipe is no error, and only `issue` can send a workflow command."""
+    """Scrub text, take a closed pipe for no error, and let only `issue` send workflow commands."""
     with ExitStack() as stack:
         for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
-            if hasattr(stream, "buffer") and (in_actions() or not stream.isatty()):
+            if hasattr(stream, "buffer"):
                 stream.flush()
                 guard: Any = _Guard(stream)
-                text = io.TextIOWrapper(guard, "utf-8", "backslashreplace", write_through=True)
+                text = _ScrubbedText(guard, "utf-8", "backslashreplace", write_through=True)
                 stack.enter_context(redirect(text))
         yield
 

@@ -30,6 +30,7 @@ from ci_tools.reports.workflow_commands import format_command
 from ci_tools.run.config import Config, open_config
 from ci_tools.run.request import Request
 from ci_tools.util.plurals import counted
+from ci_tools.util.secrets import scrubbed
 from ci_tools.util.text import shorten
 
 _COLOURS = {"pass": "green", "xfail": "green", "fail": "red", "xpass": "red", "error": "red"}
@@ -216,4 +217,4 @@ def open_request(request: Request, *, refresh: bool = False) -> Iterator[tuple[C
 
 
 def print_json(data: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(data)))
+    click.echo(msgspec.json.format(msgspec.json.encode(scrubbed(data))))

@@ -3,6 +3,8 @@
 import os
 import re
 
+from ci_tools.util.secrets import scrub
+
 # The runner takes `::` after any leading whitespace, and the old `##[` anywhere in a line.
 _LINE_START = rb"[\r\n][^!-~\r\n]*"
 _LEADING_COLONS = re.compile(b"(" + _LINE_START + b":):")
@@ -23,7 +25,7 @@ def format_command(name: str, message: str = "", **properties: object) -> str:
 
 
 def _escape(text: str) -> str:
-    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    return scrub(text).replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
 class Defuser:

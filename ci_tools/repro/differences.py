@@ -1,5 +1,6 @@
 """Says how this machine, its tools and its options differ from those of a recorded run."""
 
+import os
 from collections.abc import Iterable
 
 from msgspec.structs import asdict
@@ -11,7 +12,7 @@ from ci_tools.model.target import Device
 from ci_tools.repro.recorded import NOT_REPLAYED
 from ci_tools.run.config import Config
 from ci_tools.run.identity import LOCAL_OPTIONS
-from ci_tools.util.environment import recorded_environment
+from ci_tools.util.environment import passed_by_name, recorded_environment
 
 
 def machine_differences(run: RunRecord, config: Config) -> list[str]:
@@ -45,6 +46,8 @@ def machine_differences(run: RunRecord, config: Config) -> list[str]:
         for name, (was, now) in facts.items()
         if was != now
     ]
+    unset = (name for name in passed_by_name(config.options.env) if name not in os.environ)
+    found += [f"{name}: was passed by name, and is not set here" for name in unset]
     if run.toolchain.release and run.toolchain.release != tools.release:
         found.append(f"for the recorded release, add --toolchain {run.toolchain.release}")
     return found

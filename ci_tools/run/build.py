@@ -51,10 +51,17 @@ class Built:
 
 
 def build(plan: Plan, tracer: Tracer) -> Built:
-    if plan.config.bundle:
-        return _from_bundle(plan, plan.config.bundle, tracer)
+    if (bundle := plan.config.bundle) and plan.is_prebuilt:
+        return _from_bundle(plan, bundle, tracer)
     is_judged, outputs = (plan.runs or plan.bundling) and not plan.case.compile_only, None
-    if is_judged and isinstance(plan.case.reference, PythonReference):
+    if bundle:
+        if plan.config.toolchain.record().compiler_sha256 != bundle.index.toolchain.compiler_sha256:
+            problem = "its module would embed weights, so the bundle leaves it to be compiled here"
+            fix = "Give the compiler that made the bundle with --toolchain, or set upload-weights."
+            raise InfrastructureError(f"{problem}. {fix}")
+        name = bundle.built[plan.case.id].reference_outputs
+        outputs = bundle.artifact(name) if name else None
+    elif is_judged and isinstance(plan.case.reference, PythonReference):
         # First, so that a mistake in it does not wait for a long compile.
         outputs = compute_reference(plan, plan.case.reference, tracer)
     compiled: list[CompiledModule] = []

@@ -11,7 +11,7 @@ from ci_tools import __version__
 from ci_tools.backends.host import cpu_features
 from ci_tools.bundle import format as bundle
 from ci_tools.bundle.fit import shaping_options
-from ci_tools.cache.artifacts import Artifact, is_url, suffix_of
+from ci_tools.cache.artifacts import Artifact, is_url
 from ci_tools.model.case import Case, label_of
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import CaseResult, Results
@@ -30,7 +30,7 @@ from ci_tools.run.runner import begin_run, ended, with_repro
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import Tracer
-from ci_tools.run.weights import local_weights
+from ci_tools.run.weights import embeds_weights, is_onnx, may_write_weights, public_files
 from ci_tools.toolchain.onnx_import import SCOPE
 from ci_tools.util import cancel
 
@@ -100,11 +100,13 @@ def write_bundle(
         for_host = any(
             flag.endswith("=host") for it in plans for module in it.modules for flag in module.flags
         )
-        left_out: dict[str, str | None] = {
-            path: state.trace.files[path]
-            for state in ([] if with_weights else states)
-            for path in local_weights(state.plan.case) & state.trace.files.keys()
-        }
+        with_weights = with_weights and may_write_weights()
+        carried = {path: file for state in states for path, file in _local_files(state)}
+        left_out: dict[str, str | None] = {}
+        if not with_weights:
+            carried = {path: carried[path] for path in _public_files(states) & carried.keys()}
+            read = (item for state in states for item in state.trace.files.items())
+            left_out = {name: sha for name, sha in read if not (is_url(name) or name in carried)}
         index = bundle.BundleIndex(
             format=bundle.FORMAT,
             version=__version__,
@@ -115,11 +117,8 @@ def write_bundle(
             ),
             local_files={
                 path: members.add(file)
-                for it in states
-                for path, file in _local_files(it)
-                if path not in left_out
-            }
-            | {path: members.add(file) for path, file in (extra_files or {}).items()},
+                for path, file in sorted({**carried, **(extra_files or {})}.items())
+            },
             selection=run.selection,
             bundled=run.as_bundled(),
             cpu_features=tuple(sorted(cpu_features())) if for_host else (),
@@ -139,6 +138,22 @@ def _local_files(state: CaseState) -> Iterator[tuple[str, Artifact]]:
             yield name, Artifact(Path(name), digest)
 
 
+def _public_files(states: Sequence[CaseState]) -> set[str]:
+    planned = [module for state in states for module in state.plan.modules]
+    settings = {module.spec.file for module in planned if module.spec and module.spec.file}
+    settings |= {label_of(file) for one in planned for file in one.module.flag_files.values()}
+    return public_files((state.plan.case for state in states), settings)
+
+
+def _embeds_weights(state: CaseState, built: Built) -> bool:
+    """An ONNX model counts as it is, unless importing has split its weights off."""
+    plan, is_split = state.plan, any(scope == SCOPE for scope, _ in built.weights)
+    files = [file for planned in plan.modules for file in planned.module.flag_files.values()]
+    files += [module.source for module in plan.case.modules if is_onnx(module) and not is_split]
+    read = (*built.sources, *map(plan.config.resolve, files))
+    return embeds_weights(plan.case, (file.path for file in read))
+
+
 def _bundled(
     state: CaseState, result: CaseResult, members: bundle.Members, with_weights: bool
 ) -> bundle.BundledCase:
@@ -149,10 +164,17 @@ def _bundled(
     elif state.built is None:
         failure = bundle.BuildFailure(result.stage, None, result.reason)
     case = state.plan.case
-    small = (it for it in built.sources[:1] if it.path.stat().st_size <= _SOURCE_BYTES)
-    is_onnx = any(suffix_of(label_of(it.source)) == ".onnx" for it in case.modules)
-    weights = [it for it in built.weights if with_weights or not (is_onnx and it[0] == SCOPE)]
+    recipes: tuple[bundle.ModuleRecipe, ...] = ()
     control = control_module(state.plan) if built.modules and not case.compile_only else None
+    has_onnx = any(map(is_onnx, case.modules))
+    weights = [it for it in built.weights if with_weights or not (has_onnx and it[0] == SCOPE)]
+    if state.built and not with_weights and _embeds_weights(state, built):
+        recipes = tuple(
+            bundle.ModuleRecipe(planned.flags, planned.module.flag_files, planned.spec)
+            for planned in state.plan.modules
+        )
+        weights, built = [], Built((), reference_outputs=built.reference_outputs)
+    small = (it for it in built.sources[:1] if it.path.stat().st_size <= _SOURCE_BYTES)
     return bundle.BundledCase(
         case=structs.replace(case, timeout=state.plan.config.options.timeout or case.timeout),
         failure=failure,
@@ -171,4 +193,5 @@ def _bundled(
         files=dict(trace.files),
         control=members.add(control) if control else None,
         dispatches=built.dispatches.bundled(members),
+        recipes=recipes,
     )

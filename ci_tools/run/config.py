@@ -1,6 +1,7 @@
 """The toolchain, target, flags and spec that cases are built and run with, as one frozen value."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -27,8 +28,9 @@ from ci_tools.suites.generators.recipes import generate
 from ci_tools.toolchain.flag_files import files_read_by
 from ci_tools.toolchain.locate import locate
 from ci_tools.toolchain.toolchain import Toolchain
-from ci_tools.util.environment import variables_of
+from ci_tools.util.environment import passed_by_name, variables_of
 from ci_tools.util.errors import UsageError
+from ci_tools.util.secrets import conceal_credentials_in, with_variables
 
 _OF_THE_TOOLS = {"toolchain", "machine"}
 
@@ -52,7 +54,7 @@ class Config:
         """With other values for some of the options. A `quiet` one reports no progress."""
         listener = Listener() if quiet else self.listener
         other = Config(
-            replace(self.options, **options), self.cache, listener, self.store, self.pool
+            _revealed(replace(self.options, **options)), self.cache, listener, self.store, self.pool
         )
         # Finding the tools again takes time.
         if options.keys().isdisjoint(("toolchain", "offline", "env")):
@@ -111,6 +113,22 @@ class Config:
         return self.store.get(file)
 
 
+def _revealed(options: RunOptions) -> RunOptions:
+    """Note the secrets in the options, and put back what `${NAME}` stands for in stored ones."""
+    passed = variables_of(passed_by_name(options.env))
+    for text in (*options.compile_flag, *options.env, *options.mirror, options.run_wrapper or ""):
+        conceal_credentials_in(text)
+    words = shlex.split(wrapper := options.run_wrapper or "")
+    return replace(
+        options,
+        compile_flag=tuple(with_variables(flag, passed) for flag in options.compile_flag),
+        env=tuple(with_variables(setting, passed) for setting in options.env),
+        run_wrapper=shlex.join(with_variables(word, passed) for word in words)
+        if "${" in wrapper
+        else options.run_wrapper,
+    )
+
+
 @contextmanager
 def open_config(
     options: RunOptions, listener: Listener | None = None, *, refresh: bool = False
@@ -128,4 +146,6 @@ def open_config(
             on_download=listener.downloading,
         )
         with cache.scratch() if options.is_simulated else nullcontext() as own:
-            yield Config(options, cache, listener, store, DevicePool(listener.notice, own))
+            yield Config(
+                _revealed(options), cache, listener, store, DevicePool(listener.notice, own)
+            )

@@ -38,7 +38,7 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flag_files import named_by_flags, named_by_source
 from ci_tools.toolchain.programs import follow
 from ci_tools.toolchain.worker.pool import find_bindings
-from ci_tools.util.environment import recorded_environment
+from ci_tools.util.environment import recorded_environment, variables_for_key
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.nested import texts_in
@@ -86,7 +86,7 @@ def run_identity(config: Config) -> str:
         _named_by(settings_of(config.options, _BEFORE_THE_CALL), config.cache),
         bundle and bundle.index,  # which names each member by its hash
         tools.runtime_sha256 if bundle else tools,
-        recorded_environment(config.options.env),
+        recorded_environment() | variables_for_key(config.options.env),
         cpu_identity(),
     )
 
@@ -96,7 +96,7 @@ def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
     if isinstance(plan.case.reference, PythonReference):
         return CaseIdentity("")  # only running it shows what it imports and reads
     cache = plan.config.cache
-    compiled = () if plan.config.bundle else plan.modules
+    compiled = () if plan.is_prebuilt else plan.modules
     files = [
         *files_needed(plan),
         *(it for one in compiled for it in one.module.flag_files.values()),
@@ -195,7 +195,7 @@ def _named_at_run(plan: Plan) -> list[str]:
     options = settings_of(plan.config.options, _BEFORE_THE_CALL)
     without_files = map_files(unlisted, lambda _: LocalFile(""))
     hashes = _named_by(
-        (case.run_flags, case.benchmark, launcher.words(), without_files, options), cache
+        (case.run_flags, case.benchmark, launcher.identity(), without_files, options), cache
     )
     toolchain = plan.config.toolchain
     if not toolchain.runtime_version and (bindings := find_bindings(toolchain)):

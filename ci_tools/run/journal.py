@@ -12,6 +12,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import CiError
 from ci_tools.util.files import key_of, write_atomically
+from ci_tools.util.secrets import scrubbed
 
 NAME = "journal.jsonl"
 FORMAT = 2
@@ -52,7 +53,7 @@ class Journal:
 
     def add(self, result: CaseResult, identity: str) -> None:
         with self._path.open("ab") as stream:
-            stream.write(msgspec.json.encode(_Line(identity, result)) + b"\n")
+            stream.write(msgspec.json.encode(_Line(identity, scrubbed(result))) + b"\n")
 
 
 def _holds(entry: _Line, plan: Plan) -> bool:

@@ -19,6 +19,7 @@ from ci_tools.tensors.quality import describe, worst_measures
 from ci_tools.toolchain.failure import ToolError, has_crash_report
 from ci_tools.util.errors import CancelledError, CiError
 from ci_tools.util.plurals import counted
+from ci_tools.util.secrets import scrub
 
 _NOT_REACHED = "not run, as --fail-fast stopped the run. `run --resume` does the rest"
 
@@ -196,7 +197,8 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
 def _covers(expected: ExpectedFailure, stage: Stage, failure: Failure) -> bool:
     if stage not in expected.stages:
         return False
-    if expected.match and not any(expected.match in it for it in (failure.reason, failure.log)):
+    said = f"{failure.reason}\n{failure.log}"  # scrubbed, if it comes from a bundle or the cache
+    if expected.match and expected.match not in said and scrub(expected.match) not in said:
         return False
     if failure.cause == "crash":
         # A compiler that dies without a word may never have started.

@@ -6,6 +6,7 @@ References, baselines, triage, bisect and profile all work on variants of a case
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from msgspec import structs
 
@@ -19,6 +20,7 @@ from ci_tools.backends.registry import (
     with_target,
 )
 from ci_tools.bundle.fit import check_bundle_runs_here
+from ci_tools.bundle.format import ModuleRecipe
 from ci_tools.model.case import (
     Case,
     ExpectedFailure,
@@ -36,9 +38,10 @@ from ci_tools.specs.choose import choose_spec
 from ci_tools.toolchain.compiler import Compiler
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.runtime import Runtime
-from ci_tools.util.environment import for_the_compiler
+from ci_tools.util.environment import for_the_compiler, passed_by_name
 from ci_tools.util.errors import UsageError
 from ci_tools.util.flags import flag_value, name_of, without
+from ci_tools.util.secrets import with_variables
 
 DEFAULT_TIMEOUT_SECONDS = 1200.0
 # These change the function's signature, its dialect or its weights, so a reference needs them too.
@@ -85,7 +88,13 @@ class Plan:
         variables = self.case.env | self.config.variables
         wrapper = shlex.split(self.config.options.run_wrapper or "")
         simulator = self.config.machine.simulator_for(self.target) if self.devices else None
-        return Launcher(tuple(wrapper), tuple(sorted(variables.items())), simulator)
+        by_name = passed_by_name(self.config.options.env)
+        return Launcher(tuple(wrapper), tuple(sorted(variables.items())), simulator, by_name)
+
+    @property
+    def is_prebuilt(self) -> bool:
+        """Whether its modules come from a bundle. One that would embed weights does not."""
+        return bool(self.config.bundle) and not _recipes_of(self.case, self.config)
 
     @property
     def is_simulated(self) -> bool:
@@ -197,6 +206,8 @@ def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan
         )
         for module, own in zip(case.modules, flags, strict=True)
     )
+    if recipes := _recipes_of(case, config):
+        modules = tuple(map(partial(_from_recipe, config), case.modules, recipes))
     obstacle = None
     if target.arch == target.backend and backend_of(target).arch_flags:
         obstacle = f"the flags ask for {target.backend} but name no GPU. Give one with --sku."
@@ -239,9 +250,21 @@ def files_to_run(case: Case) -> list[File]:
 def files_needed(plan: Plan) -> list[File]:
     if plan.skip or plan.obstacle:
         return []
-    to_build = [] if plan.config.bundle else list(files_of(plan.case.modules))
+    to_build = [] if plan.is_prebuilt else list(files_of(plan.case.modules))
     to_run = files_to_run(plan.case) if plan.runs or plan.bundling else []
     return to_build + [file for file in to_run if plan.runs or isinstance(file, LocalFile)]
+
+
+def _recipes_of(case: Case, config: Config) -> tuple[ModuleRecipe, ...]:
+    bundled = config.bundle.built.get(case.id) if config.bundle else None
+    return bundled.recipes if bundled else ()
+
+
+def _from_recipe(config: Config, module: Module, recipe: ModuleRecipe) -> ModulePlan:
+    if (spec := recipe.spec) and spec.file:
+        spec = structs.replace(spec, file=str(config.resolve(LocalFile(spec.file)).path))
+    flags = tuple(with_variables(flag, config.variables) for flag in recipe.flags)
+    return ModulePlan(structs.replace(module, flag_files=recipe.flag_files), flags, spec)
 
 
 def _check_flags_fit(flags: Sequence[str], target: Target) -> None:

@@ -11,7 +11,7 @@ from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.target import Target
 from ci_tools.suites.context import LoadContext
-from ci_tools.suites.load import as_asked, load_suites
+from ci_tools.suites.load import as_asked, load_suites, with_whole_urls
 from ci_tools.suites.selection import select
 from ci_tools.util.encoding import check_storable
 from ci_tools.util.errors import UsageError
@@ -56,9 +56,10 @@ class Request:
 
     def choose(self, target: Target, *, use_pins: bool = True) -> tuple[list[Case], Selection]:
         """The cases, and the selection as it goes on record."""
-        if self.options.bundle:
-            return self._bundled_cases(Path(self.options.bundle))
         context = LoadContext(target, self.suite_options)
+        if self.options.bundle:
+            cases, selection = self._bundled_cases(Path(self.options.bundle))
+            return with_whole_urls(cases, context), selection
         return select(load_suites(self.suites, context, use_pins=use_pins), self.selection)
 
     def _bundled_cases(self, path: Path) -> tuple[list[Case], Selection]:

@@ -1,11 +1,13 @@
 """Finds each named suite and loads it, whatever its format."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.model.case import Case
+from ci_tools.model.case import Case, File, RemoteFile, files_of, label_of, map_files
 from ci_tools.model.options import SuiteOptions
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.pins import pinned, pins_beside, read_pins
@@ -14,6 +16,7 @@ from ci_tools.util import limits
 from ci_tools.util.encoding import check_storable
 from ci_tools.util.errors import BadFileError, UsageError, suggest
 from ci_tools.util.files import absolute
+from ci_tools.util.secrets import is_withheld, scrubbed
 from ci_tools.util.shipped import built_in_suites
 
 DEFAULT_SUITE = "smoke"
@@ -46,6 +49,27 @@ def load_suites(names: Sequence[str], context: LoadContext, *, use_pins: bool = 
         if len(cases) > limits.CASES:
             raise BadFileError(path, None, f"over {limits.CASES:,} cases. Run fewer at once.")
     return list(cases.values())
+
+
+def with_whole_urls(cases: Sequence[Case], context: LoadContext) -> list[Case]:
+    """Return stored cases with their URLs' queries, which only their suites hold."""
+    urls: dict[str, str] = {}
+    for suite in {case.suite for case in cases if any(map(is_withheld, _urls_of(case)))}:
+        parts = Path(suite).parts
+        moved = (str(Path(*parts[start:])) for start in range(1, len(parts)))
+        with suppress(UsageError):  # the file may be in the cache, and fetching says if it is not
+            loaded = load_suites([next(filter(os.path.exists, moved), suite)], context)
+            urls |= {scrubbed(url): url for url in _urls_of(tuple(loaded))}
+
+    def whole(file: File) -> File:
+        is_known = isinstance(file, RemoteFile) and file.url in urls
+        return replace(file, url=urls[label_of(file)]) if is_known else file
+
+    return [map_files(case, whole) if urls else case for case in cases]
+
+
+def _urls_of(item: object) -> list[str]:
+    return [file.url for file in files_of(item) if isinstance(file, RemoteFile)]
 
 
 def as_asked(case: Case, options: SuiteOptions) -> Case:

@@ -15,6 +15,7 @@ from ci_tools.backends.registry import backend_named_by
 from ci_tools.cache.artifacts import Artifact
 from ci_tools.cache.store import Cache
 from ci_tools.cache.watch import check_unchanged, watched
+from ci_tools.mlir.embedded import is_plain_text
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
 from ci_tools.toolchain import control, ir_record
@@ -32,6 +33,7 @@ from ci_tools.util.environment import tool_environment
 from ci_tools.util.files import key_of
 from ci_tools.util.flags import flag_value, without
 from ci_tools.util.process import Finished
+from ci_tools.util.secrets import scrub
 
 MODULE = "module.vmfb"
 LIBRARY_SPEC_FLAG = "--iree-codegen-transform-dialect-library"
@@ -118,7 +120,9 @@ class Compiler:
             with self._unchanged(read):
                 return self._build(job, budget, folder)
 
-        entry = self._cache.ensure("modules", self._key(job, "module", read), build)
+        # A workflow saves `modules` in GitHub's cache, which a fork's pull request can read.
+        kind = "modules" if all(is_plain_text(file.path) for file in read) else "weighted"
+        entry = self._cache.ensure(kind, self._key(job, "module", read), build)
         outcome = entry.facts(_Outcome)
         if outcome.refusal:
             raise self.failure(job, Finished((), 1, "", outcome.refusal, 0.0))
@@ -267,7 +271,7 @@ class Compiler:
             if error.cause != "refused" or not _is_about_source(job, finished):
                 raise error
             (folder / MODULE).unlink(missing_ok=True)
-            outcome = _Outcome(refusal=finished.output[:20_000])
+            outcome = _Outcome(refusal=scrub(finished.output)[:20_000])
         else:
             kernels = tuple(backend.kernels_in(folder) if backend else ())
             count = _dispatch_count(folder)

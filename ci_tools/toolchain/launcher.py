@@ -11,9 +11,10 @@ from ci_tools.backends.rocm.simulator import Simulator
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.simulation import examine
 from ci_tools.util import limits
-from ci_tools.util.environment import is_secret, tool_environment
+from ci_tools.util.environment import tool_environment
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.process import Finished
+from ci_tools.util.secrets import is_secret
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Launcher:
     prefix: tuple[str, ...] = ()  # a wrapper, such as a profiler
     variables: tuple[tuple[str, str], ...] = ()  # besides those that every tool gets
     simulator: Simulator | None = None
+    passed_by_name: tuple[str, ...] = ()  # of the variables; a printed command inherits these
 
     def command(self, argv: Sequence[str | Path]) -> list[str]:
         simulator = self.simulator.prefix if self.simulator else []
@@ -45,15 +47,18 @@ class Launcher:
         return examine(finished, self.simulator) if self.simulator else finished
 
     def words(self) -> list[str]:
-        """What to type before a command to start it in this way, short of secrets."""
-        shown = {name: it for name, it in self._own_variables().items() if not is_secret(name)}
+        """What to type before a command to start it in this way."""
+        return self._words(self.passed_by_name)
+
+    def _words(self, left_out: Sequence[str]) -> list[str]:
+        shown = {name: it for name, it in self._own_variables().items() if name not in left_out}
         settings = ["env", *map("=".join, shown.items())] if shown else []
         return [*settings, *self.command([])]
 
     def identity(self) -> list[str]:
         """Equal where it cannot change a result. Empty for a plain start."""
         simulator = [self.simulator.digest] if self.simulator else []
-        return [*self.words(), *simulator]
+        return [*self._words([*filter(is_secret, self.passed_by_name)]), *simulator]
 
     def shell_line(self, command: str) -> str:
         return f"{shlex.join(self.words())} {command}".lstrip()

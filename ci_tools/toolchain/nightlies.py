@@ -18,7 +18,7 @@ def nightly_versions() -> list[str]:
     """Oldest first, and only those for which both wheels were built."""
     with http.request("GET", nightlies_url()) as answer:
         if answer.status != 200:
-            problem = f"{http.shown(nightlies_url())} answered {answer.status}"
+            problem = f"{nightlies_url()} answered {answer.status}"
             raise InfrastructureError(f"{problem}. Try again, or name a release.")
         found = set(_WHEEL.findall(answer.read(_PAGE_BYTES).decode(errors="replace")))
     whole = {

@@ -8,6 +8,8 @@ import msgspec
 from msgspec import structs
 
 from ci_tools.model.case import Case, LocalFile, files_of
+from ci_tools.run.plan import Plan
+from ci_tools.run.weights import embeds_weights, may_write_weights, names_weights
 from ci_tools.triage.issue import issue_text
 from ci_tools.triage.oracle import Oracle, Trial
 from ci_tools.triage.record import FORMAT, Reproducer, Triage
@@ -15,6 +17,7 @@ from ci_tools.triage.reproducer import ReproducerWriter, tools_on_path
 from ci_tools.util.documents.stored import read_stored
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.files import safe_name, write_atomically
+from ci_tools.util.secrets import scrubbed
 
 RECORD, ISSUE, DISPATCH = "triage.json", "issue.md", "dispatch.mlir"
 _WRITTEN = re.compile(
@@ -25,6 +28,13 @@ _INLINE_SOURCE_BYTES = 12_000
 
 def read_triage(path: Path) -> Triage:
     return read_stored(path, Triage, "triage", FORMAT)
+
+
+def _holds_weights(plan: Plan) -> bool:
+    modules = (planned.module for planned in plan.modules)
+    files = (file for module in modules for file in (module.source, *module.flag_files.values()))
+    paths = (plan.config.resolve(file).path for file in files)
+    return names_weights(plan.case) or embeds_weights(plan.case, paths)
 
 
 class Folder:
@@ -55,7 +65,10 @@ class Folder:
     ) -> Triage:
         """`own_values` is the whole case against its expected values, to be shown as well."""
         stale, self._written = self._written, []
-        if best:
+        if best and not may_write_weights() and _holds_weights(best[0].failing.plan):
+            note = "no reproducer is written, as it may hold weights. upload-weights allows that"
+            record = structs.replace(record, notes=(*record.notes, note))
+        elif best:
             oracle, trial = best
             if own_values and trial.candidate.program:
                 whole = ReproducerWriter(oracle, own_values, self._new, "whole").write()
@@ -65,7 +78,8 @@ class Folder:
             path = trial.candidate.source.path
             is_short = repro.lines and path.stat().st_size < _INLINE_SOURCE_BYTES
             source = path.read_text(errors="replace") if is_short else ""
-            write_atomically(self._new(ISSUE), issue_text(record, source))
+            write_atomically(self._new(ISSUE), issue_text(scrubbed(record), source))
+        record = scrubbed(record)
         write_atomically(self.path / RECORD, msgspec.json.format(msgspec.json.encode(record)))
         for name in {*stale} - {*self._written}:
             (self.path / name).unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ci_tools.util.encoding import readable
+from ci_tools.util.secrets import SECRET_WORDS, conceal_variable, is_secret
 
 # Enough to find libraries and the allotted devices. Nothing else can sway a verdict unrecorded.
 _FOR_TOOLS = (
@@ -22,9 +23,7 @@ _FOR_TOOLS = (
 )
 # Passed on, yet of no interest in results. A GitHub runner sweeps leftovers by the last one.
 _HOUSEKEEPING = ("HOME", "TMPDIR", "RUNNER_TRACKING_ID")
-_SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|CREDENTIAL|API_?KEY|ACCESS_KEY", re.IGNORECASE)
-# As whole words, so that a setting such as MAX_TOKENS is none.
-_SURELY_SECRET = re.compile(rf"(?<![a-z])({_SECRET.pattern})S?(?<!TOKENS)(?![a-z])", re.IGNORECASE)
+_SECRET = re.compile(SECRET_WORDS, re.IGNORECASE)
 # Settings of GPU runtimes and simulators, which must not cost a compile.
 _OF_DEVICES = re.compile(
     r"(HSA|HSAKMT|HIP|IREE_HIP|ROC|ROCR|GPU|AMD_LOG|AMD_SERIALIZE|RJ|CUDA|VK)_"
@@ -32,18 +31,26 @@ _OF_DEVICES = re.compile(
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def is_secret(name: str) -> bool:
-    return bool(_SURELY_SECRET.search(name))
-
-
 def variables_of(settings: Sequence[str]) -> dict[str, str]:
-    """What --env gives. A bare name has the value that it has here."""
-    parts = (setting.partition("=") for setting in settings)
-    return {
-        name: value if sign else os.environ[name]
-        for name, sign, value in parts
-        if sign or name in os.environ
-    }
+    """Return what --env gives. A bare name has the value that it has here, which is concealed."""
+    variables = {}
+    for name, sign, value in (setting.partition("=") for setting in settings):
+        if sign:
+            variables[name] = value
+        elif name in os.environ:
+            variables[name] = os.environ[name]
+            conceal_variable(name, variables[name])
+    return variables
+
+
+def passed_by_name(settings: Sequence[str]) -> tuple[str, ...]:
+    """Return the variables whose values --env takes from here. Those values are stored nowhere."""
+    return tuple(setting for setting in settings if "=" not in setting)
+
+
+def variables_for_key(settings: Sequence[str]) -> dict[str, str]:
+    """Return what a hash must cover. A token changes from job to job, and sways no result."""
+    return {name: value for name, value in variables_of(settings).items() if not is_secret(name)}
 
 
 def for_the_compiler(variables: Mapping[str, str]) -> dict[str, str]:
@@ -51,9 +58,9 @@ def for_the_compiler(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def recorded_environment(settings: Sequence[str] = ()) -> dict[str, str]:
-    """What the tools see, given these values of --env, short of secrets."""
-    given = {name: it for name, it in variables_of(settings).items() if not is_secret(name)}
-    seen = {name: os.environ[name] for name in _FOR_TOOLS if name in os.environ} | given
+    """Return what the tools see, given these values of --env, short of those passed by name."""
+    seen = {name: os.environ[name] for name in _FOR_TOOLS if name in os.environ}
+    seen |= variables_of(settings) | {name: f"${{{name}}}" for name in passed_by_name(settings)}
     return {name: readable(value) for name, value in seen.items()}
 
 

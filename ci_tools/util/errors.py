@@ -21,6 +21,11 @@ class CiError(Exception):
 
     exit_code = ExitCode.BUG
 
+    def __str__(self) -> str:
+        from ci_tools.util.secrets import scrub  # slow to import, for --help
+
+        return scrub(super().__str__())
+
 
 class UsageError(CiError):
     exit_code = ExitCode.USAGE

@@ -105,11 +105,7 @@ def _refusal(folder: Path, finished: Finished) -> RefusedCheckoutError:
 
 def git_error(problem: str, finished: Finished) -> InfrastructureError:
     said = "it timed out" if finished.timed_out else shorten(finished.output, 1000)
-    return InfrastructureError(without_credentials(f"{problem}:\n{said}"))
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+    return InfrastructureError(f"{problem}:\n{said}")
 
 
 def ask_git(*arguments: str, folder: Path | None = None) -> str | None:

@@ -10,6 +10,7 @@ from urllib.parse import urljoin, urlsplit
 from ci_tools import __version__
 from ci_tools.util import cancel
 from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.secrets import conceal_credentials_in
 
 if TYPE_CHECKING:  # imported on use, since a warm run makes no request
     import urllib3
@@ -43,7 +44,7 @@ class Response:
         for chunk in self.chunks():
             body += chunk
             if len(body) > most_bytes:
-                raise InfrastructureError(f"{shown(self.url)} sent over {most_bytes:,} bytes.")
+                raise InfrastructureError(f"{self.url} sent over {most_bytes:,} bytes.")
         return bytes(body)
 
 
@@ -61,6 +62,7 @@ def request(
     redirects: list[Mapping[str, str]] = []
     while True:
         cancel.check()
+        conceal_credentials_in(url)
         sent = {"User-Agent": f"iree-ci/{__version__}", "Accept-Encoding": "identity"}
         sent |= headers or {}
         if token:
@@ -87,12 +89,12 @@ def request(
             raw.release_conn()
         redirects.append(raw.headers)
         if len(redirects) > _MOST_REDIRECTS:
-            raise InfrastructureError(f"{shown(url)} redirects without end. Check the URL.")
+            raise InfrastructureError(f"{url} redirects without end. Check the URL.")
         if not is_well_formed(location):
-            raise InfrastructureError(f"{shown(url)} redirects to a malformed URL. Check the URL.")
+            raise InfrastructureError(f"{url} redirects to a malformed URL. Check the URL.")
         following = urljoin(url, location)
         if urlsplit(url).scheme == "https" and urlsplit(following).scheme != "https":
-            raise InfrastructureError(f"{shown(url)} redirects away from HTTPS. Check the URL.")
+            raise InfrastructureError(f"{url} redirects away from HTTPS. Check the URL.")
         if not same_origin(url, following):
             token = None
         url = following
@@ -107,12 +109,6 @@ def is_well_formed(url: str) -> bool:
 
 def same_origin(one: str, other: str) -> bool:
     return urlsplit(one)[:2] == urlsplit(other)[:2]
-
-
-def shown(url: str) -> str:
-    """The URL without the parts that may hold a signature or a password."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 @contextmanager
@@ -135,7 +131,7 @@ def _as_network_error(url: str) -> Iterator[None]:
             cause = "the connection was cut"
         else:
             cause = type(error).__name__
-        raise NetworkError(f"{shown(url)}: {cause}") from None
+        raise NetworkError(f"{url}: {cause}") from None
 
 
 def _pool_for(url: str) -> "urllib3.PoolManager":

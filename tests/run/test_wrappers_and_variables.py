@@ -42,15 +42,17 @@ def test_they_reach_the_run_and_are_replayed_elsewhere(monkeypatch, tmp_path):
     path = suite("expect: [4xf32=8], env: {HSA_B: 2, HSA_C: case}", "env: {HSA_A: 1, HSA_B: 1}")
     done = iree_ci("run", path, "--run-wrapper=./spy.sh", "--env=HSA_C", "--env=HSA_D=a b")
     assert seen() == {"1 2 mine a b "}
-    assert done.results["run"]["environment"]["HSA_C"] == "mine"
+    assert done.results["run"]["environment"]["HSA_C"] == "${HSA_C}"
+    assert "mine" not in str(done.results)
     assert f"'HSA_D=a b' {tmp_path}/spy.sh iree-run-module" in done.case["commands"][-1]
 
-    monkeypatch.delenv("HSA_C")
     monkeypatch.chdir(write("elsewhere/x", "").parent)
     assert iree_ci(*shlex.split(done.case["repro"])[1:]).code == 1
     assert seen() == {"1 2 mine a b "}
+    monkeypatch.delenv("HSA_C")
     again = iree_ci("repro", done.out, "--env=HSA_D=other")
-    assert seen() == {"1 2 mine other "}
+    assert seen() == {"1 2 case other "}
+    assert "HSA_C: was passed by name, and is not set here" in again.text
     assert "HSA_D: was a b, is other" in again.text
 
 

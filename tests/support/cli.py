@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_tools.cli.main import invoke
+from ci_tools.util.secrets import forget_secrets
 
 IREE_CI = Path(sys.executable).with_name("iree-ci")  # for tests that need a process of its own
 
@@ -48,6 +49,7 @@ class Invocation:
 
 def iree_ci(*arguments):
     """In this process. A traceback is never the right answer, so one fails the test."""
+    forget_secrets()
     words = [str(argument) for argument in arguments]
     stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in "12")
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):

@@ -28,8 +28,8 @@ printf '#!/usr/bin/env bash\n%s\nexec %q "$@"\n' "$find_library" "$home/venv/bin
 chmod +x "$home/bin/iree-ci"
 echo "$home/bin" >> "$GITHUB_PATH"
 
-# What is worth keeping in GitHub's cache. Forks can read that, so downloads stay out of it.
+# What is worth keeping in GitHub's cache. Forks can read that, so weights stay out of it.
 entries=${IREE_CI_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/iree-ci}/v1/entries
 kinds=(modules proofs references toolchains)
-[ "${IREE_CI_UPLOAD_WEIGHTS:-}" != true ] || kinds+=(downloads imports)
+[ "${IREE_CI_UPLOAD_WEIGHTS:-}" != true ] || kinds+=(downloads imports weighted)
 printf '%s\n' "cache-paths<<END" "${kinds[@]/#/"$entries"/}" END >> "$GITHUB_OUTPUT"

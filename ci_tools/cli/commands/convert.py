@@ -62,7 +62,7 @@ def command(out: Path | None, force: bool, **given: Any) -> None:
     if out is None:
         if export.data:
             raise UsageError("these cases have inputs to write beside the suite. Give --out FILE.")
-        click.echo(text, nl=False)
+        click.echo(text.encode(), nl=False)  # a suite, so its URLs stay whole
         return
     for path, file in export.data.items():
         with replacing(path) as temporary:

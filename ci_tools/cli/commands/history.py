@@ -168,7 +168,7 @@ def export(store: str, sku: str | None, keywords: str | None, output: Path | Non
     if output:
         write_atomically(output, text + "\n")
     else:
-        click.echo(text)
+        click.echo(text.encode())
 
 
 def _refuse_partial(problems: Sequence[str]) -> None:

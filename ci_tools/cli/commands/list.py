@@ -40,7 +40,7 @@ def command(**given: Any) -> None:
     cases = request.cases(target)
     if not request.as_json:
         _print_warnings(cases)
-        click.echo("".join(f"{case.id}\n" for case in cases), nl=False)
+        click.echo("".join(f"{case.id}\n" for case in cases).encode(), nl=False)
         return
     print_json(
         [

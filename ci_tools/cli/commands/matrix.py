@@ -98,4 +98,4 @@ def command(
     )
     if out:
         write_atomically(out / "matrix.json", as_matrix(jobs) + "\n")
-    click.echo(as_matrix(jobs))
+    click.echo(as_matrix(jobs).encode())

@@ -53,6 +53,8 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
     from ci_tools.repro.recorded import RecordedFiles, recorded_cases, replay_options
     from ci_tools.run.request import Request
     from ci_tools.run.runner import run_cases
+    from ci_tools.suites.context import LoadContext
+    from ci_tools.suites.load import with_whole_urls
 
     asked = request_from(given)
     with open_request(asked) as (config, _):
@@ -71,7 +73,8 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
     )
     with hold_folder(out) as folder, open_request(request) as (config, terminal):
         replay = RecordedFiles(path.parent, config.cache)
-        cases = [replay.case(result) for result in chosen]
+        context = LoadContext(config.target, run.suite_options)
+        cases = with_whole_urls([replay.case(result) for result in chosen], context)
         differences = dict.fromkeys(machine_differences(run, config) + replay.differences)
         terminal.say("Different here:" if differences else "Nothing differs from the recorded run.")
         for difference in differences:

@@ -82,6 +82,7 @@ def command(**given: Any) -> int:
     from ci_tools.tuning.tune import TuneOptions, Tuning
     from ci_tools.tuning.tune_report import chart, table_lines
     from ci_tools.util.files import write_atomically
+    from ci_tools.util.secrets import scrubbed
 
     asked = take_struct(TuneOptions, given)
     request = request_from(given)
@@ -90,7 +91,7 @@ def command(**given: Any) -> int:
         tuning = Tuning(request.one_case(config.target), config, asked, terminal.say)
         tuned = tuning.run()
         report = asked.out / "tune.json"
-        write_atomically(report, msgspec.json.format(msgspec.json.encode(tuned)))
+        write_atomically(report, msgspec.json.format(msgspec.json.encode(scrubbed(tuned))))
         lines = ["", *table_lines(tuned), f"\n{tuned.status.capitalize()}: {tuned.reason}."]
         if any(it.before_ms for it in tuned.dispatches):
             write_atomically(asked.out / "tune.svg", chart(tuned))

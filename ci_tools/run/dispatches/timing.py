@@ -229,7 +229,7 @@ def timer_for(
     untimed = {it.record.key: unsized for it in chosen if not it.is_sized}
     replaced = "a flag substitutes its code, which fits only the whole module"
     untimed |= {it.record.key: replaced for it in chosen if inventory.is_substituted(it)}
-    if plan.config.bundle:
+    if plan.is_prebuilt:
         modules = list(inventory.built.dispatches.timing)
         held = {key for module in modules for key in module.keys}
         absent = "the bundle does not hold it alone"

@@ -25,10 +25,11 @@ from ci_tools.suites.yaml import schema
 from ci_tools.tensors.dtypes import NAMES, TensorType
 from ci_tools.tensors.syntax import holds_named_tensors, parse_number, parse_value
 from ci_tools.util.documents.tree import listed
-from ci_tools.util.environment import VARIABLE_NAME, is_secret
+from ci_tools.util.environment import VARIABLE_NAME
 from ci_tools.util.errors import UsageError, suggest
 from ci_tools.util.files import absolute
 from ci_tools.util.flags import name_of
+from ci_tools.util.secrets import is_secret
 
 # As flags, these would be neither found beside the suite, hashed, bundled nor judged.
 _KEYS_FOR_RUN_FLAGS = {
