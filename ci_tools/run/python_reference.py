@@ -27,7 +27,6 @@ from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of, sha256_of_file
 from ci_tools.util.plurals import counted
 from ci_tools.util.process import run_process
-from ci_tools.util.secrets import is_secret
 
 _CHILD = Path(__file__).with_name("python_child.py")
 _OUTPUTS, _ANSWER = "outputs.npz", "answer.json"

@@ -36,7 +36,13 @@ _PUBLIC_QUERY = re.compile(rf"(download|raw)=(true|1)|{_WITHHELD}[0-9a-f]{{8}}")
 _TENSOR_DATA = re.compile(
     r'(?<="0x)[0-9A-Fa-f]{16,}|(?:(?<=<\[)|(?<= left out\]\n))[-+.,\[\] 0-9A-Fa-f]{200,}'
 )
-_SIGNS = ("://", "url: /", '"0x', "<[", " left out]")  # each of those patterns needs one
+# A client may have read its token from a file, so that no variable holds it.
+_TOKEN = re.compile(
+    r"(?<=Bearer )[\w.~+/=-]{16,}|(?<=: Basic )[\w+/=]{8,}|\b(?:hf|gh[pousr])_[A-Za-z0-9]{30,}"
+)
+# Each of the patterns above needs one of these.
+_SIGNS: tuple[str, ...] = ("://", "url: /", '"0x', "<[", " left out]", "Bearer ", ": Basic ", "hf_")
+_SIGNS += tuple(f"gh{kind}_" for kind in "pousr")
 _TOKEN_CHARACTER = r"[\w+=-]"
 _ORDINARY = re.compile(r".{0,3}|[\d.,-]{0,5}|true|false|none|null|auto", re.IGNORECASE)
 _END = 12  # characters at either end by which a long value is known, where a log was cut short
@@ -122,7 +128,7 @@ class _Scrubber:
         ]
 
     def prose(self, text: str) -> str:
-        return _TENSOR_DATA.sub("...", self._without(self._in_prose, text))
+        return _TENSOR_DATA.sub("...", _TOKEN.sub("***", self._without(self._in_prose, text)))
 
     def record(self, item: Any, is_prose: bool | None = False) -> Any:
         """`is_prose` is None where nothing is prose, whatever its field is called."""

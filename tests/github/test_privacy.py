@@ -78,6 +78,11 @@ def test_urls_that_differ_in_their_query_stay_apart():
     assert scrub(one) == one
 
 
+def test_a_token_that_no_variable_holds_is_known_by_its_form():
+    said = f"Authorization: Bearer {'a1' * 10}, then hf_{'b2' * 17}"
+    assert scrubbed(results_saying(said)).cases[0].log == "Authorization: Bearer ***, then ***"
+
+
 def test_a_plan_refuses_a_secret_that_it_cannot_name():
     wrapper = "--run-wrapper=profiler --token=0123456789"
     done = iree_ci("job", "plan", "smoke", "--sku=cpu", "--plan=plan", wrapper)
@@ -175,3 +180,31 @@ def test_nothing_planted_leaves_a_workflow(seed, sku, server, own_cache, tmp_pat
         if secret.encode() in data or secret.encode().hex().upper().encode() in data
     }
     assert not leaks
+
+
+@pytest.mark.slow
+def test_onnx_weights_stay_out_and_a_left_out_module_is_compiled_as_planned(tmp_path, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    Path("hosted").mkdir()
+    with chdir("hosted"):
+        header = '<ir_version: 8, opset_import: ["" : 17]>'
+        graph = "f (float[1024] x) => (float[1024] y) { y = Add(x, w) }"
+        model = onnx.parser.parse_model(header + graph)
+        weights = np.frombuffer(b"PRIVATE!" * 512, "float32")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+        onnx.save(model, "inside.onnx")
+        onnx.save(model, "beside.onnx", save_as_external_data=True, location="data")
+        defaults = "defaults: {inputs: [1024xf32=1], expect: [1024xf32=0]}"
+        cases = "cases: [{id: a, source: inside.onnx}, {id: b, source: beside.onnx}]"
+        write("s.yaml", f"{defaults}\n{cases}")
+        flag = "--compile-flag=--iree-llvmcpu-target-cpu=generic"
+        made = iree_ci("bundle", "s.yaml", "--sku=cpu", flag, "--out", tmp_path / "up/b.bundle")
+        assert made.code == 0, made.text
+    with chdir(shutil.move("hosted", "runner")):
+        ran = iree_ci("run", "--bundle", tmp_path / "up/b.bundle", "--out", tmp_path / "up/results")
+    for case in ran.cases.values():
+        assert case["cause"] == "mismatch", ran.text
+        assert "--iree-llvmcpu-target-cpu=generic" in " ".join(case["commands"])
+    shutil.rmtree(ran.out / "kept-outputs")  # adding 1 leaves such large numbers as they were
+    assert not [path for path, data in contents(tmp_path / "up") if b"PRIVATE!" in data]
