@@ -6,6 +6,7 @@ import selectors
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -75,23 +76,65 @@ def run_process(
     cancel.check()
     command = tuple(map(str, argv))
     started = time.monotonic()
-    child = start_child(command, cwd, env)
-    captures = (Capture(most_output), Capture(most_output))
+    child = _start_child(command, cwd, env)
+    captures = (_Capture(most_output), _Capture(most_output))
     watch = IdleWatch(child.pid, most_idle) if most_idle else None
     try:
-        in_time = _drain(child, captures, started + timeout, watch)
+        in_time = _pump(child, *captures, started + timeout, watch=watch)
     finally:
-        end_child(child)
+        _end_child(child)
     stdout, stderr = (capture.text() for capture in captures)
     code = -signal.SIGKILL if child.returncode is None else child.returncode
     seconds = time.monotonic() - started
     return Finished(command, code, stdout, stderr, seconds, not in_time, child.cpu_seconds)
 
 
-def start_child(
+class WorkerProcess:
+    """A child process that stays, and answers one line with another.
+
+    As with `run_process`, each answer has a deadline and bounded output, and can be cancelled.
+    """
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], mark: str) -> None:
+        """Start it. An answer is the rest of the line after `mark`, on standard output."""
+        self._argv, self._mark = tuple(argv), mark.encode()
+        # Like the other tools it runs in a scratch folder, for what a wrapper leaves behind.
+        self._folder = tempfile.TemporaryDirectory(prefix="iree-ci-", ignore_cleanup_errors=True)
+        self._child = _start_child(self._argv, Path(self._folder.name), env, talks=True)
+        self.is_open = True
+
+    @property
+    def is_alive(self) -> bool:
+        return self.is_open and self._child.poll() is None
+
+    def ask(self, line: bytes, timeout: float) -> tuple[bytes | None, Finished]:
+        """Return the answer, and what else was printed. With no answer, the process is ended."""
+        started = time.monotonic()
+        answer, errors = _Answer(self._mark), _Capture(limits.TOOL_OUTPUT_BYTES)
+        try:
+            in_time = _pump(self._child, answer, errors, started + timeout, unsent=line)
+        except BaseException:
+            self.close()
+            raise
+        code, timed_out = 0, False
+        if answer.line is None:
+            self.close()
+            answer.printed.add(answer.pending.partition(self._mark)[0])
+            code, timed_out = self._child.returncode or 0, not in_time
+        printed, seconds = answer.printed.text(), time.monotonic() - started
+        return answer.line, Finished(self._argv, code, printed, errors.text(), seconds, timed_out)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            _end_child(self._child)
+            self._folder.cleanup()
+
+
+def _start_child(
     command: Sequence[str], cwd: Path | None, env: Mapping[str, str] | None, *, talks: bool = False
 ) -> "_Child":
-    """In a process group of its own. The caller reads its pipes, and calls `end_child`."""
+    """Start it in a process group of its own. The caller serves its pipes, and ends it."""
     _REAPER.start()
     try:
         child = _Child(
@@ -129,7 +172,7 @@ class _Child(subprocess.Popen[bytes]):
         return self.returncode
 
 
-class Capture:
+class _Capture:
     """The start and the end of a stream of any length."""
 
     def __init__(self, most: int) -> None:
@@ -149,39 +192,71 @@ class Capture:
         return strip_ansi(self._data.decode(errors="replace"))
 
 
-def _drain(
-    child: subprocess.Popen[bytes],
-    captures: Sequence[Capture],
+class _Answer:
+    """Picks out of a stream the rest of the line after a mark, and captures what comes before."""
+
+    def __init__(self, mark: bytes) -> None:
+        self.printed = _Capture(limits.TOOL_OUTPUT_BYTES)
+        self.line: bytes | None = None
+        self.pending = b""  # what is, or may be the start of, the mark and the answer
+        self._mark = mark
+
+    def add(self, chunk: bytes) -> None:
+        if self.line is not None:
+            return
+        before, mark, after = (self.pending + chunk).partition(self._mark)
+        if mark:
+            self.printed.add(before)
+            self.pending = mark + after
+        else:
+            self.printed.add(before[: -len(self._mark)])
+            self.pending = before[-len(self._mark) :]
+        if b"\n" in after:
+            self.line, self.pending = after.partition(b"\n")[0], b""
+
+
+def _pump(
+    child: _Child,
+    stdout: _Capture | _Answer,
+    stderr: _Capture,
     deadline: float,
-    watch: IdleWatch | None,
+    *,
+    unsent: bytes = b"",
+    watch: IdleWatch | None = None,
 ) -> bool:
-    """Reads until the child ends. False when the deadline came first, or it fell idle."""
+    """Serve the child's pipes until it ends or answers. Return False if it was late or idle."""
     assert child.stdout and child.stderr
     with selectors.PollSelector() as selector:
-        selector.register(child.stdout, selectors.EVENT_READ, captures[0])
-        selector.register(child.stderr, selectors.EVENT_READ, captures[1])
+        selector.register(child.stdout, selectors.EVENT_READ, stdout)
+        selector.register(child.stderr, selectors.EVENT_READ, stderr)
+        if unsent and child.stdin:
+            os.set_blocking(child.stdin.fileno(), False)
+            selector.register(child.stdin, selectors.EVENT_WRITE)
         pause = 0.00005
         while (left := deadline - time.monotonic()) > 0 and not (watch and watch.is_idle()):
             cancel.check()
-            if not selector.get_map():
-                if child.poll() is not None:
-                    return True
+            has_answered = isinstance(stdout, _Answer) and stdout.line is not None
+            is_over = has_answered or child.poll() is not None
+            if not (is_over or selector.get_map()):  # it has closed its pipes, and will soon end
                 time.sleep(pause)
                 pause = min(pause * 2, _POLL_SECONDS)
                 continue
-            had_ended = child.poll() is not None
-            ready = selector.select(0 if had_ended else min(left, _POLL_SECONDS))
-            for key, _ in ready:
-                if chunk := os.read(key.fd, 1 << 16):
-                    key.data.add(chunk)
-                else:
-                    selector.unregister(key.fileobj)
-            if had_ended and not ready:  # a grandchild holds the pipes open
+            ready = selector.select(0 if is_over else min(left, _POLL_SECONDS))
+            if is_over and not ready:  # a grandchild may hold the pipes open
                 return True
+            for key, _ in ready:
+                chunk = b""
+                if key.fileobj is child.stdin:
+                    with suppress(BrokenPipeError):
+                        chunk = unsent = unsent[os.write(key.fd, unsent) :]
+                else:
+                    key.data.add(chunk := os.read(key.fd, 1 << 16))
+                if not chunk:
+                    selector.unregister(key.fileobj)
     return False
 
 
-def end_child(child: subprocess.Popen[bytes]) -> None:
+def _end_child(child: subprocess.Popen[bytes]) -> None:
     reaper.kill_session(child.pid)
     # A process stuck in a wedged GPU driver cannot die; do not hang with it.
     with suppress(subprocess.TimeoutExpired):

@@ -14,7 +14,7 @@ from ci_tools.model.results_file import read_results
 from ci_tools.reports.html.data import page_data
 from ci_tools.run import simulator_checks
 from ci_tools.util import shipped
-from ci_tools.util.conversation import Conversation
+from ci_tools.util.process import WorkerProcess
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import MI300X, Hip, fake_tool, plug_in
 from tests.support.processes import is_alive, pids_in, wait_until
@@ -229,7 +229,7 @@ def test_mirage_keeps_the_worker_looks_for_races_and_takes_any_config(mirage):
 
 
 def test_a_workload_that_is_cut_short_does_not_outlive_mirage(mirage):
-    ended = Conversation(["mirage", "run", "--", "sleep", "600"], os.environ, "no answer")
+    ended = WorkerProcess(["mirage", "run", "--", "sleep", "600"], os.environ, "no answer")
     wait_until(lambda: pids_in("workloads"))
     ended.close()
     wait_until(lambda: not is_alive(*pids_in("workloads")))

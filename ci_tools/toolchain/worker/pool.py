@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker import child
-from ci_tools.util.conversation import Conversation
+from ci_tools.util.process import WorkerProcess
 
 _MOST_IDLE = 256
 _MARGIN_SECONDS = 0.5  # a worker this near to leaving is not given more work
@@ -52,11 +52,11 @@ def find_bindings(toolchain: Toolchain) -> Path | None:
 class Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[tuple[WorkerKind, Conversation, float]] = []  # with when each will leave
+        self._idle: list[tuple[WorkerKind, WorkerProcess, float]] = []  # with when each will leave
         self._unusable: dict[WorkerKind, str] = {}  # and why
 
     @contextmanager
-    def worker(self, kind: WorkerKind, timeout: float, *, fresh: bool) -> Iterator[Conversation]:
+    def worker(self, kind: WorkerKind, timeout: float, *, fresh: bool) -> Iterator[WorkerProcess]:
         """One that is the caller's alone. Closing it keeps it from being used again."""
         if fresh:
             self.close_idle(kind.device)
@@ -75,7 +75,7 @@ class Pool:
         for _, worker, _ in closing:
             worker.close()
 
-    def _take(self, kind: WorkerKind) -> Conversation | None:
+    def _take(self, kind: WorkerKind) -> WorkerProcess | None:
         with self._lock:
             for entry in list(self._idle):
                 _, worker, leaves = entry
@@ -87,10 +87,10 @@ class Pool:
                 self._idle.remove(mine)
         return mine[1] if mine else None
 
-    def _start(self, kind: WorkerKind, timeout: float) -> Conversation:
+    def _start(self, kind: WorkerKind, timeout: float) -> WorkerProcess:
         if kind in self._unusable:
             raise CannotStartError(self._unusable[kind])
-        worker = Conversation(kind.argv, dict(kind.environment), child.MARK)
+        worker = WorkerProcess(kind.argv, dict(kind.environment), child.MARK)
         greeting, finished = worker.ask(b"", timeout)
         if greeting is None:
             why = finished.last_line or "it did not answer"
