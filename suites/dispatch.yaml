@@ -17,6 +17,11 @@ defaults:
       stage: compile
       match: explicitly marked illegal
       reason: RDNA has no f32 matrix instruction, and without one IREE leaves the encodings unresolved
+    - cases: "attention_*"
+      skus: vulkan
+      stage: compile
+      match: online_attention
+      reason: IREE's SPIR-V backend cannot lower attention
 # The marker `simulation` picks some of each kind, few and small enough for --simulate.
 cases:
   # Plain operations, in each type and layout.

@@ -11,6 +11,11 @@ cases:
   - id: punet-mini
     generate: {kind: punet}
     markers: [punet]
+    xfail: &no-attention
+      skus: vulkan
+      stage: compile
+      match: online_attention
+      reason: IREE's SPIR-V backend cannot lower attention
     overrides: # IREE 3.14 gets the group norms wrong on GPUs: see the case miscompiles/group-sum.
       cuda: &plain-reductions
         flags: [--iree-codegen-llvmgpu-use-reduction-vector-distribution=false]
@@ -18,6 +23,10 @@ cases:
 
   - id: dispatch
     generate: {kind: dispatch, op: matmul, shapes: 128x256x192, dtype: [f16, i8], rhs_layout: n}
+    overrides: # NVIDIA's driver refuses IREE 3.14's cooperative matrices, which are invalid SPIR-V.
+      vulkan-ampere: &no-cooperative-matrices
+        flags: [--iree-vulkan-target=pascal]
+      vulkan-turing: *no-cooperative-matrices
   - id: dispatch # Tile padding must not pass through the producers.
     generate: {kind: dispatch, op: matmul, shapes: 33x65x17, dtype: f16, fuse: {lhs: shift, rhs: shift}}
   - id: dispatch # The border must be exactly zero.
@@ -26,3 +35,4 @@ cases:
     generate: {kind: dispatch, op: conv, shapes: 1x15x17x3x33, padding: 1, dtype: f16}
   - id: dispatch
     generate: {kind: dispatch, op: attention, shapes: 2x128x128x64, dtype: f16, mask: causal}
+    xfail: *no-attention
