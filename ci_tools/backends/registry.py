@@ -64,14 +64,14 @@ def target_flag_names(backend: Backend) -> tuple[str, ...]:
     return (backend.family_flag,) if backend.family_flag else backend.arch_flags
 
 
-def target_flags_in(commands: Iterable[str]) -> list[str]:
+def target_flags_in(commands: Iterable[str]) -> tuple[str, ...]:
     """Return the flags that named the compiler's target in recorded commands, as spelt today."""
     words = [word for command in commands for word in command.split() if "-target" in word]
-    return [
+    return tuple(
         f"{names[0]}={value}"
         for names in map(target_flag_names, BACKENDS.values())
         if (value := flag_value(words, *names))
-    ]
+    )
 
 
 def generic_flags(flag: str) -> list[str] | None:

@@ -67,6 +67,7 @@ def slim(case: CaseResult) -> CaseResult:
         sku=case.sku,
         simulated=case.simulated,
         cause=case.cause,
+        target_flags=case.target_flags,
         spec=case.spec and replace(case.spec, trail=()),
         specs=tuple(replace(spec, trail=()) for spec in case.specs),
         metrics=case.metrics,

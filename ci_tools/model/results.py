@@ -194,6 +194,8 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     metrics: dict[str, float] = {}
     repro: str = ""
     commands: tuple[str, ...] = ()  # the plain IREE commands
+    # Those of their flags that name the compiler's target. Earlier releases recorded none.
+    target_flags: tuple[str, ...] | None = None
     warnings: tuple[str, ...] = ()
     log: str = ""
     location: Location | None = None  # the line at fault, or else the case's own

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from ci_tools.backends.registry import target_flags_in
+from msgspec.structs import replace
+
+from ci_tools.backends.registry import find_target, target_flags_in, with_target
 from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord
 from ci_tools.regression.baseline import SkuBaseline
@@ -52,14 +54,30 @@ def _of_cases(
             for case, run in ((base.case, base_run), (head.case, head_run))
         )
         yield from _of_settings("flag", *flags)
-    if base.commands and head.commands:
-        yield from _of_settings("flag", *(target_flags_in(side.commands) for side in (base, head)))
+    if all("module_bytes" in side.metrics for side in (base, head)):
+        yield from _of_settings(
+            "flag", _target_flags(base, base_run), _target_flags(head, head_run)
+        )
     # A case that stopped before its spec was chosen has none on record.
     if all(it.all_specs or "module_bytes" in it.metrics for it in (base, head)):
         before, after = ([it for it in side.all_specs if it.file] for side in (base, head))
         if [it.sha256 for it in before] != [it.sha256 for it in after]:
             is_edit = _names(before) == _names(after)
             yield Difference("spec", *(_names(it, with_hash=is_edit) for it in (before, after)))
+
+
+def _target_flags(result: CaseResult, run: RunRecord) -> tuple[str, ...]:
+    """Return the flags that named the compiler's target.
+
+    Releases that did not record them compiled for the architecture, where no flag named another.
+    """
+    if result.target_flags is not None:
+        return result.target_flags
+    own = result.case.modules[0].flags if result.case else ()
+    flags = (*own, *run.as_compiled().options.compile_flag)
+    if target := find_target(result.sku):
+        flags = with_target(flags, replace(target, is_generic=True))
+    return target_flags_in(flags)
 
 
 def _names(specs: Sequence[SpecRecord], *, with_hash: bool = False) -> str:

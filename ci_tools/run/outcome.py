@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ci_tools.backends.registry import target_flags_in
 from ci_tools.dispatches.summary import verified_phrase, wrong_phrase
 from ci_tools.model.case import STAGES, ExpectedFailure, Stage
 from ci_tools.model.results import GREEN, CaseResult, GoldenCheck, Outcome
@@ -57,6 +58,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         specs=specs if len(specs) > 1 else (),
         metrics=metrics,
         commands=trace.commands,
+        target_flags=target_flags_in(trace.commands),
         warnings=tuple(dict.fromkeys((*trace.warnings, *doubts, *gaps))),
         log=failure.log if failure else "",
         location=(failure and failure.location) or plan.case.origin,

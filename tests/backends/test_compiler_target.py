@@ -1,6 +1,7 @@
 """--sku compiles for that SKU, as the plain iree-compile line for the card does."""
 
 import hashlib
+import json
 import subprocess
 from pathlib import Path
 
@@ -60,6 +61,21 @@ def test_a_gfx_target_keeps_its_code_on_a_known_card_and_a_comparison_names_the_
     assert generic["sku"] == detected.case["sku"] == "mi300x"
     assert "--sku gfx942" in generic["repro"]
     assert "gfx942" in iree_ci("repro", "generic", "demo/c0", "--out", "again").case["commands"][0]
+    assert "--iree-rocm-target=gfx942" in detected.text
+    assert "--iree-rocm-target=mi300x" in detected.text
+
+
+def test_a_comparison_with_results_that_record_no_target_names_the_flag():
+    run = ("run", suite(RIGHT), "--sku", "mi308x", "--compile-only")
+    earlier = iree_ci(*run, "--out", "earlier").results
+    del earlier["cases"][0]["target_flags"]
+    write("earlier/results.json", json.dumps(earlier))
+
+    (found,) = iree_ci(*run, "--baseline", "earlier").results["baselines"][0]["differences"]
+    assert (found["base"], found["head"]) == (
+        "--iree-rocm-target=gfx942",
+        "--iree-rocm-target=mi308x",
+    )
 
 
 @pytest.mark.network

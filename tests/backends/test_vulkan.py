@@ -62,3 +62,36 @@ def test_a_card_has_the_lease_of_its_native_backend_and_lavapipe_yields_to_it():
 
     keys = [device.key for device in parse_dump(dump)]
     assert keys == ["0000:03:00.0", "GPU-1a2b3c4d-0000-1111-2222-333344445555"]
+
+
+@pytest.mark.parametrize(
+    ("name", "details", "arch"),
+    [
+        ("NVIDIA H200 (NVIDIA 580.178.04)", "subgroup: size=32", "vulkan-ampere"),
+        ("NVIDIA GeForce GTX 1080", "", "vulkan-pascal"),
+        ("AMD Radeon RX 7900 XTX (RADV NAVI31)", "subgroup: size=64", "vulkan-rdna3"),
+        ("AMD Radeon RX 7900 XTX", "features: cooperativeMatrix=no\nsubgroup: size=64", "vulkan-rdna2"),
+        ("A card to come", "subgroup: size=128", "vulkan"),
+    ],
+)  # fmt: skip
+def test_a_device_gets_a_target_that_it_can_run(name, details, arch):
+    (device,) = parse_dump(f"# --device=vulkan://GPU-{'1' * 32}\n#   {name}\n{details}\n")
+    assert device.arch == arch
+
+
+def test_a_target_that_does_not_fit_the_device_is_an_error_and_no_verdict(devices):
+    own = devices[0].arch.removeprefix("vulkan-")
+    other = "ampere" if devices[0].subgroup_size == 64 else "rdna3"
+    misfit = {"flags": [f"--iree-vulkan-target={other}"], "xfail": {"stage": "run", "reason": "r"}}
+    done = iree_ci("run", suite(RIGHT, WRONG | misfit), "--sku", "vulkan")
+
+    assert list(done.outcomes.values()) == ["pass", "error"]
+    assert f"--iree-vulkan-target={own}" in done.cases["demo/c0"]["commands"][0]
+    assert f"Compile with --iree-vulkan-target={own}" in done.cases["demo/c1"]["reason"]
+
+
+def test_a_bundle_for_another_family_is_an_error(devices):
+    other = "vulkan-ampere" if devices[0].subgroup_size == 64 else "vulkan-rdna3"
+    assert iree_ci("bundle", suite(RIGHT), "--sku", other, "--out", "other.bundle").code == 0
+
+    assert iree_ci("run", "--bundle", "other.bundle", "--sku", "vulkan").code == 4
