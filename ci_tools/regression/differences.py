@@ -10,12 +10,14 @@ from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord
 from ci_tools.regression.baseline import SkuBaseline
 from ci_tools.regression.machines import machine_differences, machine_of
+from ci_tools.util.secrets import scrubbed
 
 _MOST = 50
 
 
 def differences(earlier: SkuBaseline, head: Results) -> tuple[Difference, ...]:
     """`head` holds one SKU's cases."""
+    head = scrubbed(head)  # as the base was, when it was stored
     found = dict.fromkeys(_of_runs(earlier.runs[-1].as_compiled(), head.run.as_compiled()))
     for case in head.cases:
         if past := earlier.cases.get(case.id):

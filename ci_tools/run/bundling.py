@@ -148,10 +148,8 @@ def _public_files(states: Sequence[CaseState]) -> set[str]:
 def _embeds_weights(state: CaseState, built: Built) -> bool:
     """An ONNX model counts as it is, unless importing has split its weights off."""
     plan, is_split = state.plan, any(scope == SCOPE for scope, _ in built.weights)
-    files = [file for planned in plan.modules for file in planned.module.flag_files.values()]
-    files += [module.source for module in plan.case.modules if is_onnx(module) and not is_split]
-    read = (*built.sources, *map(plan.config.resolve, files))
-    return embeds_weights(plan.case, (file.path for file in read))
+    models = [module.source for module in plan.case.modules if is_onnx(module) and not is_split]
+    return embeds_weights(plan, (*built.sources, *map(plan.config.resolve, models)))
 
 
 def _bundled(

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ci_tools.cache.artifacts import suffix_of
+from ci_tools.cache.artifacts import Artifact, suffix_of
 from ci_tools.mlir.embedded import is_plain_text
 from ci_tools.model.case import (
     Case,
@@ -17,9 +17,12 @@ from ci_tools.model.case import (
     LocalFile,
     Module,
     PythonReference,
+    Value,
     files_of,
     label_of,
 )
+from ci_tools.run.plan import Plan
+from ci_tools.toolchain.flag_files import named_by_flags
 from ci_tools.util.shipped import built_in_suites
 
 UPLOAD_VARIABLE = "IREE_CI_UPLOAD_WEIGHTS"
@@ -45,11 +48,7 @@ def public_files(
     tensors: set[str] = set()
     code, weights = set(settings), set[str]()
     for case in cases:
-        values = [value for call in case.sequence for value in (*call.inputs, *call.expect)]
-        values += [*case.values.values(), *case.expect_values.values()]
-        values += [tolerance.bound for tolerance in case.tolerances if tolerance.bound]
-        # A file from which the case picks one tensor by name may be a whole checkpoint.
-        tensors |= _paths(value.file for value in values if not value.name)
+        tensors |= _paths(value.file for value in _values_of(case))
         for module in case.modules:
             code |= _paths((module.source, *module.flag_files.values()))
         if isinstance(case.reference, PythonReference):
@@ -72,9 +71,13 @@ def names_weights(case: Case) -> bool:
     )
 
 
-def embeds_weights(case: Case, compiled_from: Iterable[Path]) -> bool:
-    """Return whether what the compiler makes of these sources and files may hold weights."""
-    return not _is_built_in(case) and not all(map(is_plain_text, compiled_from))
+def embeds_weights(plan: Plan, sources: Iterable[Artifact]) -> bool:
+    """Return whether what the compiler makes of these sources, with its flags, may hold weights."""
+    read = [source.path for source in sources]
+    for planned in plan.modules:
+        named = [plan.config.resolve(file).path for file in planned.module.flag_files.values()]
+        read += [*named, *named_by_flags(planned.flags)]  # also those in a file of flags
+    return not _is_built_in(plan.case) and not all(map(is_plain_text, read))
 
 
 def is_onnx(module: Module) -> bool:
@@ -83,7 +86,15 @@ def is_onnx(module: Module) -> bool:
 
 def _named_as_weights(case: Case) -> list[File]:
     models = (module.source for module in case.modules if is_onnx(module))
-    return [*(weights.file for weights in case.weights), *models]
+    # A file from which the case picks one tensor by name may be a whole checkpoint.
+    picked_from = (value.file for value in _values_of(case) if value.file and value.name)
+    return [*(weights.file for weights in case.weights), *models, *picked_from]
+
+
+def _values_of(case: Case) -> list[Value]:
+    values = [value for call in case.sequence for value in (*call.inputs, *call.expect)]
+    values += [*case.values.values(), *case.expect_values.values()]
+    return values + [tolerance.bound for tolerance in case.tolerances if tolerance.bound]
 
 
 def _is_built_in(case: Case) -> bool:

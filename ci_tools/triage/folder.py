@@ -31,10 +31,8 @@ def read_triage(path: Path) -> Triage:
 
 
 def _holds_weights(plan: Plan) -> bool:
-    modules = (planned.module for planned in plan.modules)
-    files = (file for module in modules for file in (module.source, *module.flag_files.values()))
-    paths = (plan.config.resolve(file).path for file in files)
-    return names_weights(plan.case) or embeds_weights(plan.case, paths)
+    sources = (plan.config.resolve(module.source) for module in plan.case.modules)
+    return names_weights(plan.case) or embeds_weights(plan, sources)
 
 
 class Folder:

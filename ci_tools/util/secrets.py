@@ -50,7 +50,7 @@ _END = 12  # characters at either end by which a long value is known, where a lo
 _PROSE = frozenset((
     "reason", "log", "error", "problem", "problems", "warnings", "note", "notes", "notices",
     "summary", "why", "body", "commands", "repro", "compile_flag", "run_wrapper", "env",
-    "flags",
+    "flags", "needed_flags", "unneeded_flags", "disappears", "environment",
 ))  # fmt: skip
 _AS_WRITTEN = frozenset(("case",))  # the suite's own words, which are not prose
 
@@ -154,7 +154,7 @@ class _Scrubber:
 
     def _field(self, name: object, value: Any, in_prose: bool | None) -> Any:
         is_as_written = in_prose is None or name in _AS_WRITTEN
-        return self.record(value, None if is_as_written else name in _PROSE)
+        return self.record(value, None if is_as_written else in_prose or name in _PROSE)
 
     def _is_clean(self, item: object) -> bool:
         """Searching the JSON is far quicker than walking a large run's results."""

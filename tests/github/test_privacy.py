@@ -92,7 +92,7 @@ def test_a_plan_refuses_a_secret_that_it_cannot_name():
 def plant(seed, server, monkeypatch):
     """Write a suite with a secret in each way that one can come in. Return those, and options."""
     draw = random.Random(seed)
-    ways = "variable token ambient login query flag checkpoint archive constant"
+    ways = "variable token ambient login query flag checkpoint archive unused constant"
     secrets = {way: "".join(draw.choices(string.ascii_letters, k=16)) for way in ways.split()}
     monkeypatch.setenv("LICENCE", secrets["variable"])
     monkeypatch.setenv("HF_TOKEN", secrets["token"])
@@ -108,6 +108,7 @@ def plant(seed, server, monkeypatch):
     write("reference.py", REFERENCES)
     write("checkpoint", secrets["checkpoint"])
     write("archive.dat", secrets["archive"])
+    np.savez("state.npz", x=np.ones(4, "float32"), other=np.array(secrets["unused"].encode()))
     signed = server.add("/x.bin", np.ones(4, "float32").tobytes()) + f"?sig={secrets['query']}"
     cases = {
         "passes": {"inputs": [{"url": signed, "type": "4xf32"}], "expect": ["4xf32=1"]},
@@ -117,6 +118,7 @@ def plant(seed, server, monkeypatch):
         "crashes": {"source": "crashes.mlir", "expect": ["4xf32=0"]},
         "wrong": {"reference": {"python": "reference.py:wrong"}},
         "raises": {"reference": {"python": "reference.py:failing"}},
+        "picks": {"inputs": [{"path": "state.npz", "name": "x"}], "expect": ["4xf32=3"]},
         "archive": {"weights": {"model": "archive.dat"}, "expect": ["4xf32=3"]},
     }
     usual = {"source": "plain.mlir", "inputs": ["4xf32=1"]}
@@ -126,6 +128,7 @@ def plant(seed, server, monkeypatch):
     tools = build_tree("../tools", iree_compile=on_models(f"! grep -q subf $1 || {{ {crash}; }}"))
     names = ("LICENCE", "HF_TOKEN", "INDEX", "PROFILER", "HSA_SHORT")
     options = [f"--toolchain={tools}", f"--run-wrapper=env KEY={secrets['flag']}"]
+    options.append(f"--compile-flag=--iree-llvmcpu-wasm-linker-path={secrets['variable']}")
     return secrets, [*options, *(f"--env={name}" for name in names)]
 
 
@@ -160,6 +163,9 @@ def test_nothing_planted_leaves_a_workflow(seed, sku, server, own_cache, tmp_pat
                 chosen = (f"--only=s/{case}", "--budget=1", "--out", part / "triage" / case)
                 steps.append(iree_ci("triage", "s.yaml", *chosen, *options))
             assert [path.parent.name for path in part.glob("triage/*/repro.mlir")] == ["crashes"]
+            again = ("--only=s/passes", "--baseline", part, "--out", uploaded / "again")
+            steps.append(iree_ci("run", "s.yaml", *again, *options))
+            assert not steps[-1].results["baselines"][0].get("differences")
         steps.append(iree_ci("job", "report", part.parent, plan, "--out", merged))
         steps.append(iree_ci("comment", merged, "--dry-run"))
         steps.append(iree_ci("history", "add", merged, "--to", uploaded / "history"))
