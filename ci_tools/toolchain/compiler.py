@@ -121,7 +121,8 @@ class Compiler:
                 return self._build(job, budget, folder)
 
         # A workflow saves `modules` in GitHub's cache, which a fork's pull request can read.
-        kind = "modules" if all(is_plain_text(file.path) for file in read) else "weighted"
+        given = (job.source.path, *named_by_flags(job.plain_flags()))
+        kind = "modules" if all(map(is_plain_text, given)) else "weighted"
         entry = self._cache.ensure(kind, self._key(job, "module", read), build)
         outcome = entry.facts(_Outcome)
         if outcome.refusal:

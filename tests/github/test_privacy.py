@@ -177,8 +177,7 @@ def test_nothing_planted_leaves_a_workflow(seed, sku, server, own_cache, tmp_pat
     kept = {path.name for path in merged.glob("files/*/*")}
     assert kept == {"plain.mlir", "crashes.mlir", "reference.py"}
     write(uploaded / "log", "".join(step.text for step in steps))
-    for kind in ("modules", "references"):  # GitHub's cache
-        shutil.copytree(own_cache / "v1/entries" / kind, uploaded / kind)
+    shutil.copytree(own_cache / "v1/entries/modules", uploaded / "cache")
     leaks = {
         (way, str(path.relative_to(uploaded)))
         for path, data in contents(uploaded)
