@@ -12,13 +12,9 @@ from ci_tools.mlir.kernel import read_kernel
 from ci_tools.mlir.launches import Launch
 from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.types import elements_in, sizes_of
-from ci_tools.model.case import Location
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.tensors.dtypes import NAMES, bits_of
 from ci_tools.util.files import key_of
-
-_PLACE = re.compile(r'"([^"\n]*)":(\d+):\d+|#loc\d*')
-_WINDOW = re.compile(r"\.dispatch\.tensor\.(?:load|store (\S+),) .*tensor<(?:[\d?]+x)*(\w+)")
 
 
 @dataclass(frozen=True)
@@ -79,14 +75,13 @@ def _record(
     tensors = [it for it in types if it.startswith("tensor<")]
     elements = elements_in(" ".join(tensors))
     if work.root:
-        operands = (*work.root.inputs.values(), *work.root.outputs.values())
+        operands = (*work.root.ins, *work.root.outs)
         elements = elements_in(" ".join(kind for _, kind in operands))
     moved = []
-    for step in kernel.steps:
-        if window := _WINDOW.search(step.operation.header):
-            shape = kernel.shapes.get(window[1] or step.results[0])
-            moved.append(None if shape is None else _bytes(shape, window[2]))
-    located = work.root.operation.located if work.root else function.located
+    for step in kernel.operations:
+        if step.name.endswith((".dispatch.tensor.load", ".dispatch.tensor.store")):
+            shape = kernel.shapes.get((step.results or step.operands)[0])
+            moved.append(None if shape is None else _bytes(shape, step.types[-1].element))
     sizes = sizes_of(tensors[-1]) if work.shape is None else work.shape
     return DispatchRecord(
         name=site.name,
@@ -99,7 +94,7 @@ def _record(
         flops=work.flops,
         bytes=None if None in moved else sum(it or 0 for it in moved),
         is_counted=all(it.is_counted for it in launches),
-        location=_location(module, located.rpartition("\n")[2].rpartition(" loc(")[2]),
+        location=(work.root or function).location,
     )
 
 
@@ -113,13 +108,3 @@ def _bytes(shape: Sequence[int], element: str) -> int:
     for size in shape:
         count *= size
     return count // 8
-
-
-def _location(module: Module, located: str) -> Location | None:
-    """The innermost place: a call site names its callee first."""
-    for found in _PLACE.finditer(located):
-        if found[2]:
-            return Location(found[1], int(found[2]))
-        if inner := _location(module, module.locations.get(found[0], "")):
-            return inner
-    return None

@@ -14,11 +14,8 @@ def verified_phrase(checks: Sequence[DispatchCheck]) -> str:
         return ""
     calls = sum(it.calls for it in checks)
     share = f"{100 * sum(it.calls for it in right) // calls}% of the calls" if calls else ""
-    sampled = sum(it.compared < it.elements for it in right)
-    sampling = f"{sampled:,} by a sample of their results" if sampled else ""
-    notes = ", ".join(filter(None, [share, sampling]))
     distinct = counted(len(checks), "distinct dispatch", "distinct dispatches")
-    return f"{len(right):,} of {distinct} verified" + (f" ({notes})" if notes else "")
+    return f"{len(right):,} of {distinct} verified" + (f" ({share})" if share else "")
 
 
 def wrong_phrase(checks: Sequence[DispatchCheck]) -> tuple[str, str]:

@@ -11,8 +11,17 @@ from itertools import product
 
 import numpy as np
 
-from ci_tools.judge.values import Value, gathered, out_of_bounds, outside, rearranged
+from ci_tools.judge.values import (
+    UndefinedBehaviourError,
+    UnsupportedError,
+    Value,
+    gathered,
+    out_of_bounds,
+    outside,
+    rearranged,
+)
 from ci_tools.mlir.affine import AffineMap
+from ci_tools.mlir.named_ops import Loops, loops_of
 from ci_tools.mlir.parse import Operation
 from ci_tools.tensors.tensor import Array
 from ci_tools.util import cancel
@@ -42,6 +51,17 @@ def part(array: Array, box: Box) -> Array:
 
 def part_of(value: Value, box: Box) -> Value:
     return rearranged(partial(part, box=box), value)
+
+
+def nest_of(operation: Operation, operands: Sequence[Value]) -> Loops:
+    """Return a structured operation's loops, having checked that its operands agree on them."""
+    if not (nest := loops_of(operation, [value.shape for value in operands])):
+        raise UnsupportedError(operation, "has loops whose sizes are unknown")
+    for value, indexing in zip(operands, nest.maps, strict=True):
+        axes = zip(indexing.plain, value.shape, strict=True)
+        if any(loop is not None and nest.sizes[loop] != size for loop, size in axes):
+            raise UndefinedBehaviourError(operation, "has operands whose sizes disagree")
+    return nest
 
 
 def spread(operation: Operation, value: Value, indexing: AffineMap, sizes: Sequence[int]) -> Value:

@@ -21,6 +21,7 @@ _VIEW = "!hal.buffer_view"
 _APART = "attributes {inlining_policy = #util.inline.never}"
 _FENCED = ' attributes {iree.reflection = {iree.abi.model = "coarse-fences"}}'
 _WRITES_INTO = re.compile(r"(?:flow\.dispatch @|flow\.tensor\.update ).* -> (.*)")
+_HAS_LOOP = re.compile(r" (?:scf\.for|scf\.while|cf\.br) ")
 _VIEW_OF = re.compile(
     r"(%[\w$.-]+) = (?:flow\.tensor\.(?:reshape|bitcast|clone)|util\.optimization_barrier)"
     r" (%[\w$.#-]+)"
@@ -137,7 +138,9 @@ def _with_zeros(text: str) -> str:
 
 
 def _overwritten_in(text: str) -> set[str]:
-    """The values whose storage a later operation writes into, by this name or through a view."""
+    """List the values whose storage is later written or freed, by this name or through a view."""
+    if _HAS_LOOP.search(text):  # which frees what it carries, even if that has been exported
+        return set(mlir.VALUE.findall(text))
     names = set(mlir.VALUE.findall(" ".join(_WRITES_INTO.findall(text))))
     for view, source in reversed(_VIEW_OF.findall(text)):
         if view in names:

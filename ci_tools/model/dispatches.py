@@ -60,7 +60,7 @@ class DispatchCheck(Frozen, frozen=True):
     verdict: Literal["right", "wrong", "unverified"]
     calls: int = 1
     reason: str = ""  # what is wrong, or why it was not verified
-    compared: int = 0  # elements; fewer than `elements` where the results were sampled
+    compared: int = 0  # elements; only results from earlier releases have fewer than `elements`
     elements: int = 0
     bound_used: float = 0.0  # the largest error as a share of its bound
     location: Location | None = None

@@ -15,7 +15,6 @@ from ci_tools.judge.loops import LARGE_BOX, SMALL_BOX, Box, part
 from ci_tools.judge.precision import NarrowSum, format_of, may_be_narrow, narrow_sum
 from ci_tools.judge.values import (
     Poisoned,
-    UndefinedBehaviourError,
     UnsupportedError,
     Value,
     array_of,
@@ -26,7 +25,7 @@ from ci_tools.judge.values import (
     uninitialised,
     wrapped,
 )
-from ci_tools.mlir.named_ops import body_of, loops_of
+from ci_tools.mlir.named_ops import body_of
 from ci_tools.mlir.parse import Block, Operation
 from ci_tools.mlir.types import read_type
 from ci_tools.tensors.tensor import Array
@@ -66,12 +65,7 @@ class _Nest:
     def __init__(self, frame: Frame, operation: Operation) -> None:
         self.frame, self.operation, self.body = frame, operation, body_of(operation)
         operands = [frame.values[name] for name, _ in (*operation.ins, *operation.outs)]
-        if not (nest := loops_of(operation, [value.shape for value in operands])):
-            raise UnsupportedError(operation, "has loops whose sizes are unknown")
-        for value, indexing in zip(operands, nest.maps, strict=True):
-            axes = zip(indexing.plain, value.shape, strict=True)
-            if any(loop is not None and nest.sizes[loop] != size for loop, size in axes):
-                raise UndefinedBehaviourError(operation, "has operands whose sizes disagree")
+        nest = loops.nest_of(operation, operands)
         count = len(operation.ins)
         self.operands, self.maps = operands, nest.maps
         self.sizes, self.reduced = nest.sizes, nest.reduced

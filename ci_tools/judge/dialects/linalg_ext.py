@@ -26,9 +26,9 @@ from ci_tools.judge.values import (
     poisoned,
     rearranged,
     selected,
+    unsigned,
     wrapped,
 )
-from ci_tools.mlir.named_ops import loops_of
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import read_type
 from ci_tools.tensors.tensor import Array
@@ -63,8 +63,7 @@ def _attention(frame: Frame, operation: Operation) -> Array:
         _outputs(frame, operation),
     )
     kinds, (element,) = _elements(operation.ins), _elements(operation.outs)
-    if not (nest := loops_of(operation, [value.shape for value in (*inputs, output)])):
-        raise UnsupportedError(operation, "has loops whose sizes are unknown")
+    nest = loops.nest_of(operation, [*inputs, output])
     result = np.zeros(output.shape, precision.dtype(element))
     if not nest.count:
         return result
@@ -304,3 +303,34 @@ def _fft(frame: Frame, operation: Operation) -> list[Array]:
     result = np.concatenate([kept + turned, kept - turned], 1).reshape(real.shape)
     slack = 4 * format_of(element).step * np.abs(turned).repeat(2, 1).reshape(real.shape)
     return [precision.rounded(side, element, slack) for side in (result.real, result.imag)]
+
+
+@evaluates("iree_linalg_ext.quantize_affine", "iree_linalg_ext.dequantize_affine")
+def _affine(frame: Frame, operation: Operation) -> Array:
+    """Convert between floats and integers with a scale and a zero point, in the scale's type."""
+    precision, flags = frame.precision, operation.words
+    inputs, (output,) = _inputs(frame, operation), _outputs(frame, operation)
+    kinds, (element,) = _elements(operation.ins), _elements(operation.outs)
+    nest = loops.nest_of(operation, [*inputs, output])
+    result = np.empty(output.shape, precision.dtype(element))
+    if not result.size:
+        return result
+    if "input_unsigned" in flags:
+        inputs[0] = unsigned(inputs[0], kinds[0])
+    if "zp_unsigned" in flags:
+        inputs[2] = unsigned(inputs[2], kinds[2])
+    *views, target = (
+        defined(loops.spread(operation, array, indexing, nest.sizes))
+        for array, indexing in zip([*inputs, result], nest.maps, strict=True)
+    )
+    for box in loops.boxes(nest.sizes, [range(len(nest.sizes))], loops.SMALL_BOX):
+        source, scale, *zero = (part(view, box).astype("float64") for view in views)
+        if element.startswith("i"):
+            steps = np.rint(precision.rounded(source / scale, kinds[1], slack=0.0)) + sum(zero)
+            (least,), (most,) = operation.integers("quant_min"), operation.integers("quant_max")
+            value = wrapped(np.fmin(np.fmax(steps, least), most).astype("int64"), element)
+        else:
+            steps = precision.rounded(source - sum(zero), kinds[1])
+            value = precision.rounded(steps * scale, element)
+        part(target, box)[...] = value
+    return result

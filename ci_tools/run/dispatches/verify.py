@@ -80,11 +80,12 @@ def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong:
     is_clear = apart > (0 if is_wrong else _noise_of(inventory))
     for it in filter(inventory.is_substituted, inventory.dispatches):
         checks[it.record.key] = _of_substitute(it, apart if is_clear else 0)
-    ordered = tuple(
-        checks.get(it.record.key)
-        or unverified(it, obstacle_to_watching(plan, it) or "it did not run on these inputs")
-        for it in inventory.dispatches
-    )
+    for dispatch in inventory.dispatches:
+        if obstacle := obstacle_to_watching(plan, dispatch):
+            checks.setdefault(dispatch.record.key, unverified(dispatch, obstacle))
+    # One that has no check lies on a branch that these inputs do not take.
+    keys = (dispatch.record.key for dispatch in inventory.dispatches)
+    ordered = tuple(checks[key] for key in keys if key in checks)
     if apart and all(it.verdict != "wrong" for it in ordered):
         # Right dispatches in the copy vouch for the case's module only if the two agree.
         told = f"the module's results are {apart:.2%} away from those of the copy that was verified"
@@ -92,9 +93,6 @@ def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong:
             cause = "Look for a race, or for memory that is read before it is written"
             raise ToolError("mismatch", f"{told}, in which no dispatch is wrong. {cause}")
         tracer.warnings.append(told)
-    if ordered and all(it.verdict == "unverified" for it in ordered):
-        problem = f"no dispatch could be verified, as {ordered[0].reason}"
-        raise ToolError("setup", f"{problem}. Give it a `reference` instead of `verify`")
     tracer.warnings += unverified_lines(ordered)
     return ordered
 
@@ -103,9 +101,9 @@ def _checked(plan: Plan, seen: Seen) -> DispatchCheck:
     """The same operands and results get the same verdict, so it is kept."""
     cache, record = plan.config.cache, seen.dispatch.record
     contents = [_digest(it) for it in (*seen.operands, *seen.results)]
-    note = key_of("checked", own_code(), record.identity, contents)
+    note = key_of("checked", own_code(), record.identity, record.location, contents)
     if (check := cache.recall(note, DispatchCheck)) is None:
-        check = check_dispatch(seen.dispatch, seen.operands, seen.results)
+        check = check_dispatch(seen.dispatch, seen.operands, seen.results, blames_program=True)
         cache.note(note, check)
     return replace(check, name=record.name, calls=record.calls, location=record.location)
 

@@ -1,4 +1,4 @@
-"""The reference and its bounds, on kernels as the compiler prints them, against plain NumPy."""
+"""The check of one dispatch, on kernels as the compiler prints them, against plain NumPy."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from ci_tools.tensors.tensor import Tensor
 RANDOM = np.random.default_rng(0)
 
 
-def check(body, operands, result):
+def check(body, operands, result, **options):
     """`body` computes %r from %0, %1, ..., into %e. $0, $1, ... and $r stand for their types."""
     tensors = [Tensor.of(it) for it in (*operands, result)]
     kinds = [f"tensor<{it.type}>" for it in tensors]
@@ -48,7 +48,7 @@ def check(body, operands, result):
     ]
     module = Module.parse("\n".join(text))
     (dispatch,) = distinct_dispatches(module, find_launches(module, "main"))
-    return checking.check_dispatch(dispatch, tensors[:-1], tensors[-1:])
+    return checking.check_dispatch(dispatch, tensors[:-1], tensors[-1:], **options)
 
 
 def normal(*shape, dtype="float32"):
@@ -209,28 +209,37 @@ def test_nan_where_a_number_belongs_is_wrong():
     assert "[3, 4] is nan" in check(body, operands, result).reason
 
 
-def test_a_bound_that_could_show_nothing_verifies_nothing():
-    left, right = normal(4, 4096, dtype="float16"), normal(4096, 4, dtype="float16")
-    found = check(filled("linalg.matmul", "f16"), (left, right), np.zeros((4, 4), "float16"))
-    assert found.verdict == "unverified"
+@pytest.mark.parametrize(
+    ("term", "got", "effect"), [(1, 2048, "loses 50.0%"), (32, np.inf, "overflows")]
+)
+def test_a_sum_in_too_narrow_a_type_is_named_and_never_excused(term, got, effect):
+    operands = (np.full((2, 4096), term, "float16"), np.ones((4096, 2), "float16"))
+    body, result = filled("linalg.matmul", "f16"), np.full((2, 2), got, "float16")
+    found = check(body, operands, result, blames_program=True)
+    assert found.verdict == "wrong"
+    assert f"linalg.matmul keeps a sum of 4,096 terms in f16, which {effect}" in found.reason
+    assert check(body, operands, result).verdict == "unverified"
+
+
+def test_a_read_out_of_bounds_is_never_verified():
+    body, (table, rows), result = gather_and_reshape()
+    rows[1] -= 10
+    found = check(body, (table, rows), result, blames_program=True)
+    assert found.verdict == "wrong"
+    assert found.reason.startswith("tensor.extract reads out of bounds")
 
 
 def test_an_unknown_operation_is_unverified_and_named():
-    body = "%r = iree_linalg_ext.fft ins(%0 : $0) outs(%e : $r) -> $r"
-    found = check(body, [normal(8)], normal(8))
-    assert found.verdict == "unverified"
-    assert "iree_linalg_ext.fft" in found.reason
+    found = check("%r = novel.blur ins(%0 : $0) outs(%e : $r) -> $r", [normal(8)], normal(8))
+    assert (found.verdict, found.reason) == ("unverified", "novel.blur is unknown to the evaluator")
 
 
-def test_a_sample_says_so_and_holds_the_last_row(monkeypatch):
-    monkeypatch.setattr(checking, "MOST_ELEMENTS", 400)
-    left, right = normal(100, 8), normal(8, 90)
+def test_one_wrong_element_among_millions_is_found():
+    left, right = normal(1500, 8), normal(8, 1400)
     result = left @ right
-    sampled = check(filled("linalg.matmul"), (left, right), result)
-    assert sampled.verdict == "right"
-    assert sampled.compared <= 400 < sampled.elements
-    result[-1] = 0
-    assert "sampled" in check(filled("linalg.matmul"), (left, right), result).reason
+    result[777, 701] += 1e-3
+    reason = check(filled("linalg.matmul"), (left, right), result).reason
+    assert reason.startswith("1 of 2,100,000 elements of result 0 are wrong: [777, 701]")
 
 
 def test_a_changed_dispatch_says_what_changed_and_the_costliest_is_first():
