@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ci_tools.mlir.root_op import Intrinsic, Loops, RootOp
 from ci_tools.tensors.dtypes import bits_of
-from ci_tools.tuning.root_op import Intrinsic, Loops, RootOp
 from ci_tools.tuning.tiles import (
     PREFIX,
     SIMD,

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import structs
 from msgspec.structs import replace
 
+from ci_tools.mlir.root_op import RootOp, read_root_op
 from ci_tools.model.case import Benchmark, Case, Frozen, Skip, SpecRequest
 from ci_tools.model.profile_details import ProfileDetails, profile_details
 from ci_tools.model.results import CaseResult
@@ -30,7 +31,6 @@ from ci_tools.suites.generators.dispatch.ranges import least_size, parse_sizes
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tuning.candidates import Sweep
-from ci_tools.tuning.root_op import RootOp, read_root_op
 from ci_tools.tuning.spec_file import matcher_text, spec_text
 from ci_tools.tuning.tiles import (
     DEFAULT_NAME,

@@ -5,6 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ci_tools.backends.registry import backend_of
+from ci_tools.mlir.root_op import RootOp
 from ci_tools.mlir.tuning_spec import (
     Edit,
     NamedSequence,
@@ -17,7 +18,6 @@ from ci_tools.mlir.tuning_spec import (
 from ci_tools.model.target import Target
 from ci_tools.specs.prove import TUNING_SPEC_FLAG, WHOLE_SPEC
 from ci_tools.toolchain.compiler import LIBRARY_SPEC_FLAG
-from ci_tools.tuning.root_op import RootOp
 from ci_tools.tuning.tiles import Attributes
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import BadFileError

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ci_tools.mlir.root_op import GpuLimits, Intrinsic, Loops, RootOp
 from ci_tools.mlir.syntax import attribute
 from ci_tools.mlir.tuning_spec import (
     intrinsic_rows,
@@ -13,7 +14,6 @@ from ci_tools.mlir.tuning_spec import (
     with_subgroup_counts,
 )
 from ci_tools.tensors.dtypes import bits_of
-from ci_tools.tuning.root_op import GpuLimits, Intrinsic, Loops, RootOp
 from ci_tools.util.errors import UsageError, suggest
 
 PREFIX = "tile_config_"

@@ -12,6 +12,7 @@ from ci_tools.cache.artifacts import Artifact
 from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.programs import program_alone, trial_program
 from ci_tools.dispatches.work import estimated_work
+from ci_tools.mlir.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Case, Frozen
 from ci_tools.run.bundling import write_bundle
@@ -24,7 +25,6 @@ from ci_tools.toolchain.compiler import CompileJob, ModuleFacts
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tuning.candidates import Candidate
-from ci_tools.tuning.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.tuning.spec_file import matcher_text, spec_text
 from ci_tools.util.documents.stored import decode_stored
 from ci_tools.util.errors import BadFileError

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from ci_tools.mlir.root_op import read_root_op
 from ci_tools.mlir.tuning_spec import named_sequences
 from ci_tools.tuning.candidates import candidates_for
-from ci_tools.tuning.root_op import read_root_op
 from ci_tools.util import shipped
 from tests.suites.generators.punet.programs import matmul, projection
 from tests.support.cli import iree_ci

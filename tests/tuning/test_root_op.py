@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.tuning.root_op import read_root_op
+from ci_tools.mlir.root_op import read_root_op
 from tests.support.cli import iree_ci
 from tests.support.toolchains import real_tool
 
