@@ -11,20 +11,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ci_tools.mlir.affine import maps_in
-from ci_tools.mlir.named_ops import named_maps
-from ci_tools.mlir.syntax import VALUE, attribute, results_of, split_list
+from ci_tools.mlir.affine import AffineMap
+from ci_tools.mlir.named_ops import loops_of, named_maps
+from ci_tools.mlir.parse import Module, Operation
+from ci_tools.mlir.syntax import attribute
 from ci_tools.mlir.types import elements_in, sizes_of
 
 OpKind = Literal["contraction", "convolution", "attention", "reduction"]
 
-_OPERATION = re.compile(
-    r"= (linalg\.\w+|iree_linalg_ext\.\w*attention) "
-    r".*\bins\([^:]*: ([^)]*)\) outs\([^:]*: ([^)]*)\)"
-)
-_MAP = re.compile(r"affine_map<\([^)]*\) -> \(([^)]*)\)>")
+_STRUCTURED = re.compile(r"linalg\.\w+|iree_linalg_ext\.\w*attention")
+_TUNABLE_NAMED = re.compile(r"linalg\.((batch_)?matmul|conv_2d_(nchw_fchw|nhwc_hwcf|nhwc_fhwc))")
 _INTRINSIC = re.compile(r"\w+?_(B?[FI]\d+)_(\d+)x(\d+)x(\d+)_([A-Z0-9]+)")
-_NAMED = re.compile(r"linalg\.((batch_)?matmul|conv_2d_(nchw_fchw|nhwc_hwcf|nhwc_fhwc))")
 _UNKNOWN_SIZE = 64  # stands for a dynamic size that nobody has told us
 
 
@@ -47,7 +44,7 @@ class GpuLimits:
 
 
 @dataclass(frozen=True)
-class Loops:
+class LoopRoles:
     """The size of each loop, and which loops are a matmul's batch, M, N and K, innermost last."""
 
     sizes: tuple[int, ...]
@@ -65,7 +62,7 @@ class Loops:
 class Consumer:
     """An operation that applies a reduction's result to a larger tensor, as a norm does."""
 
-    loops: Loops  # its K are the loops along which that result is repeated
+    loops: LoopRoles  # its K are the loops along which that result is repeated
     lowering: str | None
 
 
@@ -78,7 +75,7 @@ class RootOp:
     operands: tuple[str, ...]  # MLIR types, inputs first
     dtypes: tuple[str, ...]  # of those that are tensors
     maps: tuple[str, ...]
-    loops: Loops
+    loops: LoopRoles
     lowering: str  # the compiler's own choices, as attributes
     translation: str
     decomposition: str | None
@@ -90,40 +87,29 @@ class RootOp:
 def read_root_op(
     configured: str, *, has_stages_flag: bool, real_sizes: Sequence[int] = ()
 ) -> RootOp | None:
-    """None where no contraction, convolution or attention is left to configure.
+    """Read the first contraction, convolution or attention that is configured, if there is one.
 
     `real_sizes` are those that its loops have in a run, for where some are dynamic.
     """
-    translation = ""
-    for line in configured.splitlines():
-        translation = attribute("translation_info", line) or translation
-        found = _OPERATION.search(line)
-        if not found or "lowering_config" not in line:
+    for operation, translation in _structured_operations(configured):
+        header, operands = operation.header, _operand_types(operation)
+        maps = operation.maps
+        if not maps and _TUNABLE_NAMED.fullmatch(operation.name):
+            maps = tuple(named_maps(operation.name, header))
+        kind = _kind(operation.name, maps)
+        if "lowering_config" not in header or kind is None or len(maps) != len(operands):
             continue
-        operands = _operands(found)
-        listed = attribute("indexing_maps", line)
-        results = _MAP.findall(listed) if listed else _usual_maps(found[1], line)
-        kind = _kind(found[1], results)
-        if kind is None or len(results) != len(operands):
+        if not (loops := _roles(kind, operands, maps, real_sizes)).k:
             continue
-        tensors = [
-            (operand, result)
-            for operand, result in zip(operands, results, strict=True)
-            if operand.startswith("tensor<")
-        ]
-        loops = _loops(kind, tensors, real_sizes)
-        if not loops.k:
-            continue
-        decomposition = attribute("decomposition_config", line)
-        domain = ", ".join(f"d{loop}" for loop in range(len(loops.sizes)))
+        decomposition = attribute("decomposition_config", header)  # with lowerings of its own
         return RootOp(
             kind=kind,
-            name=found[1],
+            name=operation.name,
             operands=operands,
             dtypes=tuple(elements_in(" ".join(operands))),
-            maps=tuple(f"affine_map<({domain}) -> ({result})>" for result in results),
+            maps=tuple(map(_printed, maps)),
             loops=loops,
-            lowering=attribute("lowering_config", line.replace(decomposition or "\n", "")) or "",
+            lowering=attribute("lowering_config", header.replace(decomposition or "\n", "")) or "",
             translation=translation,
             decomposition=decomposition,
             gpu=_limits(configured),
@@ -134,81 +120,76 @@ def read_root_op(
 
 
 def read_reductions(configured: str) -> list[RootOp]:
-    """Those of a dispatch for a GPU. None is read unless each has one result and static sizes."""
-    operations = [it for it in map(_OPERATION.search, configured.splitlines()) if it]
-    found = [_reduction(it, operations, configured) for it in operations if '"reduction"' in it[0]]
-    return [it for it in found if it] if all(found) else []
+    """Read a GPU dispatch's reductions. None is read unless each has one result and fixed sizes."""
+    found, gpu = _structured_operations(configured), _limits(configured)
+    reductions = []
+    for operation, translation in found:
+        if '"reduction"' not in operation.header:
+            continue
+        operands = _operand_types(operation)
+        loops = _roles_around(operation, len(operands) - 1)
+        if len(operation.results) != 1 or not (loops and gpu):
+            return []
+        reduction = RootOp(
+            kind="reduction",
+            name=operation.name,
+            operands=operands,
+            dtypes=tuple(elements_in(" ".join(operands))),
+            maps=(),
+            loops=loops,
+            lowering=attribute("lowering_config", operation.header) or "",
+            translation=translation,
+            decomposition=None,
+            gpu=gpu,
+            counts_stages=False,
+            consumer=_consumer(operation.results[0], [user for user, _ in found]),
+        )
+        reductions.append(reduction)
+    return reductions
 
 
-def _reduction(
-    found: re.Match[str], operations: Sequence[re.Match[str]], configured: str
-) -> RootOp | None:
-    (result, *others), operands = results_of(found.string.lstrip()), _operands(found)
-    loops, gpu = _loops_around(found, len(operands) - 1), _limits(configured)
-    if others or not (loops and gpu):
-        return None
-    consumer = None
-    for user in operations:
-        inputs = VALUE.findall(user[0].rpartition(" ins(")[2].partition(" : ")[0])
-        if result in inputs and (around := _loops_around(user, inputs.index(result))):
-            consumer = Consumer(around, attribute("lowering_config", user.string))
-    return RootOp(
-        kind="reduction",
-        name=found[1],
-        operands=operands,
-        dtypes=tuple(elements_in(" ".join(operands))),
-        maps=(),
-        loops=loops,
-        lowering=attribute("lowering_config", found.string) or "",
-        translation=attribute("translation_info", configured) or "",
-        decomposition=None,
-        gpu=gpu,
-        counts_stages=False,
-        consumer=consumer,
-    )
+def _structured_operations(configured: str) -> list[tuple[Operation, str]]:
+    """List the operations that have loops, each with the translation_info of its function."""
+    found, translation = [], ""
+    for outer in Module.parse(configured).operations:
+        for _, operation in outer.walk():
+            translation = attribute("translation_info", operation.header) or translation
+            if _STRUCTURED.fullmatch(operation.name) and operation.results and operation.ins:
+                found.append((operation, translation))
+    return found
 
 
-def _operands(found: re.Match[str]) -> tuple[str, ...]:
-    return (*split_list(found[2]), *split_list(found[3]))
+def _operand_types(operation: Operation) -> tuple[str, ...]:
+    return tuple(kind for _, kind in (*operation.ins, *operation.outs))
 
 
-def _loops_around(found: re.Match[str], operand: int) -> Loops | None:
-    """With the loops that index that operand as M, and the others as K, if there are any."""
-    maps = maps_in(attribute("indexing_maps", found[0]) or "")
-    sizes: dict[int | None, int | None] = {}
-    for indexing, kind in zip(maps, _operands(found), strict=False):
-        sizes |= zip(indexing.plain, sizes_of(kind), strict=False)
-    every = range(len(maps[0].variables) if maps else 0)
-    k = tuple(loop for loop in every if loop not in maps[operand].used)
-    if not k or not all(map(sizes.get, every)):
-        return None
-    m = tuple(loop for loop in every if loop not in k)
-    return Loops(tuple(sizes[loop] or 0 for loop in every), (), m, (), k)
+def _printed(indexing: AffineMap) -> str:
+    """Print the map as MLIR does, with its loops named d0, d1 and so on."""
+    names = {variable: f"d{loop}" for loop, variable in enumerate(indexing.variables)}
+    results = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), ", ".join(indexing.results))
+    return f"affine_map<({', '.join(names.values())}) -> ({results})>"
 
 
-def _usual_maps(name: str, line: str) -> list[str]:
-    """Named operations print no maps while those are the usual ones."""
-    maps = named_maps(name, line) if _NAMED.fullmatch(name) else []
-    loops = {it: f"d{loop}" for loop, it in enumerate(maps[0].variables)} if maps else {}
-    return [re.sub(r"[a-z]+", lambda it: loops[it[0]], ", ".join(it.results)) for it in maps]
-
-
-def _kind(name: str, results: list[str] | tuple[str, ...]) -> OpKind | None:
+def _kind(name: str, maps: Sequence[AffineMap]) -> OpKind | None:
     if name.endswith("attention"):
         return "attention"
-    if len(results) != 3:
+    if len(maps) != 3:
         return None
-    return "convolution" if "+" in results[0] else "contraction"
+    return "convolution" if any("+" in result for result in maps[0].results) else "contraction"
 
 
-def _loops(kind: OpKind, tensors: list[tuple[str, str]], real_sizes: Sequence[int]) -> Loops:
+def _roles(
+    kind: OpKind, operands: Sequence[str], maps: Sequence[AffineMap], real_sizes: Sequence[int]
+) -> LoopRoles:
+    """Sort the loops into batch, M, N and K, by the operands that each one indexes."""
     sizes: dict[int, int | None] = {}
     used = []
-    for tensor, result in tensors:
-        used.append({int(loop) for loop in re.findall(r"d(\d+)", result)})
-        for size, index in zip(sizes_of(tensor), result.split(", "), strict=False):
-            if re.fullmatch(r"d\d+", index):
-                sizes[int(index[1:])] = size or sizes.get(int(index[1:]))
+    for operand, indexing in zip(operands, maps, strict=True):
+        if operand.startswith("tensor<"):
+            used.append(indexing.used)
+            for loop, size in zip(indexing.plain, sizes_of(operand), strict=False):
+                if loop is not None:
+                    sizes[loop] = size or sizes.get(loop)
     if kind == "attention":
         # Keys are what attention's tiles reduce over; the head dimension is never tiled.
         query, key, value = used[:3]
@@ -218,11 +199,32 @@ def _loops(kind: OpKind, tensors: list[tuple[str, str]], real_sizes: Sequence[in
         parts = [left & right & out, (left & out) - right, (right & out) - left, left & right - out]
         if kind == "convolution" and max(out, default=0) in parts[1]:
             parts[1:3] = parts[2], parts[1]  # channels first: the filter becomes the left operand
-    every = range(max(set().union(*used), default=-1) + 1)
+    every = range(len(maps[0].variables))
     batch, m, n, k = (tuple(sorted(part)) for part in parts)
     real = real_sizes if len(real_sizes) == len(every) else [_UNKNOWN_SIZE] * len(every)
     dynamic = tuple(loop for loop in every if sizes.get(loop, 1) is None)
-    return Loops(tuple(sizes.get(loop, 1) or real[loop] for loop in every), batch, m, n, k, dynamic)
+    known = tuple(sizes.get(loop, 1) or real[loop] for loop in every)
+    return LoopRoles(known, batch, m, n, k, dynamic)
+
+
+def _roles_around(operation: Operation, operand: int) -> LoopRoles | None:
+    """Take the loops that index that operand as M, and the others, if there are any, as K."""
+    shapes = [tuple(size or 0 for size in sizes_of(kind)) for kind in _operand_types(operation)]
+    loops = loops_of(operation, shapes) if operation.maps else None
+    if loops is None or not all(loops.sizes):
+        return None
+    every, used = range(len(loops.sizes)), loops.maps[operand].used
+    k = tuple(loop for loop in every if loop not in used)
+    return LoopRoles(loops.sizes, (), tuple(sorted(used)), (), k) if k else None
+
+
+def _consumer(result: str, operations: Sequence[Operation]) -> Consumer | None:
+    """Find the last operation that repeats the result along some of its loops."""
+    for user in reversed(operations):
+        inputs = [value for value, _ in user.ins]
+        if result in inputs and (loops := _roles_around(user, inputs.index(result))):
+            return Consumer(loops, attribute("lowering_config", user.header))
+    return None
 
 
 def _limits(configured: str) -> GpuLimits | None:
@@ -235,9 +237,12 @@ def _limits(configured: str) -> GpuLimits | None:
         subgroup_size=int(numbers["subgroup_size_choices"]),
         threads=int(numbers["max_thread_count_per_workgroup"]),
         shared_bytes=int(numbers["max_workgroup_memory_bytes"]),
-        intrinsics=tuple(
-            Intrinsic(it[0], tuple(map(int, it.groups()[1:4])), it[5].lower(), it[1].lower())
-            for it in map(_INTRINSIC.fullmatch, names)
-            if it
-        ),
+        intrinsics=tuple(filter(None, map(_intrinsic, names))),
     )
+
+
+def _intrinsic(name: str) -> Intrinsic | None:
+    if not (found := _INTRINSIC.fullmatch(name)):
+        return None
+    accumulator, m, n, k, operand = found.groups()
+    return Intrinsic(name, (int(m), int(n), int(k)), operand.lower(), accumulator.lower())

@@ -198,9 +198,11 @@ def _blame(
     except ToolError:
         tracer.stage = "compile"
         verdict = "It fails without the spec too, so the spec is not to blame"
-        return ToolError(error.cause, f"{error.reason}. {verdict}", error.log, error.location)
-    verdict = f"It compiles without the spec, so the spec is to blame: {tracer.specs[index].file}"
-    return ToolError("spec", f"{error.reason}. {verdict}", error.log, error.location)
+        cause = error.cause
+    else:
+        spec = tracer.specs[index].file
+        cause, verdict = "spec", f"It compiles without the spec, so the spec is to blame: {spec}"
+    return ToolError(cause, f"{error.reason}. {verdict}", error.log, error.location, error.problem)
 
 
 def _compile_command(plan: Plan, job: CompileJob, index: int) -> str:

@@ -26,12 +26,19 @@ class Failure:
     log: str = ""
     location: Location | None = None
     is_verdict: bool = False  # whether the case is at fault, and not the machine or iree-ci
-    problem: str = ""  # a simulator's fault, without the advice that `reason` adds
+    problem: str = ""  # what went wrong, without the place, blame or advice that `reason` adds
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, ToolError):
-            return cls(error.cause, error.reason, error.log, error.location, is_verdict=True)
+            return cls(
+                error.cause,
+                error.reason,
+                error.log,
+                error.location,
+                is_verdict=True,
+                problem=error.problem,
+            )
         if isinstance(error, CancelledError):
             reason = "the run was interrupted before this case finished"
             return cls("interrupted", f"{reason}. `run --resume` does the rest.")

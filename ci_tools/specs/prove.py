@@ -115,7 +115,8 @@ class Spec:
                 error.cause, error.reason.replace(str(copy), str(self.path)), log, error.location
             )
         reason = f"the spec does not load: {self.path}:{inside[1]}: {inside[2][:400]}"
-        return ToolError("spec", reason, log, Location(str(self.path), int(inside[1])))
+        problem = f"the spec does not load: {inside[2][:400]}"
+        return ToolError("spec", reason, log, Location(str(self.path), int(inside[1])), problem)
 
 
 def stored_spec(cache: Cache, text: str) -> Artifact:

@@ -71,13 +71,19 @@ class ToolError(Exception):
     """The toolchain failed on its input: a verdict, unlike an InfrastructureError."""
 
     def __init__(
-        self, cause: Cause, reason: str, log: str = "", location: Location | None = None
+        self,
+        cause: Cause,
+        reason: str,
+        log: str = "",
+        location: Location | None = None,
+        problem: str = "",
     ) -> None:
         super().__init__(reason)
         self.cause: Cause = cause
         self.reason = reason
         self.log = shorten(log)
         self.location = location
+        self.problem = problem or reason  # without the place and the blame that `reason` adds
 
 
 def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None) -> ToolError:
@@ -111,7 +117,7 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
         place = Location(found[1], int(found[2])) if found[1] else None
         # Tables cut a reason short, so the folder is left to the location and the log.
         where = f"{PurePath(place.file).name}:{place.line}: " if place else ""
-        return ToolError("refused", f"{where}{found[3][:400]}", log, place)
+        return ToolError("refused", f"{where}{found[3][:400]}", log, place, found[3][:400])
     found = _STATUS.search(log)
     said = found[1] if found else log.strip().partition("\n")[0]
     if not said:

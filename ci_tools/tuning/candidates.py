@@ -1,4 +1,7 @@
-"""Lists the tile configurations to try on a root op, and puts the likeliest first."""
+"""Lists the configurations to try on a root op, with the likeliest first.
+
+`profile` takes a `Sweep`, and `tune` takes `candidates_for`. Both drop repeats with `BinaryScreen`.
+"""
 
 import itertools
 import math
@@ -6,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
-from ci_tools.mlir.root_op import Intrinsic, Loops, RootOp
+from ci_tools.cache.artifacts import Artifact
+from ci_tools.mlir.root_op import Intrinsic, LoopRoles, RootOp
 from ci_tools.tensors.dtypes import bits_of
 from ci_tools.tuning.tiles import (
     PREFIX,
@@ -31,6 +35,7 @@ from ci_tools.tuning.tiles import (
 
 Breadth = Literal["classic", "quick", "wide"]
 Pair = tuple[int, int]
+Owner = TypeVar("Owner")
 
 # The old profiler's, as M, N, K and stages: for 32-bit operands, and for the others.
 _CLASSIC_32 = (
@@ -53,6 +58,14 @@ _VECTOR_DISTRIBUTE = frozenset({"vd"})
 
 # A guess at a large GPU, which only prunes and orders configurations.
 _COMPUTE_UNITS, _THREADS_TO_FILL_ONE, _SIMDS_IN_ONE, _REGISTERS_PER_LANE = 128, 384, 4, 512
+_THREADS_TO_FILL_A_GPU = 2**17
+
+_MOST_CANDIDATES = 4000  # for one root op; no budget reaches the rest
+
+# For reductions: subgroups that share a result, elements read at once, and results to a workgroup.
+_SUBGROUPS = (1, 2, 3, 4, 5, 8, 16, 32)
+_WIDEST_READ = 16
+_ROWS = (4, 32)
 
 
 @dataclass(frozen=True)
@@ -68,8 +81,8 @@ class Sweep:
     def configurations(self, op: RootOp) -> Iterable[TileConfig]:
         """Return the configurations for `profile`. Every tile has one, however large the range."""
         if not (self._is_wide and _is_matmul_on_matrix_cores(op)):
-            return self._whole_range(op)
-        ordered = likeliest_first(self._whole_range(op), op)
+            return self.whole_range(op)
+        ordered = _likeliest_first(self.whole_range(op), op)
         kept = {config.tile: config for config in reversed(ordered)}
         chosen = set(kept.values())
         for config in ordered:
@@ -77,7 +90,7 @@ class Sweep:
                 chosen.add(config)
         return [config for config in ordered if config in chosen]
 
-    def _whole_range(self, op: RootOp) -> Iterator[TileConfig]:
+    def whole_range(self, op: RootOp) -> Iterator[TileConfig]:
         family = best_family(op)
         if self.breadth == "classic":
             tiles = _CLASSIC_32 if bits_of(op.dtypes[0]) == 32 else _CLASSIC_16
@@ -179,21 +192,21 @@ class Sweep:
         ]
 
 
-def every_configuration(op: RootOp) -> list[TileConfig]:
+def _every_configuration(op: RootOp) -> list[TileConfig]:
     """Return all that `tune` may try, with the likeliest first. It is more than a wide sweep."""
     family = best_family(op)
     sweep = Sweep("wide", m=(8, 16, 32, 64, 128), k=(1, 4, 16)) if family == SIMD else Sweep("wide")
     configs = []
-    for config in sweep._whole_range(op):
+    for config in sweep.whole_range(op):
         configs.append(config)
         if family == SIMT:
             direct = {"direct"} if op.kind == "convolution" else set()
             configs.append(replace(config, switches=frozenset({"nopad"})))
             configs.append(replace(config, promote=(), switches=frozenset(direct)))
-    return likeliest_first(configs, op)
+    return _likeliest_first(configs, op)
 
 
-def likeliest_first(configs: Iterable[TileConfig], op: RootOp) -> list[TileConfig]:
+def _likeliest_first(configs: Iterable[TileConfig], op: RootOp) -> list[TileConfig]:
     """Sort configurations by a guess at their time.
 
     On matrix instructions one tile has hundreds of forms. Each further one is put off a little,
@@ -309,14 +322,8 @@ def _doublings_outside(value: float, low: float, high: float) -> float:
     return max(0.0, math.log2(low / value), math.log2(value / high))
 
 
-_SUBGROUPS = (1, 2, 3, 4, 5, 8, 16, 32)
-_WIDEST_READ = 16  # elements
-_ROWS = (4, 32)
-_THREADS_TO_FILL_A_GPU = 2**17  # a guess, which only puts candidates in order
-
-
-def reduction_configurations(op: RootOp) -> list[tuple[str, Attributes]]:
-    """Each with its name, the likeliest first."""
+def _reduction_configurations(op: RootOp) -> list[tuple[str, Attributes]]:
+    """Name the ways to share a reduction among a GPU's threads. They have no M x N tile."""
     assert op.gpu
     size, results = op.gpu.subgroup_size, op.loops.extent(op.loops.m)
     widths = _widths(op.loops.sizes[op.loops.k[-1]])
@@ -325,7 +332,7 @@ def reduction_configurations(op: RootOp) -> list[tuple[str, Attributes]]:
         subgroups, width = pair
         return abs(math.log2(results * subgroups * size / _THREADS_TO_FILL_A_GPU)) + 8 / width
 
-    counts = [it for it in _SUBGROUPS if it * size <= op.gpu.threads]
+    counts = [count for count in _SUBGROUPS if count * size <= op.gpu.threads]
     shared = [
         (f"lanes{subgroups * size}_v{width}", attributes)
         for subgroups, width in sorted(itertools.product(counts, widths), key=guessed_cost)
@@ -336,12 +343,12 @@ def reduction_configurations(op: RootOp) -> list[tuple[str, Attributes]]:
 
 
 def _widths(innermost: int) -> list[int]:
-    """How many neighbouring elements a thread might read at once, the most first."""
-    return [it for it in range(_WIDEST_READ, 0, -1) if innermost % it == 0][:4]
+    """List how many neighbouring elements a thread might read at once, the most first."""
+    return [width for width in range(_WIDEST_READ, 0, -1) if innermost % width == 0][:4]
 
 
 def _workgroup_for_each_result(op: RootOp, subgroups: int, width: int) -> Attributes | None:
-    """None where its threads do not divide any loop."""
+    """Give each result a workgroup, or return None where its threads divide no loop."""
     assert op.gpu
     lanes = op.gpu.subgroup_size
     if not (fields := _across_lanes(op.loops, "partial_reduction", lanes, subgroups, width)):
@@ -357,12 +364,13 @@ def _workgroup_for_each_result(op: RootOp, subgroups: int, width: int) -> Attrib
 
 
 def _across_lanes(
-    loops: Loops, step_key: str, lanes: int, subgroups: int, width: int
+    loops: LoopRoles, step_key: str, lanes: int, subgroups: int, width: int
 ) -> dict[str, object] | None:
-    """Lays the threads along the innermost K loop that they divide."""
+    """Lay the threads along the innermost K loop that they divide."""
     every = list(range(len(loops.sizes)))
     each = [width if loop == loops.k[-1] else int(loop in loops.k) for loop in every]
-    fitting = [it for it in loops.k if loops.sizes[it] % (each[it] * lanes * subgroups) == 0]
+    threads = lanes * subgroups
+    fitting = [loop for loop in loops.k if loops.sizes[loop] % (each[loop] * threads) == 0]
     if not fitting or loops.sizes[loops.k[-1]] % width:
         return None
 
@@ -373,7 +381,7 @@ def _across_lanes(
         "lane_basis": [along(lanes), every],
         "subgroup_basis": [along(subgroups), every],
         "thread": each,
-        step_key: [a * b for a, b in zip(each, along(lanes * subgroups), strict=True)],
+        step_key: [a * b for a, b in zip(each, along(threads), strict=True)],
     }
 
 
@@ -381,7 +389,9 @@ def _thread_for_each_result(op: RootOp, width: int) -> Iterator[tuple[str, Attri
     assert op.gpu
     loops, every = op.loops, range(len(op.loops.sizes))
     thread = [int(loop in loops.m) for loop in every]
-    for rows in sorted({math.gcd(it, loops.sizes[loops.m[-1]]) for it in _ROWS} if loops.m else ()):
+    if not loops.m:
+        return
+    for rows in sorted({math.gcd(count, loops.sizes[loops.m[-1]]) for count in _ROWS}):
         fields = {
             "reduction": [width if loop == loops.k[-1] else int(loop in loops.k) for loop in every],
             "thread": thread,
@@ -391,11 +401,10 @@ def _thread_for_each_result(op: RootOp, width: int) -> Iterator[tuple[str, Attri
         yield f"rows{rows}_v{width}", Attributes(gpu_lowering(fields), translation)
 
 
-_MOST_CANDIDATES = 4000  # for one root op; no budget reaches the rest
-
-
 @dataclass(frozen=True)
 class Candidate:
+    """A configuration that `tune` can try on one root op."""
+
     name: str
     attributes: Attributes
     config: TileConfig | None = None  # None for a reduction's, and one read from another spec
@@ -403,7 +412,7 @@ class Candidate:
 
 
 def candidate_of(config: TileConfig, op: RootOp) -> Candidate | None:
-    """None where the operation cannot take it."""
+    """Make the configuration a candidate, or return None where the op cannot take it."""
     complete = with_family(config, op)
     with suppress(UnfitError):
         return Candidate(complete.name.removeprefix(PREFIX), attributes_of(complete, op), complete)
@@ -411,9 +420,10 @@ def candidate_of(config: TileConfig, op: RootOp) -> Candidate | None:
 
 
 def candidates_for(op: RootOp) -> list[Candidate]:
+    """List the distinct candidates for a root op, with the likeliest first."""
     if op.kind == "reduction":
-        return [Candidate(*it) for it in reduction_configurations(op)]
-    made = filter(None, (candidate_of(config, op) for config in every_configuration(op)))
+        return [Candidate(name, attributes) for name, attributes in _reduction_configurations(op)]
+    made = filter(None, (candidate_of(config, op) for config in _every_configuration(op)))
     unique: dict[Attributes, Candidate] = {}
     for candidate in itertools.islice(made, _MOST_CANDIDATES):
         unique.setdefault(candidate.attributes, candidate)
@@ -421,7 +431,7 @@ def candidates_for(op: RootOp) -> list[Candidate]:
 
 
 def distance(one: TileConfig, other: TileConfig) -> float:
-    """About how many doublings and switches lie between them."""
+    """Count, roughly, the doublings and switches that lie between two configurations."""
     pairs = zip(_sizes(one), _sizes(other), strict=True)
     switched = len(one.switches ^ other.switches) + (one.intrinsic != other.intrinsic)
     switched += (one.promote != other.promote) + (one.waves != other.waves)
@@ -431,3 +441,15 @@ def distance(one: TileConfig, other: TileConfig) -> float:
 def _sizes(config: TileConfig) -> Sequence[int]:
     layout = config.vector or config.subgroups or usual_subgroups(config.m, config.n)
     return (config.m, config.n, config.k, config.stages, *layout)
+
+
+class BinaryScreen(Generic[Owner]):
+    """Finds configurations that compile to the same binary, which need be run only once."""
+
+    def __init__(self) -> None:
+        self._owners: dict[tuple[str, str], Owner] = {}
+
+    def earlier(self, operation: str, module: Artifact, owner: Owner) -> Owner | None:
+        """Record whose module this is, and return any earlier owner of that very binary."""
+        first = self._owners.setdefault((operation, module.sha256), owner)
+        return None if first == owner else first

@@ -1,12 +1,11 @@
 """Runs `iree-ci profile`: generates dispatches, then compiles, times and reports them."""
 
-import re
+import dataclasses
 import shlex
 import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace as changed
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from ci_tools.run.plan import plan_case
 from ci_tools.run.repro_command import as_flags
 from ci_tools.run.request import Request
 from ci_tools.run.runner import ended, run_cases
-from ci_tools.tuning.candidates import Breadth, Sweep
+from ci_tools.tuning.candidates import BinaryScreen, Breadth, Sweep
 from ci_tools.tuning.profile_cases import (
     Choice,
     ProblemOptions,
@@ -50,6 +49,9 @@ from ci_tools.tuning.tiles import parse_config
 from ci_tools.util import cancel
 from ci_tools.util.errors import ExitCode, NothingSelectedError, UsageError
 from ci_tools.util.files import absolute, replacing
+
+_FINALISTS = 4
+_ONE_ROUND_UP_TO = 8  # configurations of an operation
 
 
 class ProfileRequest(Frozen, frozen=True):
@@ -86,12 +88,12 @@ class ProfileRequest(Frozen, frozen=True):
 
 class _ProfileTerminal(Terminal):
     def finished(self, result: CaseResult) -> None:
-        """Every configuration has a spec of its own, so naming them would only be noise."""
+        """Show the result without its spec: every configuration has one of its own."""
         super().finished(replace(result, spec=None))
 
 
 def profile(given: ProfileRequest, request: Request) -> int:
-    """`request` holds the options that other commands have too, such as --sku."""
+    """Run the command, and return its exit code. `request` has the shared options, like --sku."""
     started = time.monotonic()
     choice, out = _choice(given), given.out
     tags = parse_tags(given.tags)
@@ -144,7 +146,7 @@ def _choice(given: ProfileRequest) -> Choice:
     axes = [sizes_of(key, text) if (text := getattr(given, key)) else () for key in keys]
     emits = given.emit_spec is not None
     sweeps = given.sweep or any(axes) or (emits and not names)
-    patterns = [it.strip() for it in given.dispatches.split(",") if it.strip()]
+    patterns = [pattern.strip() for pattern in given.dispatches.split(",") if pattern.strip()]
     choice = Choice(
         named=tuple(map(parse_config, tuned)),
         sweep=Sweep(given.sweep or "quick", *axes) if sweeps else None,
@@ -191,7 +193,7 @@ def _bundled(config: Config, operation: str | None, choice: Choice) -> list[Case
 
 
 def _list(cases: Sequence[Case], terminal: Terminal, *, as_json: bool) -> int:
-    reasons = {label_on(it).name: it.skips[0].reason if it.skips else None for it in cases}
+    reasons = {label_on(case).name: case.skips[0].reason if case.skips else None for case in cases}
     if as_json:
         print_json([{"name": name, "left_out": reason} for name, reason in reasons.items()])
     else:
@@ -206,13 +208,13 @@ def _results(
     if not config.bundle and not plan_case(cases[0], config).obstacle:
         if (count := sum(not case.skips for case in cases)) > 1:
             config.listener.notice(f"compiling {count} dispatches")
-        cases = screen(cases, config, keep_in=folder if given.compile_only else None)
+        cases = _screen(cases, config, keep_in=folder if given.compile_only else None)
     if path := given.bundle_out:
-        results = completed(write_bundle(cases, config, path), config)
+        results = _completed(write_bundle(cases, config, path), config)
         if not results.run.interrupted:
             config.listener.notice(f"wrote {path}. Time it with `iree-ci profile --bundle`")
         return results
-    return measure(cases, choice, config)
+    return _measure(cases, choice, config)
 
 
 def _report(results: Results, terminal: Terminal, table: CsvFile | None, *, blocks: bool) -> None:
@@ -224,28 +226,27 @@ def _report(results: Results, terminal: Terminal, table: CsvFile | None, *, bloc
             table.write(map(row_of, tried))
 
 
-_PLACE_OR_BLAME = re.compile(r"[^\s:]*\.mlir:\d+: |\. It (compiles|fails) without the spec.*", re.S)
+def _screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) -> list[Case]:
+    """Compile every case, and skip those that the compiler refuses and those that repeat a binary.
 
-
-def screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) -> list[Case]:
-    """The same cases, some now skipped. A default that does not compile is left to fail."""
-    first_with: dict[tuple[str, str], Case] = {}
+    A default that does not compile is left to fail.
+    """
+    binaries: BinaryScreen[Case] = BinaryScreen()
     screened = []
     for state in compile_all(cases, config):
         case, built, failure = state.plan.case, state.built, state.trace.failure
         label = label_on(case)
         if failure and not label.is_default and failure.cause not in ("setup", "memory", "bug"):
-            said = _PLACE_OR_BLAME.sub("", failure.reason)
-            said = "its matcher does not fire" if "matches nothing" in said else said
+            is_dead = any(spec.is_untuned for spec in state.specs)
+            said = "its matcher does not fire" if is_dead else failure.problem or failure.reason
             case = left_out(case, f"the compiler does not take it: {said}")
         elif built and label.problem.slices and built.metrics.get("dispatch_count") == 1:
             case = left_out(case, "not split: the module has no dispatch that adds up the slices")
         elif built:
             module = built.modules[0]
-            label = changed(label, binary=module.sha256)
-            first = first_with.setdefault((label.problem.name, module.sha256), case)
-            if first is not case:
-                label = changed(label, same_as=first.id)
+            label = dataclasses.replace(label, binary=module.sha256)
+            if first := binaries.earlier(label.problem.name, module, case):
+                label = dataclasses.replace(label, same_as=first.id)
                 case = left_out(case, f"the same binary as {label_on(first).configuration}")
             case = label.put_on(case)
             if keep_in:
@@ -255,14 +256,11 @@ def screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) -
     return screened
 
 
-_FINALISTS = 4
-_ONE_ROUND_UP_TO = 8  # configurations of an operation
+def _measure(cases: Sequence[Case], choice: Choice, config: Config) -> Results:
+    """Verify and time the cases, spending most of the device's time on the likely winners.
 
-
-def measure(cases: Sequence[Case], choice: Choice, config: Config) -> Results:
-    """In a large sweep each is timed once, and then the best and the default are timed afresh.
-
-    The second round picks the winner, so that one lucky sample cannot.
+    In a large sweep each is timed once. The best and the default are then timed afresh, and that
+    picks the winner, so that one lucky sample cannot.
     """
     cases = [_as_asked(case, choice) for case in cases]
     names = [label_on(case).problem.name for case in cases if case.benchmark and not case.skips]
@@ -270,7 +268,8 @@ def measure(cases: Sequence[Case], choice: Choice, config: Config) -> Results:
     if config.options.samples:
         crowded.clear()
     first = run_cases(
-        [_timed_once(it) if label_on(it).problem.name in crowded else it for it in cases], config
+        [_timed_once(case) if label_on(case).problem.name in crowded else case for case in cases],
+        config,
     )
     results = {result.id: result for result in first.cases}
     groups = by_operation(result for result in first.cases if result.timing)
@@ -279,11 +278,11 @@ def measure(cases: Sequence[Case], choice: Choice, config: Config) -> Results:
         config.listener.notice("timing the fastest and the default again, with more samples")
         final = run_cases([case for case in cases if case.id in finalists], config)
         results |= {result.id: result for result in final.cases if result.cause != "interrupted"}
-    return completed(replace(first, cases=tuple(results.values())), config)
+    return _completed(replace(first, cases=tuple(results.values())), config)
 
 
-def completed(results: Results, config: Config) -> Results:
-    """Gives each case its own repro command, and the findings of one with the same binary."""
+def _completed(results: Results, config: Config) -> Results:
+    """Give each case its own repro command, and the findings of one with the same binary."""
     by_id = {result.id: result for result in results.cases}
     cases = []
     for result in results.cases:
@@ -321,7 +320,7 @@ def _repro(result: CaseResult, config: Config) -> str:
         settings = label.problem.settings | {"slices": label.problem.slices}
         settings["batch_size"] = benchmark and benchmark.batch_size
         words = [label.problem.command]
-        words += [f"--{key.replace('_', '-')}={it}" for key, it in settings.items() if it]
+        words += [f"--{key.replace('_', '-')}={value}" for key, value in settings.items() if value]
         if not label.is_default:
             words += ["--tile-config", label.tile_config, "--no-default-config"]
     options = ["--sku", config.target.compiled_as, *as_flags(config.options)]

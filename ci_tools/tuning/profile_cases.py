@@ -1,19 +1,23 @@
-"""Turns the options of `iree-ci profile` into problems: the operations to try tiles on."""
+"""Turns the options of `iree-ci profile` into cases: one for each problem and configuration.
+
+A problem is an operation to try tiles on. A `Label` says which problem and configuration a case is,
+in results and bundles too.
+"""
 
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from dataclasses import replace as changed
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import structs
-from msgspec.structs import replace
 
 from ci_tools.mlir.root_op import RootOp, read_root_op
+from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Benchmark, Case, Frozen, Skip, SpecRequest
 from ci_tools.model.profile_details import ProfileDetails, profile_details
 from ci_tools.model.results import CaseResult
@@ -31,7 +35,7 @@ from ci_tools.suites.generators.dispatch.ranges import least_size, parse_sizes
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tuning.candidates import Sweep
-from ci_tools.tuning.spec_file import matcher_text, spec_text
+from ci_tools.tuning.spec_file import PROFILE, matcher_text, with_matchers
 from ci_tools.tuning.tiles import (
     DEFAULT_NAME,
     PREFIX,
@@ -49,6 +53,11 @@ from ci_tools.util.workers import Workers
 MOST_PROBLEMS = 2_000
 SPLIT_FLAG = "--iree-dispatch-creation-split-matmul-reduction"
 _DEFAULT_SLICES = "2,4,16,18"
+MOST_DISPATCHES = 20_000
+_BATCH_SIZE = 100
+_CPU_FLOPS_PER_CALL = 10**9  # enough to dwarf the cost of a call
+_REBUILT = "for a CPU, this compiler drops the tiles of a convolution of one image. Try --n 2"
+_NAMES_A_TILE = re.compile(r"\dx\d+_\d+x\d|tensorcore")
 
 
 class ProblemOptions(Frozen, frozen=True):
@@ -72,7 +81,7 @@ class Problem(Frozen, frozen=True):
 
     @property
     def name(self) -> str:
-        """Without the slices, which belong to the configuration."""
+        """Return its name, without the slices, which belong to the configuration."""
         name = self.dispatch.name
         return name.replace("matmul_", "matmul_splitk_", 1) if self.slices else name
 
@@ -86,7 +95,7 @@ class Problem(Frozen, frozen=True):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The keys of a suite's `generate` entry that gives this problem."""
+        """Return the keys of a suite's `generate` entry that gives this problem."""
         fields = structs.asdict(self.operation)
         types = fields.pop("types")
         fields |= {"dtype": types.operand, "accumulator": types.accumulator, "result": types.result}
@@ -95,14 +104,14 @@ class Problem(Frozen, frozen=True):
 
 
 def problems_of(given: ProblemOptions, target: Target) -> list[Problem]:
-    """Every combination of a subcommand's options."""
-    operation = next(it for it in OPERATIONS.values() if given.command in it.PROFILE)
+    """Make a problem of every combination of a subcommand's options."""
+    operation = next(kind for kind in OPERATIONS.values() if given.command in kind.PROFILE)
     defaults, lists = operation.PROFILE[given.command], given.lists
     axes: list[list[dict[str, Any]]]
     if lists.keys() & defaults.sizes:
         axes = [_axis(key, lists.get(key, str(size))) for key, size in defaults.sizes.items()]
     else:
-        axes = [[dict(zip(defaults.sizes, it, strict=True)) for it in defaults.shapes]]
+        axes = [[dict(zip(defaults.sizes, shape, strict=True)) for shape in defaults.shapes]]
     further = [key for key in operation.size_keys() if key in lists and key not in defaults.sizes]
     axes += [_axis(key, lists[key]) for key in further]
     if given.command == "split-k":
@@ -110,8 +119,10 @@ def problems_of(given: ProblemOptions, target: Target) -> list[Problem]:
     words = [key for key in operation.word_keys() if key in lists]
     axes += [[{key: word} for word in lists[key].split(",")] for key in words]
     dtypes = (lists.get("dtype") or defaults.dtypes).split(",")
-    types = [operation.profile_types(target, it, given.accumulator, given.result) for it in dtypes]
-    axes.append([{"types": it} for it in types])
+    types = [
+        operation.profile_types(target, dtype, given.accumulator, given.result) for dtype in dtypes
+    ]
+    axes.append([{"types": chosen} for chosen in types])
     if (count := math.prod(map(len, axes))) > MOST_PROBLEMS:
         problem = f"these options make {count:,} operations, over the limit of {MOST_PROBLEMS:,}"
         raise UsageError(f"{problem}. Give fewer sizes, or larger steps.")
@@ -121,7 +132,7 @@ def problems_of(given: ProblemOptions, target: Target) -> list[Problem]:
         slices = fields.pop("slices", None)
         dispatch = Dispatch(operation(**fields), data=given.data, seed=given.seed)
         problems.append(Problem(dispatch, slices))
-    return list({repr(it): it for it in problems}.values())
+    return list({repr(made): made for made in problems}.values())
 
 
 def sizes_of(key: str, text: str) -> tuple[int, ...]:
@@ -137,6 +148,8 @@ def _axis(key: str, text: str) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Label:
+    """Which problem and configuration a case is, and what compiling it showed."""
+
     problem: Problem
     tile_config: str
     matcher: str = ""  # the MLIR of a tuning spec's matcher for this configuration
@@ -161,25 +174,25 @@ class Label:
         return f"match_{self.problem.name}"
 
     def put_on(self, case: Case) -> Case:
-        """The case, with this label in its id and its details."""
+        """Return the case with this label in its id and its details."""
         problem = msgspec.json.encode(self.problem).decode()
         own = (self.tile_config, self.matcher, self.binary, self.same_as)
         details = ProfileDetails(self.problem.name, self.configuration, problem, *own)
-        return replace(case, id=f"profile/{self.name}", details=details.as_details())
+        return structs.replace(case, id=f"profile/{self.name}", details=details.as_details())
 
 
 def is_labelled(case: Case) -> bool:
     return bool(profile_details(case).problem)
 
 
-def label_on(subject: Case | CaseResult) -> Label:
-    details = profile_details(subject if isinstance(subject, Case) else subject.case)
+def label_on(labelled: Case | CaseResult) -> Label:
+    details = profile_details(labelled if isinstance(labelled, Case) else labelled.case)
     problem = msgspec.json.decode(details.problem, type=Problem)
     return Label(problem, details.tile_config, details.matcher, details.binary, details.same_as)
 
 
 def left_out(case: Case, reason: str) -> Case:
-    return replace(case, skips=(Skip(reason),))
+    return structs.replace(case, skips=(Skip(reason),))
 
 
 def by_operation(results: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
@@ -187,13 +200,6 @@ def by_operation(results: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
     for result in results:
         groups.setdefault(label_on(result).problem.name, []).append(result)
     return groups
-
-
-MOST_DISPATCHES = 20_000
-_BATCH_SIZE = 100
-_CPU_FLOPS_PER_CALL = 10**9  # enough to dwarf the cost of a call
-_REBUILT = "for a CPU, this compiler drops the tiles of a convolution of one image. Try --n 2"
-_NAMES_A_TILE = re.compile(r"\dx\d+_\d+x\d|tensorcore")
 
 
 @dataclass(frozen=True)
@@ -212,20 +218,17 @@ class Choice:
 def candidate_cases(
     problems: Sequence[Problem], choice: Choice, config: Config, folder: Path
 ) -> list[Case]:
-    """Those that are known to be impossible are skipped, with the reason. Writes nothing."""
+    """Make the cases, and write no file. One known to be impossible is skipped, with the reason."""
     if not (choice.named or choice.sweep) and any(map(_NAMES_A_TILE.search, choice.patterns)):
-        choice = changed(choice, sweep=Sweep("classic"))  # a name from the old profiler
+        choice = replace(choice, sweep=Sweep("classic"))  # a name from the old profiler
     plain = [_plain_case(problem, choice, config) for problem in problems]
     config.toolchain.tool("iree-compile")
     with Workers(config.jobs) as pool:
         views = list(pool.map(lambda case: _configured(case, config), plain))
-    has_stages_flag = STAGES_FLAG in config.toolchain.known_flags
     every = (
         case
         for start, view in zip(plain, views, strict=True)
-        for case in _cases_of(
-            start, view, read_root_op(view or "", has_stages_flag=has_stages_flag), choice, folder
-        )
+        for case in _cases_of(start, view, choice, config, folder)
     )
     cases = list(itertools.islice(every, MOST_DISPATCHES + 1))
     if len(cases) > MOST_DISPATCHES:
@@ -234,7 +237,7 @@ def candidate_cases(
 
 
 def matching(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
-    """A pattern may match any part of a dispatch's name, and `*` in it stands for any text."""
+    """Select the cases whose name holds one of the patterns, in which `*` stands for any text."""
     names = [label_on(case).name for case in cases]
     chosen = [
         case
@@ -248,7 +251,7 @@ def matching(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
 
 
 def write_sources(cases: Sequence[Case], config: Config, folder: Path) -> None:
-    """Each operation's MLIR, and beside it the spec of each of its configurations."""
+    """Write each operation's MLIR, and beside it the spec of each of its configurations."""
     written = set()
     for case in (case for case in cases if not case.skips):
         label, module = label_on(case), case.modules[0]
@@ -257,12 +260,14 @@ def write_sources(cases: Sequence[Case], config: Config, folder: Path) -> None:
             write_atomically(folder / name / f"{name}.mlir", source.read_bytes())
             written.add(name)
         if module.spec and module.spec.file:
-            text = spec_text({label.matcher_name: label.matcher}, config.target)
+            text = with_matchers(None, {label.matcher_name: label.matcher}, config.target, PROFILE)
             write_atomically(Path(module.spec.file), text)
 
 
 def with_spec(case: Case, path: Path) -> Case:
-    return replace(case, modules=(replace(case.modules[0], spec=SpecRequest(file=str(path))),))
+    return structs.replace(
+        case, modules=(structs.replace(case.modules[0], spec=SpecRequest(file=str(path))),)
+    )
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -275,20 +280,21 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 def _plain_case(problem: Problem, choice: Choice, config: Config) -> Case:
-    """The problem's case, untuned. One binary, with its repeats, is both verified and timed."""
+    """Make the untuned case. One binary, with its repeats, is both verified and timed."""
     operation, target = problem.operation, config.target
     enough = _BATCH_SIZE if target.is_gpu else _CPU_FLOPS_PER_CALL // operation.flops
     repeats = choice.batch_size or max(1, min(enough, _BATCH_SIZE))
     flags = [f"{SPLIT_FLAG}={problem.slices}"] if problem.slices else []
-    flags += [f"{REPEAT_FLAG}={repeats}"] if choice.time else []
+    if choice.time:
+        flags.append(f"{REPEAT_FLAG}={repeats}")
     case = case_of(problem.dispatch, target, flags=(*flags, *config.options.compile_flag))
     benchmark = Benchmark(batch_size=repeats, flops=operation.flops, bytes=operation.bytes)
-    case = replace(case, benchmark=benchmark, format="profile")
+    case = structs.replace(case, benchmark=benchmark, format="profile")
     return Label(problem, DEFAULT_NAME).put_on(case)
 
 
 def _configured(case: Case, config: Config) -> str | None:
-    """The IR with the compiler's own configuration, or None where it refuses the operation."""
+    """Return the IR with the compiler's own configuration, or None where it refuses the op."""
     plan = plan_case(case, config, compile_only=True)
     job = untuned_job(plan, config.resolve(case.modules[0].source))
     try:
@@ -298,51 +304,56 @@ def _configured(case: Case, config: Config) -> str | None:
 
 
 def _cases_of(
-    plain: Case, view: str | None, root: RootOp | None, choice: Choice, folder: Path
+    plain: Case, view: str | None, choice: Choice, config: Config, folder: Path
 ) -> Iterator[Case]:
     default = label_on(plain)
     if view is None:
         yield plain  # compiling it reports why, which no configuration would change
         return
+    root = None
+    with suppress(UnreadableError):
+        root = read_root_op(view, has_stages_flag=STAGES_FLAG in config.toolchain.known_flags)
     if default.problem.slices and (reason := _why_not_split(default.problem, root)):
         yield left_out(plain, reason)
         return
     if root is None or _is_rebuilt(root):
-        yield from [plain] if choice.default else []
+        if choice.default:
+            yield plain
         reason = _REBUILT if root else "the compiler leaves no operation to give tiles to"
-        names = [config.name for config in choice.named] + [f"{PREFIX}sweep"] * bool(choice.sweep)
-        yield from (
-            left_out(changed(default, tile_config=it).put_on(plain), reason) for it in names
-        )
+        names = [tiles.name for tiles in choice.named]
+        if choice.sweep:
+            names.append(f"{PREFIX}sweep")
+        for name in names:
+            yield left_out(replace(default, tile_config=name).put_on(plain), reason)
         return
     if choice.default:
         own = matcher_text(default.matcher_name, root, compilers_own(root))
-        yield changed(default, matcher=own).put_on(plain)
+        yield replace(default, matcher=own).put_on(plain)
     swept = choice.sweep.configurations(root) if choice.sweep else ()
-    for config in itertools.chain(choice.named, swept):
-        complete = with_family(config, root)
-        label = changed(default, tile_config=complete.name)
+    for tiles in itertools.chain(choice.named, swept):
+        complete = with_family(tiles, root)
+        label = replace(default, tile_config=complete.name)
         try:
             matcher = matcher_text(label.matcher_name, root, attributes_of(complete, root))
         except UnfitError as error:
             yield left_out(label.put_on(plain), str(error))
         else:
             path = folder / label.problem.name / f"{label.configuration}.spec.mlir"
-            yield with_spec(changed(label, matcher=matcher).put_on(plain), path)
+            yield with_spec(replace(label, matcher=matcher).put_on(plain), path)
 
 
 def _is_rebuilt(root: RootOp) -> bool:
-    """Whether it is a one-image CPU convolution, which IREE forms again after specs apply."""
+    """Tell whether it is a one-image CPU convolution, which IREE forms again after specs."""
     return root.kind == "convolution" and not root.gpu and root.loops.sizes[0] == 1
 
 
 def _why_not_split(problem: Problem, root: RootOp | None) -> str | None:
-    """None if the kernel loops over slices of a shorter K. IREE may ignore the flag silently."""
+    """Explain why the kernel does not loop over slices of K. IREE may silently ignore the flag."""
     operation, slices = problem.operation, problem.slices
     assert isinstance(operation, Matmul) and slices
     if root is None:
         return "not proven to be split: the compiled program holds no matmul that can be read"
-    depth, count = (root.loops.extent(it) for it in (root.loops.k, root.loops.batch))
+    depth, count = (root.loops.extent(part) for part in (root.loops.k, root.loops.batch))
     if count == slices and depth * slices == operation.k:
         return None
     cause = f", since {slices} does not divide it" if operation.k % slices else ""

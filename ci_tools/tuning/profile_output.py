@@ -1,4 +1,7 @@
-"""A result as the old profiler's CSV row and console block, with spread and bandwidth added."""
+"""Writes what `iree-ci profile` found: console blocks, the CSV file, and the winners' spec.
+
+Blocks and rows are those of IREE's old dispatch profiler, with spread and bandwidth added.
+"""
 
 import csv
 import io
@@ -23,7 +26,7 @@ from ci_tools.run.outcome import result_of
 from ci_tools.specs.choose import advice_for_siblings, choose_spec, spec_file_name, spec_place
 from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.tuning.profile_cases import Label, by_operation, compile_all, label_on, with_spec
-from ci_tools.tuning.spec_file import HEADER, matchers_in, spec_text
+from ci_tools.tuning.spec_file import PROFILE, read_extensible, with_matchers
 from ci_tools.tuning.tiles import parse_config
 from ci_tools.util.documents.text import decode_text, read_bytes, read_text
 from ci_tools.util.documents.yaml_reader import read_yaml
@@ -45,6 +48,10 @@ _KINDS = {
     "split-k": ("matmul_splitk", "SplitkMatmul"),
     "conv": ("conv2d", "Conv2d"),
 }
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_HEADER_CHARACTERS = 100_000
+_SEPARATOR_HINT = re.compile(r"\Asep=.\n")  # a first line that Excel reads
+_SUITE_HEADER = "# Written by `iree-ci profile`, which keeps the cases of other operations."
 
 
 def was_tried(result: CaseResult) -> bool:
@@ -94,15 +101,15 @@ def console_block(result: CaseResult) -> str:
 
 
 def standings(results: Sequence[CaseResult]) -> list[str]:
-    """A line for each operation that had more than one configuration timed."""
+    """Write a line for each operation that had more than one configuration timed."""
     lines = []
     for name, group in by_operation(results).items():
         timed = [result for result in group if result.timing]
-        if len(timed) > 1 and (best := fastest(timed)):
+        if len(timed) > 1 and (best := _fastest(timed)):
             time = best.metrics["time_ms"]
             line = f"{name}: the fastest of {len(timed)} is {label_on(best).configuration}"
             line += f", at {time:.4g} ms"
-            default = fastest([result for result in timed if label_on(result).is_default])
+            default = _fastest(result for result in timed if label_on(result).is_default)
             if default and default is not best:
                 usual = default.metrics["time_ms"]
                 line += f", {usual / time:.2f} times as fast as the default's {usual:.4g} ms"
@@ -128,14 +135,9 @@ def _verification(result: CaseResult) -> str:
 
 
 def _spread(timing: Timing) -> float:
-    """The range as a share of the median: over processes, or else over the repetitions of one."""
+    """Return the range as a share of the median: over processes, or the repetitions of one."""
     times = timing.samples_ms if len(timing.samples_ms) > 1 else timing.repetitions_ms[0]
     return (max(times) - min(times)) / statistics.median(times)
-
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
-_HEADER_CHARACTERS = 100_000
-_SEPARATOR_HINT = re.compile(r"\Asep=.\n")  # a first line that Excel reads
 
 
 def parse_tags(text: str) -> dict[str, str]:
@@ -151,7 +153,7 @@ def parse_tags(text: str) -> dict[str, str]:
 
 
 class CsvFile:
-    """Made before any work is done, so that a file that cannot be appended to wastes none."""
+    """The file of `--output`. Make it first, so that one that cannot be added to wastes no work."""
 
     def __init__(self, path: Path, tags: dict[str, str], *, append: bool) -> None:
         self.path = path
@@ -160,7 +162,7 @@ class CsvFile:
         self._layout(self._existing()[0])
 
     def write(self, rows: Iterable[dict[str, str]]) -> None:
-        """An existing file keeps its columns, separator, line endings and encoding."""
+        """Write the rows. An old file keeps its columns, separator, line ends and encoding."""
         text, data = self._existing()
         header, delimiter = self._layout(text)
         stream = io.StringIO()
@@ -201,11 +203,8 @@ class CsvFile:
 
 
 def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Quote a cell that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
-
-
-_SUITE_HEADER = "# Written by `iree-ci profile`, which keeps the cases of other operations."
 
 
 class UnprovenSpecError(CiError):
@@ -213,57 +212,53 @@ class UnprovenSpecError(CiError):
 
 
 class SpecWriter:
-    """Made before any work is done, so that it refuses early to replace a person's own file."""
+    """Writes the winners as a tuning spec, with a suite that runs them through it.
+
+    Make it first, so that it refuses to replace a person's own file before any work is done.
+    """
 
     def __init__(self, place: Path, family: str, config: Config) -> None:
         self._config, self._family, self._sku = config, family, config.target.sku
         self.spec = spec_place(place, family, self._sku)
         self.suite = self.spec.with_name(f"{family}_{self._sku}.yaml")
-        for path, header in ((self.spec, HEADER), (self.suite, _SUITE_HEADER)):
+        for path, header in ((self.spec, PROFILE.header), (self.suite, _SUITE_HEADER)):
             if path.exists() and not read_text(path).startswith(header):
                 fix = "Give --emit-spec another folder, or use another --family"
                 raise BadFileError(path, 1, f"`profile` did not write it, so it stays. {fix}.")
+        self._earlier_spec()
         self._earlier_entries()
 
     def write(self, results: Sequence[CaseResult]) -> list[str]:
-        """Returns what to tell the user. A spec that fails its proof replaces nothing."""
-        winners = [it for it in map(_winner, by_operation(results).values()) if it]
+        """Write both files, and return what to tell the user. A failed proof replaces nothing."""
+        winners = [best for best in map(_winner, by_operation(results).values()) if best]
         if not winners:
             raise UnprovenSpecError("no spec was written: no configuration was verified and timed.")
-        matchers = matchers_in(read_text(self.spec)) if self.spec.exists() else {}
+        matchers = {}
         for best in winners:
             label = label_on(best)
-            comment = f"  // {label.configuration}: {_evidence(best)}"
-            matchers[label.matcher_name] = f"{comment}\n{label.matcher}"
-        text = spec_text(matchers, self._config.target)
+            noted = PROFILE.with_note(label.matcher, label.configuration, _evidence(best))
+            matchers[label.matcher_name] = noted
+        text = with_matchers(self._earlier_spec(), matchers, self._config.target, PROFILE)
         cases = [best.case for best in winners if best.case]
         proof = self._prove(text, cases)
         write_atomically(self.spec, text)
         self._write_suite(cases)
-        command = shlex.join(
-            ["iree-ci", "run", str(self.suite), "--sku", self._config.target.compiled_as]
-        )
         siblings = advice_for_siblings(self._family, self._config.target)
         return [
             f"Wrote {self.spec}",
             *proof,
             *siblings,
-            f"To verify and time with it:\n  {command}",
+            f"To verify and time with it:\n  {self._command('run')}",
         ]
+
+    def _command(self, *words: str) -> str:
+        sku = self._config.target.compiled_as
+        return shlex.join(["iree-ci", *words, str(self.suite), "--sku", sku])
 
     def _prove(self, text: str, cases: list[Case]) -> list[str]:
         given = self._config
         if not given.toolchain.find("iree-compile"):
-            command = shlex.join(
-                [
-                    "iree-ci",
-                    "spec",
-                    "check",
-                    str(self.suite),
-                    "--sku",
-                    self._config.target.compiled_as,
-                ]
-            )
+            command = self._command("spec", "check")
             return [
                 f"  It is not proven yet: there is no compiler here. Where one is:\n  {command}"
             ]
@@ -284,16 +279,21 @@ class SpecWriter:
             lines.append(f"  Proven: {fired} fires, and {binary} binary of {label.configuration}")
         return lines
 
+    def _earlier_spec(self) -> str | None:
+        return read_extensible(self.spec, "remove it") if self.spec.exists() else None
+
     def _earlier_entries(self) -> list[dict[str, Any]]:
         suite = read_yaml(self.suite) if self.suite.exists() else {"cases": []}
         entries = suite.get("cases") if isinstance(suite, dict) else None
-        if not isinstance(entries, list) or not all(isinstance(it, dict) for it in entries):
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise BadFileError(self.suite, 1, "it has no list of `cases`. Mend it, or remove it.")
         plain: list[dict[str, Any]] = to_builtins(entries)
         return plain
 
     def _write_suite(self, cases: list[Case]) -> None:
-        entries = {_identity(it): it for it in (*self._earlier_entries(), *map(_entry, cases))}
+        entries = {
+            _identity(entry): entry for entry in (*self._earlier_entries(), *map(_entry, cases))
+        }
         config = self._config
         request = SpecRequest(self._family, beside=str(self.spec.parent))
         chosen = choose_spec(request, config.target, config.options, config.toolchain.release)
@@ -307,11 +307,34 @@ class SpecWriter:
         write_atomically(self.suite, f"{_SUITE_HEADER}\n{text}")
 
 
-def _winner(group: Sequence[CaseResult]) -> CaseResult | None:
-    """Where nothing ran, a lone configuration that compiled is what the user asked to have."""
-    usable = [result for result in group if label_on(result).matcher]
-    named = [it for it in usable if it.outcome == "unchecked" and not label_on(it).is_default]
-    return winner(usable) or (named[0] if len(named) == 1 and not named[0].timing else None)
+def _fastest(results: Iterable[CaseResult]) -> CaseResult | None:
+    """Return the fastest of the results that were verified and have the most samples."""
+
+    def rank(result: CaseResult) -> tuple[int, float]:
+        return -len(_samples(result)), result.metrics["time_ms"]
+
+    verified = (result for result in results if result.timing and result.outcome == "pass")
+    return min(verified, key=rank, default=None)
+
+
+def _samples(result: CaseResult) -> Sequence[float]:
+    return result.timing.samples_ms if result.timing else ()
+
+
+def _winner(results: Sequence[CaseResult]) -> CaseResult | None:
+    """Pick an operation's fastest configuration, unless it does not really beat the default.
+
+    Where nothing ran, a lone configuration that compiled is what the user asked to have.
+    """
+    usable = [result for result in results if label_on(result).matcher]
+    best = _fastest(usable)
+    default = _fastest(result for result in usable if label_on(result).is_default)
+    if best and default:
+        is_faster = slowdown.is_faster(_samples(default), _samples(best), in_turns=False)
+        return best if is_faster else default
+    unchecked = [result for result in usable if result.outcome == "unchecked"]
+    named = [result for result in unchecked if not label_on(result).is_default]
+    return best or (named[0] if len(named) == 1 and not named[0].timing else None)
 
 
 def _evidence(best: CaseResult) -> str:
@@ -329,31 +352,9 @@ def _entry(case: Case) -> dict[str, Any]:
 
 
 def _identity(entry: dict[str, Any]) -> str:
-    """Entries that would give one case id."""
+    """Return what is equal in entries that would give one case id."""
     generate = entry.get("generate")
     if not isinstance(generate, dict):
         return repr(entry)
-    return repr(
-        [entry.get("id"), *(it for it in generate.items() if it[0] not in ("repeat", "seed"))]
-    )
-
-
-def fastest(results: Sequence[CaseResult]) -> CaseResult | None:
-    """Of those that were verified and have the most samples."""
-    ranked = [
-        (-len(it.timing.samples_ms), it.metrics["time_ms"], index)
-        for index, it in enumerate(results)
-        if it.timing and it.outcome == "pass"
-    ]
-    return results[min(ranked)[2]] if ranked else None
-
-
-def winner(results: Sequence[CaseResult]) -> CaseResult | None:
-    """The fastest, unless there are samples enough to show that the default is no slower."""
-    best, default = fastest(results), fastest([it for it in results if label_on(it).is_default])
-    if not (best and best.timing and default and default.timing):
-        return best
-    sides = default.timing.samples_ms, best.timing.samples_ms
-    if min(map(len, sides)) < slowdown.FEWEST_SAMPLES:
-        return best
-    return best if slowdown.same_job(*sides).verdict == "improved" else default
+    settings = [(key, value) for key, value in generate.items() if key not in ("repeat", "seed")]
+    return repr([entry.get("id"), *settings])

@@ -1,16 +1,18 @@
-"""Tries candidates in rounds, verifies the fastest, and then times those properly."""
+"""Searches for each root op's fastest candidate.
+
+Candidates are compiled and timed briefly in rounds, each chosen from what the earlier ones showed.
+The fastest are verified, and then timed afresh against the present configuration.
+"""
 
 import heapq
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
-from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.model.case import Frozen
 from ci_tools.regression import slowdown
 from ci_tools.run.built_dispatches import DispatchModule
@@ -19,315 +21,314 @@ from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
 from ci_tools.specs.prove import Spec
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tuning.budget import Clock
-from ci_tools.tuning.candidates import Candidate, candidate_of, distance
+from ci_tools.tuning.budget import Schedule, TimeBudget
+from ci_tools.tuning.candidates import BinaryScreen, Candidate, candidate_of, distance
+from ci_tools.tuning.spec_file import noted_configurations
 from ci_tools.tuning.tiles import compilers_own, parse_config
-from ci_tools.tuning.trials import Order, Subject, Supplier, Trial, Workshop, repeats_of, supply
+from ci_tools.tuning.trials import (
+    CandidateCompiler,
+    ModuleSource,
+    Rejection,
+    RootOpGroup,
+    Task,
+    Trial,
+    get_modules,
+    repeats_of,
+    tasks_of,
+)
 from ci_tools.tuning.verification import verify
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import key_of
 
-LEAST_GAIN = 0.03  # of a subject's time; less is not worth a matcher
+LEAST_GAIN = 0.03  # of a group's time; less is not worth a matcher
 _FEWEST_IN_A_ROUND, _ROUND_PER_CORE = 6, 3
 _VERIFY_EVERY_SECONDS = 60.0  # from the first round on, so that a stop finds something verified
+_PATIENCE = 30  # trials since its fastest, after which a group is left alone
+_DIMINISHING = 1.5  # how fast each further trial of a group loses its worth
+_NEARLY_BEST = 0.95
 
 
-class _Timed(Frozen, frozen=True):
+class _NotedTime(Frozen, frozen=True):
     ms: float
 
 
 @dataclass
 class Search:
+    """Tries candidates on root op groups, and records what it finds in their trials."""
+
     plan: Plan
-    supplier: Supplier
-    clock: Clock
+    source: ModuleSource
+    budget: TimeBudget
     say: Callable[[str], None]
     resume: bool = False
+    _screen: BinaryScreen[str] = field(default_factory=BinaryScreen)
     _seconds_each: float = 0.0  # of a trial, going by the last round
 
-    def time_start(self, subjects: Sequence[Subject]) -> None:
-        """Compiles each dispatch as the case has it now, and times it where there is a device."""
-        orders = [(it, it.start, dispatch) for it in subjects for dispatch in it.dispatches]
-        began = self.clock.spent
-        supply(self.plan, self.supplier, orders, "compiling its dispatches")
+    def time_start(self, groups: Sequence[RootOpGroup]) -> None:
+        """Compile each dispatch as the case has it now, and time it where there is a device."""
+        tasks = [task for group in groups for task in tasks_of(group, group.start)]
+        began = self.budget.spent
+        self._compile(tasks, "compiling its dispatches")
         if self.plan.runs:
-            self._time_briefly(orders, "timing its dispatches")
-        self._seconds_each = (self.clock.spent - began) / max(len(orders), self.plan.config.jobs)
+            self._time_briefly(tasks, "timing its dispatches")
+        self._seconds_each = (self.budget.spent - began) / max(len(tasks), self.plan.config.jobs)
 
-    def explore(self, subjects: Sequence[Subject], until: float) -> None:
-        """Starts no round that would end after `until`, going by the last."""
-        size = max(_FEWEST_IN_A_ROUND, _ROUND_PER_CORE * self.plan.config.jobs)
-        verify_at, count = 0.0, max(self._affordable(size, until), self.plan.config.jobs)
-        while count > 0 and (chosen := next_round(subjects, count)):
-            began = self.clock.spent
-            orders = [(it, Trial(candidate), it.lead) for it, candidate in chosen]
-            self._compile(orders)
+    def run(self, groups: Sequence[RootOpGroup], schedule: Schedule, *, for_bundle: bool) -> None:
+        """Try candidates, and pick the winners where there is a device."""
+        budget = self.budget
+        with budget.until(schedule.rounds_cutoff):
+            self._try_rounds(groups, schedule.rounds_end)
+        if self.plan.runs:
+            with budget.until(schedule.verifying_cutoff):
+                while leaders := _unverified_leaders(groups):  # a rejected one has a successor
+                    self._verify(leaders[: max(self.plan.config.jobs, _FEWEST_IN_A_ROUND)])
+            with budget.until(max(schedule.end, budget.spent + schedule.least_for_final_timing)):
+                self._time_finalists(groups)
+            pick_winners(groups)
+        elif for_bundle:
+            tried = [(group, trial) for group in groups for trial in group.trials.values()]
+            with budget.until(schedule.verifying_cutoff):
+                self._compile_for_every_dispatch(tried, "compiling for the other dispatches")
+
+    def _try_rounds(self, groups: Sequence[RootOpGroup], end: float) -> None:
+        """Compile and time candidates, in no round that would end late, going by the last one."""
+        jobs = self.plan.config.jobs
+        full_size = max(_FEWEST_IN_A_ROUND, _ROUND_PER_CORE * jobs)
+
+        def affordable() -> int:
+            return min(full_size, int((end - self.budget.spent) / max(self._seconds_each, 1e-3)))
+
+        verify_at, size = 0.0, max(affordable(), jobs)
+        while chosen := next_round(groups, size):
+            began = self.budget.spent
+            tasks = [Task(group, Trial(candidate), group.lead) for group, candidate in chosen]
+            self._compile(tasks, "compiling candidates")
             if self.plan.runs:
-                self._time_briefly(orders, "timing candidates")
-            self._seconds_each = (self.clock.spent - began) / len(chosen)
-            self.say(_progress(subjects))
-            if self.plan.runs and verify_at <= self.clock.spent < until:
-                self._verify(_unverified_leaders(subjects)[: self.plan.config.jobs])
-                verify_at = self.clock.spent + _VERIFY_EVERY_SECONDS
-            count = self._affordable(size, until)
-            count *= count >= size // _ROUND_PER_CORE
+                self._time_briefly(tasks, "timing candidates")
+            self._seconds_each = (self.budget.spent - began) / len(chosen)
+            self.say(_progress(groups))
+            if self.plan.runs and verify_at <= self.budget.spent < end:
+                self._verify(_unverified_leaders(groups)[:jobs])
+                verify_at = self.budget.spent + _VERIFY_EVERY_SECONDS
+            if (size := affordable()) < full_size // _ROUND_PER_CORE:
+                break
 
-    def verify_leaders(self, subjects: Sequence[Subject]) -> None:
-        """Those that save most first. Where one is rejected, the next fastest has its turn."""
-        while leaders := _unverified_leaders(subjects):
-            self._verify(leaders[: max(self.plan.config.jobs, _FEWEST_IN_A_ROUND)])
-
-    def time_properly(self, subjects: Sequence[Subject]) -> None:
-        """Afresh, so that the figures that decide are not those that had the luck to stand out."""
-        finalists = [(it, best) for it in subjects if (best := _best_verified(it))]
-        for turn in range(self.plan.config.options.samples or slowdown.FEWEST_SAMPLES):
-            orders = [
-                (subject, trial, dispatch)
-                for subject, best in finalists
-                for dispatch in (subject.dispatches if turn == 0 else [subject.lead])
-                for trial in (subject.start, best)[:: -1 if turn % 2 else 1]
-            ]
-            on_every_device(self.plan, f"timing the fastest, turn {turn + 1}", _sample, orders)
-
-    def _affordable(self, most: int, until: float) -> int:
-        return min(most, int((until - self.clock.spent) / max(self._seconds_each, 1e-3)))
-
-    def _compile(self, orders: Sequence[Order]) -> None:
+    def _compile(self, tasks: Sequence[Task], doing: str) -> None:
+        """Compile new trials, reject those that repeat a binary, and add them to their groups."""
         try:
-            supply(self.plan, self.supplier, orders, "compiling candidates")
-        finally:  # the clock may have cut it off
-            for subject, trial, dispatch in orders:
-                key = dispatch.record.key
-                if module := trial.modules.get(key):
-                    earlier = (subject.start, *subject.trials.values())
-                    same = (it for it in earlier if key in it.modules)
-                    if twin := next(
-                        (it for it in same if it.modules[key].sha256 == module.sha256), None
-                    ):
-                        name = twin.candidate.name if twin.candidate else "the default"
-                        trial.rejected = f"repeats a binary: that of {name}"
+            get_modules(self.plan, self.source, tasks, doing)
+        finally:  # the budget may have cut it off
+            for task in tasks:
+                trial, module = task.trial, task.trial.modules.get(task.key)
+                if module and (twin := self._screen.earlier(task.key, module, trial.name)):
+                    trial.rejected = Rejection("repeats a binary", f"that of {twin}")
                 if trial.candidate and (module or trial.rejected):
-                    subject.trials[trial.candidate.name] = trial
+                    task.group.trials[trial.name] = trial
 
-    def _time_briefly(self, orders: Sequence[Order], doing: str) -> None:
-        """Each time is noted as it is taken, which is what `resume` goes on from."""
+    def _compile_for_every_dispatch(
+        self, trials: Sequence[tuple[RootOpGroup, Trial]], doing: str
+    ) -> None:
+        tasks = [task for group, trial in trials for task in tasks_of(group, trial)]
+        get_modules(self.plan, self.source, tasks, doing)
+
+    def _time_briefly(self, tasks: Sequence[Task], doing: str) -> None:
+        """Time each task once, and note the time in the cache, where `resume` finds it."""
         plan, cache = self.plan, self.plan.config.cache
-        where = (plan.driver, [it.key for it in plan.devices], plan.case.run_flags)
+        where = (plan.driver, [device.key for device in plan.devices], plan.case.run_flags)
 
-        def note_of(order: Order) -> str:
-            return key_of("brief time", order[1].modules[order[2].record.key].sha256, where)
+        def note_of(task: Task) -> str:
+            return key_of("brief time", task.trial.modules[task.key].sha256, where)
 
-        def time(runner: DeviceRunner, order: Order) -> None:
-            if (ms := _time(runner, order)) is not None:
-                order[1].brief_ms[order[2].record.key] = ms
-                cache.note(note_of(order), _Timed(ms))
+        def time(runner: DeviceRunner, task: Task) -> None:
+            if (ms := _time(runner, task)) is not None:
+                task.trial.brief_ms[task.key] = ms
+                cache.note(note_of(task), _NotedTime(ms))
 
-        fresh = []
-        for order in (it for it in orders if not it[1].rejected):
-            if self.resume and (noted := cache.recall(note_of(order), _Timed)):
-                order[1].brief_ms[order[2].record.key] = noted.ms
+        untimed = []
+        for task in tasks:
+            if task.trial.rejected:
+                continue
+            if self.resume and (noted := cache.recall(note_of(task), _NotedTime)):
+                task.trial.brief_ms[task.key] = noted.ms
             else:
-                fresh.append(order)
-        on_every_device(plan, doing, time, fresh)
+                untimed.append(task)
+        on_every_device(plan, doing, time, untimed)
 
-    def _verify(self, entrants: Sequence[tuple[Subject, Trial]]) -> None:
-        orders = [(it, trial, dispatch) for it, trial in entrants for dispatch in it.dispatches]
-        supply(self.plan, self.supplier, orders, "compiling the fastest")
-        verify(self.plan, entrants)
-        for subject, trial in entrants:
-            if trial.rejected and trial.candidate:
-                self.say(f"{subject.matcher_name}: {trial.candidate.name} is out, {trial.rejected}")
-        if entrants:
-            self.say(f"verified {sum(it.is_verified for _, it in entrants)} of {len(entrants)}")
+    def _verify(self, leaders: Sequence[tuple[RootOpGroup, Trial]]) -> None:
+        self._compile_for_every_dispatch(leaders, "compiling the fastest")
+        verify(self.plan, leaders)
+        for group, trial in leaders:
+            if trial.rejected:
+                self.say(f"{group.matcher_name}: {trial.name} is out, {trial.rejected}")
+        if leaders:
+            self.say(f"verified {sum(trial.is_verified for _, trial in leaders)} of {len(leaders)}")
 
+    def _time_finalists(self, groups: Sequence[RootOpGroup]) -> None:
+        """Time each group's best against its start afresh, so that no lucky sample decides."""
 
-def crown(subjects: Sequence[Subject]) -> None:
-    """Gives each subject its fastest verified trial as its winner, if that really helps."""
-    for subject in subjects:
-        best = _best_verified(subject)
-        subject.winner = best if best and _helps(subject, best) else None
+        def sample(runner: DeviceRunner, task: Task) -> None:
+            if (ms := _time(runner, task)) is not None:
+                task.trial.samples_ms.setdefault(task.key, []).append(ms)
 
-
-def ms_of(subject: Subject, trial: Trial, key: str) -> float:
-    """The best figure that there is for a call of one dispatch, if need be from the lead's."""
-    if samples := trial.samples_ms.get(key):
-        return median(samples)
-    return trial.brief_ms.get(key) or subject.start.brief_ms[key] * subject.speed_of(trial)
-
-
-def total_ms(subject: Subject, trial: Trial) -> float:
-    return sum(ms_of(subject, trial, it.record.key) * it.record.calls for it in subject.dispatches)
+        finalists = [(group, best) for group in groups if (best := group.best_verified)]
+        for turn in range(self.plan.config.options.samples or slowdown.FEWEST_SAMPLES):
+            tasks = [
+                Task(group, trial, dispatch)
+                for group, best in finalists
+                for dispatch in (group.dispatches if turn == 0 else [group.lead])
+                for trial in ((best, group.start) if turn % 2 else (group.start, best))
+            ]
+            on_every_device(self.plan, f"timing the fastest, turn {turn + 1}", sample, tasks)
 
 
-def _helps(subject: Subject, best: Trial) -> bool:
-    if total_ms(subject, best) > (1 - LEAST_GAIN) * total_ms(subject, subject.start):
-        return False
-    before, after = (it.samples_ms.get(subject.lead.record.key, []) for it in (subject.start, best))
-    return slowdown.is_faster(before, after, in_turns=True)
+def pick_winners(groups: Sequence[RootOpGroup]) -> None:
+    """Make each group's fastest verified trial its winner, if that really is faster."""
+    for group in groups:
+        group.winner, best, start = None, group.best_verified, group.start
+        if best and group.total_ms(best) <= (1 - LEAST_GAIN) * group.total_ms(start):
+            key = group.lead.record.key
+            before, after = start.samples_ms.get(key, []), best.samples_ms.get(key, [])
+            if slowdown.is_faster(before, after, in_turns=True):
+                group.winner = best
 
 
-def _best_verified(subject: Subject) -> Trial | None:
-    return next((it for it in subject.ranked if it.is_verified), None)
-
-
-def _unverified_leaders(subjects: Sequence[Subject]) -> list[tuple[Subject, Trial]]:
-    """Those clearly faster than what is verified, the largest saving first."""
+def _unverified_leaders(groups: Sequence[RootOpGroup]) -> list[tuple[RootOpGroup, Trial]]:
+    """List the trials that are clearly faster than what is verified, the largest saving first."""
     found = []
-    for subject in subjects:
-        best = _best_verified(subject)
-        to_beat = subject.speed_of(best) if best else 1.0
-        for leader in subject.ranked[:1]:
-            if (speed := subject.speed_of(leader)) < (1 - LEAST_GAIN) * to_beat:
-                found.append(((to_beat - speed) * subject.cost, subject, leader))
-    return [it[1:] for it in sorted(found, key=lambda it: -it[0])]
+    for group in groups:
+        to_beat = group.relative_time(group.best_verified) if group.best_verified else 1.0
+        for leader in group.ranked[:1]:
+            if (time := group.relative_time(leader)) < (1 - LEAST_GAIN) * to_beat:
+                found.append(((to_beat - time) * group.cost, group, leader))
+    found.sort(key=lambda entry: -entry[0])
+    return [(group, leader) for _, group, leader in found]
 
 
-def _time(runner: DeviceRunner, order: Order) -> float | None:
-    _, trial, dispatch = order
+def _time(runner: DeviceRunner, task: Task) -> float | None:
+    """Time one launch. A failure rejects the trial, unless it is a start that ran before."""
+    trial, repeats = task.trial, repeats_of(runner.plan, task.dispatch)
     try:
-        key, repeats = dispatch.record.key, repeats_of(runner.plan, dispatch)
-        return runner.time(DispatchModule(trial.modules[key], (key,), repeats))
+        return runner.time(DispatchModule(trial.modules[task.key], (task.key,), repeats))
     except ToolError as error:
-        if not (trial.candidate is None and dispatch.record.key in trial.brief_ms):
-            trial.rejected = f"does not run: {error.reason}"
+        if trial.candidate or task.key not in trial.brief_ms:
+            trial.rejected = Rejection("does not run", error.reason)
         return None
 
 
-def _sample(runner: DeviceRunner, order: Order) -> None:
-    if (ms := _time(runner, order)) is not None:
-        order[1].samples_ms.setdefault(order[2].record.key, []).append(ms)
-
-
-def _progress(subjects: Sequence[Subject]) -> str:
-    trials = [trial for it in subjects for trial in it.trials.values()]
-    told = f"{len(trials)} candidates, {sum(bool(it.rejected) for it in trials)} out"
-    if not any(it.ranked for it in subjects):
+def _progress(groups: Sequence[RootOpGroup]) -> str:
+    trials = [trial for group in groups for trial in group.trials.values()]
+    told = f"{len(trials)} candidates, {sum(bool(trial.rejected) for trial in trials)} out"
+    if not any(group.ranked for group in groups):
         return told
-    before = sum(it.cost for it in subjects)
-    after = sum(it.cost * min([1.0, *map(it.speed_of, it.ranked[:1])]) for it in subjects)
+    before = sum(group.cost for group in groups)
+    after = sum(group.cost * group.least_relative_time for group in groups)
     return f"{told}; these dispatches would take {after:.4g} ms, not {before:.4g}"
 
 
-_PATIENCE = 30  # trials since its fastest, after which a subject is left alone
-_DIMINISHING = 1.5  # how fast each further trial of a subject loses its worth
-_NEARLY_BEST = 0.95
+def next_round(groups: Sequence[RootOpGroup], size: int) -> list[tuple[RootOpGroup, Candidate]]:
+    """Choose the candidates to try next.
 
+    Each group gets one. After that, those that take longer get more, and the much tried fewer.
+    """
+    queues = [_in_order_to_try(group, groups) for group in groups]
+    costs = [group.cost * group.least_relative_time for group in groups]
+    counts = [len(group.trials) for group in groups]
 
-def next_round(subjects: Sequence[Subject], size: int) -> list[tuple[Subject, Candidate]]:
-    """One for each subject. Then more for those that take longer, fewer for the much tried."""
-    offers = [_offers(it, subjects) for it in subjects]
-    left = [it.cost * min([1.0, *map(it.speed_of, it.ranked[:1])]) for it in subjects]
-    counts = [len(it.trials) for it in subjects]
+    def entry(index: int) -> tuple[bool, float, int]:
+        return counts[index] > 0, -costs[index] / (1 + counts[index]) ** _DIMINISHING, index
 
-    def entry(at: int) -> tuple[bool, float, int]:
-        return counts[at] > 0, -left[at] / (1 + counts[at]) ** _DIMINISHING, at
-
-    heap = sorted(entry(at) for at, it in enumerate(subjects) if not _is_settled(it))
-    chosen: list[tuple[Subject, Candidate]] = []
+    heap = sorted(entry(index) for index, group in enumerate(groups) if not _is_settled(group))
+    chosen: list[tuple[RootOpGroup, Candidate]] = []
     while heap and len(chosen) < size:
-        *_, at = heapq.heappop(heap)
-        if candidate := next(offers[at], None):
-            chosen.append((subjects[at], candidate))
-            counts[at] += 1
-            heapq.heappush(heap, entry(at))
+        *_, index = heapq.heappop(heap)
+        if candidate := next(queues[index], None):
+            chosen.append((groups[index], candidate))
+            counts[index] += 1
+            heapq.heappush(heap, entry(index))
     return chosen
 
 
-def _is_settled(subject: Subject) -> bool:
-    timed = [it for it in subject.trials.values() if it.brief_ms]
-    leader = next(iter(subject.ranked), None)
+def _is_settled(group: RootOpGroup) -> bool:
+    timed = [trial for trial in group.trials.values() if trial.brief_ms]
+    leader = next(iter(group.ranked), None)
     return len(timed) - (timed.index(leader) if leader else 0) > _PATIENCE
 
 
-def _offers(subject: Subject, subjects: Sequence[Subject]) -> Iterator[Candidate]:
-    """In turn: what won on similar subjects, what is near its own fastest, and the likeliest.
+def _in_order_to_try(group: RootOpGroup, groups: Sequence[RootOpGroup]) -> Iterator[Candidate]:
+    """Yield the untried candidates, starting with those that came from another spec.
 
-    Those that another spec brought come before all these.
+    The rest come in turn from what won on similar groups, what is near this group's fastest, and
+    the likeliest.
     """
-    seen = set(subject.trials)
-    open_ = [it for it in subject.candidates if it.name not in seen]
-    sources = [_proven_elsewhere(subject, open_, subjects), _near_leader(subject, open_), open_]
-    turn = len(seen) % len(sources) if subject.ranked else 0
-    rotated = [iter(it) for it in (*sources[turn:], *sources[:turn])]
-    mixed = itertools.chain.from_iterable(itertools.zip_longest(*rotated))
-    for candidate in itertools.chain((it for it in open_ if it.origin), mixed):
+    seen = set(group.trials)
+    untried = [candidate for candidate in group.candidates if candidate.name not in seen]
+    sources = [_good_elsewhere(group, untried, groups), _near_leader(group, untried), untried]
+    turn = len(seen) % len(sources) if group.ranked else 0
+    mixed = itertools.chain.from_iterable(itertools.zip_longest(*sources[turn:], *sources[:turn]))
+    seeded = (candidate for candidate in untried if candidate.origin)
+    for candidate in itertools.chain(seeded, mixed):
         if candidate and candidate.name not in seen:
             seen.add(candidate.name)
             yield candidate
 
 
-def _proven_elsewhere(
-    subject: Subject, candidates: Sequence[Candidate], subjects: Sequence[Subject]
+def _good_elsewhere(
+    group: RootOpGroup, candidates: Sequence[Candidate], groups: Sequence[RootOpGroup]
 ) -> list[Candidate]:
+    """List the candidates that were nearly the best for some op of the same kind and types."""
     scores: dict[str, list[float]] = defaultdict(list)  # its speed as a share of the best there
-    for other in subjects:
-        ranked = other.ranked
-        if ranked and (other.op.kind, other.op.dtypes) == (subject.op.kind, subject.op.dtypes):
-            best = min(1.0, other.speed_of(ranked[0]))
+    for other in groups:
+        if other.ranked and (other.op.kind, other.op.dtypes) == (group.op.kind, group.op.dtypes):
+            best = other.least_relative_time
             for name, trial in other.trials.items():
-                if trial.is_wrong or (trial.brief_ms and not trial.rejected):
-                    scores[name].append(0.0 if trial.is_wrong else best / other.speed_of(trial))
-    good = [it for it in candidates if max(scores[it.name], default=0) >= _NEARLY_BEST]
+                if trial.rejected and trial.rejected.is_wrong:
+                    scores[name].append(0.0)
+                elif trial.brief_ms and not trial.rejected:
+                    scores[name].append(best / other.relative_time(trial))
+    good = {name for name, speeds in scores.items() if max(speeds) >= _NEARLY_BEST}
     # A lone trial is the best there by default, so one that has won often goes first.
-    return sorted(good, key=lambda it: -fmean([*scores[it.name], 0.8]))
+    return sorted(
+        (candidate for candidate in candidates if candidate.name in good),
+        key=lambda candidate: -fmean([*scores[candidate.name], 0.8]),
+    )
 
 
-def _near_leader(subject: Subject, candidates: Sequence[Candidate]) -> list[Candidate]:
-    configs = (it.candidate.config for it in subject.ranked if it.candidate)
+def _near_leader(group: RootOpGroup, candidates: Sequence[Candidate]) -> list[Candidate]:
+    configs = (trial.candidate.config for trial in group.ranked if trial.candidate)
     if (leader := next(filter(None, configs), None)) is None:
         return []
-    return sorted(candidates, key=lambda it: distance(it.config, leader) if it.config else 0)
+    return sorted(
+        candidates,
+        key=lambda candidate: distance(candidate.config, leader) if candidate.config else 0,
+    )
 
 
-# The comment that `tune` or `profile` puts above a matcher, which no release can make stale.
-_NAMED = re.compile(
-    r"// (?:tune: |tile_config_)(\d+x\d+_\w+).*\n *transform\.named_sequence @match_(\w+)"
-)
-
-
-def carry_over(plan: Plan, workshop: Workshop, path: Path, subjects: Sequence[Subject]) -> None:
-    """Puts them first among each subject's candidates."""
+def seed_from_spec(
+    plan: Plan, compiler: CandidateCompiler, path: Path, groups: Sequence[RootOpGroup]
+) -> None:
+    """Add the configurations of a spec, perhaps for another release or SKU, as the first to try."""
     spec, failures = Spec(path, plan.config.cache), []
+    noted = noted_configurations(spec.text)
 
-    def carry(subject: Subject) -> None:
-        carried = []
+    def seed(group: RootOpGroup) -> None:
+        seeds = []
+        if name := noted.get(group.matcher_name):
+            with suppress(UsageError):  # a reduction's name is no tile configuration
+                # The family and the intrinsic are the old target's.
+                tiles = replace(parse_config(name), family=None, intrinsic=None)
+                if candidate := candidate_of(tiles, group.op):
+                    seeds.append(replace(candidate, origin=group.matcher_name))
         try:
-            fired = workshop.matchers_fired(subject.lead, spec)
-            for op in workshop.root_ops(subject.lead, spec) if fired else ():
-                carried.append(Candidate(f"as in {fired[0]}", compilers_own(op), None, fired[0]))
+            if fired := compiler.matchers_fired(group.lead, spec):
+                for op in compiler.root_ops(group.lead, spec):
+                    seeds.append(Candidate(f"as in {fired[0]}", compilers_own(op), None, fired[0]))
         except ToolError as error:
             failures.append(error.reason)
-        for name, matcher in _NAMED.findall(spec.text):
-            if f"match_{matcher}" == subject.matcher_name:
-                with suppress(UsageError):  # the family and the intrinsic are the old target's
-                    tiles = replace(parse_config(name), family=None, intrinsic=None)
-                    if candidate := candidate_of(tiles, subject.op):
-                        carried.insert(0, replace(candidate, origin=subject.matcher_name))
-        names = {it.name for it in carried}
-        subject.candidates[:] = [
-            *carried,
-            *(it for it in subject.candidates if it.name not in names),
-        ]
+        names = {candidate.name for candidate in seeds}
+        others = [candidate for candidate in group.candidates if candidate.name not in names]
+        group.candidates = seeds + others
 
-    on_every_core(plan, f"reading {path.name}", carry, subjects)
+    on_every_core(plan, f"reading {path.name}", seed, groups)
     if failures:
         kept = "so only the tiles that its comments name are tried"
         plan.config.listener.notice(f"{path} cannot be applied here, {kept}: {failures[0]}")
-
-
-def what_still_helps(spec: str, subjects: Sequence[Subject], least_gain: float) -> dict[str, str]:
-    """A finding for each matcher of the other spec."""
-    findings = dict.fromkeys(matcher_names(spec), "reaches none of the tuned dispatches")
-    for subject in subjects:
-        for candidate in reversed([it for it in subject.candidates if it.origin]):
-            trial = subject.trials.get(candidate.name)
-            if trial and trial.rejected:
-                finding = trial.rejected
-            elif trial and trial.brief_ms:
-                speed = subject.speed_of(trial)
-                verdict = "still helps" if speed < 1 - least_gain else "does not help"
-                finding = f"{verdict}: {1 / speed:.2f}x on {subject.lead.name}"
-            else:
-                finding = "compiles, and was not timed" if trial else "was not tried"
-            findings[candidate.origin] = finding
-    return findings

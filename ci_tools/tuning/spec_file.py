@@ -1,7 +1,11 @@
-"""Writes tuning specs. A candidate is compiled through the very matcher that would be shipped."""
+"""Writes matchers, and adds them to a tuning spec. All else in that spec stays as it was written.
 
+A candidate is compiled through the very matcher that would be shipped.
+"""
+
+import re
 from collections.abc import Mapping
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 
 from ci_tools.backends.registry import backend_of
@@ -9,6 +13,7 @@ from ci_tools.mlir.root_op import RootOp
 from ci_tools.mlir.tuning_spec import (
     Edit,
     NamedSequence,
+    Pair,
     edited,
     match_lists,
     matcher_names,
@@ -22,7 +27,8 @@ from ci_tools.tuning.tiles import Attributes
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import BadFileError
 
-HEADER = "// Written by `iree-ci profile`, which keeps the matchers of other operations."
+UNPROVEN = "; not proven on the whole case"  # ends the note above a matcher, where it is so
+_NOTE = re.compile(r" *// (?:tune: |tile_config_)(\w*)")
 _OP = "!transform.any_op"
 _PARAM = "!transform.any_param"
 _ANY_SIZE = -1
@@ -34,8 +40,30 @@ _ACTIONS = {
 }
 
 
+@dataclass(frozen=True)
+class Author:
+    """How one command writes into specs."""
+
+    header: str  # the first line of a spec that it starts
+    note_prefix: str
+    # A guest's matchers go first and bring their own actions, as the spec may be anyone's.
+    is_guest: bool
+
+    def with_note(self, matcher: str, configuration: str, evidence: str) -> str:
+        """Put a comment above the matcher, which names its configuration in any release."""
+        return f"  // {self.note_prefix}{configuration}: {evidence}\n{matcher}"
+
+
+PROFILE = Author(
+    "// Written by `iree-ci profile`, which keeps the matchers of other operations.", "", False
+)
+TUNE = Author(
+    "// Written by `iree-ci tune`, which keeps the matchers that others add.", "tune: ", True
+)
+
+
 def matcher_text(name: str, op: RootOp, attributes: Attributes) -> str:
-    """A matcher that gives the attributes to operations of this kind, layout, shape and type."""
+    """Write a matcher that gives the attributes to ops of this kind, layout, shape and type."""
     lines = [f"transform.iree.match.has_no_lowering_config %op : {_OP}"]
     if op.kind in ("attention", "reduction"):
         lines.append(f'transform.match.operation_name %op ["{op.name}"] : {_OP}')
@@ -45,7 +73,7 @@ def matcher_text(name: str, op: RootOp, attributes: Attributes) -> str:
         lines += [
             f"%loops:{_GROUPS_OF_LOOPS[op.kind]} = transform.iree.match.{op.kind} %op,",
             f"  lhs_type = {left}, rhs_type = {right}, output_type = {result}, indexing_maps = [",
-            ",\n    ".join(f"    {it}" for it in op.maps),
+            ",\n    ".join(f"    {indexing}" for indexing in op.maps),
             f"  ] : {_OP} -> !transform.param<i64>",
         ]
     if op.kind == "contraction":  # types alone would let dynamic sizes through
@@ -79,9 +107,8 @@ def matcher_text(name: str, op: RootOp, attributes: Attributes) -> str:
     return _sequence(f"@{name}(%op: {_OP} {{transform.readonly}})\n      -> ({types})", lines)
 
 
-def spec_text(matchers: Mapping[str, str], target: Target, header: str = HEADER) -> str:
-    """A whole spec, from the text of each matcher by its name."""
-    actions = {name: action_for(text) for name, text in matchers.items()}
+def _new_spec(matchers: Mapping[str, str], target: Target, header: str) -> str:
+    actions = {name: _action_for(text) for name, text in matchers.items()}
     entry = _sequence(
         f"@__kernel_config(%root: {_OP} {{transform.consumed}}) -> {_OP}\n"
         "      attributes {iree_codegen.tuning_spec_entrypoint}",
@@ -92,30 +119,21 @@ def spec_text(matchers: Mapping[str, str], target: Target, header: str = HEADER)
             f"transform.yield %tuned : {_OP}",
         ],
     )
-    body = "\n\n".join([*map(action_text, sorted({*actions.values()})), *matchers.values(), entry])
+    body = "\n\n".join([*map(_action_text, sorted({*actions.values()})), *matchers.values(), entry])
     marks = "transform.with_named_sequence, iree_codegen.tuning_spec_with_default_entrypoint"
     flag = TUNING_SPEC_FLAG if backend_of(target).reads_tuning_spec_path else LIBRARY_SPEC_FLAG
     usage = f"// iree-compile takes it with {flag}."
     return f"{header}\n{usage}\nmodule @iree_ci_profile attributes {{{marks}}} {{\n{body}\n}}\n"
 
 
-def matchers_in(spec: str) -> dict[str, str]:
-    """The matchers of a spec that `spec_text` wrote, each with the comment above it."""
-    return {
-        it.name: spec[above.end : it.end].lstrip("\n")
-        for above, it in pairwise(named_sequences(spec))  # an action always comes first
-        if it.name.startswith("match_")
-    }
-
-
-def action_for(matcher: str) -> str:
-    """The name of the action that takes what this matcher yields."""
+def _action_for(matcher: str) -> str:
+    """Name the action that takes what one of our matchers yields."""
     if "%consumer" in matcher:
         return "apply_config_with_consumer"
     return "apply_attention_config" if "%decomposition" in matcher else "apply_config"
 
 
-def action_text(name: str, prefix: str = "") -> str:
+def _action_text(name: str, prefix: str = "") -> str:
     keys = _ACTIONS[name]
     arguments = [f"%op: {_OP}", *(f"%{key}: {_PARAM}" for key in keys)]
     listed = ",\n      ".join(f"{argument} {{transform.readonly}}" for argument in arguments)
@@ -129,7 +147,7 @@ def action_text(name: str, prefix: str = "") -> str:
 
 
 def _reduction_checks(op: RootOp) -> list[str]:
-    """Its reduced loops and its number of inputs. The generic form suits every release."""
+    """Match the reduced loops and the number of inputs. The generic form suits every release."""
     loops, count = ", ".join(map(str, op.loops.k)), "!transform.param<i64>"
     reduced = f"<{{raw_dim_list = array<i64: {loops}>, reduction}}>"
     return [
@@ -149,61 +167,84 @@ def _sequence(signature: str, lines: list[str]) -> str:
     return f"  transform.named_sequence {signature} {{\n{body}  }}"
 
 
-NOTE = "  // tune: "  # starts the comment above each of our matchers
-UNPROVEN = "; not proven on the whole case"  # ends that comment, where it is so
-_HEADER = "// Written by `iree-ci tune`, which keeps the matchers that others add."
-_PREFIX = "tune_"  # of our actions, among another author's
-
-
-def read_extensible(path: Path) -> str:
+def read_extensible(path: Path, fix: str = "tune with --no-spec into a new folder") -> str:
+    """Read a spec that `with_matchers` can add to."""
     text = read_text(path)
-    if _entry(text) is None:
+    if _entry_point(text) is None:
         problem = "it has no `transform.foreach_match` to add matchers to"
-        raise BadFileError(
-            path, 1, f"{problem}. Mend it, or tune with --no-spec into a new folder."
-        )
+        raise BadFileError(path, 1, f"{problem}. Mend it, or {fix}.")
     return text
 
 
-def with_matchers(spec: str | None, matchers: Mapping[str, str], target: Target) -> str:
-    """New ones are tried first, and one with a name that is there already takes its place."""
+def with_matchers(
+    spec: str | None, matchers: Mapping[str, str], target: Target, author: Author
+) -> str:
+    """Add matchers, given by name, to a spec or to a new one. Each replaces any of its name."""
     if spec is None:
-        return spec_text(matchers, target, _HEADER)
-    entry = _entry(spec)
-    assert entry
-    owner, first_pair = entry
-    present = {it.name: it for it in named_sequences(spec) if it.module == owner.module}
-    edits: list[Edit] = []
-    for name in matchers.keys() & present.keys():
-        edits.append((_start_of_note(spec, present[name]), present[name].end, matchers[name]))
-    listed = {it.matcher for _, pairs in match_lists(spec) for it in pairs}
-    actions = {name: action_for(text) for name, text in matchers.items() if name not in listed}
-    lacking = sorted(it for it in set(actions.values()) if _PREFIX + it not in present)
-    added = [action_text(it, _PREFIX) for it in lacking]
+        return _new_spec(matchers, target, author.header)
+    found = _entry_point(spec)
+    assert found
+    entry, pairs = found
+    sequences = (sequence for sequence in named_sequences(spec) if sequence.module == entry.module)
+    present = {sequence.name: sequence for sequence in sequences}
+    edits: list[Edit] = [
+        (_start_of_note(spec, present[name]), present[name].end, matchers[name])
+        for name in matchers.keys() & present.keys()
+    ]
+    prefix = "tune_" if author.is_guest else ""
+    listed = matcher_names(spec)
+    actions = {name: _action_for(text) for name, text in matchers.items() if name not in listed}
+    lacking = sorted({action for action in actions.values() if prefix + action not in present})
+    added = [_action_text(action, prefix) for action in lacking]
     added += [text for name, text in matchers.items() if name not in present]
-    pairs = "".join(f"@{name} -> @{_PREFIX}{it},\n      " for name, it in actions.items())
-    edits.append((owner.end, owner.end, "".join(f"\n\n{text}" for text in added)))
-    return edited(spec, [*edits, (first_pair, first_pair, pairs)])
+    new_pairs = [f"@{name} -> @{prefix}{action}" for name, action in actions.items()]
+    if author.is_guest:
+        insertions = {
+            entry.end: "".join(f"\n\n{text}" for text in added),
+            pairs[0].start: "".join(f"{pair},\n      " for pair in new_pairs),
+        }
+    else:
+        insertions = {
+            _start_of_note(spec, entry): "".join(f"{text}\n\n" for text in added),
+            pairs[-1].end: "".join(f",\n      {pair}" for pair in new_pairs),
+        }
+    return edited(spec, [*edits, *((place, place, text) for place, text in insertions.items())])
 
 
 def without_unproven(spec: str) -> str | None:
-    """None where no matcher is left."""
-    spans = {it.name: (_start_of_note(spec, it), it.end) for it in named_sequences(spec)}
-    unproven = {name: span for name, span in spans.items() if UNPROVEN in spec[slice(*span)]}
+    """Remove the matchers that are noted as unproven. Return None if no matcher is left."""
+    unproven = {
+        sequence.name: (_start_of_note(spec, sequence), sequence.end, "")
+        for sequence in named_sequences(spec)
+        if UNPROVEN in _note_above(spec, sequence)
+    }
     kept = [name for name in matcher_names(spec) if name not in unproven]
-    rest = edited(spec, [(*span, "") for span in unproven.values()])
-    return with_only_matchers(rest, kept) if kept else None
+    return with_only_matchers(edited(spec, unproven.values()), kept) if kept else None
+
+
+def noted_configurations(spec: str) -> dict[str, str]:
+    """Map each matcher that has a note of ours to the configuration that the note names."""
+    return {
+        sequence.name: note[1]
+        for sequence in named_sequences(spec)
+        if (note := _NOTE.match(_note_above(spec, sequence)))
+    }
+
+
+def _note_above(spec: str, sequence: NamedSequence) -> str:
+    return spec[_start_of_note(spec, sequence) : sequence.start]
 
 
 def _start_of_note(spec: str, sequence: NamedSequence) -> int:
+    """Return where our note above the sequence starts, or where its own line does."""
     line = spec.rfind("\n", 0, sequence.start) + 1
     if spec[line : sequence.start].strip():
         return sequence.start
     above = spec.rfind("\n", 0, max(line - 1, 0)) + 1
-    return above if spec.startswith(NOTE, above) else line
+    return above if _NOTE.match(spec, above) else line
 
 
-def _entry(spec: str) -> tuple[NamedSequence, int] | None:
-    """The sequence that applies the matchers, and where its first pair starts."""
-    lists = [(owner, pairs[0].start) for owner, pairs in match_lists(spec) if owner]
-    return min(lists, key=lambda it: it[0].name != WHOLE_SPEC, default=None)
+def _entry_point(spec: str) -> tuple[NamedSequence, list[Pair]] | None:
+    """Find the sequence that applies the matchers, and its pairs of matcher and action."""
+    lists = [(owner, pairs) for owner, pairs in match_lists(spec) if owner]
+    return min(lists, key=lambda found: found[0].name != WHOLE_SPEC, default=None)

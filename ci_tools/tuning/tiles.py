@@ -1,11 +1,15 @@
-"""A tile configuration, and its name. Names start as those of IREE's old dispatch profiler did."""
+"""Defines tile configurations, reads their names, and writes them as the compiler's attributes.
+
+Names start as those of IREE's old dispatch profiler did. Attributes are spelt as the compiler under
+test spells its own.
+"""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ci_tools.mlir.root_op import GpuLimits, Intrinsic, Loops, RootOp
+from ci_tools.mlir.root_op import GpuLimits, Intrinsic, LoopRoles, RootOp
 from ci_tools.mlir.syntax import attribute
 from ci_tools.mlir.tuning_spec import (
     intrinsic_rows,
@@ -63,7 +67,7 @@ class TileConfig:
 
     @property
     def details(self) -> list[str]:
-        """The parts of the name after the tile and the family, such as `sg2x4`."""
+        """List the parts of the name after the tile and the family, such as `sg2x4`."""
         sized = (("sg", self.subgroups), ("v", self.vector), ("i", self.intrinsic))
         words = [word + "x".join(map(str, sizes)) for word, sizes in sized if sizes]
         if self.promote != (0, 1):
@@ -77,7 +81,7 @@ class TileConfig:
 
 
 def usual_subgroups(m: int, n: int) -> tuple[int, int]:
-    """The subgroups along M and N when a name gives none, as in the old profiler."""
+    """Return the subgroups along M and N when a name gives none, as in the old profiler."""
     return {(256, 128): (4, 2), (128, 256): (2, 4)}.get((m, n), (2, 2))
 
 
@@ -133,9 +137,9 @@ def gpu_lowering(fields: Mapping[str, object]) -> str:
 
 
 def gpu_translation(op: RootOp, pipeline: str, threads: int, **options: object) -> str:
-    """The pipeline is TileAndFuse or VectorDistribute, and gets this release's spelling."""
+    """Write a translation_info for TileAndFuse or VectorDistribute, as this release spells it."""
     assert op.gpu
-    is_attribute = "#iree_gpu.pipeline<" in op.translation
+    is_attribute = (attribute("pipeline", op.translation) or "").startswith("#iree_gpu.pipeline<")
     spelt = f"#iree_gpu.pipeline<{pipeline}>" if is_attribute else f"LLVMGPU{pipeline}"
     more = f", {{gpu_pipeline_options = #iree_gpu.pipeline_options<{_listed(options)}>}}"
     return (
@@ -145,14 +149,15 @@ def gpu_translation(op: RootOp, pipeline: str, threads: int, **options: object) 
 
 
 def intrinsics_for(op: RootOp, family: str) -> list[Intrinsic]:
-    """The target's matrix instructions of this family that fit the operation's types."""
+    """List the target's matrix instructions of this family that fit the operation's types."""
     left, right, *_, result = (dtype.lower() for dtype in op.dtypes)
     accumulator = "f32" if op.kind == "attention" else result
     return [
-        it
-        for it in (op.gpu.intrinsics if op.gpu else ())
-        if it.name.startswith(MATRIX_FAMILIES.get(family, ()))
-        and (it.operand, it.operand, it.accumulator) == (left, right, accumulator)
+        intrinsic
+        for intrinsic in (op.gpu.intrinsics if op.gpu else ())
+        if intrinsic.name.startswith(MATRIX_FAMILIES.get(family, ()))
+        and (intrinsic.operand, intrinsic.operand, intrinsic.accumulator)
+        == (left, right, accumulator)
     ]
 
 
@@ -161,7 +166,8 @@ def best_family(op: RootOp) -> str:
         return SIMD
     for family in MATRIX_FAMILIES:
         # IREE lists NVIDIA's WMMA, but neither picks it nor compiles it in a tuned pipeline.
-        if any(not it.name.startswith("NV_WMMA") for it in intrinsics_for(op, family)):
+        offered = intrinsics_for(op, family)
+        if any(not intrinsic.name.startswith("NV_WMMA") for intrinsic in offered):
             return family
     return SIMT
 
@@ -177,13 +183,16 @@ def with_family(config: TileConfig, op: RootOp) -> TileConfig:
 
 
 def overhangs(config: TileConfig, op: RootOp) -> bool:
-    """Whether a side of the tile is over 32, and at least twice that side of the result."""
+    """Tell whether a side of the tile is over 32, and at least twice that of the result."""
     sides = ((config.m, op.loops.m), (config.n, op.loops.n))
     return any(tile > 32 and tile >= 2 * op.loops.extent(part) for tile, part in sides)
 
 
 def attributes_of(config: TileConfig, op: RootOp) -> Attributes:
-    """Raises UnfitError for what is known to be impossible. The compiler judges the rest."""
+    """Write the configuration for this op.
+
+    Raises UnfitError for what is known to be impossible. The compiler judges the rest.
+    """
     gpu, loops = op.gpu, op.loops
     if (gpu is None) != (config.family == SIMD):
         raise UnfitError(f"{config.family} is not for a {'GPU' if gpu else 'CPU'}")
@@ -255,8 +264,10 @@ def _on_matrix_cores(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attribut
     untiled = [int(loop in loops.k) for loop in range(len(workgroup) - 1)]
     if "vd" not in config.switches:
         fields |= {"subgroup": subgroup, "reduction": [*untiled, config.k // intrinsic.shape[2]]}
-        fields |= {"padding": padded} if ragged else {}
-        fields |= {"convert_acc_gemm": "unit"} if "MMA_SYNC" in intrinsic.name else {}
+        if ragged:
+            fields["padding"] = padded
+        if "MMA_SYNC" in intrinsic.name:
+            fields["convert_acc_gemm"] = "unit"
     elif ragged or op.kind == "convolution":
         raise UnfitError("VectorDistribute takes only matmuls that its tiles divide")
     else:
@@ -266,16 +277,16 @@ def _on_matrix_cores(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attribut
 
 
 def _intrinsic(config: TileConfig, op: RootOp) -> Intrinsic:
-    offered = intrinsics_for(op, config.family or "")
-    if found := [it for it in offered if config.intrinsic in (None, it.shape)]:
-        return found[0]
+    for intrinsic in intrinsics_for(op, config.family or ""):
+        if config.intrinsic in (None, intrinsic.shape):
+            return intrinsic
     shape = f" of shape {'x'.join(map(str, config.intrinsic))}" if config.intrinsic else ""
     types = f"{op.dtypes[0]} into {op.dtypes[-1]}"
     raise UnfitError(f"the target has no {config.family} instruction{shape} for {types}")
 
 
-def _as_matmul(op: RootOp) -> Loops:
-    """A convolution is tiled as an implicit matmul, whose K is its window and channels together."""
+def _as_matmul(op: RootOp) -> LoopRoles:
+    """Return the loops as a matmul's. A convolution's K is its window and channels together."""
     loops = op.loops
     first = loops.k[0]
     if loops.k != tuple(range(first, len(loops.sizes))):
@@ -322,9 +333,9 @@ def _for_gpu(
 
 
 def _attention(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
-    """Resizes the compiler's own choice, whose two intrinsics are picked to feed each other."""
+    """Resize the compiler's own choice, whose two intrinsics are picked to feed each other."""
     loops = op.loops
-    if "subgroup_basis" not in (op.decomposition or "") or config.family == SIMT:
+    if not attribute("subgroup_basis", op.decomposition or "") or config.family == SIMT:
         raise UnfitError("only attention that the compiler puts on matrix instructions is tunable")
     _intrinsic(config, op)
     count, across = config.subgroups or (4, 1)
@@ -335,7 +346,7 @@ def _attention(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
         raise UnfitError(f"a tile of {config.m} does not divide among {count} subgroups of {rows}")
     _check_threads(count * gpu.subgroup_size, gpu)
     workgroup, _ = _nested_tiles(config, (1, 1), loops)
-    reduction = [config.k * (loop == loops.k[-1]) for loop in range(len(loops.sizes))]
+    reduction = [config.k if loop == loops.k[-1] else 0 for loop in range(len(loops.sizes))]
     basis = [count if loop == loops.m[-1] else 1 for loop in range(len(loops.sizes))]
     return Attributes(
         with_lists(op.lowering, workgroup=workgroup, reduction=reduction),
@@ -345,7 +356,7 @@ def _attention(config: TileConfig, op: RootOp, gpu: GpuLimits) -> Attributes:
 
 
 def _on_cpu(config: TileConfig, op: RootOp) -> Attributes:
-    """Resizes the compiler's own choice, and so keeps its pipeline."""
+    """Resize the compiler's own choice, and so keeps its pipeline."""
     loops = op.loops
     if not attribute("vector_common_parallel", op.lowering):
         raise UnfitError("this compiler's CPU tile syntax is older than that of IREE 3.9")
@@ -367,9 +378,9 @@ def _on_cpu(config: TileConfig, op: RootOp) -> Attributes:
 
 
 def _nested_tiles(
-    config: TileConfig, inner: Sequence[int], loops: Loops
+    config: TileConfig, inner: Sequence[int], loops: LoopRoles
 ) -> tuple[list[int], list[int]]:
-    """For each loop, the configuration's tile and the smaller one inside it."""
+    """Return, for each loop, the configuration's tile and the smaller one inside it."""
     outer_tiles, inner_tiles = _per_loop(loops), _per_loop(loops)
     for part, tile, small in zip((loops.m, loops.n), (config.m, config.n), inner, strict=True):
         if tile % small:
@@ -380,12 +391,12 @@ def _nested_tiles(
     return outer_tiles, inner_tiles
 
 
-def _per_loop(loops: Loops) -> list[int]:
+def _per_loop(loops: LoopRoles) -> list[int]:
     return [int(loop in loops.batch) for loop in range(len(loops.sizes))]
 
 
 def _spread(tile: int, sizes: Sequence[int], unit: int = 1) -> list[int]:
-    """Factors a tile over nested loops, innermost first. That one gets a multiple of `unit`.
+    """Factor a tile over nested loops, innermost first. That one gets a multiple of `unit`.
 
     What does not divide stays on the innermost loop, which is then padded.
     """

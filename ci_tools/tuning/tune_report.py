@@ -1,20 +1,23 @@
-"""What a tuning found, as `--json` prints it."""
+"""Reports what a tuning found: as `--json` prints it, as a table, and as a chart."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
 from xml.sax.saxutils import escape
 
+from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.model.case import Frozen
 from ci_tools.reports.dispatch_table import aligned, figure, short_name
-from ci_tools.tuning.search import ms_of
-from ci_tools.tuning.trials import Subject
+from ci_tools.tuning.proof import Status
+from ci_tools.tuning.search import LEAST_GAIN
+from ci_tools.tuning.trials import RootOpGroup
 
-Status = Literal["proven", "unproven", "failed", "no gain", "compiled"]
+_LEFT = ("dispatch", "op", "shape", "configuration")
+_LABEL_WIDTH, _BAR_WIDTH, _WIDTH, _ROW_HEIGHT = 380, 400, 900, 30
+_BEFORE, _AFTER = "#9aa0a6", "#1a73e8"
 
 
 class TunedDispatch(Frozen, frozen=True, omit_defaults=False):
-    """Times are per call, and null where nothing ran."""
+    """What became of one dispatch. Times are per call, and null where nothing ran."""
 
     name: str
     op: str
@@ -43,69 +46,84 @@ class TunedCase(Frozen, frozen=True, omit_defaults=False):
     carried: dict[str, str]  # for each matcher of --from, whether it still helps
 
 
-def rows_of(subjects: Sequence[Subject]) -> list[TunedDispatch]:
+def rows_of(groups: Sequence[RootOpGroup]) -> list[TunedDispatch]:
     rows = []
-    for subject in subjects:
-        winner = None if subject.dropped else subject.winner
-        for dispatch in subject.dispatches:
+    for group in groups:
+        winner = None if group.dropped else group.winner
+        for dispatch in group.dispatches:
             record = dispatch.record
-            is_timed = record.key in subject.start.brief_ms
-            before = ms_of(subject, subject.start, record.key) if is_timed else None
+            is_timed = record.key in group.start.brief_ms
+            before = group.call_ms(group.start, dispatch) if is_timed else None
             row = TunedDispatch(
                 name=record.name,
                 op=record.op,
                 shape=record.shape,
                 calls=record.calls,
                 before_ms=before,
-                after_ms=ms_of(subject, winner, record.key) if winner else before,
-                matcher=subject.matcher_name if winner else None,
-                configuration=winner.candidate.name if winner and winner.candidate else None,
-                candidates=len(subject.trials),
-                valid=sum(not it.rejected for it in subject.trials.values()),
-                note="" if winner else subject.dropped or _why_no_winner(subject),
+                after_ms=group.call_ms(winner, dispatch) if winner else before,
+                matcher=group.matcher_name if winner else None,
+                configuration=winner.name if winner else None,
+                candidates=len(group.trials),
+                valid=sum(not trial.rejected for trial in group.trials.values()),
+                note="" if winner else group.dropped or _why_no_winner(group),
             )
             rows.append(row)
-    return sorted(rows, key=lambda it: -(it.before_ms or 0) * it.calls)
+    return sorted(rows, key=lambda row: -(row.before_ms or 0) * row.calls)
 
 
-def _why_no_winner(subject: Subject) -> str:
-    if subject.start.rejected:
-        return f"alone, it {subject.start.rejected}"
-    if not subject.candidates:
+def _why_no_winner(group: RootOpGroup) -> str:
+    if group.start.rejected:
+        return f"alone, it {group.start.rejected}"
+    if not group.candidates:
         return "no configuration fits it"
-    if not subject.trials:
+    if not group.trials:
         return "the budget did not reach it"
-    kinds = Counter(it.rejected.partition(":")[0] for it in subject.trials.values() if it.rejected)
+    kinds = Counter(trial.rejected.kind for trial in group.trials.values() if trial.rejected)
     parts = [f"{kind} ({count})" for kind, count in kinds.most_common()]
-    if ranked := subject.ranked:
-        state = "" if ranked[0].is_verified or subject.speed_of(ranked[0]) > 1 else ", unverified"
-        fastest = f"{1 / subject.speed_of(ranked[0]):.2f}x when timed briefly{state}"
+    if ranked := group.ranked:
+        time = group.relative_time(ranked[0])
+        state = "" if ranked[0].is_verified or time > 1 else ", unverified"
+        fastest = f"{1 / time:.2f}x when timed briefly{state}"
         parts.insert(0, f"the fastest of {len(ranked)} was {fastest}")
     return "; ".join(parts)
 
 
-_LEFT = ("dispatch", "op", "shape", "configuration")
-_LABEL_WIDTH, _BAR_WIDTH, _WIDTH, _ROW_HEIGHT = 380, 400, 900, 30
-_BEFORE, _AFTER = "#9aa0a6", "#1a73e8"
+def findings_on_spec(spec: str, groups: Sequence[RootOpGroup]) -> dict[str, str]:
+    """Say, for each matcher of the spec that seeded the search, whether it still helps."""
+    findings = dict.fromkeys(matcher_names(spec), "reaches none of the tuned dispatches")
+    for group in groups:
+        for seed in reversed([candidate for candidate in group.candidates if candidate.origin]):
+            trial = group.trials.get(seed.name)
+            if trial and trial.rejected:
+                finding = str(trial.rejected)
+            elif trial and trial.brief_ms:
+                time = group.relative_time(trial)
+                verdict = "still helps" if time < 1 - LEAST_GAIN else "does not help"
+                finding = f"{verdict}: {1 / time:.2f}x on {group.lead.name}"
+            else:
+                finding = "compiles, and was not timed" if trial else "was not tried"
+            findings[seed.origin] = finding
+    return findings
 
 
 def table_lines(tuned: TunedCase) -> Iterator[str]:
     rows = tuned.dispatches
     table = {
-        "dispatch": [short_name(it.name) for it in rows],
-        "op": [it.op for it in rows],
-        "shape": [it.shape for it in rows],
-        "calls": [str(it.calls) for it in rows],
-        "ms before": [figure(it.before_ms) for it in rows],
-        "ms after": [figure(it.after_ms) for it in rows],
-        "speed": [_ratio(it.before_ms, it.after_ms) if it.matcher else "" for it in rows],
-        "valid/tried": [f"{it.valid}/{it.candidates}" for it in rows],
-        "configuration": [it.configuration or "" for it in rows],
+        "dispatch": [short_name(row.name) for row in rows],
+        "op": [row.op for row in rows],
+        "shape": [row.shape for row in rows],
+        "calls": [str(row.calls) for row in rows],
+        "ms before": [figure(row.before_ms) for row in rows],
+        "ms after": [figure(row.after_ms) for row in rows],
+        "speed": [_ratio(row.before_ms, row.after_ms) if row.matcher else "" for row in rows],
+        "valid/tried": [f"{row.valid}/{row.candidates}" for row in rows],
+        "configuration": [row.configuration or "" for row in rows],
     }
     yield from aligned({title: cells for title, cells in table.items() if any(cells)}, _LEFT)
-    if unhelped := [it for it in rows if it.note]:
+    if unhelped := [row for row in rows if row.note]:
         yield "\nCandidates left out:" if tuned.status == "compiled" else "\nNothing helped:"
-        yield from (f"  {short_name(it.name)} ({it.op} {it.shape}): {it.note}" for it in unhelped)
+        for row in unhelped:
+            yield f"  {short_name(row.name)} ({row.op} {row.shape}): {row.note}"
     if tuned.carried:
         yield "\nFrom the other spec:"
         yield from (f"  {name}: {finding}" for name, finding in tuned.carried.items())
@@ -113,29 +131,29 @@ def table_lines(tuned: TunedCase) -> Iterator[str]:
         times = f"{figure(tuned.before_ms)} ms before, {figure(tuned.after_ms)} ms after"
         yield f"\n{tuned.id}: {times}: {_ratio(tuned.before_ms, tuned.after_ms)}"
         yield f"  {tuned.timing}"
-        rest = tuned.after_ms - sum((it.after_ms or 0) * it.calls for it in rows)
+        rest = tuned.after_ms - sum((row.after_ms or 0) * row.calls for row in rows)
         if rest > 0:
             yield f"  About {figure(rest)} ms are outside this table: see `iree-ci dispatches`."
 
 
 def chart(tuned: TunedCase) -> str:
-    """An SVG with a pair of bars for the case, and for each dispatch over all its calls."""
+    """Draw an SVG with a pair of bars for the case, and for each dispatch over all its calls."""
     bars = [
         (
-            f"{short_name(it.name)} {it.op} {it.shape}",
-            it.before_ms * it.calls,
-            it.after_ms * it.calls,
+            f"{short_name(row.name)} {row.op} {row.shape}",
+            row.before_ms * row.calls,
+            row.after_ms * row.calls,
         )
-        for it in tuned.dispatches
-        if it.before_ms and it.after_ms
+        for row in tuned.dispatches
+        if row.before_ms and row.after_ms
     ]
     if tuned.before_ms and tuned.after_ms:
         bars.insert(0, ("the whole case", tuned.before_ms, tuned.after_ms))
-    scale = _BAR_WIDTH / max((max(it[1:]) for it in bars), default=1)
+    scale = _BAR_WIDTH / max((max(before, after) for _, before, after in bars), default=1)
     title = f"{tuned.id} on {tuned.sku}: ms in one run, before (grey) and after (blue)"
     parts = [f'<text x="10" y="22" font-weight="bold">{escape(title)}</text>']
-    for row, (label, before, after) in enumerate(bars):
-        top = 40 + row * _ROW_HEIGHT
+    for number, (label, before, after) in enumerate(bars):
+        top = 40 + number * _ROW_HEIGHT
         parts.append(
             f'<text x="{_LABEL_WIDTH - 8}" y="{top + 16}" text-anchor="end">{escape(label)}</text>'
         )

@@ -1,4 +1,4 @@
-"""Checks a candidate on each dispatch that its matcher would configure, fusions included."""
+"""Verifies a candidate on each dispatch that its matcher would configure, fusions included."""
 
 import math
 import tempfile
@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from ci_tools.dispatches.checking import check_dispatch
-from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.dispatches.programs import may_divide_by_integers
 from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.dispatches import DispatchCheck
@@ -19,63 +18,70 @@ from ci_tools.run.plan import Plan
 from ci_tools.tensors.dtypes import bits_of, is_integer, numpy_dtype
 from ci_tools.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tuning.trials import Subject, Trial
+from ci_tools.tuning.trials import Rejection, RootOpGroup, Task, Trial, tasks_of
 
 _AGREEMENT = 0.02  # as a share of the root mean square of a result
 
 
 @dataclass
-class _Exam:
-    subject: Subject
-    trial: Trial
-    dispatch: DistinctDispatch
+class _TestRun:
+    """One run of a trial's module on seeded operands."""
+
+    task: Task
     folder: Path
     operands: list[Tensor] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     results: list[Tensor] = field(default_factory=list)
     check: DispatchCheck | None = None
 
+    def reject_as_unverifiable(self, why: str) -> None:
+        self.task.trial.rejected = Rejection("cannot be verified", why)
 
-def verify(plan: Plan, entrants: Sequence[tuple[Subject, Trial]]) -> None:
-    """Leaves each trial verified or rejected. It has a module for each of those dispatches."""
+    def reject_as_wrong(self, why: str) -> None:
+        detail = f"in {self.task.dispatch.name}, {why}"
+        self.task.trial.rejected = Rejection("wrong", detail, is_wrong=True)
+
+
+def verify(plan: Plan, trials: Sequence[tuple[RootOpGroup, Trial]]) -> None:
+    """Leave each trial verified or rejected. It needs a module for each dispatch of its group."""
     with plan.config.cache.scratch() as folder:
-        exams = [
-            _Exam(subject, trial, dispatch, Path(tempfile.mkdtemp(dir=folder)))
-            for subject, trial in entrants
-            for dispatch in subject.dispatches
+        runs = [
+            _TestRun(task, Path(tempfile.mkdtemp(dir=folder)))
+            for group, trial in trials
+            for task in tasks_of(group, trial)
             if not trial.rejected
         ]
-        on_every_core(plan, "drawing operands", _draw, exams)
-        on_every_device(plan, "running the fastest", _run, exams)
-        on_every_core(plan, "verifying the fastest", _judge, exams)
-        undecided = [it for it in exams if it.check and it.check.verdict == "unverified"]
+        on_every_core(plan, "drawing operands", _draw_operands, runs)
+        on_every_device(plan, "running the fastest", _run, runs)
+        on_every_core(plan, "verifying the fastest", _compare_with_reference, runs)
+        undecided = [run for run in runs if run.check and run.check.verdict == "unverified"]
         on_every_device(plan, "comparing with the default", _compare_with_start, undecided)
-    for _, trial in entrants:
+    for _, trial in trials:
         trial.is_verified = not trial.rejected
 
 
-def _draw(exam: _Exam) -> None:
-    dispatch, random = exam.dispatch, np.random.default_rng(0)
+def _draw_operands(run: _TestRun) -> None:
+    dispatch, random = run.task.dispatch, np.random.default_rng(0)
     for index, operand in enumerate(dispatch.site.operands):
         if operand.is_scalar:  # as `program_alone` has it
             dtype = "i64" if operand.type == "index" else operand.type
             value = np.array(dispatch.integers.get(operand.name, 1)).astype(numpy_dtype(dtype))
-            exam.operands.append(Tensor(value, dtype))
+            run.operands.append(Tensor(value, dtype))
             continue
         kind = dispatch.type_of(operand)
         if (element := element_of(kind)) is None:
-            exam.trial.rejected = f"cannot be verified: an operand is a {kind}"
+            run.reject_as_unverifiable(f"an operand is a {kind}")
             return
-        values = _values(random, [it or 0 for it in sizes_of(kind)], element, exam)
+        values = _values(random, [size or 0 for size in sizes_of(kind)], element, run.task)
         tensor = Tensor(np.asarray(values).astype(numpy_dtype(element)), element)
-        write_raw(tensor, path := exam.folder / f"operand_{index}.bin")
-        exam.operands.append(read_raw(path, tensor.type))
-        exam.inputs.append(f"{tensor.type}=@{path}")
+        write_raw(tensor, path := run.folder / f"operand_{index}.bin")
+        run.operands.append(read_raw(path, tensor.type))
+        run.inputs.append(f"{tensor.type}=@{path}")
 
 
-def _values(random: np.random.Generator, shape: list[int], element: str, exam: _Exam) -> Array:
-    """Such that sums stay far from overflow, and what follows them from saturation."""
-    dispatch, op = exam.dispatch, exam.subject.op
+def _values(random: np.random.Generator, shape: list[int], element: str, task: Task) -> Array:
+    """Draw values whose sums stay far from overflow, and what follows them from saturation."""
+    dispatch, op = task.dispatch, task.group.op
     if is_integer(element):
         if may_divide_by_integers(dispatch) and bits_of(element) > 8:
             return np.ones(shape, "int8")
@@ -92,44 +98,40 @@ def _values(random: np.random.Generator, shape: list[int], element: str, exam: _
     return np.asarray((uniform - 0.5) * width)
 
 
-def _run(runner: DeviceRunner, exam: _Exam) -> None:
-    if exam.trial.rejected:
+def _run(runner: DeviceRunner, run: _TestRun) -> None:
+    _, trial, dispatch = run.task
+    if trial.rejected:
         return
     try:
-        module = exam.trial.modules[exam.dispatch.record.key]
-        exam.results = runner.run(module, exam.dispatch, exam.inputs, exam.folder)
+        run.results = runner.run(trial.modules[run.task.key], dispatch, run.inputs, run.folder)
     except ToolError as error:
-        exam.trial.rejected = f"does not run: {error.reason}"
+        trial.rejected = Rejection("does not run", error.reason)
 
 
-def _judge(exam: _Exam) -> None:
-    if not exam.trial.rejected:
-        exam.check = check_dispatch(exam.dispatch, exam.operands, exam.results)
-        if exam.check.verdict == "wrong":
-            _fail(exam, exam.check.reason)
+def _compare_with_reference(run: _TestRun) -> None:
+    if not run.task.trial.rejected:
+        run.check = check_dispatch(run.task.dispatch, run.operands, run.results)
+        if run.check.verdict == "wrong":
+            run.reject_as_wrong(run.check.reason)
 
 
-def _compare_with_start(runner: DeviceRunner, exam: _Exam) -> None:
-    """Where the reference cannot decide, the configuration that the case has now is trusted."""
-    (folder := exam.folder / "start").mkdir()
+def _compare_with_start(runner: DeviceRunner, run: _TestRun) -> None:
+    """Trust the configuration that the case has now, where the reference cannot decide."""
+    group, _, dispatch = run.task
+    (folder := run.folder / "start").mkdir()
     try:
-        module = exam.subject.start.modules[exam.dispatch.record.key]
-        trusted = runner.run(module, exam.dispatch, exam.inputs, folder)
+        trusted = runner.run(group.start.modules[run.task.key], dispatch, run.inputs, folder)
     except ToolError as error:
-        exam.trial.rejected = f"cannot be verified: the default does not run: {error.reason}"
+        run.reject_as_unverifiable(f"the default does not run: {error.reason}")
         return
-    for number, pair in enumerate(zip(exam.results, trusted, strict=True)):
-        got, wanted = (it.array.astype("float32").ravel() for it in pair)
+    for number, pair in enumerate(zip(run.results, trusted, strict=True)):
+        got, wanted = (tensor.array.astype("float32").ravel() for tensor in pair)
         known = np.isfinite(wanted)
         got, wanted = got[known], wanted[known]
         if not wanted.size or wanted.min() == wanted.max():
-            exam.trial.rejected = "cannot be verified: no operands were found that show an error"
+            run.reject_as_unverifiable("no operands were found that show an error")
             continue
         typical = math.sqrt(np.square(wanted, dtype="float64").mean())
         allowed = _AGREEMENT * (typical + np.abs(wanted)) + is_integer(pair[0].dtype)
         if count := np.count_nonzero(~(np.abs(got - wanted) <= allowed)):
-            _fail(exam, f"{count:,} elements of result {number} are not the default's")
-
-
-def _fail(exam: _Exam, why: str) -> None:
-    exam.trial.rejected, exam.trial.is_wrong = f"wrong: in {exam.dispatch.name}, {why}", True
+            run.reject_as_wrong(f"{count:,} elements of result {number} are not the default's")

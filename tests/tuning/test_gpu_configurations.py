@@ -75,7 +75,8 @@ def test_a_refusal_by_the_compiler_is_listed_in_its_words():
     done = compiled("matmul --m 256 --dtype f16 --sku h200 --tile-config 128x256_64_pabc,64x64_32")
     refused, taken = done.results["cases"]
     assert (done.code, refused["outcome"], taken["outcome"]) == (0, "skip", "unchecked")
-    assert "exceeded the limit of 166912 bytes" in refused["reason"]
+    assert refused["reason"].endswith("exceeded the limit of 166912 bytes")
+    assert ".mlir" not in refused["reason"]
 
 
 @pytest.mark.slow

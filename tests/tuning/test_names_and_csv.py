@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ci_tools.backends.registry import target_named
+from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.tuning.profile_output import COLUMNS, OLD_COLUMNS, CsvFile, parse_tags
-from ci_tools.tuning.spec_file import HEADER, matchers_in
+from ci_tools.tuning.spec_file import PROFILE, noted_configurations, with_matchers
 from ci_tools.tuning.tiles import (
     FAMILIES,
     SWITCHES,
@@ -30,7 +32,7 @@ CONFIGS = st.builds(
     st.none() | st.tuples(SIZE, SIZE),
     st.none() | st.tuples(SIZE, SIZE),
     st.none() | st.tuples(SIZE, SIZE, SIZE),
-    st.sets(st.integers(0, 2)).map(lambda it: tuple(sorted(it))),
+    st.sets(st.integers(0, 2)).map(lambda chosen: tuple(sorted(chosen))),
     st.frozensets(st.sampled_from(SWITCHES)),
     st.none() | st.integers(1, 99),
 )
@@ -86,7 +88,15 @@ def test_no_cell_is_a_formula():
 
 def test_a_spec_from_the_first_release_can_still_be_added_to():
     text = (Path(__file__).parents[1] / "data/formats/profile-spec-1.mlir").read_text()
-    assert text.startswith(HEADER)
-    ((name, matcher),) = matchers_in(text).items()
-    assert name == "match_matmul_64x64x64_f32t_f32t_f32t"
-    assert matcher.startswith("  // tile_config_") and "transform.yield %op, %config" in matcher
+    assert text.startswith(PROFILE.header)
+    (name,) = matcher_names(text)
+    matchers = {
+        each: PROFILE.with_note(
+            f"  transform.named_sequence @{each}() {{}}", "tile_config_x", "why"
+        )
+        for each in (name, "match_other")
+    }
+    added = with_matchers(text, matchers, target_named("cpu"), PROFILE)
+    assert matcher_names(added) == [name, "match_other"]
+    assert noted_configurations(added) == {name: "x", "match_other": "x"}
+    assert added.count("// tile_config_") == 2  # the old note went with the old matcher

@@ -7,8 +7,7 @@ import pytest
 
 from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.run.timing import Stopwatch
-from ci_tools.tuning import proof as whole_model
-from ci_tools.tuning import search
+from ci_tools.tuning import proof, search
 from ci_tools.tuning import tune as tuning
 from ci_tools.tuning.candidates import candidate_of
 from ci_tools.tuning.tiles import parse_config
@@ -19,7 +18,7 @@ from tests.support.toolchains import build_tree
 
 pytestmark = pytest.mark.slow
 FAST, SLOW = "8x32_4x1_simd_vector_v4x16", "24x16_1x1_simd_vector_v8x16"
-TIMES = {None: 4.0, FAST: 1.0, SLOW: 2.0}
+TIMES = {"the default": 4.0, FAST: 1.0, SLOW: 2.0}
 SPEC = Path("specs/attention_and_matmul_spec_net_cpu.mlir")
 EMIT = ("--top", 1, "--emit-spec", "specs", "--family", "net", "--samples", 1, "--json")
 # Starts each sum at 1, wherever it is given the tiles of FAST.
@@ -37,12 +36,12 @@ def model_ms(monkeypatch):
     """Two candidates with known times. Gives the whole case's, before and after, to change."""
     real, times = search._time, {False: 10.0, True: 5.0}
 
-    def time(station, order):
-        assert real(station, order) > 0
-        return TIMES.get(order[1].candidate and order[1].candidate.name, 3.0)
+    def time(runner, task):
+        assert real(runner, task) > 0
+        return TIMES[task.trial.name]
 
     def candidates(op):
-        return [it for name in (FAST, SLOW) if (it := candidate_of(parse_config(name), op))]
+        return list(filter(None, (candidate_of(parse_config(name), op) for name in (FAST, SLOW))))
 
     def sample(watch):
         spec = watch.plan.modules[0].spec
@@ -51,7 +50,7 @@ def model_ms(monkeypatch):
     monkeypatch.setattr(search, "_time", time)
     monkeypatch.setattr(tuning, "candidates_for", candidates)
     monkeypatch.setattr(Stopwatch, "sample", sample)
-    monkeypatch.setattr(tuning, "costliest", lambda subjects, _: subjects[:1])
+    monkeypatch.setattr(tuning, "costliest", lambda groups, _: groups[:1])
     return times
 
 
@@ -89,7 +88,7 @@ def test_a_matcher_that_slows_the_whole_case_is_dropped(model_ms):
 
 def test_a_stop_keeps_the_best_and_resuming_proves_it(monkeypatch):
     with monkeypatch.context() as patch, cancel.scope() as scope:
-        patch.setattr(whole_model.WholeModel, "prove", lambda *_: (scope.cancel(), cancel.check()))
+        patch.setattr(proof.WholeCase, "prove", lambda *_: (scope.cancel(), cancel.check()))
         stopped = tune()
     assert (stopped.code, stopped.json["status"]) == (130, "unproven")
     assert "not proven" in SPEC.read_text()

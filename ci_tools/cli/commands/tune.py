@@ -93,7 +93,7 @@ def command(**given: Any) -> int:
         report = asked.out / "tune.json"
         write_atomically(report, msgspec.json.format(msgspec.json.encode(scrubbed(tuned))))
         lines = ["", *table_lines(tuned), f"\n{tuned.status.capitalize()}: {tuned.reason}."]
-        if any(it.before_ms for it in tuned.dispatches):
+        if any(row.before_ms for row in tuned.dispatches):
             write_atomically(asked.out / "tune.svg", chart(tuned))
             lines.append(f"Chart: {asked.out / 'tune.svg'}")
         if tuned.spec:
