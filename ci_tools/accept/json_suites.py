@@ -125,7 +125,8 @@ class JsonSuites:
             self._changes += 1
 
         def is_kept(failure: ExpectedFailure) -> bool:
-            return failure.stages[0] in stages_of.get(outcome, ()) and failure.skus != finding.skus
+            stages = next((stages for stages in stages_of.values() if stage in stages), ())
+            return failure.stages[0] in stages and failure.skus != finding.skus
 
         self._narrow(finding, source, is_kept, finding.skus)
 

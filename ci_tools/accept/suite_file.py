@@ -36,7 +36,7 @@ class _Edit(NamedTuple):
     action: Literal["replace", "remove", "insert", "add key"]
     span: Span
     value: Any = None
-    index: int = 0  # to insert before
+    before: int = 0  # the index to insert at
     keys: Sequence[str] = ()  # to add, each inside the one before
 
 
@@ -147,7 +147,10 @@ class SuiteFile(TextFile):
         self._edits.append(_Edit("remove", item))
 
     def insert(self, items: Span, value: Any, index: int | None = None) -> None:
-        """Add an item to a list, by default last. A lone mapping becomes a list."""
+        """Add an item to a list, by default last.
+
+        A lone mapping becomes a list, and nothing more may be added inside that mapping.
+        """
         self.check_extendable(items)
         self._edits.append(
             _Edit("insert", items, value, len(items.items) if index is None else index)
@@ -188,7 +191,7 @@ class SuiteFile(TextFile):
                     holder = holder.setdefault(key, {})
                 holder[edit.keys[-1]] = edit.value
             elif edit.span.kind == "list":
-                added[edit.span][edit.index].append(self._dump(edit.value))
+                added[edit.span][edit.before].append(self._dump(edit.value))
             else:
                 lone[edit.span].append(self._dump(edit.value))
         layout = _Layout(self, json_reader.COMMENT if self.is_json else yaml_reader.COMMENT)
@@ -200,8 +203,11 @@ class SuiteFile(TextFile):
         for span in sorted({*removed, *added, *lone}, key=lambda span: -span.start):
             splices += layout.change_items(span, removed[span], added[span])
             splices += layout.make_list(span, lone[span]) if span in lone else ()
-        pieces, position = [], 0
+        pieces: list[str] = []
+        position = 0
         for splice in sorted(splices, key=lambda splice: splice[:2]):
+            if splice.start < position:  # inside what was cut
+                continue
             pieces += (self.original[position : splice.start], splice.text)
             position = splice.end
         self.text = _LEFT_BY_CUTS.sub("", "".join(pieces) + self.original[position:])
