@@ -33,6 +33,7 @@ from ci_tools.util.documents.yaml_reader import read_yaml
 from ci_tools.util.errors import BadFileError, CiError, ExitCode, UsageError
 from ci_tools.util.files import write_atomically
 from ci_tools.util.flags import without
+from ci_tools.util.secrets import scrubbed
 
 _ARGUMENTS = (
     "batch_count", "m", "n", "k", "lhs", "rhs", "result", "split_k_mode", "split_k_slices",
@@ -172,7 +173,7 @@ class CsvFile:
         else:
             writer.writerow(header)
         for row in rows:
-            cells = self._tags | row
+            cells = scrubbed(self._tags | row)
             writer.writerow(_inert(cells.get(name, "")) for name in header)
         ending = "\r\n" if "\r\n" in data.decode(json.detect_encoding(data)) else "\n"
         write_atomically(

@@ -56,7 +56,7 @@ def verify_dispatches(
 
 def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong: bool) -> Checks:
     tracer.enter("run")
-    if not plan.config.bundle:
+    if not plan.is_prebuilt:
         built = with_watching(plan, built, tracer.budget)
     inventory = inventory_of(plan, built)
     checks: dict[str, DispatchCheck] = {}
