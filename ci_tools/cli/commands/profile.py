@@ -101,7 +101,9 @@ _building = options.group(
         metavar="N",
         help="Dispatches per call, which hide its overhead. Default: 100, or fewer on a CPU.",
     ),
-    click.option("--generate-only", is_flag=True, help="Stop after writing the MLIR into --out."),
+    click.option(
+        "--generate-only", is_flag=True, help="Stop after writing the MLIR into OUT/generated."
+    ),
     options.compile_only,
     options.out_file("--bundle-out", help="Compile into a bundle, and stop."),
     options.compile_flag,
@@ -125,14 +127,19 @@ _measuring = options.group(
         help="Processes to time for each. Default: 5, but 1 for the slower ones of a sweep.",
     ),
     options.out_file("--output", help="Write a CSV file."),
-    click.option("--append", is_flag=True, help="Add rows to that file."),
+    click.option(
+        "--append",
+        is_flag=True,
+        help="Add rows to that file, keeping its columns, separator and encoding.",
+    ),
     click.option("--tags", default="", metavar="KEY:VALUE,...", help="Columns to lead each row."),
     click.option(
         "--emit-spec",
         is_flag=False,
         flag_value="",
         metavar="[DIR]",
-        help="Write the winners as a tuning spec, with a suite that uses it. Default: into --out.",
+        help="Write the winners as a tuning spec, with a suite that uses it. Default: into --out. "
+        "With no --tile-config, it implies --sweep.",
     ),
     click.option("--family", default="profile", metavar="NAME", help="The family of that spec."),
     options.sku,
@@ -189,7 +196,11 @@ def _profile(operation: str | None, given: dict[str, Any]) -> int:
 @command.command()
 @options.group(_matmul, _building, _measuring)
 def matmul(**given: Any) -> int:
-    """MxK by KxN. With no size, six shapes; a size that is left out is 256.
+    """MxK by KxN. A size that is left out is 256.
+
+    With no size: 128x128x256, 256x512x128, 1024x512x2048, 2560x2560x2560, 3456x1024x2048 and
+    256x256x256. Sums of f16 on gfx9 are f32, as IREE cannot compile f16 ones there, and the name
+    then ends in _acc_f32.
 
     \b
     Example:
