@@ -5,7 +5,7 @@ that its temporary arrays stay small.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
 
@@ -46,7 +46,11 @@ def shape_of(box: Box) -> tuple[int, ...]:
 def part(array: Array, box: Box) -> Array:
     """Return a view of what an array holds for the box."""
     sides = zip(box, array.shape, strict=True)
-    return array[(*(side if size > 1 else slice(None) for side, size in sides), ...)]
+    return _view(array, (side if size > 1 else slice(None) for side, size in sides))
+
+
+def _view(array: Array, sides: Iterable[slice]) -> Array:
+    return array[tuple(sides)] if array.ndim else array  # indexing would copy a scalar
 
 
 def part_of(value: Value, box: Box) -> Value:
@@ -80,7 +84,7 @@ def spread(operation: Operation, value: Value, indexing: AffineMap, sizes: Seque
     shape = [size if loop in indexing.used else 1 for loop, size in enumerate(sizes)]
 
     def view(array: Array) -> Array:
-        start = array[(*(slice(at, None) for at in origin), ...)]
+        start = _view(array, (slice(at, None) for at in origin))
         strides = (steps @ np.array(array.strides, "int64")).tolist()
         # as_strided cannot describe the dtypes of ml_dtypes, so it gets their bytes.
         raw = start.view(f"V{array.itemsize}")

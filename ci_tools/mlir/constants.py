@@ -50,7 +50,7 @@ def read_constant(
     if found["unset"]:
         return kind, None
     if found["key"]:
-        return kind, Parameter(_unquoted(found["scope"] or '""'), _unquoted(found["key"]))
+        return kind, Parameter((found["scope"] or "")[1:-1], found["key"][1:-1])
     if found["resource"]:
         if found["resource"] not in resources:
             raise UnreadableError("its data was left out of the file")
@@ -88,21 +88,14 @@ def _numbers(words: Sequence[str], element: str) -> Array:
     if element.startswith("i"):
         whole = [int({"true": "1", "false": "0"}.get(word, word)) % 2**64 for word in words]
         spare = 64 - width_of(element)
-        return ((np.array(whole, "uint64").view("int64") << spare) >> spare).astype(dtype)
+        return np.asarray((np.array(whole, "uint64").view("int64") << spare) >> spare, dtype)
     if element.startswith("c"):
-        return _numbers(words, f"f{width_of(element) // 2}").view(dtype)
+        return np.asarray(_numbers(words, f"f{width_of(element) // 2}").view(dtype))
     numbers = np.array([0 if "x" in word else float(word) for word in words]).astype(dtype)
     for index, word in enumerate(words):
         if "x" in word:  # the bits of an infinity or a NaN
             numbers.view(f"uint{8 * dtype.itemsize}")[index] = int(word, 16)
     return numbers
-
-
-def _unquoted(quoted: str) -> str:
-    def byte(found: re.Match[bytes]) -> bytes:
-        return bytes.fromhex(found[1].decode()) if found[1] else found[2]
-
-    return re.sub(rb"\\(?:([0-9A-F]{2})|(.))", byte, quoted[1:-1].encode()).decode()
 
 
 def cropped_constants(

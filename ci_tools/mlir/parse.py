@@ -206,7 +206,8 @@ class Operation:
     @cached_property
     def maps(self) -> tuple[AffineMap, ...]:
         """List the affine maps that it spells out, outside its regions."""
-        return tuple(maps_in(self.attribute("indexing_maps") or self._own_text))
+        before_types = self._own_text.partition("tensor<")[0]  # whose encodings have maps too
+        return tuple(maps_in(self.attribute("indexing_maps") or before_types))
 
     @property
     def regions(self) -> tuple[Region, ...]:
@@ -253,10 +254,12 @@ class Operation:
 
     def rewritten(self, text: str) -> "Operation":
         """Return an operation of this text, with the same source locations."""
-        if text == self.text:
-            return self
-        places = ", ".join(sorted(self.places))
-        return Operation(f"{text} loc(fused[{places}])" if places else text)
+        return self if text == self.text else Operation(text).placed(self.places)
+
+    def placed(self, places: Iterable[str]) -> "Operation":
+        """Return the same operation, with these source locations instead of its own."""
+        listed = ", ".join(sorted(places))
+        return Operation(f"{self.text} loc(fused[{listed}])" if listed else self.text)
 
     @property
     def output_storage(self) -> dict[str, int]:

@@ -100,7 +100,7 @@ class Locator:
             return None
         self._folder.keep_dispatch(program.text)
         # Its locations are lines of the extracted text, and not of the case's source.
-        bare = tuple(replace(it, places=frozenset()) for it in program.statements)
+        bare = tuple(step.placed(()) for step in program.statements)
         trial = oracle.attempt(
             oracle.candidate(replace(program, statements=bare), wrong.alone.inputs)
         )

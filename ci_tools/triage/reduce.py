@@ -9,7 +9,7 @@ import numpy as np
 from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.parse import Operation
-from ci_tools.mlir.program import FUNCTION, Program
+from ci_tools.mlir.program import FUNCTION, Program, is_weight
 from ci_tools.mlir.simplify import in_one_line
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import float_types_in, sizes_of
@@ -100,7 +100,7 @@ class Reducer:
 
     def _pass_weights_in(self) -> None:
         program = self.program
-        weights = [it for it in program.statements if it.is_weight and program.can_pass(it)]
+        weights = [it for it in program.statements if is_weight(it) and program.can_pass(it)]
         together = "with the weights passed as inputs"
         if weights and not self._accept(program.sliced(program.results, weights), together):
             for weight in weights:
@@ -123,7 +123,7 @@ class Reducer:
             return
         places = frozenset().union(*(step.places for step in self.program.ops))
         static = replace(
-            static, statements=tuple(replace(it, places=places) for it in static.statements)
+            static, statements=tuple(step.placed(places) for step in static.statements)
         )
         given = dict(zip(static.arguments, self.best.candidate.inputs, strict=True))
         self._accept(static.sliced(static.results), "with static shapes", given)

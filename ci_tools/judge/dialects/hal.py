@@ -40,7 +40,7 @@ def _export(frame: Frame, operation: Operation) -> Buffer:
 
 @evaluates("hal.tensor.alias")
 def _alias(frame: Frame, operation: Operation) -> Any:
-    value, buffer = [operand for operand in frame.operands(operation) if operand is not None][:2]
+    value, buffer = frame.operands(operation)[-1], frame.values[operation.uses[-1]]
     buffer.value, buffer.element = value, operation.types[0].element
     buffer.stored.append(whole(value.shape))
     return value

@@ -70,7 +70,8 @@ def window_of(frame: Frame, operation: Operation, shape: Sequence[int]) -> Box:
 
 def extracted(source: Value, box: Box, kind: Type) -> Value:
     """Return a window of the source, without the axes of length 1 that its type drops."""
-    sizes, shape = list(shape_of(box)), []
+    sizes = list(shape_of(box))
+    shape: list[int] = []
     for wanted in kind.shape:
         spare = len(sizes) - (len(kind.shape) - len(shape))
         while spare and sizes[0] == 1 and wanted != 1:
