@@ -49,7 +49,7 @@ func.func @main(%image: {IMAGE}, %filter: {FILTER}, %x: {TOKENS}, %w: {WEIGHT}, 
 def suite():
     write("unet.mlir", MODEL)
     inputs = ["2x64x16x16", "64x64x3x3", "2x256x128", "128x128", "2x2x256x64"]
-    listed = ", ".join(f"{{random: {it}xf16}}" for it in inputs)
+    listed = ", ".join(f"{{random: {shape}xf16}}" for shape in inputs)
     return write("unet.yaml", f"cases: [{{id: unet, source: unet.mlir, inputs: [{listed}]}}]")
 
 
@@ -57,11 +57,12 @@ def test_each_kind_gets_a_candidate_whose_matcher_fires_on_the_model(monkeypatch
     monkeypatch.setattr(tuning, "candidates_for", lambda op: candidates_for(op)[:1])
     done = iree_ci("tune", suite(), "--sku", "mi300x", "--compile-only", "--json")
     assert (done.code, done.json["status"], done.json["spec"]) == (0, "compiled", None), done.text
-    valid = {it["op"]: it["valid"] for it in done.json["dispatches"]}
+    valid = {row["op"]: row["valid"] for row in done.json["dispatches"]}
     assert valid == {"matmul": 1, "convolution": 1, "attention": 1}, done.text
     assert "3 matchers fire" in done.json["reason"]
 
 
+@pytest.mark.exhaustive
 def test_a_profiled_attention_with_heads_fires_on_the_model():
     options = "--batch 2 --heads 2 --queries 256 --keys 256 --head 64 --sku mi300x --compile-only"
     more = "--no-default-config --tile-config 64x64_32_sg2x1 --emit-spec specs"
@@ -117,7 +118,7 @@ def test_each_reduction_of_a_norm_is_configured_by_its_own_matcher(monkeypatch):
     write("norm.mlir", NORM)
     path = write("norm.yaml", "cases: [{id: norm, source: norm.mlir, inputs: [64x512xf32=1]}]")
     done = iree_ci("tune", path, "--sku", "mi300x", "--compile-only", "--json")
-    assert [(it["op"], it["valid"]) for it in done.json["dispatches"]] == [("reduction", 1)] * 2
+    assert [(row["op"], row["valid"]) for row in done.json["dispatches"]] == [("reduction", 1)] * 2
     spec = Path("iree-ci-tuning/unverified.mlir")
     assert "get_consumers_of_result" in spec.read_text()
     case = iree_ci("run", path, "--sku", "mi300x", "--compile-only", "--spec", spec).case

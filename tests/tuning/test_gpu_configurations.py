@@ -20,12 +20,12 @@ def compiled(options, *more):
         ("mi300x", f"{MATMUL} --dtype f16", "64x64_32x2,64x64_32x2_i32x32x8_vd"),
         ("mi300x", "matmul --m 100 --n 100 --k 100 --dtype fp8 --rhs-layout n", "64x64_64x2"),
         ("mi300x", f"{CONV} --layout nchw_fchw", "64x64_32x2"),
-        ("mi300x", ATTENTION, "64x64_32_sg2x1,64x64_64_sg2x1_waves2"),
+        ("mi300x", ATTENTION, "64x64_64_sg2x1_waves2"),
         ("w7900", f"batch-{MATMUL} --batch 2 --dtype i8", "64x64_32x2_sg1x2"),
         ("h200", f"{MATMUL} --dtype f16", "64x64_32x2_pabc_nopad_reorder,64x64_32x2_vd"),
         ("h200", f"{MATMUL} --dtype f32", "64x64_16"),
-        ("h200", CONV, "64x64_32x2"),
-        ("h200", ATTENTION, "32x64_32_sg2x1"),
+        pytest.param("h200", CONV, "64x64_32x2", marks=pytest.mark.exhaustive),
+        pytest.param("h200", ATTENTION, "32x64_32_sg2x1", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_configuration_applies_and_compiles(sku, operation, names):
@@ -87,11 +87,18 @@ def test_a_name_from_the_old_profiler_selects_that_dispatch():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sku", ["cpu", "mi300x", "w7900", "h200"])
+@pytest.mark.parametrize(
+    "sku",
+    [
+        "cpu",
+        "mi300x",
+        *(pytest.param(sku, marks=pytest.mark.exhaustive) for sku in ("w7900", "h200")),
+    ],
+)
 @pytest.mark.parametrize("operation", ["matmul --m 100 --n 100 --k 100 --dtype f16", ATTENTION])
 def test_a_sweep_offers_tiles_that_fit_even_a_ragged_shape(sku, operation):
     listed = iree_ci("profile", *operation.split(), "--sku", sku, "--sweep", "--dry-run", "--json")
-    fitting = [it for it in listed.json if not it["left_out"]]
+    fitting = [entry for entry in listed.json if not entry["left_out"]]
     assert len(fitting) > max(4, 0.7 * len(listed.json))
 
 

@@ -113,7 +113,8 @@ def test_a_large_sweep_spends_its_samples_on_the_finalists():
     sweep = ("--tile-m", "16,32", "--tile-n", 32, "--tile-k", "2,4")
     done = iree_ci("profile", *SMALL, *sweep, *stopwatch(9, 8, 1, 7, 2, 6, 3, 5, 4))
     samples = {
-        it["metrics"]["time_ms"]: len(it["timing"]["samples_ms"]) for it in done.results["cases"]
+        case["metrics"]["time_ms"]: len(case["timing"]["samples_ms"])
+        for case in done.results["cases"]
     }
     assert samples == {1: 5, 2: 5, 3: 5, 4: 5, 5: 1, 6: 1, 7: 1, 8: 1, 9: 5}
 
@@ -202,9 +203,16 @@ def test_a_compiler_that_ignores_the_split_is_caught():
 @pytest.mark.parametrize(
     "operation",
     [
-        "matmul --m 70 --n 64 --k 50 --dtype bf16,i8 --lhs-layout n",
-        "matmul --m 32 --n 32 --k 16 --dtype f32 --data real",
-        "batch-matmul --batch 3 --m 32 --n 32 --k 16 --dtype fp8",
+        "matmul --m 70 --n 64 --k 50 --dtype bf16 --lhs-layout n",
+        pytest.param(
+            "matmul --m 70 --n 64 --k 50 --dtype i8 --lhs-layout n", marks=pytest.mark.exhaustive
+        ),
+        pytest.param(
+            "matmul --m 32 --n 32 --k 16 --dtype f32 --data real", marks=pytest.mark.exhaustive
+        ),
+        pytest.param(
+            "batch-matmul --batch 3 --m 32 --n 32 --k 16 --dtype fp8", marks=pytest.mark.exhaustive
+        ),
         "split-k --m 32 --n 32 --k 256 --slices 4 --dtype f32",
         "conv --n 2 --h 6 --w 32 --c 8 --f 32 --padding 1 --dtype f32",
         "attention --batch 2 --queries 32 --keys 32 --head 32 --mask causal --dtype f32",
@@ -227,9 +235,9 @@ def test_generating_and_compiling_alone_leave_files_that_iree_takes():
     done = iree_ci("profile", *options, "--compile-only", "--output", "t.csv")
     assert set(done.outcomes.values()) == {"unchecked"}
     assert len(list(folder.glob("*.vmfb"))) == 2
-    assert {(it["Verification"], it["Runtime(ms)"], it["GFLOPs"]) for it in rows_of("t.csv")} == {
-        ("Not verified", "", "Not run")
-    }
+    assert {
+        (row["Verification"], row["Runtime(ms)"], row["GFLOPs"]) for row in rows_of("t.csv")
+    } == {("Not verified", "", "Not run")}
 
 
 def test_ranges_old_options_and_patterns_choose_the_dispatches():
@@ -237,7 +245,7 @@ def test_ranges_old_options_and_patterns_choose_the_dispatches():
     done = iree_ci(
         "profile", "matmul", *shape, "--dispatches", "_48x*f32t,96x", "--dry-run", "--json"
     )
-    assert [it["name"].split("_")[1] for it in json.loads(done.stdout)] == [
+    assert [entry["name"].split("_")[1] for entry in json.loads(done.stdout)] == [
         "96x256x32",
         "48x256x32",
     ]

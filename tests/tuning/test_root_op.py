@@ -18,26 +18,26 @@ from iree.compiler.dialects import iree_codegen, iree_gpu, linalg
 
 with ir.Context():
     module = ir.Module.parse(sys.stdin.read())
-    (op,) = (it for it in iree_codegen.get_tuner_root_ops(module) if len(it.operands) > 2)
+    (op,) = (root for root in iree_codegen.get_tuner_root_ops(module) if len(root.operands) > 2)
     (variant,) = iree_codegen.get_executable_variant_ops(module)
     gpu = iree_gpu.TargetInfo.get_gpu_target_info(variant.opview.target)
     if op.name.endswith("attention"):  # isa_attention_op does not know online_attention
-        query, key, value, _, result, *_ = (it.value for it in op.attributes["indexing_maps"])
+        query, key, value, _, result, *_ = (entry.value for entry in op.attributes["indexing_maps"])
         dims = iree_codegen.get_attention_op_detail(query, key, value, result)
         loops = dims.batch_dims, dims.m_dims, dims.n_dims, dims.k2_dims
     else:
         dims = linalg.infer_contraction_dimensions(op)
         loops = dims.batch, dims.m, dims.n, dims.k
-    plain = [it.name for it in gpu.mma_intrinsics if type(it) is iree_gpu.MMAIntrinsic]
+    plain = [intrinsic.name for intrinsic in gpu.mma_intrinsics if type(intrinsic) is iree_gpu.MMAIntrinsic]
     print(json.dumps({
-        "operands": [str(it.type) for it in op.operands],
-        "loops": [list(it) for it in loops],
+        "operands": [str(operand.type) for operand in op.operands],
+        "loops": [list(part) for part in loops],
         "lowering": str(op.attributes["lowering_config"]),
         "subgroup_size": gpu.subgroup_size_choices[0],
         "threads": gpu.max_thread_count_per_workgroup,
         "shared_bytes": gpu.max_workgroup_memory_bytes,
         # The profiler uses neither mixed operand types nor blocks, as in 4x4x4x16B.
-        "intrinsics": [it for it in plain if (it.count("_"), it.count("x")) == (3, 2)],
+        "intrinsics": [name for name in plain if (name.count("_"), name.count("x")) == (3, 2)],
     }))
 """
 
@@ -66,10 +66,10 @@ def test_the_bindings_agree(operation):
 
     assert json.loads(output_of(sys.executable, "-c", ASK_THE_BINDINGS, given=configured)) == {
         "operands": list(op.operands),
-        "loops": [list(it) for it in (op.loops.batch, op.loops.m, op.loops.n, op.loops.k)],
+        "loops": [list(part) for part in (op.loops.batch, op.loops.m, op.loops.n, op.loops.k)],
         "lowering": op.lowering,
         "subgroup_size": op.gpu.subgroup_size,
         "threads": op.gpu.threads,
         "shared_bytes": op.gpu.shared_bytes,
-        "intrinsics": [it.name for it in op.gpu.intrinsics],
+        "intrinsics": [intrinsic.name for intrinsic in op.gpu.intrinsics],
     }

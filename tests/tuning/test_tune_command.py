@@ -1,5 +1,6 @@
 """`iree-ci tune` through the real tools. Only times are made up, where a test needs a winner."""
 
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -28,6 +29,24 @@ for word in "$@"; do case "$word" in --iree-codegen-transform-dialect-library=*)
     sed 's/0.000000e+00 : f32/1.0 : f32/' "$1" > wrong.mlir; shift; exec "$REAL" wrong.mlir "$@"
   fi;; esac; done
 exec "$REAL" "$@"
+"""
+BY_HAND = """
+module attributes {transform.with_named_sequence} {
+  // Mine.
+  transform.named_sequence @mine(%op: !transform.any_op {transform.readonly})
+      -> !transform.any_op {
+    transform.match.operation_name %op ["linalg.dot"] : !transform.any_op
+    transform.yield %op : !transform.any_op
+  }
+  transform.named_sequence @apply_config(%op: !transform.any_op {transform.readonly}) {
+    transform.yield
+  }
+  transform.named_sequence @__kernel_config(%root: !transform.any_op {transform.consumed}) {
+    transform.foreach_match in %root @mine -> @apply_config
+      : (!transform.any_op) -> !transform.any_op
+    transform.yield
+  }
+}
 """
 
 
@@ -58,7 +77,8 @@ def tune(*more):
     return iree_ci("tune", suite(), "--sku", "cpu", *EMIT, *more)
 
 
-def test_the_fastest_is_proven_and_then_serves_a_run():
+def test_the_fastest_is_proven_beside_a_hand_written_matcher_and_then_serves_a_run():
+    before = write(SPEC, BY_HAND).read_text()
     done = tune()
     assert (done.code, done.json["status"]) == (0, "proven"), done.text
     (row,) = done.json["dispatches"]
@@ -67,6 +87,8 @@ def test_the_fastest_is_proven_and_then_serves_a_run():
     assert "the whole case" in "".join(
         ElementTree.parse("iree-ci-tuning/tune.svg").getroot().itertext()
     )
+    assert matcher_names(SPEC.read_text()) == [row["matcher"], "mine"]
+    assert SPEC.read_text().startswith(before.partition("@mine -> ")[0])
     settings = "spec: {file: " + str(SPEC) + "}, verify: dispatches"
     case = iree_ci("run", suite(settings), "--sku", "cpu").case
     assert (case["outcome"], case["spec"]["matched"]) == ("pass", {row["matcher"]: 1})
@@ -81,7 +103,7 @@ def test_a_fast_and_wrong_candidate_never_reaches_the_spec(tmp_path):
 
 def test_a_matcher_that_slows_the_whole_case_is_dropped(model_ms):
     model_ms[True] = 12.0
-    done = tune()
+    done = tune("--no-worker")  # so that IREE's own tools time and verify the candidates
     assert (done.code, done.json["spec"], SPEC.exists()) == (1, None, False)
     assert "the whole case is slower with it" in done.json["dispatches"][0]["note"]
 
@@ -99,36 +121,11 @@ def test_a_stop_keeps_the_best_and_resuming_proves_it(monkeypatch):
     assert "still helps: 4.00x" in next(iter(done.json["carried"].values()))
 
 
-def test_hand_written_matchers_stay():
-    by_hand = """
-    module attributes {transform.with_named_sequence} {
-      // Mine.
-      transform.named_sequence @mine(%op: !transform.any_op {transform.readonly})
-          -> !transform.any_op {
-        transform.match.operation_name %op ["linalg.dot"] : !transform.any_op
-        transform.yield %op : !transform.any_op
-      }
-      transform.named_sequence @apply_config(%op: !transform.any_op {transform.readonly}) {
-        transform.yield
-      }
-      transform.named_sequence @__kernel_config(%root: !transform.any_op {transform.consumed}) {
-        transform.foreach_match in %root @mine -> @apply_config
-          : (!transform.any_op) -> !transform.any_op
-        transform.yield
-      }
-    }
-    """
-    before = write(SPEC, by_hand).read_text()
-    done = tune()
-    assert done.json["status"] == "proven", done.text
-    after = SPEC.read_text()
-    assert matcher_names(after) == [done.json["dispatches"][0]["matcher"], "mine"]
-    assert after.startswith(before.partition("@mine -> ")[0])
-
-
 def test_one_machine_compiles_and_one_with_no_compiler_times(tmp_path):
     made = tune("--compile-only", "--write-bundle", "candidates.zip")
     assert (made.code, made.json["status"], SPEC.exists()) == (0, "compiled", False), made.text
+    with zipfile.ZipFile("candidates.zip") as bundle:  # under the key that earlier releases wrote
+        assert any(b'{"format":1,"subjects":[' in bundle.read(name) for name in bundle.namelist())
     tools = build_tree(tmp_path / "tools")
     for compiler in tools.rglob("iree-compile"):
         compiler.unlink()
