@@ -35,7 +35,6 @@ from ci_tools.run.state import CaseState
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
 from ci_tools.toolchain.worker import tensors
-from ci_tools.toolchain.worker.pool import POOL
 
 WARM_RUNS = 5
 FLOOR = """
@@ -116,7 +115,6 @@ def leases(suite: str) -> bool:
     outcomes = []
     for name, no_worker in (("with the worker", False), ("without", True)):
         held.clear()
-        POOL.close_idle()
         with open_config(RunOptions(no_worker=no_worker)) as config:
             results = run_cases(load_suites([suite], LoadContext(config.target)), config)
         outcomes.append({case.id: case.outcome for case in results.cases})

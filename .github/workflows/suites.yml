@@ -96,7 +96,7 @@ on:
       python-version:
         description: The Python that iree-ci runs on, or system for the python3 on the PATH.
         type: string
-        default: "3.12"
+        default: "3.11" # which IREE builds the wheels of each commit for
       extras:
         description: Set it to onnx for ONNX sources.
         type: string

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -84,7 +85,7 @@ def call_outputs(
             return _in_worker_alone(plan, in_worker(device), budget)
     try:
         with held_device(plan, on_device) as device:
-            if no_worker or way == "plain":
+            if no_worker or way == "plain" or not find_bindings(plan.config.toolchain):
                 return plain(device, budget)
             spent = budget.spent
             try:
@@ -92,7 +93,10 @@ def call_outputs(
             except (NoWorkerError, SimulatorError) as error:
                 if isinstance(error, SimulatorError) and error.timed_out:
                     raise
-                return plain(device, budget)  # a simulator may lack only what the worker needs
+                # A simulator may lack only what the worker needs.
+                why = error.problem if isinstance(error, SimulatorError) else error
+                told = f"unwritten output was not looked for, which takes the device worker: {why}"
+                return replace(plain(device, budget), warnings=(told,))
             except ToolError as error:
                 if _says_gpu_is_lost(plan, error):
                     raise

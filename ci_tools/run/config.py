@@ -28,6 +28,7 @@ from ci_tools.suites.generators.recipes import generate
 from ci_tools.toolchain.flag_files import files_read_by
 from ci_tools.toolchain.locate import locate
 from ci_tools.toolchain.toolchain import Toolchain
+from ci_tools.toolchain.worker.pool import WorkerPool
 from ci_tools.util.environment import passed_by_name, variables_of
 from ci_tools.util.errors import UsageError
 from ci_tools.util.secrets import conceal_credentials_in, with_variables
@@ -49,12 +50,18 @@ class Config:
     listener: Listener = field(compare=False)
     store: ArtifactStore = field(compare=False)
     pool: DevicePool = field(compare=False)
+    workers: WorkerPool = field(compare=False)
 
     def varied(self, *, quiet: bool = False, **options: Any) -> "Config":
         """With other values for some of the options. A `quiet` one reports no progress."""
         listener = Listener() if quiet else self.listener
         other = Config(
-            _revealed(replace(self.options, **options)), self.cache, listener, self.store, self.pool
+            _revealed(replace(self.options, **options)),
+            self.cache,
+            listener,
+            self.store,
+            self.pool,
+            self.workers,
         )
         # Finding the tools again takes time.
         if options.keys().isdisjoint(("toolchain", "offline", "env")):
@@ -146,6 +153,9 @@ def open_config(
             on_download=listener.downloading,
         )
         with cache.scratch() if options.is_simulated else nullcontext() as own:
-            yield Config(
-                _revealed(options), cache, listener, store, DevicePool(listener.notice, own)
-            )
+            devices = DevicePool(listener.notice, own)
+            workers = WorkerPool(cache, offline=options.offline)
+            try:
+                yield Config(_revealed(options), cache, listener, store, devices, workers)
+            finally:
+                workers.close_idle()

@@ -38,6 +38,7 @@ from ci_tools.specs.choose import choose_spec
 from ci_tools.toolchain.compiler import Compiler
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.runtime import Runtime
+from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.util.environment import for_the_compiler, passed_by_name
 from ci_tools.util.errors import UsageError
 from ci_tools.util.flags import flag_value, name_of, without
@@ -236,6 +237,11 @@ def check_tools(plans: Sequence[Plan]) -> None:
             toolchain.check_fit()
         toolchain.tool("iree-dump-module")
         running[0].launcher.check()
+        if not (running[0].config.options.no_worker or find_bindings(toolchain)):
+            running[0].config.listener.notice(
+                "unwritten output is not looked for, as this iree-run-module has no Python "
+                "bindings beside it. Build IREE with -DIREE_BUILD_PYTHON_BINDINGS=ON."
+            )
         if any(plan.is_timed for plan in running):
             toolchain.tool("iree-benchmark-module")
 

@@ -16,7 +16,6 @@ from ci_tools.run.trace import Tracer
 from ci_tools.run.worker import worker_on
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
-from ci_tools.toolchain.worker.pool import POOL
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import safe_name
 from ci_tools.util.flags import flag_value, name_of
@@ -107,7 +106,7 @@ def stopwatch(
     )
     with held as device, _turn_to_time(plan, device), plan.config.cache.scratch() as folder:
         if plan.devices:
-            POOL.close_idle(device)
+            plan.config.workers.close_idle(device)
         yield Stopwatch(plan, call, device, folder, budget)
 
 

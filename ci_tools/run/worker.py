@@ -15,7 +15,10 @@ _CONFIRM_SECONDS = 30.0
 
 def worker_on(plan: Plan, device: str) -> DeviceWorker:
     is_shared = any(not gpu.simulated for gpu in plan.devices)
-    return DeviceWorker(plan.config.toolchain, plan.launcher, device, is_shared=is_shared)
+    config = plan.config
+    return DeviceWorker(
+        config.workers, config.toolchain, plan.launcher, device, is_shared=is_shared
+    )
 
 
 def retry_in_new_worker(run: Callable[..., Outputs], budget: Budget, first: ToolError) -> Outputs:

@@ -1,7 +1,10 @@
 """Finds IREE's native tools. pip's launchers are slow, and orphan the tool when killed."""
 
 import importlib.util
+import os
+import platform
 import re
+import shutil
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +29,7 @@ _INSTALL_SECONDS = 1800
 _TREE = "tree"  # where a cache entry holds what was in a tar file
 _IN_WHEELS = ("iree/compiler/_mlir_libs", "iree/_runtime_libs")
 _SITES = ("lib*/python*/site-packages", "lib*/python*/dist-packages")
+_FOR_THE_BINDINGS = ("numpy>=2", "ml-dtypes>=0.5,!=0.7.0")  # what iree.runtime imports
 _FORMS = (
     "a build tree, an environment, a release like 3.9.0, nightly[:DATE], commit:SHA, "
     "latest:BRANCH, run:ID or a workflow run's URL"
@@ -58,6 +62,51 @@ def locate(choice: str | None, cache: Cache, *, offline: bool = False) -> Instal
             return _from_tar(absolute(choice), cache)
         raise UsageError(f"--toolchain {choice} is a file. Name the folder that holds the tools.")
     raise UsageError(f"--toolchain {choice} is neither a folder nor a release. Give {_FORMS}.")
+
+
+def python_for(
+    bindings: Path, installation: Installation, cache: Cache, *, offline: bool
+) -> tuple[str, tuple[Path, ...]]:
+    """Return a Python that can import these bindings, and the folders that it needs on its path.
+
+    IREE's wheels of a commit are built for one Python, which need not be the one that runs us.
+    """
+    minor = built_for(bindings)
+    if minor == sys.version_info.minor or installation.python != sys.executable:
+        return installation.python, ()
+    if (python := _find_python(f"3.{minor}")) is None:
+        problem = f"the device worker, which finds unwritten output, needs Python 3.{minor}"
+        raise InfrastructureError(
+            f"{problem}, as the toolchain's runtime was built for that. Put python3.{minor} on the "
+            f'PATH, or in a workflow set python-version: "3.{minor}". --no-worker runs without it.'
+        )
+
+    def install(folder: Path) -> None:
+        what = f"NumPy for Python 3.{minor}"
+        if offline:
+            raise _not_cached(what)
+        _pip_install(["--python-version", f"3.{minor}", *_FOR_THE_BINDINGS], folder, what)
+
+    key = key_of("for the bindings", _FOR_THE_BINDINGS, minor, sys.platform, platform.machine())
+    return python, (cache.ensure("toolchains", key, install).folder,)
+
+
+def built_for(extension: Path) -> int:
+    """Return the minor version of the Python 3 that an extension needs: ours, if it names none."""
+    tag = re.search(r"\.cpython-3(\d+)", extension.name)
+    return int(tag[1]) if tag else sys.version_info.minor
+
+
+def _find_python(version: str) -> str | None:
+    """Return that Python from the PATH or a GitHub runner's tool cache, if it starts."""
+    tool_cache = Path(os.environ.get("RUNNER_TOOL_CACHE", "/opt/hostedtoolcache"))
+    for folder in (*os.get_exec_path(), *sorted(tool_cache.glob(f"Python/{version}.*/*/bin"))):
+        if found := shutil.which(f"python{version}", path=folder):
+            # A version manager's shim may stand for no Python, or for another in another folder.
+            asked = [found, "-I", "-c", "import sys; print(sys.executable)"]
+            if (finished := run_process(asked, timeout=60, env=helper_environment())).ok:
+                return finished.stdout.strip()
+    return None
 
 
 def _from_packages(origin: str, *sites: Path, python: str = sys.executable) -> Installation:

@@ -13,7 +13,7 @@ from ci_tools.cache.store import Cache
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.control import Control, blame_flags, control_budget, symptom_of
 from ci_tools.toolchain.failure import ToolError, explain
-from ci_tools.toolchain.locate import Installation
+from ci_tools.toolchain.locate import Installation, built_for
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.environment import tool_environment
 from ci_tools.util.errors import InfrastructureError
@@ -163,11 +163,11 @@ def _control(
 def _import_fix(installation: Installation) -> str:
     """Unlike the tools, the importer needs the Python that its bindings were built for."""
     bindings = (
-        re.search(r"\.cpython-3(\d+)", path.name)
+        path
         for folder in installation.python_paths
         for path in folder.glob("iree/compiler/_mlir_libs/_mlir.*")
     )
-    minor = next((int(found[1]) for found in bindings if found), sys.version_info.minor)
+    minor = next(map(built_for, bindings), sys.version_info.minor)
     if minor == sys.version_info.minor or installation.python != sys.executable:
         return "Install that into its environment."
     return (

@@ -1,16 +1,19 @@
 """The device worker: poison, restarts, and confirmation by the plain tool."""
 
 import shlex
+import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from ci_tools.run import worker
-from ci_tools.toolchain.worker.pool import POOL
+from ci_tools.toolchain.locate import _find_python, _pip_install
+from ci_tools.toolchain.worker.pool import WorkerPool
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import vulkan_devices
 from tests.support.programs import DOUBLE, RIGHT, WRONG, suite
-from tests.support.toolchains import build_tree
+from tests.support.toolchains import TOOLS, build_tree, real_tool
 
 # Writes the first SIZE of its 1,024 results.
 PARTIAL = """
@@ -188,6 +191,7 @@ def test_a_worker_that_cannot_start_or_take_a_flag_leaves_the_case_to_the_plain_
     done = iree_ci("run", suite(flagged, RIGHT | {"env": {"BROKEN": "1"}}), *options)
 
     assert (done.code, started()) == (0, ["plain", "worker", "plain"])
+    assert all("unwritten output was not" in case["warnings"][0] for case in done.cases.values())
 
 
 def test_a_fault_in_the_workers_own_code_is_no_refusal():
@@ -216,20 +220,57 @@ def test_the_worker_agrees_with_the_plain_tool_on_buffers_and_bare_numbers(relea
 def test_a_runtime_behind_a_script_is_never_swapped_for_other_bindings():
     tools = build_tree("tree", iree_run_module=f'touch {Path("ran").absolute()}; exec "$REAL" "$@"')
 
-    assert iree_ci("run", suite(RIGHT), "--toolchain", tools).code == 0
+    done = iree_ci("run", suite(RIGHT), "--toolchain", tools)
+
+    assert done.code == 0 and "unwritten output is not looked for" in done.stderr
     assert Path("ran").exists()
 
 
 @pytest.mark.slow
-def test_the_worker_keeps_nothing_of_a_case():
-    def open_files_and_mappings():
-        (idle,) = (it for _, it, _ in POOL._idle)
-        own = Path(f"/proc/{idle._child.pid}")
-        return len(list((own / "fd").iterdir())), (own / "maps").read_text().count(".vmfb")
+def test_the_worker_keeps_nothing_of_a_case_and_ends_with_its_run(monkeypatch):
+    close_idle, seen = WorkerPool.close_idle, []
 
-    POOL.close_idle()
+    def look_and_close(pool):
+        ((_, idle, _),) = pool._idle
+        own = Path(f"/proc/{idle._child.pid}")
+        seen.append((len(list((own / "fd").iterdir())), (own / "maps").read_text().count(".vmfb")))
+        close_idle(pool)
+        assert not own.exists()
+
+    monkeypatch.setattr(WorkerPool, "close_idle", look_and_close)
     iree_ci("run", suite(RIGHT))
-    after_one = open_files_and_mappings()
     iree_ci("run", suite(*[RIGHT] * 200), "-j1")
 
-    assert open_files_and_mappings() == after_one
+    after_one, after_many = seen
+    assert after_many == after_one
+
+
+def test_bindings_for_a_python_that_is_absent_are_an_error_that_names_the_fix():
+    for name in TOOLS:
+        inner = "compiler/_mlir_libs" if name in TOOLS[:2] else "_runtime_libs"
+        tool = write(f"site/iree/{inner}/{name}", f'#!/bin/sh\nexec "{real_tool(name)}" "$@"\n')
+        tool.chmod(0o755)
+    write("site/iree/_runtime_libs/_runtime.cpython-399-x86_64-linux-gnu.so", "")
+    run = ("run", suite(RIGHT), "--toolchain", "site")
+    case = iree_ci(*run).case
+
+    assert case["outcome"] == "error" and 'python-version: "3.99"' in case["reason"]
+    assert iree_ci(*run, "--no-worker").case["outcome"] == "pass"
+
+
+@pytest.mark.network
+def test_wheels_for_another_python_keep_the_worker():
+    """Python 3.12 and later share one wheel, so only an older one can be the other."""
+    other = "3.10" if sys.version_info.minor == 11 else "3.11"
+    if not _find_python(other):
+        pytest.skip(f"there is no python{other} on the PATH")
+    wheel = f"iree-base-runtime=={version('iree-base-runtime')}"
+    _pip_install(["--python-version", other, wheel], Path("site").absolute(), wheel)
+    Path("site/iree/compiler").symlink_to(real_tool("iree-compile").parents[1])
+    in_calls = {
+        "source": "double.mlir",
+        "calls": [{key: RIGHT[key] for key in ("inputs", "expect")}],
+    }
+    case = iree_ci("run", suite(in_calls), "--toolchain", "site").case
+
+    assert case["outcome"] == "pass", case["reason"]

@@ -37,7 +37,7 @@ inputs:
     default: ${{ github.token }}
   python-version:
     description: The Python that iree-ci runs on, or system for the python3 on the PATH.
-    default: "3.12"
+    default: "3.11" # which IREE builds the wheels of each commit for
   extras:
     description: Set it to onnx for ONNX sources.
     default: ""

@@ -31,7 +31,6 @@ from ci_tools.toolchain.call import Call, Function, Invocation
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.toolchain.worker.client import DeviceWorker, NoWorkerError
-from ci_tools.toolchain.worker.pool import POOL
 from ci_tools.util import cancel
 from ci_tools.util.flags import without
 from ci_tools.util.workers import Workers
@@ -187,7 +186,7 @@ def on_every_device(
     def hold_a_device(_: int) -> None:
         with stopwatch(plan, Call((), _EVERY_FUNCTION, (), (), ())) as watch:
             runner = DeviceRunner(plan, watch.device, watch.folder)
-            POOL.close_idle(watch.device)
+            plan.config.workers.close_idle(watch.device)
             with Workers(loaders) as threads:
                 list(threads.map(serve, [runner] * loaders))
 

@@ -15,7 +15,7 @@ from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.simulation import examine
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker import child, tensors
-from ci_tools.toolchain.worker.pool import POOL, CannotStartError, WorkerKind, find_bindings
+from ci_tools.toolchain.worker.pool import CannotStartError, WorkerKind, WorkerPool, find_bindings
 from ci_tools.util.errors import InfrastructureError
 
 NAME = "the device worker"
@@ -37,6 +37,7 @@ class NoWorkerError(InfrastructureError):
 
 @dataclass(frozen=True)
 class DeviceWorker:
+    pool: WorkerPool
     toolchain: Toolchain
     launcher: Launcher
     device: str  # as --device takes it
@@ -83,7 +84,7 @@ class DeviceWorker:
         left = budget.left
         kind = self._kind(call.flags)
         try:
-            with POOL.worker(kind, max(left, _SHORTEST_START_SECONDS), fresh=fresh) as worker:
+            with self.pool.worker(kind, max(left, _SHORTEST_START_SECONDS), fresh=fresh) as worker:
                 answer, finished = worker.ask(json.dumps(request).encode() + b"\n", left)
                 reply = json.loads(answer or "{}")
                 used = reply.get("allocated", 0) + sum(
@@ -118,11 +119,12 @@ class DeviceWorker:
         if other := next((flag for flag in flags if not _DRIVER_FLAG.match(flag)), None):
             raise NoWorkerError(f"it cannot honour the run flag {other}")
         idle = _IDLE_SECONDS_ON_SHARED_GPU if self.is_shared else _IDLE_SECONDS
-        python = self.toolchain.installation.python
-        argv = self.launcher.command([python, "-P", child.__file__, self.device, str(idle), *flags])
+        python, folders = self.pool.python_of(self.toolchain, bindings)
+        argv = self.launcher.command([python, child.__file__, self.device, str(idle), *flags])
         environment = self.launcher.environment() | {
-            "PYTHONPATH": os.fspath(bindings.parents[2]),
+            "PYTHONPATH": os.pathsep.join(map(str, folders)),
             "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONSAFEPATH": "1",  # as -P, which Python 3.10 would refuse
             "OPENBLAS_NUM_THREADS": "1",  # NumPy only holds bytes there
         }
         stat = bindings.stat()

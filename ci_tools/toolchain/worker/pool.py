@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
+from ci_tools.cache.store import Cache
+from ci_tools.toolchain.locate import python_for
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker import child
 from ci_tools.util.process import WorkerProcess
@@ -33,7 +34,6 @@ class CannotStartError(Exception):
     """Holds the last thing that the worker said."""
 
 
-@lru_cache(maxsize=16)
 def find_bindings(toolchain: Toolchain) -> Path | None:
     """The Python extension of the very runtime that iree-run-module is, if there is one.
 
@@ -49,11 +49,24 @@ def find_bindings(toolchain: Toolchain) -> Path | None:
     return next((it for it in in_tree if it.stat().st_mtime >= oldest), None)
 
 
-class Pool:
-    def __init__(self) -> None:
+class WorkerPool:
+    """The workers of one run. Closing the idle ones ends them all, once no call is under way."""
+
+    def __init__(self, cache: Cache, *, offline: bool) -> None:
+        self._cache, self._offline = cache, offline
+        self._pythons: dict[Path, tuple[str, tuple[Path, ...]]] = {}  # by the bindings
         self._lock = threading.Lock()
         self._idle: list[tuple[WorkerKind, WorkerProcess, float]] = []  # with when each will leave
         self._unusable: dict[WorkerKind, str] = {}  # and why
+
+    def python_of(self, toolchain: Toolchain, bindings: Path) -> tuple[str, tuple[Path, ...]]:
+        """Return the Python for a toolchain's workers, and the folders for its path."""
+        if bindings not in self._pythons:
+            python, libraries = python_for(
+                bindings, toolchain.installation, self._cache, offline=self._offline
+            )
+            self._pythons[bindings] = python, (bindings.parents[2], *libraries)
+        return self._pythons[bindings]
 
     @contextmanager
     def worker(self, kind: WorkerKind, timeout: float, *, fresh: bool) -> Iterator[WorkerProcess]:
@@ -99,6 +112,3 @@ class Pool:
                 self._unusable[kind] = why
             raise CannotStartError(why)
         return worker
-
-
-POOL = Pool()
