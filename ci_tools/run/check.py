@@ -1,10 +1,9 @@
 """The check stage: makes a case's call, has its results compared, and keeps the evidence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.run.build import Built
 from ci_tools.run.calling import call_outputs
 from ci_tools.run.check_command import checking_command
@@ -26,6 +25,11 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.environment import recorded_environment
 from ci_tools.util.files import key_of
 from ci_tools.util.plurals import counted
+
+_NEEDS_THE_WORKER = (
+    "it may write an argument in place, and only the device worker can check that. "
+    "Run it with the worker, on a toolchain that has the runtime's Python bindings"
+)
 
 
 def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
@@ -76,20 +80,20 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
                 )
             if plan.keeper and (plan.keeper.save_outputs or not known_as):
                 tracer.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
-            tracer.warnings += _unchecked_writes(outputs, expected, values, built.sources)
+            if outputs.by_worker:
+                tracer.warnings += _unchecked_writes(outputs, expected, values)
+            elif expected.written or any(map(may_write_in_place, built.sources)):
+                if expected.written or case.reference:
+                    tracer.unchecked = _NEEDS_THE_WORKER
+                else:  # the worker would have had nothing to compare them with either
+                    tracer.warnings.append(_NEEDS_THE_WORKER)
         finally:
             command = checking_command(plan, call, expected.results, values, comparisons)
             tracer.commands.append(command)
     return comparisons
 
 
-def _unchecked_writes(
-    outputs: Outputs, expected: Expected, checked: Collection[str], sources: Sequence[Artifact]
-) -> list[str]:
-    if not outputs.by_worker:
-        if not (expected.written or any(map(may_write_in_place, sources))):
-            return []
-        return ["it may write an argument in place, and only the device worker can check that"]
+def _unchecked_writes(outputs: Outputs, expected: Expected, checked: Collection[str]) -> list[str]:
     compared = [
         it for it, item in zip(outputs.results, expected.results, strict=False) if item.tensor
     ]

@@ -190,6 +190,8 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
         return Verdict("unchecked", stage, "; ".join(["compiled, not run", *checked]))
     if state.trace.flaky:
         return Verdict("flaky", stage, state.trace.flaky)
+    if state.trace.unchecked:
+        return Verdict("unchecked", stage, "; ".join([*checked, state.trace.unchecked]))
     if checked:
         return Verdict("pass", stage, "; ".join(checked))
     did = "was timed" if state.timing else "ran" if plan.runs else "compiled"

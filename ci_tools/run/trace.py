@@ -69,6 +69,7 @@ class Trace:
     tool_seconds: float = 0.0  # the part that counts against the time limit
     identity: str = ""  # of all that its verdict depends on
     outputs: tuple[KeptTensor, ...] = ()
+    unchecked: str = ""  # a comparison that could not be made, and how it could be
 
 
 class Tracer:
@@ -81,7 +82,7 @@ class Tracer:
         self.commands, self.warnings = list(earlier.commands), list(earlier.warnings)
         self.specs, self.files = dict(earlier.specs), dict(earlier.files)
         self.identity = earlier.identity
-        self.outputs = earlier.outputs
+        self.outputs, self.unchecked = earlier.outputs, earlier.unchecked
         self.budget = Budget(plan.timeout, earlier.tool_seconds)
 
     def enter(self, stage: Stage) -> None:
@@ -143,4 +144,5 @@ class Tracer:
             self.budget.spent,
             self.identity,
             outputs=self.outputs,
+            unchecked=self.unchecked,
         )

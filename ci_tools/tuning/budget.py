@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ci_tools.toolchain.worker.pool import POOL
 from ci_tools.util import cancel
 
 _LEAST_FOR_PROOF, _MOST_FOR_PROOF = 0.2, 0.68  # shares of the whole budget
@@ -44,10 +43,8 @@ class TimeBudget:
     def until(self, moment: float | None = None) -> Iterator[None]:
         """Kill the block's processes at that moment, or at the budget's end, and go on after it."""
         deadline = self.seconds if moment is None else min(moment, self.seconds)
-        with cancel.move_on_after(deadline - self.spent) as scope:
+        with cancel.move_on_after(deadline - self.spent):
             yield
-        if scope.is_cancelled:
-            POOL.close_idle()  # one may be in the middle of an answer
 
     def schedule(self, proof_seconds: float | None) -> Schedule:
         """Plan a search that starts now, and keep time for a proof, if one is to follow."""

@@ -215,6 +215,14 @@ def test_without_bindings_several_calls_are_an_error_and_no_expected_failure():
     assert "only the device worker can check" in done.cases["demo/c1"]["warnings"][0]
 
 
+def test_a_written_argument_that_cannot_be_compared_with_the_reference_is_no_pass():
+    path = suite(APPEND | {"inputs": GIVEN, "reference": "cpu"})
+    case = iree_ci("run", path, "--no-worker").case
+
+    assert case["outcome"] == "unchecked" and "only the device worker can check" in case["reason"]
+    assert iree_ci("run", path).case["outcome"] == "pass"
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
