@@ -23,6 +23,7 @@ from ci_tools.tensors.dtypes import (
     numpy_dtype,
 )
 from ci_tools.tensors.tensor import Tensor, read_npy, write_raw
+from ci_tools.toolchain.worker.client import POISON
 from ci_tools.util.documents.tree import Span
 from ci_tools.util.files import replacing, sha256_of_file
 
@@ -156,6 +157,9 @@ def _verified(kept: KeptTensor, results_folder: Path, *, is_only: bool) -> Path:
     fix = "Find why, or write `expect` by hand"
     if not is_integer(dtype) and not all(np.isfinite(part).all() for part in slices):
         raise CannotAcceptError(f"{path.name} holds NaN or infinity, as a fault would give. {fix}")
+    is_poison = ((part.view(np.uint8) == POISON).all() for part in slices)
+    if flat.size > 1 and all(is_poison):
+        raise CannotAcceptError(f"{path.name} looks like memory that was never written. {fix}")
     # Among other results, a single zero or a mask that is all off is common enough.
     should_vary = is_only or (flat.size > 1 and not is_integer(dtype))
     if should_vary and not any((part != 0).any() for part in slices):

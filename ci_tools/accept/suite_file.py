@@ -196,7 +196,7 @@ class SuiteFile(TextFile):
                 lone[edit.span].append(self._dump(edit.value))
         layout = _Layout(self, json_reader.COMMENT if self.is_json else yaml_reader.COMMENT)
         for mapping, values in new_keys.items():
-            entries = (self._dump_entry(*entry, layout.unit) for entry in values.items())
+            entries = (self._dump_entry(mapping, *entry, layout) for entry in values.items())
             added[mapping][len(mapping.items)] += entries
         splices = [_Splice(span.start, span.end, text) for span, text in replaced.items()]
         # Where two spans end together, what is added to the inner one must come first.
@@ -215,11 +215,14 @@ class SuiteFile(TextFile):
     def _dump(self, value: Any) -> str:
         return json.dumps(value, ensure_ascii=False) if self.is_json else inline_value(value)
 
-    def _dump_entry(self, key: str, value: Any, indent: str) -> str:
-        if not self.is_json:
-            return one_line({key: value})[1:-1]
-        text = json.dumps(value, ensure_ascii=False, indent=indent or None)
-        return f"{self._dump(key)}: {text}".replace("\n", self.newline + indent)
+    def _dump_entry(self, mapping: Span, key: str, value: Any, layout: "_Layout") -> str:
+        if self.is_json:
+            text = json.dumps(value, ensure_ascii=False, indent=layout.unit or None)
+            return f"{self._dump(key)}: {text}".replace("\n", self.newline + layout.unit)
+        if isinstance(value, list) and len(value) > 1 and not mapping.bracketed:
+            gap = layout.gap(mapping.items[0].lead)
+            return f"{self._dump(key)}:" + "".join(f"{gap}  - {self._dump(item)}" for item in value)
+        return one_line({key: value})[1:-1]
 
     def _own(self, mapping: Span, key: str) -> Span | None:
         value = mapping.get(key)
@@ -287,7 +290,7 @@ class _Layout:
         is_list, first = container.kind == "list", container.items[0]
         for item in removed:
             yield self._cut(self._dash(item) if is_list else item.lead, item)
-        gap = self._gap(self._dash(first)) + "- " if is_list else self._gap(first.lead)
+        gap = self.gap(self._dash(first)) + "- " if is_list else self.gap(first.lead)
         end = self._end_of_line(container.end)
         yield from (_Splice(end, end, gap + entry) for new in added.values() for entry in new)
 
@@ -302,7 +305,7 @@ class _Layout:
         for line in self._line_starts[self._line(start) + 1 : self._line(end) + 1]:
             if self._end_of_line(line) > line:
                 yield _Splice(line, line, "  ")
-        yield from (_Splice(end, end, f"{self._gap(start)}- {entry}") for entry in entries)
+        yield from (_Splice(end, end, f"{self.gap(start)}- {entry}") for entry in entries)
 
     def _change_bracketed(
         self, container: Span, removed: Collection[Span], added: Mapping[int, Sequence[str]]
@@ -356,9 +359,7 @@ class _Layout:
 
     def _cut(self, start: int, item: Span) -> _Splice:
         comments = self._comments_in(item.lead, item)
-        return _Splice(
-            start, item.end, "".join(text + self._gap(start) for text in comments) + _CUT
-        )
+        return _Splice(start, item.end, "".join(text + self.gap(start) for text in comments) + _CUT)
 
     def _comments_in(self, start: int, item: Span) -> Iterator[str]:
         for word in (*_words(item), Span("scalar", item.end, item.end)):
@@ -382,7 +383,7 @@ class _Layout:
     def _column(self, position: int) -> int:
         return position - self._line_starts[self._line(position)]
 
-    def _gap(self, position: int) -> str:
+    def gap(self, position: int) -> str:
         """Return a line break, and the spaces that lead back to this position's column."""
         return self._newline + " " * self._column(position)
 

@@ -95,3 +95,21 @@ def test_nothing_is_recorded_from_a_changed_file_or_from_part_of_a_matrix():
     assert "has changed" in declined[0]["text"]
     assert "cases that did not run" in declined[1]["text"]
     assert not Path("s.data").exists()
+
+
+def test_infinity_and_unwritten_memory_are_not_recorded():
+    write(
+        "m.mlir",
+        """
+        func.func @float(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }
+        func.func @int(%x: tensor<2xi32>) -> tensor<2xi32> { return %x : tensor<2xi32> }
+        """,
+    )
+    cases = [
+        {"id": "a", "function": "float", "inputs": ["2xf32=1 inf"]},
+        {"id": "b", "function": "int", "inputs": ["2xi32=-1"]},
+    ]
+    iree_ci("run", write("s.yaml", yaml.dump({"defaults": {"source": "m.mlir"}, "cases": cases})))
+    done = iree_ci("accept", "iree-ci-results", "--record", "--json").json
+    infinite, unwritten = (note["text"] for note in done["declined"])
+    assert "infinity" in infinite and "never written" in unwritten and done["files"] == []
