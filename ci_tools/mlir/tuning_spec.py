@@ -82,29 +82,33 @@ def named_sequences(spec: str) -> Iterator[NamedSequence]:
 
 
 def match_lists(spec: str) -> Iterator[tuple[NamedSequence | None, list[Pair]]]:
-    """For each `foreach_match`, the sequence that holds it and its pairs."""
+    """Yield, for each `foreach_match`, the sequence that holds it and its pairs."""
     text, sequences = without_comments(spec), list(named_sequences(spec))
     for loop in (found for found in _FOREACH.finditer(text) if found[1]):
-        owner = next((it for it in sequences if it.body < loop.start() < it.end), None)
-        visible = {it.name: it for it in sequences if owner and it.module == owner.module}
+        owner = next((outer for outer in sequences if outer.body < loop.start() < outer.end), None)
+        visible = {
+            sequence.name: sequence
+            for sequence in sequences
+            if owner and sequence.module == owner.module
+        }
         pairs = [
-            Pair(it[1].strip('"'), visible.get(it[2].strip('"')), it.start(), *it.span(2))
-            for it in _PAIR.finditer(text, *loop.span(1))
+            Pair(pair[1].strip('"'), visible.get(pair[2].strip('"')), pair.start(), *pair.span(2))
+            for pair in _PAIR.finditer(text, *loop.span(1))
         ]
         yield owner, pairs
 
 
 def matcher_names(spec: str) -> list[str]:
-    """Each once, in the order in which they are tried."""
+    """List each matcher once, in the order in which they are tried."""
     return list(dict.fromkeys(pair.matcher for _, pairs in match_lists(spec) for pair in pairs))
 
 
 def with_only_matchers(spec: str, kept: Collection[str]) -> str:
-    """The spec without its other pairs. A list cannot be empty, so it may get an idle pair."""
+    """Remove the spec's other pairs. A list cannot be empty, so it may get an idle pair."""
     edits: list[Edit] = []
     idle: dict[int, Edit] = {}  # by module
     for owner, pairs in match_lists(spec):
-        listed = ", ".join(spec[it.start : it.end] for it in pairs if it.matcher in kept)
+        listed = ", ".join(spec[pair.start : pair.end] for pair in pairs if pair.matcher in kept)
         edits.append((pairs[0].start, pairs[-1].end, listed or _IDLE_PAIR))
         if owner and not listed:
             idle.setdefault(owner.module, (owner.start, owner.start, _IDLE_SEQUENCES))
@@ -112,7 +116,7 @@ def with_only_matchers(spec: str, kept: Collection[str]) -> str:
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
-    """Applies edits that do not overlap. Their offsets are into the unedited text."""
+    """Apply edits that do not overlap. Their offsets are into the unedited text."""
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
     return text

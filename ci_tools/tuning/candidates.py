@@ -299,7 +299,8 @@ def _guessed_cost(config: TileConfig, op: RootOp) -> float:
     # The ranges are those in which most of IREE's published configurations for SDXL lie.
     subgroups = math.prod(_subgroup_counts(config))
     threads = subgroups * op.gpu.subgroup_size
-    sums = config.m * (config.n + config.k * (op.kind == "attention")) / threads
+    columns = config.n + config.k if op.kind == "attention" else config.n  # with its scores
+    sums = config.m * columns / threads
     cost *= (1 + 32 * traffic) * (1 + 0.2 * _doublings_outside(sums, 32, 80))
     cost *= 1 + 0.1 * _doublings_outside(subgroups, 4, 8)
     cost *= 1 + 0.1 * _doublings_outside(config.k * bits_of(op.dtypes[0]), 512, 1024)

@@ -265,9 +265,8 @@ def write_sources(cases: Sequence[Case], config: Config, folder: Path) -> None:
 
 
 def with_spec(case: Case, path: Path) -> Case:
-    return structs.replace(
-        case, modules=(structs.replace(case.modules[0], spec=SpecRequest(file=str(path))),)
-    )
+    module = structs.replace(case.modules[0], spec=SpecRequest(file=str(path)))
+    return structs.replace(case, modules=(module,))
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -26,7 +26,7 @@ def _words(name: str, about: str, *choices: str, **aliases: str) -> Option:
     """A comma list of choices, of which the first is the default."""
 
     def parse(_context: click.Context, _option: click.Parameter, text: str) -> str:
-        words = [aliases.get(it, it) for it in text.lower().replace(" ", "").split(",")]
+        words = [aliases.get(word, word) for word in text.lower().replace(" ", "").split(",")]
         for word in words:
             if word not in choices:
                 raise click.BadParameter(f"{word!r} is unknown. {suggest(word, choices)}")
@@ -88,7 +88,7 @@ _building = options.group(
         flag_value="quick",
         help="Try dozens of configurations (quick, if bare), hundreds, or the old profiler's.",
     ),
-    *(_sizes(f"tile-{it}", f"Sweep these tile sizes along {it.upper()}.") for it in "mnk"),
+    *(_sizes(f"tile-{axis}", f"Sweep these tile sizes along {axis.upper()}.") for axis in "mnk"),
     _sizes("stages", "Sweep these numbers of prefetch stages."),
     click.option(
         "--default-config/--no-default-config",
@@ -179,7 +179,9 @@ def _profile(operation: str | None, given: dict[str, Any]) -> int:
     from ci_tools.tuning.profile_cases import ProblemOptions
 
     context = click.get_current_context()
-    typed = {it for it in given if context.get_parameter_source(it) is ParameterSource.COMMANDLINE}
+    typed = {
+        name for name in given if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
     shared = {parameter.name for parameter in command.params}
     if given["bundle"] and (idle := sorted(typed - shared)):
         flag = f"--{idle[0].replace('_', '-')}"
