@@ -135,6 +135,8 @@ def test_expected_failures_of_sharktank(server):
     path = make.quality_file(server, "broken_rocm", make.BROKEN, compiler_flags=flags, **chips)
     accept_and_rerun("sharktank", "--sku=mi300", "--compile-only")
     assert make.read_json(path)["compile_chip_expecting_to_fail"] == ["gfx90a", "gfx942"]
+    other_chip = iree_ci("run", "sharktank", "--sku=gfx90a", "--compile-only", "-k", "broken")
+    assert other_chip.case["outcome"] == "xfail"
 
 
 def test_torch_models_has_no_expected_failures(server):
