@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from ci_tools.bundle.combine import combine
 from ci_tools.bundle.format import Bundle, BundledCase, open_bundle
 from ci_tools.model.case import Case, File, LocalFile, map_files
-from ci_tools.regression.base_files import BaseFiles
-from ci_tools.regression.base_tools import has_compiler_of, with_tools_of
 from ci_tools.regression.baseline import Row
 from ci_tools.regression.compare import Comparer
+from ci_tools.regression.recorded_run import RecordedRun
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config
 from ci_tools.util.files import key_of
@@ -93,16 +92,15 @@ def _call_of(case: Case | None) -> str:
 def _rebuilt(
     rows: list[Row], comparer: Comparer, head: Config, with_weights: bool
 ) -> tuple[Bundle, list[str]] | None:
-    run, named = rows[0].run.as_compiled(), comparer.options.base_toolchain
-    files = BaseFiles.of(run, comparer, head)
-    flags = run.options.compile_flag
-    for row in rows:
-        flags = files.flags(row.result, flags)
-    base = head.varied(
-        quiet=True, compile_flag=flags, spec=None, spec_dir=(), no_spec=run.options.no_spec
+    recorded = RecordedRun(
+        rows[0].run.as_compiled(),
+        head,
+        replace(comparer.options, base_bundle=None),
+        from_github=comparer.baseline.from_github,
+        may_install=True,
     )
-    config = base.varied(toolchain=named) if named else with_tools_of(run, base, install=True)
-    if config is None or not (named or has_compiler_of(run, config)):
+    config, files = recorded.config_for(row.result for row in rows), recorded.files
+    if config is None or not recorded.can_build(config):
         head.listener.notice("the base's compiler cannot be had. Name it with --base-toolchain")
         return None
     results = {row.result.id: row.result for row in rows if row.result.case}

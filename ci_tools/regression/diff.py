@@ -4,17 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.dispatches import DispatchChange
 from ci_tools.model.results import CaseResult, Results
-from ci_tools.regression.accepted import Accepted
-from ci_tools.regression.base_build import BaseBuilds
-from ci_tools.regression.baseline import Baseline, Row
-from ci_tools.regression.compare import Comparer
+from ci_tools.regression.base_build import BaseBuild, BaseBuilds
 from ci_tools.regression.dispatch_changes import Side, recorded_changes, timed_changes
-from ci_tools.regression.machines import machine_of
 from ci_tools.run.config import Config
 
 
@@ -67,13 +61,11 @@ def _as_timed_by_the_run(
 
 
 def _side(run: StoredRun, result: CaseResult, config: Config) -> Side:
-    """With its build, where that can be brought back on this machine."""
-    record, folder = run.results.run_of(result), str(run.folder)
-    comparer = Comparer(Baseline(folder), BaselineOptions(baseline=folder), Accepted())
-    machine = machine_of(result.sku, record.host, record.devices)
-    row = Row(msgspec.msgpack.encode(result), record, machine)
-    builds = BaseBuilds(config.varied(sku=result.sku), comparer)
-    found = builds.find(row, result.case, same_machine=False) if result.case else "it has no case"
+    """Return the result with its build, where that can be brought back on this machine."""
+    builds = BaseBuilds(config.varied(sku=result.sku), BaselineOptions(baseline=str(run.folder)))
+    found: BaseBuild | str = "it has no case"
+    if result.case:
+        found = builds.find(run.results.run_of(result), result, result.case, same_machine=False)
     if isinstance(found, str):
         config.listener.notice(f"{result.id} of {run.folder} is not timed, as {found}")
         return Side(result)

@@ -51,7 +51,9 @@ class LiveComparison(Pipeline):
         self.comparer = comparer
         self.conditions = comparer.identity()
         self._out = out
-        self._base_builds = BaseBuilds(config, comparer)
+        self._base_builds = BaseBuilds(
+            config, comparer.options, from_github=comparer.baseline.from_github
+        )
         self._machines: dict[str, MachineFacts] = {}  # by SKU
         # The rest are by case id. One stage of a case fills them for a later one.
         self._bases: dict[str, BaseBuild | str] = {}  # the base to time, or why there is none
@@ -117,7 +119,9 @@ class LiveComparison(Pipeline):
         if not (row.result.dispatches and result.dispatches):
             return result
         try:
-            found = self._base_builds.find(row, plan.case, same_machine=row.machine == machine)
+            found = self._base_builds.find(
+                row.run, row.result, plan.case, same_machine=row.machine == machine
+            )
             base = (
                 Side(row.result, found.plan, found.built)
                 if isinstance(found, BaseBuild)
@@ -145,7 +149,7 @@ class LiveComparison(Pipeline):
             return f"unchanged, so not run: all is as in the baseline, where it was {outcome}"
         if case.benchmark and row and not comparer.is_identical(row, head.fingerprint):
             same_machine = row.machine == machine
-            base = self._base_builds.find(row, case, same_machine=same_machine)
+            base = self._base_builds.find(row.run, row.result, case, same_machine=same_machine)
             is_head = isinstance(base, BaseBuild) and base.fingerprint == head.fingerprint
             if is_head and not comparer.options.no_shortcut:  # once built for this processor
                 self._identical.add(case.id)
