@@ -48,6 +48,11 @@ _SHORTAGES = {
     r"Input/output error|Stale file handle|Transport endpoint is not connected": (
         "could not use a disk: {}. Check it, and run again."
     ),
+    # IREE's runtime drops the system's words, but names the layer that met them.
+    r"(?m)^\S*iree/(io/(stdio_stream|file_\w+)|async/\S+|base/(threading|internal)/\S+)\.\w+:\d+: "
+    r"(?P<said>(UNKNOWN|INTERNAL|UNAVAILABLE|PERMISSION_DENIED);[^\n]{0,200})": (
+        "was let down by the system: {}. Check the disk and `ulimit -a`, and run again."
+    ),
     # The code is a status from wait(), in which 256 is the linker's own refusal.
     r"command line returned exit code (?!256\b|1\b)-?\d+": (
         "lost its linker: the {}. Check the machine's memory, and run again."
@@ -131,7 +136,8 @@ def _fault_of_the_machine(finished: Finished, tool: str, log: str) -> ToolError 
     """Raise or return an error that no expected failure covers, if the machine is to blame."""
     for pattern, problem in _SHORTAGES.items():
         if found := re.search(pattern, log):
-            raise InfrastructureError(f"{tool} {problem.format(found[0])}")
+            said = found.groupdict().get("said", found[0])
+            raise InfrastructureError(f"{tool} {problem.format(said)}")
     signal = None if finished.timed_out else finished.signal_name
     if signal == "SIGXFSZ":
         raise InfrastructureError(f"{tool} may not write so large a file. Raise `ulimit -f`.")

@@ -28,6 +28,8 @@ def can_be_expected(code, said):
         (1, "m.mlir:1:1: error: cannot open output file: Too many open files"),
         (1, "Linking failed; escaped command line returned exit code 35072"),
         (1, "MemoryError"),
+        (1, "src/iree/io/stdio_stream.c:399: UNKNOWN; write failed, possibly out of disk space"),
+        (1, "src/iree/io/file_contents.c:159: UNKNOWN; unable to duplicate file descriptor"),
         (-6, "LLVM ERROR: pthread_create failed: Resource temporarily unavailable"),
         (-6, "LLVM ERROR: IO failure on output stream: Input/output error"),
         (-6, "Memory access fault by GPU node-1\nstd::bad_alloc"),
