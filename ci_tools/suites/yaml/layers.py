@@ -55,6 +55,13 @@ class Stack:
                     values[key] = getattr(settings, key)
                 self._holders[key] = raw
         self.settings = Settings(**values)
+        self.given_keys = tuple(values)
+        first_own = next(index for index, (_, raw) in enumerate(layers) if "id" in raw)
+        self.own_layers = layers[first_own:]  # the case's entry, and then its overrides
+
+    def is_own(self, key: str) -> bool:
+        """Return whether the case itself sets the key, and does not only inherit it."""
+        return any(key in raw for _, raw in self.own_layers)
 
     def parsed(self, key: str) -> Any:
         """The key's value as it was read, which has the lines that decoding drops."""

@@ -29,6 +29,7 @@ from ci_tools.suites.yaml import fields, schema
 from ci_tools.suites.yaml.calls import with_calls
 from ci_tools.suites.yaml.layers import Stack, layers_of, named_cases
 from ci_tools.suites.yaml.matrix import Expanded, expand_matrix
+from ci_tools.suites.yaml.unused import check_keys_are_used
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import LineDict, LineList, line_of, listed
@@ -64,11 +65,14 @@ def cases_in(raw: Any, path: Path, context: LoadContext) -> list[tuple[int, Case
         with stack.at("id"):
             if not entry.id.strip() or not entry.id.isprintable():
                 raise UsageError(f"{entry.id!r} cannot be an id. Use printable text on one line.")
-            for start in _starting_points(stack, path, context.target):
+            starts = _starting_points(stack, path, context.target)
+            names = [start.id for start in starts]
+            for start in starts:
                 case_id = "/".join(filter(None, (name, entry.id, start.id)))
                 if variant:  # so that `cases` in `xfail` and `skip` can pick variants
                     start = replace(start, id=case_id.removeprefix(f"{name}/"), variant=variant)
                 case = _complete(start, stack, path.parent, context.target)
+                case = check_keys_are_used(case, stack, names)
                 case = _searching(case, spec_dirs) if spec_dirs else case
                 origin = Location(str(path), stack.line("id"))
                 xfails = (*case.xfails, *named.get(start.id, ()))
