@@ -74,6 +74,10 @@ def _read_baseline(
         _add_shards(baseline, Path(text).resolve())
     else:
         _add_located(baseline, locate_baseline(text, config))
+        baseline.notices += [
+            f"The baseline is the results in {text} itself, and not those in {inner}."
+            for inner in (Found().runs_below(Path(text)) if Path(text).is_dir() else ())
+        ]
     baseline.from_github = bool(run_name(baseline.source)) or text.startswith("branch:")
     return baseline
 
@@ -106,14 +110,15 @@ def _add_located(baseline: Baseline, found: Located) -> None:
 
 
 def _add_shards(baseline: Baseline, folder: Path) -> None:
-    paths = []
-    for run in Found().runs_below(folder):
+    paths, found = [], Found()
+    for run in found.runs_below(folder):
         if aside := set_aside.in_force(run):
             paths.append(_noting(baseline, aside))
         elif (run / NAME).exists():
             paths.append(run / NAME)
         else:
             baseline.notices.append(f"The baseline lacks {run}, where no run has finished.")
+    baseline.notices += found.problems
     if not paths:
         raise UsageError(f"there is no {NAME} in or below {folder}. Check the path.")
     kept_baseline.add_kept_baselines(baseline, paths)
