@@ -74,6 +74,7 @@ def slim(case: CaseResult) -> CaseResult:
         seconds=case.seconds,
         timing=case.timing and replace(case.timing, repetitions_ms=()),
         fingerprint=case.fingerprint,
+        demands=case.demands,
         files=case.files,
         dispatches=case.dispatches,
         kernels=case.kernels,

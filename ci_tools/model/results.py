@@ -216,6 +216,7 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     outputs: tuple[KeptTensor, ...] = ()  # results in order, then values
     dispatches: tuple[DispatchRecord, ...] = ()  # the distinct ones, in the order in which they run
     dispatch_checks: tuple[DispatchCheck, ...] = ()  # with `verify: dispatches`
+    demands: str = ""  # a hash of what the case expects and of its judge, where that can be known
 
     @property
     def label(self) -> str:

@@ -1,13 +1,12 @@
 """Compares cases with the baseline while they run, when more can still be measured."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools import __version__
 from ci_tools.backends.host import describe_host
-from ci_tools.model.case import PythonReference
 from ci_tools.model.changes import BaselineOptions, Change
 from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.accepted import Accepted
@@ -22,11 +21,11 @@ from ci_tools.regression.kept_baseline import (
     with_kept_baselines,
 )
 from ci_tools.regression.machines import MachineFacts, machine_of
-from ci_tools.regression.measures import fired_matchers
+from ci_tools.regression.measures import QUALITY_RULES
 from ci_tools.regression.slowdown import against_record, identical, interleaved
 from ci_tools.run.build import Built
 from ci_tools.run.config import Config
-from ci_tools.run.identity import demands
+from ci_tools.run.outcome import result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
@@ -37,6 +36,8 @@ from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError
 
+_ERRORS = ("max_error", "tolerance_used", *QUALITY_RULES)
+_GOOD = ("pass", "unchecked")
 _MOST_EXPLAINED = 10  # regressions whose dispatches are timed; the rest only have them listed
 
 
@@ -92,6 +93,10 @@ class LiveComparison(Pipeline):
     def judge(self, result: CaseResult) -> CaseResult:
         machine = self._machines.get(result.sku) or machine_of(result.sku, describe_host(), ())
         if result.id in self._not_run:
+            # These results may be the next baseline, which must still hold the call's error.
+            past = self.comparer.baseline.skus[result.label].cases[result.id].latest.result
+            errors = {name: past.metrics[name] for name in _ERRORS if name in past.metrics}
+            result = replace(result, metrics=errors | result.metrics)
             lapsed = self.comparer.lapsed(result, machine)
             return replace(result, versus=replace(self._not_run.pop(result.id), lapsed=lapsed))
         judged = self.comparer.case(result, machine, self._times.pop(result.id, None))
@@ -164,20 +169,21 @@ class LiveComparison(Pipeline):
         return self._machines[sku]
 
     def _is_settled(self, base: Row, head: CaseState) -> bool:
-        """Whether running the case could only repeat a good verdict."""
-        result = base.result
-        return (
-            result.outcome in ("pass", "unchecked")
-            and base.machine == self._machine(head.plan)
-            and result.fingerprint == head.fingerprint
-            and result.case is not None
-            and not isinstance(head.plan.case.reference, PythonReference)  # which can read anything
-            and base.run.version == __version__  # whose comparator may judge otherwise
-            and demands(result.case, result.files, base.run.options)
-            == demands(head.plan.case, head.trace.files, head.plan.config.options)
-            # Its counts and sizes follow from the module; a spec's matchers need not.
-            and fired_matchers(result.all_specs) == fired_matchers(head.specs)
+        """Return whether running the case could only repeat a good verdict.
+
+        The device would do what it did before. All else is judged as in a plain run.
+        """
+        result, machine, keeper = base.result, self._machine(head.plan), head.plan.keeper
+        is_same_call = (
+            base.machine == machine
+            and head.demands != ""
+            and (result.fingerprint, result.demands) == (head.fingerprint, head.demands)
         )
+        if not is_same_call or result.outcome not in _GOOD or (keeper and keeper.save_outputs):
+            return False
+        foreseen = result_of(dataclasses.replace(head, timing=result.timing))
+        foreseen = replace(foreseen, metrics=result.metrics | foreseen.metrics)
+        return self.comparer.case(foreseen, machine).outcome in _GOOD
 
     def _take_turns(self, base: Stopwatch, head: Stopwatch) -> Change:
         def sample_base() -> float:

@@ -4,7 +4,6 @@ Every option and every field of a case counts, with the content of any file that
 is listed here. So a new one is safe from the start, and listing it only allows more reuse.
 """
 
-import os
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -14,7 +13,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ci_tools import __version__
 from ci_tools.backends.host import cpu_identity
 from ci_tools.cache.artifacts import Artifact, suffix_of
 from ci_tools.cache.store import Cache
@@ -29,19 +27,20 @@ from ci_tools.model.case import (
     label_of,
     map_files,
 )
-from ci_tools.model.options import RunOptions
+from ci_tools.run.build import Built
 from ci_tools.run.config import Config, Resolve
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flag_files import named_by_flags, named_by_source
-from ci_tools.toolchain.programs import follow
+from ci_tools.toolchain.programs import follow, libraries_chosen_by
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.util.environment import recorded_environment, variables_for_key
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.nested import texts_in
+from ci_tools.util.shipped import own_code
 
 # Options that cannot change a verdict.
 LOCAL_OPTIONS = frozenset(("jobs", "cache_dir", "offline", "preset", "no_settings", "settings"))
@@ -81,7 +80,7 @@ def run_identity(config: Config) -> str:
     options, bundle = settings_of(config.options, LOCAL_OPTIONS), config.bundle
     tools = config.toolchain.record()
     return key_of(
-        __version__,
+        own_code(),
         options,
         _named_by(settings_of(config.options, _BEFORE_THE_CALL), config.cache),
         bundle and bundle.index,  # which names each member by its hash
@@ -119,6 +118,7 @@ def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
         [(name, file.sha256) for name, file in read.items()],
         [file.sha256 for file in (*specs, *companions)],
         _named_at_run(plan),
+        _judge_version(plan.case),
     )
     return CaseIdentity(key, specs, companions)
 
@@ -145,17 +145,33 @@ def fingerprint(plan: Plan, call: Call, resolve: Resolve) -> str:
     )
 
 
-def demands(case: Case, hashes: Mapping[str, str], options: RunOptions) -> str:
-    """What a case asks of its call. With an equal fingerprint, the verdict is the same."""
+def demands(plan: Plan, built: Built, hashes: Mapping[str, str]) -> str:
+    """Hash what a case asks of its call, and who judges that. Empty where it cannot be known.
+
+    Where this and the fingerprint are equal, the call has the same verdict.
+    """
+    case = plan.case
 
     def by_content(file: File) -> File:
         is_generated = isinstance(file, GeneratedFile)
         return file if is_generated else LocalFile("", hashes.get(label_of(file)))
 
-    asked = map_files(settings_of(case, _LABELS | _IN_THE_CALL | {"timeout"}), by_content)
     if isinstance(case.reference, PythonReference):
-        return os.urandom(16).hex()  # as in `case_identity`
-    return key_of(asked, options.timeout or case.timeout)
+        return ""  # as in `case_identity`
+    asked = map_files(settings_of(case, _LABELS | _IN_THE_CALL | {"timeout"}), by_content)
+    # These can change while the module under test stays the same.
+    judged_by = (*built.sources, *built.reference_modules) if case.reference or case.verify else ()
+    bundle = plan.config.bundle
+    compiler = case.verify and (bundle.index if bundle else plan.config.toolchain.compiler_digest)
+    judges = ([file.sha256 for file in judged_by], compiler, _judge_version(case), own_code())
+    return key_of(asked, plan.timeout, judges)
+
+
+def _judge_version(case: Case) -> str | None:
+    with suppress(InfrastructureError):  # the stage that needs it says what is missing
+        if case.reference == "onnxruntime":
+            return onnx_import.require_extra("onnxruntime")
+    return None
 
 
 def input_hashes(plan: Plan, resolve: Resolve) -> list[object]:
@@ -197,6 +213,7 @@ def _named_at_run(plan: Plan) -> list[str]:
     hashes = _named_by(
         (case.run_flags, case.benchmark, launcher.identity(), without_files, options), cache
     )
+    hashes += map(cache.digest, libraries_chosen_by(launcher.environment()))
     toolchain = plan.config.toolchain
     if not toolchain.runtime_version and (bindings := find_bindings(toolchain)):
         hashes.append(cache.digest(bindings))  # a build tree can rebuild these without the tools

@@ -70,6 +70,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         kernels=built.kernels if built else (),
         timing=state.timing,
         fingerprint=state.fingerprint,
+        demands=state.demands,
         files=dict(trace.files),
         case=plan.case,
         outputs=trace.outputs,

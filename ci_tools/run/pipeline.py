@@ -9,7 +9,7 @@ from ci_tools.run.arguments import prepare_call
 from ci_tools.run.build import build
 from ci_tools.run.calling import confirm_device, load
 from ci_tools.run.check import check
-from ci_tools.run.identity import case_identity, fingerprint
+from ci_tools.run.identity import case_identity, demands, fingerprint
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.run.simulation_limit import within_simulation_limit
 from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame
@@ -55,7 +55,11 @@ class Pipeline:
             tracer.enter("run")
             call = prepare_call(state.plan, state.built, tracer.resolve, tracer.budget)
             tracer.watch(*call.modules, *(file for _, file in call.weights))
-            return {"call": call, "fingerprint": fingerprint(state.plan, call, tracer.resolve)}
+            return {
+                "call": call,
+                "fingerprint": fingerprint(state.plan, call, tracer.resolve),
+                "demands": demands(state.plan, state.built, tracer.files),
+            }
 
         return state.then(prepare_own_call)
 

@@ -23,6 +23,7 @@ class CaseState:
     built: Built | None = None
     call: Call | None = None
     fingerprint: str = ""
+    demands: str = ""
     comparisons: Comparisons = ()
     dispatch_checks: tuple[DispatchCheck, ...] = ()
     timing: Timing | None = None

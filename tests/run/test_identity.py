@@ -12,7 +12,10 @@ from onnx import helper, numpy_helper
 
 from ci_tools.model.case import Case
 from ci_tools.model.options import RunOptions
+from ci_tools.run.build import Built
+from ci_tools.run.config import open_config
 from ci_tools.run.identity import demands
+from ci_tools.run.plan import plan_case
 from ci_tools.toolchain.flag_files import anchored, named_by_flags
 from tests.run.test_edited_inputs import DOES_NOTHING, save_model
 from tests.support.cli import iree_ci, write
@@ -60,6 +63,31 @@ def test_a_library_that_the_path_chooses_counts(tmp_path):
     with Path(library).open("ab") as stream:
         stream.write(b"rebuilt")
     assert len({compiler_of(), before, compiler_of(*given)}) == 3
+
+
+def test_a_library_that_keeps_the_compiler_from_starting_counts(tmp_path, monkeypatch):
+    command = ("run", suite(RIGHT))
+    assert iree_ci(*command).code == 0
+    write("lib/libIREECompiler.so", "broken")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"))
+    assert iree_ci(*command).case["outcome"] == "error"
+
+
+def test_a_driver_that_a_variable_chooses_counts_by_its_content(tmp_path):
+    path, found = suite(RIGHT | {"env": {"LD_LIBRARY_PATH": str(tmp_path / "lib")}}), set()
+    for content in ("old", "new"):
+        write("lib/libamdhip64.so.7", content)
+        found.add(iree_ci("run", path).case["fingerprint"])
+    assert len(found) == 2
+
+
+def test_the_names_of_the_files_in_a_flags_folder_count(tmp_path):
+    flag = f"--iree-hal-executable-object-search-path={tmp_path}/objects"
+    command = ("run", suite(RIGHT | {"flags": [flag]}), "--compile-only")
+    kernel = write("objects/a.o", "code")
+    assert [iree_ci(*command).case["cached"] for _ in "12"] == [False, True]
+    kernel.rename("objects/b.o")
+    assert not iree_ci(*command).case["cached"]
 
 
 def test_a_compiler_that_cannot_be_seen_is_never_reused():
@@ -177,8 +205,26 @@ def test_skip_unchanged_sees_an_edited_wrapper():
     assert iree_ci(*command).case["outcome"] == "pass"
 
 
+def test_skip_unchanged_holds_an_accepted_improvement_and_still_saves_outputs():
+    path, source = suite(RIGHT), Path("double.mlir")
+    more = "%b = util.optimization_barrier %y : tensor<4xf32>\n%z = math.absf %b : tensor<4xf32>"
+    slower = DOUBLE.replace("return %y", f"{more}\nreturn %z")
+    source.write_text(slower)
+    iree_ci("run", path, "--out", "base")
+    command = ("run", path, "--baseline", "base", "--skip-unchanged")
+    skipped = iree_ci(*command).case
+    assert (skipped["outcome"], skipped["metrics"]["max_error"]) == ("skip", 0)
+    assert iree_ci(*command, "--save-outputs", "saved").case["outputs"]
+    source.write_text(DOUBLE)
+    iree_ci(*command)
+    assert iree_ci("accept", "iree-ci-results").code == 0
+    source.write_text(slower)
+    assert "from its accepted level" in iree_ci(*command).case["reason"]
+
+
 def test_a_new_field_counts_once_it_is_set():
     later = msgspec.defstruct("Later", [("novelty", int, 0)], bases=(Case,), frozen=True)
     cases = (Case("a", ()), later("b", ()), later("a", (), novelty=1))
-    old, unset, new = (demands(case, {}, RunOptions()) for case in cases)
+    with open_config(RunOptions(sku="cpu")) as config:
+        old, unset, new = (demands(plan_case(case, config), Built(()), {}) for case in cases)
     assert old == unset != new
