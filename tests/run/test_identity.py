@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from ci_tools.model.case import Case
+from ci_tools.model.case import Case, LocalFile, Module
 from ci_tools.model.options import RunOptions
 from ci_tools.run.build import Built
 from ci_tools.run.config import open_config
@@ -224,7 +224,8 @@ def test_skip_unchanged_holds_an_accepted_improvement_and_still_saves_outputs():
 
 def test_a_new_field_counts_once_it_is_set():
     later = msgspec.defstruct("Later", [("novelty", int, 0)], bases=(Case,), frozen=True)
-    cases = (Case("a", ()), later("b", ()), later("a", (), novelty=1))
+    modules = (Module(LocalFile("/m.mlir")),)
+    cases = (Case("a", modules), later("b", modules), later("a", modules, novelty=1))
     with open_config(RunOptions(sku="cpu")) as config:
         old, unset, new = (demands(plan_case(case, config), Built(()), {}) for case in cases)
     assert old == unset != new

@@ -116,7 +116,7 @@ def test_eight_jobs_on_one_cache_that_is_being_trimmed(own_cache, server):
 def test_trimming_counts_and_removes_all_that_the_cache_holds(own_cache):
     with Cache(own_cache) as cache:
         cache.note("fact", 12345)
-        cache.ensure("generated", "key", lambda folder: write(folder / "data", "x"))
+        cache.ensure("generated", "key", lambda folder: (folder / "data").write_text("x"))
     for name in ("partial/cut", "jobs/killed/scratch/half", "jobs/killed/alive", "locks/left"):
         write(own_cache / "v1" / name, "half" if "half" in name or "cut" in name else "")
 
