@@ -100,7 +100,8 @@ def built_for(extension: Path) -> int:
 def _find_python(version: str) -> str | None:
     """Return that Python from the PATH or a GitHub runner's tool cache, if it starts."""
     tool_cache = Path(os.environ.get("RUNNER_TOOL_CACHE", "/opt/hostedtoolcache"))
-    for folder in (*os.get_exec_path(), *sorted(tool_cache.glob(f"Python/{version}.*/*/bin"))):
+    cached = sorted(map(str, tool_cache.glob(f"Python/{version}.*/*/bin")))
+    for folder in os.get_exec_path() + cached:
         if found := shutil.which(f"python{version}", path=folder):
             # A version manager's shim may stand for no Python, or for another in another folder.
             asked = [found, "-I", "-c", "import sys; print(sys.executable)"]
