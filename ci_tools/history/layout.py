@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.util.documents.stored import decode_stored
 from ci_tools.util.files import key_of, safe_name
+from ci_tools.util.secrets import scrubbed
 
 FORMAT = 1
 MARKER = "iree-ci-history.json"
@@ -45,7 +46,7 @@ def files_of(results: Results) -> Iterator[tuple[str, bytes]]:
     """Names come from content, so adding the same results twice adds them once."""
     for alone in results.by_sku():
         run = alone.run
-        data = msgspec.json.encode(replace(alone, cases=tuple(map(slim, alone.cases))))
+        data = msgspec.json.encode(scrubbed(replace(alone, cases=tuple(map(slim, alone.cases)))))
         stamp = re.sub(r"[^0-9]", "", run.started)[:17]
         commit = run.commit if _COMMIT.fullmatch(run.commit or "") else "none"
         digest = key_of(run.id or data)[:12]
