@@ -13,7 +13,7 @@ import numpy as np
 
 from ci_tools.dispatches.inventory import DistinctDispatch
 from ci_tools.judge.evaluator import Evaluator, held
-from ci_tools.judge.precision import OWN_TYPES, NarrowSum, Perturbed, Precision
+from ci_tools.judge.precision import OWN_TYPES, NarrowSum, Perturbed, Precision, format_of
 from ci_tools.judge.values import (
     Buffer,
     EvaluationError,
@@ -149,7 +149,13 @@ class _Result:
             other = other.astype("float64", copy=False)
         if isinstance(binding.value, Poisoned) and binding.value.shape == self.shape:
             other = np.where(binding.value.mask.take(self.places), self.wanted, other)
-        low, high = np.fmin(self.low, other), np.fmax(self.high, other)
+        below = above = other
+        if other.dtype.kind == "f":
+            # Moves can cancel each other out, even the one that stands for the last rounding.
+            is_inexact = np.isfinite(other) & (other != self.wanted)
+            margin = np.where(is_inexact, format_of(binding.element).step * np.abs(other) / 2, 0)
+            below, above = other - margin, other + margin
+        low, high = np.fmin(self.low, below), np.fmax(self.high, above)
         fits = (low <= self.got) & (self.got <= high) | np.isnan(self.got) & np.isnan(other)
         got, wanted, least, most = (
             array[fits].astype("float64") for array in (self.got, self.wanted, low, high)

@@ -100,8 +100,8 @@ class Perturbed(Precision):
         error = kind.step * size + kind.least
         if slack is not None:
             error = np.where(size + slack == 0, 0.0, error + slack)
-        elif element not in ("f64", "cf128"):
-            error *= array.astype(numpy_type(element)) != array
+        elif array.dtype.kind == "f" and element != "f64":
+            error = error * _is_inexact(array, size, format_of(element))
         if kind.step > self._coarsest and np.any(error):
             self._coarsest = kind.step
         array = self._moved(array, error)
@@ -125,7 +125,14 @@ class Perturbed(Precision):
         move = self._sign * (draw + np.sign(draw)) * error
         if array.dtype.kind == "c":
             move = move * (1 + 1j)
-        return np.where(np.isfinite(move), array + move, array)
+        is_finite = np.isfinite(move)
+        return np.asarray(array + (move if is_finite.all() else np.where(is_finite, move, 0)))
+
+
+def _is_inexact(array: Array, size: Array, kind: Format) -> Any:
+    """Say where numbers in f64 have more bits than a type keeps, or may underflow in it."""
+    dropped_bits = int(kind.step * 2**52) - 1
+    return (array.view("int64") & dropped_bits != 0) | (size < kind.least / kind.step) & (size > 0)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """dispatches, diff, verify and peak memory, through the real tools."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.dispatches.networks import suite
@@ -58,6 +60,22 @@ def test_substituted_code_is_judged_by_the_results_of_the_original():
     case = iree_ci("run", path, *CPU, f"--compile-flag={flag}").case
     assert case["outcome"] == "fail"
     assert [it["verdict"] for it in case["dispatch_checks"]] == ["wrong", "right", "right"]
+
+
+@pytest.mark.slow
+def test_a_dispatch_that_cannot_be_verified_leaves_the_case_unchecked():
+    Path("roots.mlir").write_text("""
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %twice = arith.addf %x, %x : tensor<4xf32>
+  %apart = util.optimization_barrier %twice : tensor<4xf32>
+  %root = math.sqrt %apart : tensor<4xf32>
+  return %root : tensor<4xf32>
+}""")
+    keys = "id: a, source: roots.mlir, inputs: [4xf32=-1], verify: dispatches"
+    Path("roots.yaml").write_text(f"cases: [{{{keys}}}]")
+    case = iree_ci("run", "roots.yaml", *CPU).case
+    assert [check["verdict"] for check in case["dispatch_checks"]] == ["right", "unverified"]
+    assert case["outcome"] == "unchecked"
 
 
 def test_an_added_dispatch_is_found_although_the_numbers_shift():

@@ -27,6 +27,7 @@ from ci_tools.tensors.tensor import Array
 
 Function = Callable[..., Any]
 _KEPT_ELEMENTS = 1 << 10  # a constant up to this size is read only once
+_OTHER_ROUNDINGS = {"downward", "upward", "toward_zero", "to_nearest_away"}
 
 _ROUNDED: dict[str, Function] = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply}
 _EXACT: dict[str, Function] = {
@@ -104,6 +105,12 @@ def rounding(function: Function, frame: Frame, operation: Operation, *arrays: Ar
     """Apply a function of floats that devices round correctly."""
     exact = function(*floats(frame, operation, *arrays))
     return frame.precision.rounded(exact, operation.types[-1].element)
+
+
+def _truncate(frame: Frame, operation: Operation, array: Array) -> Array:
+    if not _OTHER_ROUNDINGS.isdisjoint(operation.words):
+        raise UnsupportedError(operation, "has a rounding mode that the evaluator does not know")
+    return rounding(np.asarray, frame, operation, array)
 
 
 def _divide(frame: Frame, operation: Operation, *arrays: Array) -> Array:
@@ -199,8 +206,8 @@ elementwise("arith.divf", _divide)
 elementwise("arith.cmpi", _compare_integers)
 elementwise("arith.cmpf", _compare_floats)
 elementwise("arith.extf", partial(exactly, np.asarray))
-elementwise("arith.truncf", partial(rounding, np.asarray))
-elementwise("arith.convertf", partial(rounding, np.asarray))
+elementwise("arith.truncf", _truncate)
+elementwise("arith.convertf", _truncate)
 elementwise("arith.fptosi", _to_integer)
 elementwise("arith.fptoui", _to_integer)
 elementwise("arith.bitcast", _bitcast)

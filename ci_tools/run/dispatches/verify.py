@@ -93,7 +93,9 @@ def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong:
             cause = "Look for a race, or for memory that is read before it is written"
             raise ToolError("mismatch", f"{told}, in which no dispatch is wrong. {cause}")
         tracer.warnings.append(told)
-    tracer.warnings += unverified_lines(ordered)
+    if gaps := unverified_lines(ordered):
+        tracer.unchecked = gaps[0]
+        tracer.warnings += gaps[1:]
     return ordered
 
 
