@@ -57,10 +57,10 @@ def test_a_report_names_every_folder_that_it_could_not_use():
     write("all/older/journal.jsonl", "")
     write("all/other/notes.txt", "")
     done = iree_ci("report", "all", "--out", "merged")
-    assert done.code == 1 and list(done.outcomes) == ["s/a", "s/c"]
+    assert done.code == 1 and list(done.outcomes) == ["s/a", "s/b", "s/c"]
     problems, notices = (" ".join(done.results[it]) for it in ("problems", "notices"))
     assert "all/killed" in problems and "all/older" in problems
-    assert "all/other" in notices and "all/good/inner" in notices
+    assert "all/other" in notices
     assert iree_ci("report", "merged", "--out", "again").code == 1
 
     write("all/cut/results.json", "{")

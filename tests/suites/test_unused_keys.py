@@ -82,7 +82,6 @@ def test_a_key_without_effect_is_refused_at_its_line(keys, message):
         ("calls: [{inputs: [{path: a.npy, seed: 1}]}]", "`seed` has no effect beside `path`"),
         ("onnx_opset: 18", "no source is an .onnx file"),
         ("skip: {reason: r, cases: b}", "`cases: b` matches no"),
-        ("compile_only: true, expect: [4xf32=1]", "`expect` has no effect"),
     ],
 )
 def test_a_key_that_cannot_change_a_verdict_is_named_and_the_suite_still_opens(keys, message):

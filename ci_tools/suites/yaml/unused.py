@@ -39,10 +39,6 @@ _FORMS: dict[type[Struct], tuple[tuple[str, ...], ...]] = {
     schema.SpecEntry: (("family", "fallback", "required"), ("file", "required")),
 }
 _OF_A_FILE = ("url", "path", "sha256")
-_OF_A_RUN = (
-    "inputs", "expect", "calls", "values", "expect_values", "reference", "tolerance", "benchmark",
-    "run_flags",
-)  # fmt: skip
 
 
 class _Unused(NamedTuple):
@@ -120,10 +116,6 @@ def _needless(key: str, case: Case, stack: Stack, names: Sequence[str]) -> Itera
     if key == "onnx_opset" and given:
         if all(suffix_of(label_of(module.source)) != ".onnx" for module in case.modules):
             reasons.append("no source is an .onnx file")
-    elif key in _OF_A_RUN and given and case.compile_only:
-        # Where only an override says so, these keys are for the other SKUs.
-        if stack.own_layers[0][0].compile_only and not stack.own_layers[0][1].get("overrides"):
-            reasons.append("the case is `compile_only`")
     elif key in ("xfail", "skip"):
         for entry in (one for own, _ in stack.own_layers for one in listed(getattr(own, key))):
             reasons += [
