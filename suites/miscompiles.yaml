@@ -14,8 +14,6 @@ cases:
   - id: transposed-result
     source: miscompiles/transposed_result.mlir
     inputs: [{random: 2x64x2048xf16}, {random: 640x2048xf16}]
-    reference: cpu
-    tolerance: {atol: 0.05}
     xfail:
       skus: cuda
       stage: compare

@@ -4,6 +4,7 @@ description: SDXL's int8 UNet at its real size, with seeded weights, verified di
 defaults:
   spec: {family: punet, fallback: [mi300x], required: [gfx942]}
   verify: dispatches
+  reference: none # in int8, rounding alone decorrelates the whole model's result
   benchmark: {samples: 3}
   timeout: 3600
   markers: [punet]

@@ -11,6 +11,7 @@ defaults:
   skus: [cpu, hip]
   timeout: 3600
   markers: [sdxl]
+  reference: none # the cases that expect nothing are only timed, on zeros
   skip: {simulated: true, reason: far too large to simulate}
 cases:
   - id: clip

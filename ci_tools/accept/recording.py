@@ -72,7 +72,7 @@ def record(
 
 
 def _expects_values(case: Case) -> bool:
-    return bool(case.reference or case.expect_values or any(call.expect for call in case.sequence))
+    return case.has_expected_values or case.reference not in (None, "auto")
 
 
 def _has_goldens(suite: YamlSuite, finding: Finding) -> bool:

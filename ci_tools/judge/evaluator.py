@@ -63,7 +63,7 @@ class Evaluator:
     ) -> None:
         observe = _with_progress(module, observe, progress) if progress else observe
         self._state = State(module, precision, Parameters(weights), observe)
-        self._is_initialised = False
+        self.module, self._is_initialised = module, False
 
     @property
     def narrow_sums(self) -> list[NarrowSum]:

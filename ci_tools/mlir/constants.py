@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,22 @@ def read_constant(
         return kind, from_bytes(np.full(size, int(found["byte"]), "uint8"), kind)
     words = re.findall(r"[\w.+-]+", found["list"] or found["scalar"] or "")
     return kind, _shaped(_numbers(words, kind.element), kind)
+
+
+def literal_attributes(operation: Operation, resources: Mapping[str, str]) -> dict[str, Any]:
+    """Read an operation's attributes that are numbers, strings, tensors, or lists of those."""
+
+    def literal(text: str) -> Any:
+        if text.startswith('"'):
+            return text[1:-1]
+        if text.startswith("["):
+            return [literal(item) for item in mlir.split_list(text[1:-1])]
+        kind, value = read_constant(Operation(f"constant {text}"), resources)
+        if not isinstance(value, np.ndarray):
+            raise UnreadableError(f"{operation.name} has an attribute with no value")
+        return value if kind.is_tensor else value.item()
+
+    return {key: literal(text) for key, text in operation.attributes.items()}
 
 
 def from_bytes(raw: Array, kind: Type) -> Array:

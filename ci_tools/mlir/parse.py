@@ -46,6 +46,7 @@ class Block:
     arguments: tuple[str, ...]
     operations: tuple["Operation", ...]
     lines: range = range(0)  # those of its operations, counted as `Operation.line` is
+    types: tuple[str, ...] = ()  # of its arguments, where its label declares them
 
     @cached_property
     def uses(self) -> frozenset[str]:
@@ -198,6 +199,19 @@ class Operation:
             return None
         start, end = found.start(1) if found[1] else found.end(), found.end()
         return text[start : closing(text, end) if text[end : end + 1] in tuple("<[{(") else end]
+
+    @cached_property
+    def attributes(self) -> dict[str, str]:
+        """Return the text of each entry in its {...}, which comes before its types."""
+        if (start := (text := self._parts[0]).find("{")) < 0:
+            return {}
+        entries = split_list(text[start + 1 : closing(text, start) - 1])
+        return {key: value for key, _, value in (entry.partition(" = ") for entry in entries)}
+
+    @property
+    def last_type(self) -> str:
+        """Return the type that it ends with, as it is spelt."""
+        return split_list(self._parts[1], "->")[-1]
 
     def integers(self, key: str) -> tuple[int, ...]:
         """Return the integers of an attribute, or none if it is absent."""
@@ -380,6 +394,11 @@ class Module:
         return frozenset(_places_in(located, self.locations))
 
     @cached_property
+    def names(self) -> frozenset[str]:
+        """Return the names of all operations inside its functions."""
+        return frozenset(inner.name for outer in self.operations for _, inner in outer.walk())
+
+    @cached_property
     def by_symbol(self) -> Mapping[str | None, Operation]:
         return {operation.symbol: operation for operation in self.operations}
 
@@ -421,14 +440,16 @@ def _blocks(
     starts = labels if labels[:1] == [0] else [-1, *labels]
     blocks = []
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
-        label = ""
+        label, types = "", list[str]()
         if start >= 0:
             declared = without_locations(lines[start])
             label, arguments = re.split(r"[(:]", declared)[0], tuple(VALUE.findall(declared))
+            listed = declared.partition("(")[2].rpartition("):")[0]
+            types = [item.partition(": ")[2] for item in split_list(listed)]
         rows = range(first + start + 1, first + end)
         pieces = _split(lines[start + 1 : end])
         operations = tuple(Operation(text, aliases, rows.start + row) for row, text in pieces)
-        blocks.append(Block(label, arguments, operations, rows))
+        blocks.append(Block(label, arguments, operations, rows, tuple(types)))
     return tuple(blocks)
 
 

@@ -3,9 +3,11 @@
 Nothing here depends on a dialect or on layout, so it also reads what people write.
 """
 
+import mmap
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 VALUE = re.compile(r"%[\w$.-]+(?:#\d+)?")
@@ -120,3 +122,12 @@ def symbols_in(text: str) -> set[str]:
 
 def indented(text: str) -> str:
     return "  " + text.replace("\n", "\n  ")
+
+
+def source_dialect(path: Path) -> str:
+    """Return "onnx", "stablehlo" or "" for a source. Bytecode spells out these names too."""
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if data.find(b"torch.onnx_meta.opset_version") >= 0:
+            return "onnx"
+        names = rb"(?:stablehlo|[cv]hlo)\0" if data[:2] == b"ML" else rb"[ \"](?:stable|c)hlo\.\w"
+        return "stablehlo" if re.search(names, data) else ""

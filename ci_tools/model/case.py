@@ -118,6 +118,10 @@ class Tolerance(Frozen, frozen=True):
     top_k_share: float = 1.0  # the least share of those that do
 
     @property
+    def has_limits(self) -> bool:
+        return any(limit is not None for limit in (self.atol, self.rtol, self.bound))
+
+    @property
     def has_measures(self) -> bool:
         return any(it is not None for it in (self.cosine, self.psnr, self.wrong_share, self.top_k))
 
@@ -207,7 +211,7 @@ class Case(Frozen, frozen=True):
     weights: tuple[Weights, ...] = ()
     inputs: tuple[Value, ...] = ()
     expect: tuple[Value, ...] = ()
-    reference: Literal["cpu", "onnxruntime"] | PythonReference | None = None
+    reference: Literal["auto", "cpu", "onnxruntime"] | PythonReference | None = None
     tolerances: tuple[Tolerance, ...] = ()
     xfails: tuple[ExpectedFailure, ...] = ()
     skips: tuple[Skip, ...] = ()
@@ -233,6 +237,15 @@ class Case(Frozen, frozen=True):
     def sequence(self) -> tuple[CaseCall, ...]:
         """Its calls, also where it makes just one."""
         return self.calls or (CaseCall(self.function, self.inputs, self.expect),)
+
+    @property
+    def has_expected_values(self) -> bool:
+        return bool(self.expect_values or any(call.expect for call in self.sequence))
+
+    def judged_by_default(self) -> "Case":
+        """Return the case with `reference: auto`, if it has nothing else to compare with."""
+        is_settled = self.reference or self.has_expected_values or self.compile_only
+        return self if is_settled else structs.replace(self, reference="auto")
 
     def skip_reason(self, target: Target, *, simulated: bool = False) -> str | None:
         here = (skip for skip in self.skips if skip.simulated in (None, simulated))

@@ -122,6 +122,7 @@ class Comparison(Frozen, frozen=True):
     shared_nans: int = 0  # those of `wrong` that are NaN on both sides
     name: str = ""  # where it is not simply the function's result number `output`
     measures: tuple[Measure, ...] = ()
+    zeros_would_pass: bool = False  # although other values are expected
 
     @property
     def label(self) -> str:
@@ -217,6 +218,7 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     dispatches: tuple[DispatchRecord, ...] = ()  # the distinct ones, in the order in which they run
     dispatch_checks: tuple[DispatchCheck, ...] = ()  # with `verify: dispatches`
     demands: str = ""  # a hash of what the case expects and of its judge, where that can be known
+    judge: str = ""  # what gave the expected values
 
     @property
     def label(self) -> str:

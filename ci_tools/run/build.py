@@ -18,16 +18,22 @@ from ci_tools.model.results import Kernel
 from ci_tools.run.built_dispatches import BuiltDispatches
 from ci_tools.run.config import Resolve
 from ci_tools.run.dispatch_records import peak_memory, records_of
+from ci_tools.run.judged import FILE, Judgement, Script, input_hashes, judges_identity, write_judged
 from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference
 from ci_tools.run.trace import Tracer
+from ci_tools.run.weights import is_onnx
 from ci_tools.specs.prove import Spec
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.files import key_of
+from ci_tools.util.packages import require_onnx
 
+# The flags that change what a source means, or how it is read.
+_FRONTEND_FLAGS = ("--iree-input-", "--iree-torch-", "--iree-stablehlo-", "--compile-from")
 _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 _KERNEL_TOTALS = ("spills", "matrix_instructions")
 
@@ -75,6 +81,8 @@ def build(plan: Plan, tracer: Tracer) -> Built:
             if name not in compiled[-1].written:
                 raise ToolError("setup", f"the compiler wrote no {name}. Add a flag that writes it")
         weights += imported + written_weights(planned.module, compiled[-1])
+    if is_judged and not outputs and plan.case.reference in ("auto", "onnxruntime"):
+        outputs = judged_values(plan, sources[-1], imported, tracer.resolve)
     is_judged_on_cpu = is_judged and plan.case.reference == "cpu"
     kernels = tuple(kernel for module in compiled for kernel in module.facts.kernels)
     dispatches, metrics = _dispatches(plan, sources, compiled, tracer), _metrics(compiled, kernels)
@@ -93,6 +101,43 @@ def build(plan: Plan, tracer: Tracer) -> Built:
         dispatches,
         outputs,
     )
+
+
+def judged_values(
+    plan: Plan, source: Artifact, imported: ScopedWeights, resolve: Resolve
+) -> Artifact:
+    """Return what the case should give. Every SKU, spec and optimisation level shares this."""
+    case, cache, module = plan.case, plan.config.cache, plan.case.modules[-1]
+    original = resolve(module.source)
+    weights = (*imported, *((given.scope, resolve(given.file)) for given in case.weights))
+    job = CompileJob(source, ())
+    if case.reference == "auto":
+        flags = untuned_job(plan, source, -1, resolve).flags
+        job = CompileJob(source, tuple(flag for flag in flags if flag.startswith(_FRONTEND_FLAGS)))
+    else:
+        require_onnx("onnxruntime")
+    key = key_of(
+        plan.compiler.key(job, "judged") if case.reference == "auto" else None,
+        onnx_import.content_of(original, cache) if is_onnx(module) else original.path.name,
+        [(scope, file.sha256) for scope, file in weights],
+        (case.function, input_hashes(plan.case, resolve), judges_identity()),
+    )
+
+    def write(folder: Path) -> None:
+        from ci_tools.run.judging import Judging  # slow to import, and a warm run needs none of it
+
+        paths = [(scope, file.path) for scope, file in weights]
+        Judging(plan, Script.of(case, resolve), job, original, paths).write(folder)
+
+    def write_gap(folder: Path) -> None:
+        gap = f"its judge did not finish in {plan.timeout:g} s. Raise --timeout"
+        write_judged(folder, {}, {}, Judgement(gap=gap))
+
+    try:
+        return Artifact.in_entry(cache.ensure("references", key, write), FILE)
+    except TimeoutError:
+        entry = cache.ensure("references", key_of("out of time", plan.timeout), write_gap)
+        return Artifact.in_entry(entry, FILE)
 
 
 def module_name(index: int) -> str:

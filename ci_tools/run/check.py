@@ -10,13 +10,15 @@ from ci_tools.run.check_command import checking_command
 from ci_tools.run.comparing import (
     Comparisons,
     compare_outputs,
+    gaps_in,
     may_write_in_place,
     values_to_compare,
 )
 from ci_tools.run.confirm import confirmed
 from ci_tools.run.identity import fingerprint
+from ci_tools.run.judged import Expected
 from ci_tools.run.plan import Plan
-from ci_tools.run.reference import Expected, expected_values
+from ci_tools.run.reference import expected_values
 from ci_tools.run.trace import Tracer
 from ci_tools.tensors.dtypes import fits_npy
 from ci_tools.tensors.values import Loaded
@@ -68,7 +70,10 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
                 on_device=tracer.on_device,
             )
             tracer.warnings += outputs.warnings
-            tracer.flaky = outputs.flaky
+            tracer.flaky, tracer.judgement = outputs.flaky, expected.judgement
+            if undefined := expected.judgement.undefined:
+                fix = "Give inputs that are in range, or `reference: none`"
+                raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
             if any(it.tensor for it in expected.results) or values_to_compare(
                 call, outputs, expected
             ):
@@ -80,11 +85,12 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
                 )
             if plan.keeper and (plan.keeper.save_outputs or not known_as):
                 tracer.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
+            tracer.gaps += gaps_in(case, expected, comparisons)
             if outputs.by_worker:
                 tracer.warnings += _unchecked_writes(outputs, expected, values)
             elif expected.written or any(map(may_write_in_place, built.sources)):
                 if expected.written or case.reference:
-                    tracer.unchecked = _NEEDS_THE_WORKER
+                    tracer.gaps.append(_NEEDS_THE_WORKER)
                 else:  # the worker would have had nothing to compare them with either
                     tracer.warnings.append(_NEEDS_THE_WORKER)
         finally:

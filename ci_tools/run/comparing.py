@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,8 +12,8 @@ from ci_tools.model.case import Case, Location, Tolerance
 from ci_tools.model.results import Comparison
 from ci_tools.run.calling import load
 from ci_tools.run.config import Resolve
-from ci_tools.run.reference import Expected
-from ci_tools.tensors.compare import compare
+from ci_tools.run.judged import Expected
+from ci_tools.tensors.compare import compare, compare_within
 from ci_tools.tensors.dtypes import TensorError, is_integer
 from ci_tools.tensors.syntax import parse_number
 from ci_tools.tensors.tensor import Tensor
@@ -38,13 +39,17 @@ def compare_outputs(
 ) -> Comparisons:
     """Numbered through all the results and then the values. A tolerance counts within a call."""
     _check_tolerances(case, max(step.function.results for step in call.sequence))
+    has_floats = not all(
+        is_integer(got.dtype) for got in (*outputs.results, *outputs.values.values())
+    )
+    compare_one = partial(_compare, case, resolve=resolve, has_floats=has_floats)
     of_calls = [
         (at, f"result {at} of call {place} ({step.function.name})" if len(call.steps) > 1 else "")
         for place, step in enumerate(call.sequence)
         for at in range(step.function.results)
     ]
     found = [
-        replace(_compare(case, at, got, item, resolve), output=number, name=name)
+        replace(compare_one(at, got, item), output=number, name=name)
         for number, ((at, name), got, item) in enumerate(
             zip(of_calls, outputs.results, results, strict=False)
         )
@@ -55,7 +60,7 @@ def compare_outputs(
         got = outputs.values.get(name) or _as_first_held(name, call, returned).tensor
         assert got
         label = f"{name} after the call" if len(call.steps) < 2 else f"{name} after the calls"
-        found.append(replace(_compare(case, -1, got, item, resolve), output=number, name=label))
+        found.append(replace(compare_one(-1, got, item), output=number, name=label))
     return tuple(found)
 
 
@@ -72,7 +77,9 @@ def values_to_compare(call: Call, outputs: Outputs, expected: Expected) -> Mappi
     }
 
 
-def mismatch(comparisons: Comparisons, sources: Sequence[Artifact] = ()) -> ToolError | None:
+def mismatch(
+    comparisons: Comparisons, sources: Sequence[Artifact] = (), hints: Sequence[str] = ()
+) -> ToolError | None:
     """Says which results are wrong, if any is."""
     if not (wrong := [it for it in comparisons if not it.passed]):
         return None
@@ -80,9 +87,29 @@ def mismatch(comparisons: Comparisons, sources: Sequence[Artifact] = ()) -> Tool
     more = f" ({len(wrong) - 1} more results are wrong)" if len(wrong) > 1 else ""
     if all(0 < it.shared_nans == it.wrong for it in wrong):  # which says nothing of the compiler
         return ToolError("setup", told[0] + more, "\n".join(told[1:]))
+    if hints:
+        return ToolError(
+            "mismatch", f"{told[0]}{more}. Note: {'. '.join(hints)}", "\n".join(told[1:])
+        )
     is_numeric = wrong[0].wrong and not wrong[0].nans
     hint, place = _narrow_accumulator(sources[0]) if sources and is_numeric else ("", None)
     return ToolError("mismatch", told[0] + more + hint, "\n".join(told[1:]), place)
+
+
+def gaps_in(case: Case, expected: Expected, comparisons: Comparisons) -> list[str]:
+    """Say why a comparison could not have shown a fault, and what would make it do so."""
+    gaps = [expected.judgement.gap] if expected.judgement.gap else []
+    for comparison in comparisons:
+        if comparison.zeros_would_pass:
+            fix = "Tighten it" if case.tolerances else "Give inputs on which it is less noisy"
+            problem = f"{comparison.label}'s tolerance is so loose that all zeros would pass"
+            gaps.append(f"{problem}. {fix}")
+    computed = (*expected.results, *expected.values.values()) if case.reference else ()
+    arrays = [item.tensor.array for item in computed if item.tensor and item.tensor.array.size]
+    if arrays and not any(np.any(np.isfinite(array) & (array != 0)) for array in arrays):
+        problem = "the reference gives nothing but zeros, NaN or infinity, which shows little"
+        gaps.append(f"{problem}. Give inputs and weights that lead to other values")
+    return gaps
 
 
 def may_write_in_place(source: Artifact) -> bool:
@@ -102,18 +129,32 @@ def _as_first_held(name: str, call: Call, results: Sequence[Loaded]) -> Loaded:
     return loaded(call.arguments_by_name()[name]) if place is None else results[place]
 
 
-def _compare(case: Case, index: int, got: Tensor, item: Loaded, resolve: Resolve) -> Comparison:
+def _compare(
+    case: Case, index: int, got: Tensor, item: Loaded, *, resolve: Resolve, has_floats: bool
+) -> Comparison:
     assert item.tensor
     wanted = _typed_like(item.tensor, got) if item.primitive else item.tensor
     wanted = _as_wide_as(got, wanted) if item.adapts else wanted
-    fitting = (
-        it for it in case.tolerances if it.output in (None, index) and it.dtype in (None, got.dtype)
-    )
-    tolerance = next(fitting, Tolerance(equal_nan=not case.reference))
+    tolerance = _tolerance_for(case, index, got.dtype, has_floats=has_floats)
+    if item.allowance and not (tolerance.has_limits or tolerance.has_measures):
+        return compare_within(
+            got, wanted, item.allowance, equal_nan=tolerance.equal_nan, output=index
+        )
     bound = load([tolerance.bound], resolve)[0].tensor if tolerance.bound else None
     if bound and bound.array.shape not in ((), wanted.array.shape):
         raise TensorError(f"the bound is {bound.type}, but the expected value is {wanted.type}.")
     return compare(got, wanted, tolerance, index, bound.array if bound else None)
+
+
+def _tolerance_for(case: Case, index: int, dtype: str, *, has_floats: bool) -> Tolerance:
+    """Return the first that fits. Beside floats, integers take only one that names them."""
+    for tolerance in case.tolerances:
+        is_named = tolerance.output is not None or tolerance.dtype is not None
+        fits = tolerance.output in (None, index) and tolerance.dtype in (None, dtype)
+        if fits and (is_named or not (has_floats and is_integer(dtype))):
+            return tolerance
+    # Two runs of one compiler, or a careless reference, can agree on NaN and show nothing.
+    return Tolerance(equal_nan=case.reference in (None, "auto"))
 
 
 def _text_of(source: Artifact) -> str:

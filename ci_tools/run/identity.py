@@ -23,12 +23,12 @@ from ci_tools.model.case import (
     GeneratedFile,
     LocalFile,
     PythonReference,
-    Value,
     label_of,
     map_files,
 )
 from ci_tools.run.build import Built
 from ci_tools.run.config import Config, Resolve
+from ci_tools.run.judged import input_hashes, judges_identity
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.call import Call
@@ -138,7 +138,7 @@ def fingerprint(plan: Plan, call: Call, resolve: Resolve) -> str:
         [module.sha256 for module in call.modules],
         plan.config.toolchain.runtime_digest,
         [(scope, file.sha256) for scope, file in call.weights],
-        input_hashes(plan, resolve),
+        input_hashes(plan.case, resolve),
         (call.function.name, case.run_flags, case.benchmark),
         *plan.launcher.identity(),
         *filter(None, further),  # so that the fingerprints in stored results stay valid
@@ -168,21 +168,7 @@ def demands(plan: Plan, built: Built, hashes: Mapping[str, str]) -> str:
 
 
 def _judge_version(case: Case) -> str | None:
-    with suppress(InfrastructureError):  # the stage that needs it says what is missing
-        if case.reference == "onnxruntime":
-            return onnx_import.require_extra("onnxruntime")
-    return None
-
-
-def input_hashes(plan: Plan, resolve: Resolve) -> list[object]:
-    """All that the case gives its functions, by content."""
-
-    def hashed(it: Value) -> object:
-        return it.use or (it.text, it.mode + (it.name or ""), it.file and resolve(it.file).sha256)
-
-    case = plan.case
-    calls = [(it.function, [*map(hashed, it.inputs)], it.results, it.repeat) for it in case.calls]
-    return [*map(hashed, case.inputs), *calls, *((n, hashed(it)) for n, it in case.values.items())]
+    return judges_identity() if case.reference in ("auto", "onnxruntime") else None
 
 
 def settings_of(struct: Struct, leaving: Collection[str]) -> dict[str, object]:

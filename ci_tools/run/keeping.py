@@ -51,15 +51,15 @@ class Keeper:
             file = folder_of(case.id) / folder_of(f"{name.replace('/', '_')}.npy")
             places = [self.save_outputs / file] if self.save_outputs else []
             is_wrong = (number if value is None else numbers.get(value)) in wrong
-            is_unchecked = not comparisons and not case.reference
+            is_recordable = case.reference == "auto" or not (comparisons or case.reference)
             inside = f"{KEPT_OUTPUTS}/{file}"
-            if (is_wrong or is_unchecked) and self._take_room(tensor.array.nbytes):
+            if (is_wrong or is_recordable) and self._take_room(tensor.array.nbytes):
                 places.append(self._results_folder / inside)
             elif places:
                 inside = str(places[0])
             for place in places:
                 _write_npy(tensor, place)
-            if places or is_unchecked:
+            if places or is_recordable:
                 found = (inside, sha256_of_file(places[0])) if places else (None, None)
                 kept.append(KeptTensor(str(tensor.type), step, value, *found))
         return tuple(kept)

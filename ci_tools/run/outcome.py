@@ -76,6 +76,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         outputs=trace.outputs,
         dispatches=built.dispatches.records if built else (),
         dispatch_checks=state.dispatch_checks,
+        judge=trace.judgement.judge,
     )
 
 
@@ -114,7 +115,9 @@ def _failure_of(state: CaseState, goldens: Sequence[GoldenCheck]) -> tuple[Stage
     stage, benchmark = state.trace.stage, state.plan.case.benchmark
     if state.trace.failure:
         return stage, state.trace.failure
-    wrong = mismatch(state.comparisons, state.built.sources if state.built else ())
+    wrong = mismatch(
+        state.comparisons, state.built.sources if state.built else (), state.trace.judgement.hints
+    )
     if wrong := _with_wrong_dispatch(wrong, state):
         return stage, _with_whereabouts(Failure.of(wrong), state)
     if missed := [check for check in goldens if not check.passed]:
@@ -184,6 +187,8 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
             fix = "Remove the expectation, or run `iree-ci accept`"
             return Verdict("xpass", stages[0], f"{problem}, but did not. {fix}")
     matching = counted(len(state.comparisons), "result matches", "results match")
+    if plan.case.reference:
+        matching += f" {state.trace.judgement.judge}"
     checked = [matching] * bool(state.comparisons) + [verified] * bool(verified)
     checked += map(describe, worst_measures(state.comparisons))
     checked += [f"{check.metric} is within its golden" for check in goldens]
@@ -191,8 +196,8 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
         return Verdict("unchecked", stage, "; ".join(["compiled, not run", *checked]))
     if state.trace.flaky:
         return Verdict("flaky", stage, state.trace.flaky)
-    if state.trace.unchecked:
-        return Verdict("unchecked", stage, "; ".join([*checked, state.trace.unchecked]))
+    if state.trace.gaps:
+        return Verdict("unchecked", stage, "; ".join([*checked, *state.trace.gaps]))
     if checked:
         return Verdict("pass", stage, "; ".join(checked))
     did = "was timed" if state.timing else "ran" if plan.runs else "compiled"

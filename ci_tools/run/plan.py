@@ -248,9 +248,8 @@ def check_tools(plans: Sequence[Plan]) -> None:
 
 def files_to_run(case: Case) -> list[File]:
     """What a case reads once it is built."""
-    judge = case.modules[0].source if case.reference == "onnxruntime" else case.reference
-    parts = (case.weights, case.sequence, case.values, case.expect_values, case.tolerances, judge)
-    return [] if case.compile_only else list(files_of(parts))
+    parts = (case.weights, case.sequence, case.values, case.expect_values, case.tolerances)
+    return [] if case.compile_only else list(files_of((*parts, case.reference)))
 
 
 def files_needed(plan: Plan) -> list[File]:

@@ -14,22 +14,20 @@ import msgspec
 import numpy as np
 
 from ci_tools.cache.artifacts import Artifact
-from ci_tools.model.case import Case, File, LocalFile, Location, PythonReference, files_of
+from ci_tools.model.case import Case, LocalFile, Location, PythonReference, files_of
+from ci_tools.run.judged import FILE, Script
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
 from ci_tools.tensors.dtypes import fits_npy, is_integer
-from ci_tools.tensors.named import NamedTensors
-from ci_tools.tensors.values import Loaded, load_values
-from ci_tools.toolchain.call import Call
+from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.environment import helper_environment, tool_environment
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of, sha256_of_file
-from ci_tools.util.plurals import counted
 from ci_tools.util.process import run_process
 
 _CHILD = Path(__file__).with_name("python_child.py")
-_OUTPUTS, _ANSWER = "outputs.npz", "answer.json"
+_ANSWER = "answer.json"
 # Where a model hub's client keeps its files, and how it reaches the network.
 _FOR_HUBS = re.compile(r"HF_|TORCH_HOME|XDG_CACHE_HOME|SSL_CERT_|\w+_CA_BUNDLE|(?i:\w+_proxy)$")
 # Run as a script, it would put our own modules on its path, where `trace` hides Python's.
@@ -55,7 +53,11 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
     variables = case.env | plan.config.variables
     hubs = {name: it for name, it in helper_environment().items() if _FOR_HUBS.match(name)}
     environment = tool_environment() | hubs | variables
-    steps, tensors = _calls_of(case, tracer)
+    script = Script.of(case, tracer.resolve)
+    steps = _steps_of(script)
+    tensors = {
+        name: tensor for name, tensor in script.tensors.items() if name not in script.numbers
+    }
     weights = tuple(it.file for it in case.weights if isinstance(it.file, LocalFile))
     files = files_of((reference, weights, case.values, case.sequence))
     hashes = [tracer.resolve(needed).sha256 for needed in files]
@@ -66,7 +68,7 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
             request = {"file": str(file), "name": reference.name, "steps": steps}
             _write_request(request, tensors, scratch)
             _run_child(python, environment, file, scratch, tracer)
-            for name in (_OUTPUTS, _ANSWER):
+            for name in (FILE, _ANSWER):
                 (scratch / name).rename(folder / name)
 
     # The variants of a matrix often differ only in their flags, so they share one call.
@@ -75,35 +77,7 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
     )
     folder = cache.for_this_job(key, call)
     tracer.files |= {name: cache.digest(Path(name)) for name in _answer_in(folder).imported}
-    return Artifact(folder / _OUTPUTS, sha256_of_file(folder / _OUTPUTS))
-
-
-def read_reference(
-    outputs: Artifact, call: Call
-) -> tuple[list[Loaded], dict[str, Loaded], tuple[str, ...]]:
-    """The results of each call in turn, the values that changed, and those written in place."""
-    file = NamedTensors(outputs.path, "the Python reference's output")
-
-    def named(start: str) -> dict[str, Loaded]:
-        names = (name for name in file.names if name.startswith(start))
-        return {it.removeprefix(start): Loaded(file.read(it), None, adapts=True) for it in names}
-
-    results: list[Loaded] = []
-    spelt: dict[str, str] = {}
-    for place, step in enumerate(call.sequence):
-        own = named(f"result {place} ")
-        if len(own) != step.function.results:
-            counts = (
-                f"{counted(step.function.results, 'result')}, and the reference gives {len(own)}"
-            )
-            raise ToolError("setup", f"{step.function.name} has {counts}. Make them agree")
-        results += own.values()
-        spelt |= {
-            _input(place, at): call.name_of_input(place, at) for at in range(len(step.inputs))
-        }
-    written = named("written ")
-    values = {spelt.get(name, name): it for name, it in (named("replaced ") | written).items()}
-    return results, values, tuple(spelt.get(name, name) for name in written)
+    return Artifact(folder / FILE, sha256_of_file(folder / FILE))
 
 
 def _interpreter(environment: str | None) -> Path:
@@ -116,35 +90,13 @@ def _interpreter(environment: str | None) -> Path:
     raise InfrastructureError(f"{problem}. Make it, or name another with --reference-python.")
 
 
-def _input(place: int, index: int) -> str:
-    return f"<{place} {index}>"
+def _steps_of(script: Script) -> list[dict[str, Any]]:
+    """Return the steps for the child, where an input is a number or the name of a tensor."""
 
+    def given(name: str) -> Any:
+        return script.tensors[name].array.item() if name in script.numbers else name
 
-def _calls_of(case: Case, tracer: Tracer) -> tuple[list[dict[str, Any]], dict[str, Loaded]]:
-    """The steps for the child, where an input is a number or the name of a tensor."""
-
-    def path_of(file: File) -> Path:
-        return tracer.resolve(file).path
-
-    tensors = {name: load_values([it], path_of)[0] for name, it in case.values.items()}
-    steps = []
-    for place, entry in enumerate(case.sequence):
-        inputs = []
-        for index, item in enumerate(load_values(entry.inputs, path_of)):
-            if item.tensor and item.primitive:
-                inputs.append(item.tensor.array.item())
-            elif item.use:
-                inputs.append(item.use)
-            elif item.tensor:
-                inputs.append(_input(place, index))
-                tensors[inputs[-1]] = item
-            else:
-                raise ToolError(
-                    "setup", f"input {index} cannot be {item.argument}. Give it a value"
-                )
-        named = {"function": entry.function, "results": entry.results, "repeat": entry.repeat}
-        steps.append(named | {"inputs": inputs})
-    return steps, tensors
+    return [step._asdict() | {"inputs": [*map(given, step.inputs)]} for step in script.steps]
 
 
 def _spelling_of(case: Case) -> list[object]:
@@ -153,12 +105,11 @@ def _spelling_of(case: Case) -> list[object]:
     return [*case.values, *((it.text, it.mode, it.name, bool(it.file)) for it in values)]
 
 
-def _write_request(request: dict[str, Any], tensors: dict[str, Loaded], folder: Path) -> None:
+def _write_request(request: dict[str, Any], tensors: dict[str, Tensor], folder: Path) -> None:
     """bf16 and fp8 go as f32, which holds them exactly, since plain NumPy has neither."""
     files = {name: f"input_{index}.npy" for index, name in enumerate(tensors)}
-    for name, item in tensors.items():
-        assert item.tensor
-        array, dtype = item.tensor.array, item.tensor.dtype
+    for name, tensor in tensors.items():
+        array, dtype = tensor.array, tensor.dtype
         is_known = fits_npy(dtype) or is_integer(dtype) or dtype.startswith("*")
         native = array.dtype.newbyteorder("=") if is_known else np.dtype("float32")
         np.save(folder / files[name], array.astype(native, order="C"))

@@ -11,6 +11,7 @@ from ci_tools.cache.artifacts import Artifact
 from ci_tools.cache.watch import check_unchanged
 from ci_tools.model.case import File, GeneratedFile, Location, Stage, label_of
 from ci_tools.model.results import Cause, KeptTensor, SpecRecord
+from ci_tools.run.judged import Judgement
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget, out_of_time
 from ci_tools.toolchain.failure import ToolError
@@ -69,7 +70,8 @@ class Trace:
     tool_seconds: float = 0.0  # the part that counts against the time limit
     identity: str = ""  # of all that its verdict depends on
     outputs: tuple[KeptTensor, ...] = ()
-    unchecked: str = ""  # a comparison that could not be made, and how it could be
+    judgement: Judgement = field(default_factory=Judgement)
+    gaps: tuple[str, ...] = ()  # why a check could not have shown a fault, and what would help
 
 
 class Tracer:
@@ -82,7 +84,8 @@ class Tracer:
         self.commands, self.warnings = list(earlier.commands), list(earlier.warnings)
         self.specs, self.files = dict(earlier.specs), dict(earlier.files)
         self.identity = earlier.identity
-        self.outputs, self.unchecked = earlier.outputs, earlier.unchecked
+        self.outputs, self.judgement = earlier.outputs, earlier.judgement
+        self.gaps = list(earlier.gaps)
         self.budget = Budget(plan.timeout, earlier.tool_seconds)
 
     def enter(self, stage: Stage) -> None:
@@ -144,5 +147,6 @@ class Tracer:
             self.budget.spent,
             self.identity,
             outputs=self.outputs,
-            unchecked=self.unchecked,
+            judgement=self.judgement,
+            gaps=tuple(self.gaps),
         )

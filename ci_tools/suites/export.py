@@ -93,6 +93,7 @@ class Export:
             "weights": self._weights(case),
             "inputs": [self._value(it, case) for it in case.inputs],
             "expect": [self._value(it, case) for it in case.expect],
+            "reference": "none" if case.judged_by_default() is not case else None,
             "tolerance": _one_or_all(case.tolerances),
             "benchmark": case.benchmark,
             "goldens": goldens_entry(case.goldens),

@@ -1,17 +1,18 @@
 """The comparator. It works through tensors a slice at a time, so any size fits in memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ci_tools.model.case import Tolerance
 from ci_tools.model.results import Comparison, Element
 from ci_tools.tensors.dtypes import is_integer, numpy_dtype
 from ci_tools.tensors.quality import Quality
 from ci_tools.tensors.tensor import Array, Tensor
-from ci_tools.tensors.values import same_elements
+from ci_tools.tensors.values import Allowance, same_elements
 from ci_tools.util.plurals import counted
 
 # (atol, rtol). Narrow floats may be a rounding step or two apart; integers must be equal.
@@ -28,6 +29,7 @@ DEFAULT_TOLERANCES = {
     "cf128": (1e-9, 1e-9),
 }
 SLICE_ELEMENTS = 1 << 18
+ENOUGH = 32  # elements, for their errors to stand for those of the others
 _WORST_KEPT = 5
 _HEAT_MAP_SIDE = 32
 _LARGEST = float(np.finfo("float64").max)
@@ -66,6 +68,50 @@ def compare(
                 quality.add(_widened(got), _widened(wanted))
     comparison = tally.comparison(output, actual, is_implied=is_implied)
     return quality.judge(comparison) if quality else comparison
+
+
+def compare_within(
+    actual: Tensor, expected: Tensor, allowed: Allowance, *, equal_nan: bool = True, output: int = 0
+) -> Comparison:
+    """Compare each element, and then each row and slice, where small errors must not add up."""
+    tolerance = Tolerance(equal_nan=equal_nan, wrong_share=allowed.wrong_share or None)
+    found = compare(actual, expected, tolerance, output, allowed.bound)
+    if not found.passed or not 0 < allowed.group_limit < 1:
+        return found
+    with np.errstate(all="ignore"):
+        share = np.abs(_widened(actual.array) - _widened(expected.array)) / allowed.bound
+    worst, place = worst_group(share)
+    used = worst / allowed.group_limit
+    # Zeros use at least this much of the allowance of some group.
+    of_zeros = worst_group(np.abs(_widened(expected.array)) / allowed.bound)[0]
+    found = replace(
+        found,
+        tolerance_used=max(found.tolerance_used, used),
+        zeros_would_pass=found.zeros_would_pass and of_zeros <= allowed.group_limit,
+    )
+    if used <= 1:
+        return found
+    summary = f"{place} as a whole is off by {used:.2g} times what rounding can explain"
+    summary += f"; largest error {found.max_error:.3g}"
+    return replace(found, passed=False, summary=summary, needed_atol=_rounded_up(found.max_error))
+
+
+def group_axes(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """List the axes that a row spans, and a slice across each axis, if they hold enough."""
+    axes = range(len(shape))
+    ways = {tuple(other for other in axes if other != axis) for axis in axes} | {tuple(axes[-1:])}
+    return sorted(way for way in ways if math.prod(shape[axis] for axis in way) >= ENOUGH)
+
+
+def worst_group(values: Array) -> tuple[float, str]:
+    """Return the largest root mean square of any row or slice, and its index. With none, 1."""
+    squares, found = np.square(np.where(np.isfinite(values), values, 0)), []
+    for axes in group_axes(values.shape) if values.size else ():
+        means = squares.mean(axes, keepdims=True)
+        index = enumerate(np.unravel_index(means.argmax(), means.shape))
+        place = ", ".join(":" if axis in axes else str(at) for axis, at in index)
+        found.append((math.sqrt(means.max()), f"[{place}]"))
+    return max(found, default=(1.0, ""))
 
 
 def _as_one_type(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
@@ -219,6 +265,7 @@ class _Tally:
             warnings=self._warnings(),
             non_finite=self.seen - self.finite,
             shared_nans=self.shared_nans,
+            zeros_would_pass=self.zeros_pass and self.expects_nonzero,
         )
 
     def _summary(self, worst: tuple[Element, ...], mean_error: float, needed: float | None) -> str:
@@ -250,8 +297,12 @@ class _Tally:
         return "; ".join(parts)
 
     def _allowance(self) -> str:
-        stated = f"atol {self.atol:.3g}, rtol {self.rtol:.3g}"
-        return f"{stated}, plus a computed bound up to {self.bound:.3g}" if self.bound else stated
+        parts = []
+        if self.atol or self.rtol or not self.bound:
+            parts.append(f"atol {self.atol:.3g}, rtol {self.rtol:.3g}")
+        if self.bound:
+            parts.append(f"a computed bound up to {self.bound:.3g}")
+        return ", plus ".join(parts)
 
     def _heat_map(self) -> tuple[tuple[float, ...], ...]:
         def spans(length: int, cells: int) -> Array:
@@ -265,8 +316,6 @@ class _Tally:
     def _warnings(self) -> tuple[str, ...]:
         if self.seen and self.expected_non_finite == self.seen:
             return ("every expected element is NaN or infinite, so the values prove little",)
-        if self.zeros_pass and self.expects_nonzero:
-            return (f"the tolerance ({self._allowance()}) is so loose that all zeros would pass",)
         return ()
 
 

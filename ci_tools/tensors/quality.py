@@ -54,9 +54,8 @@ class Quality:
         if self._nans or self._stray_infinities:
             return self._unmeasurable(by_element)
         measures = self._measures(by_element)
-        has_limits = any(it is not None for it in (tolerance.atol, tolerance.rtol, tolerance.bound))
-        every_element = has_limits and tolerance.wrong_share is None
-        elements_count = has_limits or tolerance.wrong_share is not None
+        every_element = tolerance.has_limits and tolerance.wrong_share is None
+        elements_count = tolerance.has_limits or tolerance.wrong_share is not None
         passed = all(it.passed for it in measures) and (by_element.passed or not every_element)
         said = [describe(it) for it in sorted(measures, key=lambda it: it.passed)]
         if every_element and not by_element.passed:
@@ -72,7 +71,8 @@ class Quality:
                 by_element.tolerance_used * every_element, *(it.used for it in measures)
             ),
             needed_atol=by_element.needed_atol if every_element else None,
-            warnings=by_element.warnings if elements_count else self._warnings(),
+            warnings=by_element.warnings if elements_count else (),
+            zeros_would_pass=self._zeros_would_pass(by_element),
         )
         wrong = judged.wrong if elements_count else 0
         return replace(judged, wrong=wrong, worst=(), heat_map=()) if passed else judged
@@ -118,15 +118,14 @@ class Quality:
         )
         return max(-MOST_DECIBELS, min(decibels, MOST_DECIBELS))
 
-    def _warnings(self) -> tuple[str, ...]:
+    def _zeros_would_pass(self, by_element: Comparison) -> bool:
         tolerance = self._tolerance
-        if tolerance.psnr is None or tolerance.cosine is not None or tolerance.top_k:
-            return ()
-        if self._expected.largest and self._psnr(self._expected) >= tolerance.psnr:
-            return (
-                f"the tolerance (psnr {tolerance.psnr:g}) is so loose that all zeros would pass",
-            )
-        return ()
+        if not self._expected.largest or tolerance.cosine is not None or tolerance.top_k:
+            return False
+        if tolerance.psnr is not None and self._psnr(self._expected) < tolerance.psnr:
+            return False
+        has_limits = tolerance.has_limits or tolerance.wrong_share is not None
+        return by_element.zeros_would_pass or not has_limits
 
 
 def worst_measures(comparisons: Iterable[Comparison]) -> list[Measure]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,15 @@ from ci_tools.tensors.dtypes import (
 )
 from ci_tools.tensors.named import NamedTensors
 from ci_tools.tensors.syntax import IGNORED, holds_named_tensors, parse_inline
-from ci_tools.tensors.tensor import NPY_MAGIC, Tensor, read_npy, read_raw
+from ci_tools.tensors.tensor import NPY_MAGIC, Array, Tensor, read_npy, read_raw
+
+
+class Allowance(NamedTuple):
+    """How far a result may lie from a value that a judge computed."""
+
+    bound: Array  # the error that each element may have
+    wrong_share: float = 0.0  # of the elements, which may exceed it
+    group_limit: float = 1.0  # the root mean square of error / bound that a row or slice may have
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Loaded:
     primitive: bool = False  # a bare number, whose type is whatever the function says
     adapts: bool = False  # whether it takes a result's width, as what Python computed does
     use: str | None = None  # the name of a tensor that is on the device
+    allowance: Allowance | None = None  # where a judge derived one
 
 
 def load_values(values: Sequence[Value], path_of: Callable[[File], Path]) -> list[Loaded]:

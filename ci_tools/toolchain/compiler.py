@@ -16,6 +16,7 @@ from ci_tools.cache.artifacts import Artifact
 from ci_tools.cache.store import Cache
 from ci_tools.cache.watch import check_unchanged, watched
 from ci_tools.mlir.embedded import is_plain_text
+from ci_tools.mlir.syntax import source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
 from ci_tools.toolchain import control, ir_record
@@ -143,12 +144,27 @@ class Compiler:
         return Artifact.in_entry(entry, "flow.mlir")
 
     def compile_to(self, phase: str, job: CompileJob, budget: Budget, *extra: str) -> str:
-        """The IR after a phase."""
+        """Return the IR after a phase. A control decides whether a failure is the program's."""
+        try:
+            return self._printed(phase, job, budget, extra)
+        except ToolError as error:
+            raise self._on_evidence(job, error, budget) from None
+
+    def input_phase(self, job: CompileJob, budget: Budget, *extra: str) -> str:
+        """Return the program as the evaluator reads it. The job need name no device."""
+        is_bytecode = job.source.path.suffix == ".mlirbc"
+        is_untold = flag_value(job.flags, "--iree-input-type") is None
+        if is_bytecode and is_untold and source_dialect(job.source.path) == "stablehlo":
+            # Stopped early, IREE 3.14 fails on a portable artifact whose type it must detect.
+            extra += ("--iree-input-type=stablehlo",)
+        return self._printed("input", job, budget, extra)
+
+    def _printed(self, phase: str, job: CompileJob, budget: Budget, extra: Sequence[str]) -> str:
         with self._unchanged(self._files_read(job)), self._cache.scratch() as folder:
             flags = [f"--compile-to={phase}", *extra, "-o", "printed.mlir"]
             finished = self.invoke(job, flags, budget, folder)
             if not finished.ok or not (folder / "printed.mlir").is_file():
-                raise self._on_evidence(job, self.failure(job, finished), budget)
+                raise self.failure(job, finished)
             return (folder / "printed.mlir").read_text(errors="replace")
 
     def invoke(

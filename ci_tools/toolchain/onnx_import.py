@@ -1,6 +1,5 @@
 """Imports an ONNX model with the toolchain's own importer."""
 
-import importlib.util
 import os
 import re
 import sys
@@ -18,6 +17,7 @@ from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.environment import tool_environment
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
+from ci_tools.util.packages import require_onnx
 from ci_tools.util.process import run_process
 
 SCOPE = "model"
@@ -60,19 +60,6 @@ class Imported:
     arguments: tuple[str, ...]  # of the plain iree-import-onnx command
 
 
-def require_extra(module: str) -> str:
-    """The version of a package from the onnx extra."""
-    if importlib.util.find_spec(module) is None:
-        fix = "Install iree-ci with its [onnx] extra, or `pip install onnx onnxruntime`."
-        raise InfrastructureError(f"ONNX models need the {module} package. {fix}")
-    from importlib import metadata  # slow to import
-
-    try:
-        return metadata.version(module)
-    except metadata.PackageNotFoundError:  # onnxruntime is also shipped as onnxruntime-gpu
-        return ",".join(map(metadata.version, metadata.packages_distributions().get(module, [])))
-
-
 def content_of(model: Artifact, cache: Cache) -> list[str]:
     """Hashes of the model and of the external data files that it names."""
     return [model.sha256, *map(cache.digest, external_data(model, cache))]
@@ -91,7 +78,7 @@ def external_data(model: Artifact, cache: Cache) -> list[Path]:
 def import_onnx(
     model: Artifact, opset: int | None, toolchain: Toolchain, cache: Cache, budget: Budget
 ) -> Imported:
-    onnx_version = require_extra("onnx")
+    onnx_version = require_onnx("onnx")
     own_opset, *data = _describe(model, cache)
     arguments = []
     if opset or int(own_opset) < _OLDEST_OPSET:

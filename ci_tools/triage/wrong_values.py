@@ -9,7 +9,8 @@ import numpy as np
 
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.comparing import compare_outputs, may_write_in_place, mismatch
-from ci_tools.run.reference import Expected, expected_values
+from ci_tools.run.judged import Expected
+from ci_tools.run.reference import expected_values
 from ci_tools.run.state import CaseState
 from ci_tools.tensors.tensor import Tensor
 from ci_tools.tensors.values import Loaded

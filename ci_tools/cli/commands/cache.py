@@ -22,7 +22,9 @@ def _size(text: str) -> int:
 @options.cache_dir
 @options.as_json
 @click.pass_context
-def command(context: click.Context, cache_dir: str | None, as_json: bool, **_settings: Any) -> None:
+def command(
+    context: click.Context, /, cache_dir: str | None, as_json: bool, **_settings: Any
+) -> None:
     """Show, verify or trim the cache. All are safe while jobs use it.
 
     \b

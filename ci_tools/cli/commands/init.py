@@ -58,9 +58,12 @@ def command(
       iree-ci init model.onnx run_flags.txt
       iree-ci init bug_report.md --out bug.yaml
     """
-    from ci_tools.cache.artifacts import suffix_of
+    from ci_tools.cache.artifacts import Artifact
     from ci_tools.cli.request import request_from
-    from ci_tools.model.case import File, LocalFile, files_of, label_of
+    from ci_tools.judge.frontends import FRONTENDS
+    from ci_tools.mlir.parse import Module
+    from ci_tools.mlir.syntax import source_dialect
+    from ci_tools.model.case import File, LocalFile, label_of
     from ci_tools.reports.terminal import open_request
     from ci_tools.run.plan import DEFAULT_TIMEOUT_SECONDS
     from ci_tools.suites.draft import project
@@ -68,6 +71,7 @@ def command(
     from ci_tools.suites.draft.outline import Outline, outline_of
     from ci_tools.suites.draft.suite import Draft
     from ci_tools.toolchain.budget import Budget
+    from ci_tools.toolchain.compiler import CompileJob, Compiler
     from ci_tools.util.files import write_atomically
     from ci_tools.util.git import checkout_of
 
@@ -79,6 +83,11 @@ def command(
     cases, notes = _cases_from(sources)
     with open_request(request) as (config, _):
         budget = Budget(request.options.timeout or DEFAULT_TIMEOUT_SECONDS)
+        compiler = Compiler(config.toolchain, config.cache)
+
+        @cache
+        def at_input_phase(source: Artifact) -> Module:
+            return Module.parse(compiler.input_phase(CompileJob(source, ()), budget))
 
         @cache
         def outline(file: File) -> Outline:
@@ -86,11 +95,16 @@ def command(
                 source = config.resolve(file)
             except InfrastructureError as error:
                 raise (UsageError(str(error)) if isinstance(file, LocalFile) else error) from None
-            return outline_of(label_of(file), source, config.toolchain, config.cache, budget)
+            return outline_of(label_of(file), source, compiler, config.cache, budget)
 
         copies = out.with_name(f"{out.stem}-data")
         draft = Draft(
-            out, outline, lambda model: Neighbours(model, copies, config.toolchain, budget)
+            out,
+            outline,
+            lambda model: Neighbours(model, copies, config.toolchain, budget),
+            lambda file: config.resolve(file).path,
+            at_input_phase,
+            budget.seconds / 10,
         )
         draft.write(cases, notes)
         root, files = Path(checkout_of(Path.cwd())[0]), draft.files
@@ -98,11 +112,14 @@ def command(
         if with_settings:
             files[root / "iree-ci.toml"] = project.settings_text(suite)
         if with_workflow or action:
+            models = (outline(module.source).source for case in cases for module in case.modules)
+            frontends = (FRONTENDS.get(source_dialect(model.path)) for model in models)
+            extras = {frontend.extra for frontend in frontends if frontend}
             files[root / project.WORKFLOW] = project.workflow_text(
                 suite,
                 action or project.UNKNOWN_ACTION,
                 config.toolchain.record().release,
-                needs_onnx=any(suffix_of(label_of(it)) == ".onnx" for it in files_of(tuple(cases))),
+                extras=sorted(extras),
             )
     for path, text in files.items():
         if os.path.lexists(path):

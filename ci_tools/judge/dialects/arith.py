@@ -180,7 +180,8 @@ def _to_integer(_: Frame, operation: Operation, number: Array) -> Value:
     target, is_signed = operation.types[-1].element, operation.name == "arith.fptosi"
     whole, span = np.trunc(number.astype("float64")), 2.0 ** width_of(target)
     least = -span / 2 if is_signed else 0
-    fits = (whole >= least) & (whole < least + span)
+    # The import of ONNX makes ui8 with fptosi, which every device does by keeping the low bits.
+    fits = (whole >= least) & (whole < (span if target == "i8" else least + span))
     error = UndefinedBehaviourError(operation, f"converts a number that {target} cannot hold")
     return poisoned(wrapped(whole.astype("int64" if is_signed else "uint64"), target), ~fits, error)
 

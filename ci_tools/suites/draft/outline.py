@@ -7,13 +7,13 @@ from ci_tools.cache.artifacts import Artifact, suffix_of
 from ci_tools.cache.store import Cache
 from ci_tools.mlir.parse import ASYNC, Module, Operation
 from ci_tools.mlir.syntax import UnreadableError, reading
-from ci_tools.mlir.types import element_of, float_types_in, sizes_of
+from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.tensors.dtypes import NAMES, TensorType
 from ci_tools.tensors.values import same_elements
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.compiler import CompileJob, Compiler
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.onnx_import import import_onnx
-from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.errors import UsageError
 
 _WITHOUT_DATA = (
@@ -53,17 +53,19 @@ class Outline:
     functions: tuple[Signature, ...]
     parameters: dict[str, set[str]]  # the names that each scope must hold
     declarations: str  # of those, as MLIR text
-    float_types: set[str]  # that it computes in
+    source: Artifact  # as MLIR
+    imported_weights: Artifact | None  # which an ONNX model's import has split off
 
 
 def outline_of(
-    label: str, source: Artifact, toolchain: Toolchain, cache: Cache, budget: Budget
+    label: str, source: Artifact, compiler: Compiler, cache: Cache, budget: Budget
 ) -> Outline:
     """The toolchain parses and prints the model, so bytecode and any layout of text read alike."""
-    is_onnx = suffix_of(label) == ".onnx"
+    is_onnx, toolchain, weights = suffix_of(label) == ".onnx", compiler.toolchain, None
     try:
         if is_onnx:
-            source = import_onnx(source, None, toolchain, cache, budget).source
+            imported = import_onnx(source, None, toolchain, cache, budget)
+            source, weights = imported.source, imported.weights
         with cache.scratch() as folder:
             printed = folder / "printed.mlir"
             command = [toolchain.tool("iree-opt"), source.path, *_WITHOUT_DATA, "-o", printed]
@@ -72,6 +74,10 @@ def outline_of(
             text = printed.read_text(errors="replace")
         with reading("it"):
             operations = Module.parse(text).operations
+            if any(operation.name.startswith("vhlo.") for operation in operations):
+                # Only the compiler's import turns portable StableHLO into plain functions.
+                text = compiler.input_phase(CompileJob(source, ()), budget, *_WITHOUT_DATA)
+                operations = Module.parse(text).operations
             functions = _functions(operations)
     except (ToolError, UnreadableError) as error:
         fix = "Correct it, export it again, or name the release that it is for with --toolchain"
@@ -84,7 +90,7 @@ def outline_of(
     for scope, name in _PARAMETER.findall("\n".join(declared)):
         parameters.setdefault(scope, set()).add(name)
     lines = (f"{it}\n" for it in declared if it.startswith("util.global"))
-    return Outline(functions, parameters, "".join(lines), float_types_in(text))
+    return Outline(functions, parameters, "".join(lines), source, weights)
 
 
 def _functions(operations: tuple[Operation, ...]) -> tuple[Signature, ...]:

@@ -30,7 +30,7 @@ def settings_text(suite: str) -> str:
     return _SETTINGS.format(suite=json.dumps(suite, ensure_ascii=False))
 
 
-def workflow_text(suite: str, action: str, release: str, *, needs_onnx: bool) -> str:
+def workflow_text(suite: str, action: str, release: str, *, extras: list[str]) -> str:
     """`action` is OWNER/REPOSITORY@COMMIT."""
     repository, _, commit = action.partition("@")
     quoted = json.dumps(shlex.quote(suite), ensure_ascii=False)
@@ -39,4 +39,4 @@ def workflow_text(suite: str, action: str, release: str, *, needs_onnx: bool) ->
         text += (
             f'          toolchain: "{release}" # so that a new release is not blamed on a change\n'
         )
-    return text + ("          extras: onnx\n" if needs_onnx else "")
+    return text + (f"          extras: {','.join(extras)}\n" if extras else "")

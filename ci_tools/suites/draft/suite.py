@@ -1,32 +1,40 @@
 """Fills in what cases still lack, and writes them with comments on what to decide."""
 
-import importlib.util
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from ci_tools.backends.registry import backend_named_by
-from ci_tools.cache.artifacts import suffix_of
+from ci_tools.cache.artifacts import Artifact, suffix_of
+from ci_tools.judge.evaluator import Evaluator
+from ci_tools.judge.precision import OWN_TYPES
+from ci_tools.mlir.parse import Module
+from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Case, File, LocalFile, Value, Weights, files_of, label_of
 from ci_tools.suites.draft.neighbours import Neighbours
-from ci_tools.suites.draft.outline import Outline, Signature, Slot
+from ci_tools.suites.draft.outline import Outline, Signature
+from ci_tools.suites.draft.seeding import Seeding
 from ci_tools.suites.export import Export, inline_value
-from ci_tools.tensors.dtypes import TensorType, is_integer
+from ci_tools.suites.references import random_weights
+from ci_tools.tensors.dtypes import TensorError, TensorType, is_integer
+from ci_tools.tensors.tensor import Tensor
+from ci_tools.tensors.values import load_values
+from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.onnx_import import SCOPE
+from ci_tools.util import cancel
 from ci_tools.util.errors import UsageError, suggest
 from ci_tools.util.plurals import counted
 
-_DYNAMIC_SIZE = 4
-# Two right compiles of a model in these types round differently, by more than a step or two.
-_PSNR_OF_NARROW_TYPES = {"f8": 20, "bf16": 35, "f16": 50}
 _ADVICE = """\
     # To let PyTorch or JAX judge instead:    reference: {python: "reference.py:forward"}
-    # To keep today's results as expected:    remove `reference`, run, and `iree-ci accept --record`
-    # For a quantised model:                  tolerance: {cosine: 0.999, psnr: 35}
+    # To keep today's results as expected:    run, and then `iree-ci accept --record`
     # To time it too:                         benchmark: true
 """
 
@@ -50,6 +58,9 @@ class Draft:
     path: Path
     outline_of: Callable[[File], Outline]
     neighbours_of: Callable[[Path | None], Neighbours]
+    path_of: Callable[[File], Path]
+    at_input_phase: Callable[[Artifact], Module]
+    seconds: float  # for finding one function's inputs
     files: dict[Path, str | bytes] = field(default_factory=dict)
     summary: list[str] = field(default_factory=list)  # a line about each case, and each note
     _ids: set[str] = field(default_factory=set)
@@ -78,7 +89,7 @@ class Draft:
         source = case.modules[-1].source
         outline = self.outline_of(source)
         near = self.neighbours_of(Path(source.path) if isinstance(source, LocalFile) else None)
-        case, random_weights = self._with_weights(case, near)
+        case, random_scopes = self._with_weights(case, near)
         named = {it.name: it for it in outline.functions}
         if case.function and case.function not in named:
             problem = f"{label_of(source)} has no function {case.function!r}"
@@ -88,12 +99,12 @@ class Draft:
         for function in [named[case.function]] if case.function else outline.functions:
             inputs = [*case.inputs] or near.inputs(function)
             expect = case.expect
-            if not expect and not case.inputs and all(inputs) and not random_weights:
+            if not expect and not case.inputs and all(inputs) and not random_scopes:
                 found = near.results(function, is_only=len(named) == 1)
                 expect = tuple(it or Value("(ignored)") for it in found) if any(found) else ()
             known = replace(case, inputs=tuple(filter(None, inputs)), expect=expect)
             self._record_use(known, near)
-            yield self._entry(known, function, inputs, random_weights)
+            yield self._entry(known, function, inputs, random_scopes)
         self._found |= near.found()
 
     def _record_use(self, case: Case, near: Neighbours) -> None:
@@ -136,17 +147,18 @@ class Draft:
         case: Case,
         function: Signature,
         inputs: Sequence[Value | None],
-        random_weights: dict[str, _Noted],
+        random_scopes: dict[str, _Noted],
     ) -> str:
         case_id = self._new_id(function.name)
-        known = Export(self.path).entry(replace(case, function=function.name))
-        keys = _noted(known, random_weights)
+        known = Export(self.path).entry(replace(case, function=function.name, reference="auto"))
+        keys = _noted(known, random_scopes)
         given = iter(known.get("inputs", ()))
         slots = function.arguments if len(function.arguments) == len(inputs) else ()
         if slots:
+            seeded = self._seeded(case, function, inputs)
             keys["inputs"] = [
-                _Noted(next(given), slot.declared) if value else _seeded(slot)
-                for value, slot in zip(inputs, slots, strict=True)
+                _Noted(next(given), slot.declared) if value else seeded[index]
+                for index, (value, slot) in enumerate(zip(inputs, slots, strict=True))
             ]
         if any(not it and not slot.dtype for it, slot in zip(inputs, slots, strict=False)):
             del keys["inputs"]
@@ -155,11 +167,10 @@ class Draft:
         elif case.expect:
             judge = "judged by its expected values"
         else:
-            keys["reference"] = _reference(case)
-            keys |= _tolerance(self.outline_of(case.modules[-1].source), function)
-            judge = f"judged by `reference: {keys['reference'].value}`"
+            keys["reference"] = _Noted("auto", "a judge that is independent of the compiler")
+            judge = "judged by `reference: auto`"
         parts = [f"{len(case.inputs)} of {counted(len(inputs), 'input')} given or found"]
-        parts += ["random weights"] if random_weights else []
+        parts += ["random weights"] if random_scopes else []
         self.summary.append(f"{case_id}: {', '.join([*parts, judge])}")
         results = ", ".join(it.declared for it in function.results) or "nothing"
         keys["function"] = _Noted(function.name, f"returns {results}")
@@ -169,6 +180,51 @@ class Draft:
         first = ("source", "modules", "function", "flags", "weights", "inputs", "expect")
         ordered = {key: keys[key] for key in first if key in keys} | keys
         return _Noted(case_id).line("  - id: ") + "".join(_lines(ordered, "    "))
+
+    def _seeded(
+        self, case: Case, function: Signature, inputs: Sequence[Value | None]
+    ) -> dict[int, _Noted]:
+        """Return a value for each argument that lacks one."""
+        slots = function.arguments
+        lacking = [index for index, value in enumerate(inputs) if not value]
+        # A bare number may be a count, so it stays small.
+        numbers = {
+            index: 1 if is_integer(slots[index].dtype or "") else 0.5
+            for index in lacking
+            if slots[index].sizes is None
+        }
+        seeded = {index: _Noted(number, slots[index].declared) for index, number in numbers.items()}
+        if len(numbers) == len(lacking) or not all(slot.dtype for slot in slots):
+            return {index: _Noted(None) for index in lacking} | seeded
+        known = iter(load_values([value for value in inputs if value], self.path_of))
+        given = [next(known).tensor if value else None for value in inputs]
+        for index, number in numbers.items():
+            given[index] = Tensor.of(np.asarray(number))
+        seeding = Seeding(slots, given)
+        outline = self.outline_of(case.modules[-1].source)
+        with cancel.move_on_after(self.seconds), suppress(ToolError, UnreadableError, TensorError):
+            module, weights = self.at_input_phase(outline.source), self._weights(case, outline)
+            seeding.search(lambda: Evaluator(module, OWN_TYPES, weights=weights), function.name)
+        if not seeding.is_telling:
+            self._notes.append(
+                f"no inputs were found on which {function.name} shows much: give some"
+            )
+        return seeded | {
+            index: _Noted(
+                entry, slots[index].declared if None in (slots[index].sizes or ()) else ""
+            )
+            for index, entry in seeding.entries.items()
+        }
+
+    def _weights(self, case: Case, outline: Outline) -> list[tuple[str, Path]]:
+        """Return the files of weights that the drafted case will run with."""
+        found = [(weights.scope, self.path_of(weights.file)) for weights in case.weights]
+        if outline.imported_weights:
+            found.append((SCOPE, outline.imported_weights.path))
+        for scope in outline.parameters.keys() - {scope for scope, _ in found}:
+            declaring = LocalFile(str(outline.source.path))
+            found.append((scope, self.path_of(random_weights(declaring, 0, "always"))))
+        return found
 
     def _new_id(self, name: str) -> str:
         numbered = (f"{name}-{number}" for number in itertools.count(2))
@@ -180,14 +236,14 @@ class Draft:
         return os.path.relpath(path, self.path.parent) + (f":{name}" if name else "")
 
 
-def _noted(known: dict[str, Any], random_weights: dict[str, _Noted]) -> dict[str, Any]:
+def _noted(known: dict[str, Any], random_scopes: dict[str, _Noted]) -> dict[str, Any]:
     """The keys as `_lines` takes them. Long lists and weights get a line for each item."""
     keys: dict[str, Any] = {key: _Noted(value) for key, value in known.items()}
     for key in known.keys() & {"flags", "run_flags", "modules", "expect", "tolerance"}:
         if isinstance(known[key], list | tuple):
             keys[key] = [_Noted(item) for item in known[key]]
     found = {scope: _Noted(file) for scope, file in known.get("weights", {}).items()}
-    if weights := found | random_weights:
+    if weights := found | random_scopes:
         keys["weights"] = weights
     return keys
 
@@ -201,35 +257,3 @@ def _lines(keys: dict[str, Any], indent: str) -> Iterator[str]:
             yield from (f"{start}\n", *_lines(value, f"{indent}  "))
         else:
             yield from (f"{start}\n", *(item.line(f"{indent}  - ") for item in value))
-
-
-def _seeded(slot: Slot) -> _Noted:
-    dtype = slot.dtype or ""
-    if slot.sizes is None:
-        return _Noted(1 if is_integer(dtype) else 0.5, slot.declared)
-    kind = TensorType(tuple(_DYNAMIC_SIZE if it is None else it for it in slot.sizes), dtype)
-    entry: dict[str, Any] = {"random": str(kind)}
-    notes = [f"{slot.declared}: choose the dynamic sizes"] if None in slot.sizes else []
-    if dtype in ("i32", "i64", "ui32", "ui64"):
-        entry |= {"low": 0, "high": 1}
-        notes.append("0 and 1 are safe as indices: widen the range")
-    return _Noted(entry, "; ".join(notes))
-
-
-def _tolerance(outline: Outline, function: Signature) -> dict[str, list[_Noted]]:
-    """By PSNR for the float results of a model that computes in a narrow type."""
-    used = {name.partition("E")[0] for name in outline.float_types}
-    narrowest = next((it for it in _PSNR_OF_NARROW_TYPES if it in used), None)
-    floats = dict.fromkeys(it.dtype for it in function.results if it.dtype and it.dtype[0] in "fb")
-    if not (narrowest and floats):
-        return {}
-    psnr = _PSNR_OF_NARROW_TYPES[narrowest]
-    note = f"it computes in {narrowest}: raise it if you can"
-    return {"tolerance": [_Noted({"dtype": dtype, "psnr": psnr}, note) for dtype in floats]}
-
-
-def _reference(case: Case) -> _Noted:
-    is_onnx = [suffix_of(label_of(it.source)) for it in case.modules] == [".onnx"]
-    if is_onnx and importlib.util.find_spec("onnxruntime"):
-        return _Noted("onnxruntime")
-    return _Noted("cpu", "a plain compile for a generic CPU: it cannot see a fault that both share")

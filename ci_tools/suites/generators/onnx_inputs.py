@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ci_tools.tensors.dtypes import TensorError
-from ci_tools.toolchain.onnx_import import require_extra
+from ci_tools.util.packages import require_onnx
 from ci_tools.util.process import run_process
 
 # In a child, since a large model takes gigabytes to load. Old models list weights as inputs too.
@@ -29,7 +29,7 @@ def write_arrays(_: dict[str, Any], needs: Sequence[Path], path: Path) -> None:
 
     For float32 these are the values that IREE's harness draws when it runs the test alone.
     """
-    require_extra("onnx")
+    require_onnx("onnx")
     finished = run_process([sys.executable, "-P", "-c", _WRITE, needs[0], path], timeout=600)
     if not finished.ok:
         problem = f"no inputs can be drawn for the model ({finished.last_line})"

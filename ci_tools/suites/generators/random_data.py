@@ -20,7 +20,11 @@ _PARAMETER = re.compile(
 
 
 def write_tensor(params: dict[str, Any], _: Sequence[Path], path: Path) -> None:
-    """Uniform in a range, ends included. With none: standard normal, or small integers."""
+    write_raw(draw_tensor(params), path)
+
+
+def draw_tensor(params: dict[str, Any]) -> Tensor:
+    """Draw uniformly from a range, ends included. With none: standard normal, or small integers."""
     kind = TensorType.parse(params["type"])
     random = np.random.default_rng(params["seed"])
     low, high = params.get("low"), params.get("high")
@@ -37,7 +41,7 @@ def write_tensor(params: dict[str, Any], _: Sequence[Path], path: Path) -> None:
         values = random.standard_normal(kind.shape, dtype="float32")
     else:
         values = random.uniform(low, high, kind.shape)
-    write_raw(Tensor(np.asarray(values).astype(dtype), kind.dtype), path)
+    return Tensor(np.asarray(values).astype(dtype), kind.dtype)
 
 
 def write_weights(params: dict[str, Any], needs: Sequence[Path], path: Path) -> None:

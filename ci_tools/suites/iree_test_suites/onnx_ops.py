@@ -23,7 +23,9 @@ def load(top: Path, listing: Listing, context: LoadContext) -> list[Case]:
             source = _source(text, listing[text])
             flags = config.run_flags(folder)
             flags.add_file(folder / FLAG_FILE)
-            case = flags.case(name + config.suffix, (config.module(source, folder),))
+            case = flags.case(
+                name + config.suffix, (config.module(source, folder),)
+            ).judged_by_default()
             origin = Location(f"{text}/{FLAG_FILE}")
             expectations = config.expectations(name, "compare")
             cases.append(replace(case, format="onnx_ops", origin=origin, **expectations))

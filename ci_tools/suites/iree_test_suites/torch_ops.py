@@ -79,7 +79,7 @@ def _case(file: JsonFile, config: Config) -> Case:
     flags.warnings += file.warnings
     module = config.module(file_at(test.file_name, folder), folder)
     case = replace(
-        flags.case(name + config.suffix, (module,)),
+        flags.case(name + config.suffix, (module,)).judged_by_default(),
         markers=(test.mode,),
         format="torch_ops",
         origin=Location(str(file.path)),

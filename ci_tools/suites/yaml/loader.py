@@ -197,9 +197,8 @@ def _complete(start: Case, stack: Stack, base: Path, target: Target) -> Case:
     markers = tuple(dict.fromkeys((*start.markers, *settings.markers)))
     case = replace(start, modules=_modules(start, stack, base), markers=markers, **changes)
     case = with_calls(case, stack, base)
-    if settings.reference:
-        with stack.at("reference"):
-            case = _with_reference(case, stack, base)
+    with stack.at("reference"):
+        case = _with_reference(case, stack, base)
     if settings.benchmark is None and any(golden.metric == "time_ms" for golden in case.goldens):
         case = replace(case, benchmark=case.benchmark or Benchmark())
     return case
@@ -250,13 +249,17 @@ def _data(start: Case, stack: Stack, base: Path) -> dict[str, Any]:
                 Weights(
                     scope,
                     fields.weights_file(
-                        given, start.modules[0].source, base, has_reference=bool(settings.reference)
+                        given,
+                        start.modules[0].source,
+                        base,
+                        has_reference=settings.reference not in (None, "none"),
                     ),
                 )
                 for scope, given in _weights_entries(settings)
                 if isinstance(given, str) or not given.written
             )
-    is_computed = bool(settings.reference or (start.expect and settings.expect is None))
+    is_computed = settings.reference not in (None, "none", "auto")
+    is_computed |= bool(start.expect and settings.expect is None)
     if settings.tolerance is not None:
         with stack.at("tolerance"):
             changes["tolerances"] = tuple(
@@ -294,6 +297,10 @@ def _expectations(start: Case, stack: Stack, target: Target) -> dict[str, Any]:
 
 def _with_reference(case: Case, stack: Stack, base: Path) -> Case:
     given = stack.settings.reference
+    if given == "none":
+        return case
+    if given is None or given == "auto":
+        return case.judged_by_default()
     if isinstance(given, schema.ReferenceEntry):
         case = replace(case, reference=fields.python_reference(given, base))
     else:
@@ -302,7 +309,7 @@ def _with_reference(case: Case, stack: Stack, base: Path) -> Case:
         raise UsageError("`expect` and `reference` both say what is right. Keep one.")
     is_onnx = [suffix_of(label_of(module.source)) == ".onnx" for module in case.modules]
     if case.reference == "onnxruntime" and is_onnx != [True]:
-        raise UsageError("ONNX Runtime needs one .onnx source. Use `reference: cpu` instead.")
+        raise UsageError("ONNX Runtime needs one .onnx source. Use `reference: auto` instead.")
     if case.reference == "onnxruntime" and case.calls:
-        raise UsageError("ONNX Runtime makes one call. Use `reference: cpu` instead.")
+        raise UsageError("ONNX Runtime makes one call. Use `reference: auto` instead.")
     return replace(case, expect=())

@@ -1,0 +1,250 @@
+"""`reference: auto`: works out what a case should give, without the code that the compiler makes.
+
+The frontend's own judge comes first, where there is one. The evaluator derives the tolerance, and
+judges alone otherwise. All this needs no device, so it is cached and goes into bundles.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ci_tools.cache.artifacts import Artifact
+from ci_tools.judge.evaluator import Evaluator
+from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
+from ci_tools.judge.parameters import Parameters
+from ci_tools.judge.precision import WIDE, Precision
+from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
+from ci_tools.judge.values import EvaluationError, UndefinedBehaviourError
+from ci_tools.mlir.parse import Module
+from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
+from ci_tools.model.case import Location
+from ci_tools.run.judged import Judgement, Script, write_judged
+from ci_tools.run.plan import Plan
+from ci_tools.run.weights import is_onnx
+from ci_tools.tensors.compare import compare_within
+from ci_tools.tensors.dtypes import TensorError, is_integer, numpy_dtype
+from ci_tools.tensors.tensor import Tensor
+from ci_tools.tensors.values import Allowance
+from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.compiler import CompileJob
+from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.ir_record import LOCATED
+from ci_tools.util import cancel
+
+EVALUATOR = "the NumPy evaluator"
+_OTHER_JUDGES = "Give `expect`, or a Python `reference`"
+
+
+@dataclass
+class _Evaluation:
+    """What the evaluator made of a case. Tensors have the names that `write_judged` takes."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    allowances: dict[str, Allowance] = field(default_factory=dict)
+    hints: list[str] = field(default_factory=list)  # likely causes, should a result be wrong
+    problem: str = ""  # why there are no tensors
+    is_undefined: bool = False
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Judging:
+    """One case's program and data."""
+
+    plan: Plan
+    script: Script
+    job: CompileJob  # its last module, with only the flags that say how to read it
+    original: Artifact  # the source, before any import
+    weights: Sequence[tuple[str, Path]]
+
+    def write(self, folder: Path) -> None:
+        """Write the judged values into a folder. Raises TimeoutError, which must not be cached."""
+        frontend = self._frontend()
+        if self.plan.case.reference == "onnxruntime":
+            try:
+                given = self._ask(ONNX_RUNTIME)
+            except ToolError as error:
+                problem = f"the onnxruntime reference failed: {error.reason}"
+                raise ToolError("setup", problem, error.log) from None
+            return write_judged(folder, given, {}, Judgement(_name_of(ONNX_RUNTIME)))
+        found, given, absence = self._evaluate(), {}, ""
+        if frontend and not frontend.version:
+            absence = f"{frontend.title} is not installed, so the import is unchecked"
+            absence += f": install iree-ci's [{frontend.extra}] extra"
+        elif frontend:
+            try:
+                given = self._ask(frontend)
+            except (ToolError, UnreadableError) as error:
+                absence = f"{frontend.title} cannot run it, so the import is unchecked: {error}"
+        if frontend and given:
+            return self._write_with(frontend, given, found, folder)
+        judgement = Judgement(f"{EVALUATOR} ({absence})" if absence else EVALUATOR, found.hints)
+        if found.is_undefined:
+            problem = f"on these inputs the program has no defined result: {found.problem}"
+            judgement = msgspec.structs.replace(judgement, undefined=problem, place=found.location)
+        elif found.problem:
+            gap = f"nothing judged its values, since {found.problem}. {_OTHER_JUDGES}"
+            judgement = Judgement("", gap=f"{gap} ({absence})" if absence else gap)
+        return write_judged(folder, found.tensors, found.allowances, judgement)
+
+    def _write_with(
+        self, frontend: Frontend, given: dict[str, Tensor], found: _Evaluation, folder: Path
+    ) -> None:
+        """Keep the evaluator's values where the frontend agrees, since they are the more exact."""
+        tensors, hints = dict(given), found.hints
+        allowances = {
+            name: allowance
+            for name, allowance in found.allowances.items()
+            if name in given and given[name].array.shape == found.tensors[name].array.shape
+        }
+        agreed = [
+            name
+            for name in allowances
+            if _agree(given[name], found.tensors[name], allowances[name])
+        ]
+        tensors |= {name: found.tensors[name] for name in agreed}
+        is_import_wrong = found.is_undefined or (not found.problem and len(agreed) < len(given))
+        if is_import_wrong:
+            how = found.problem or f"{EVALUATOR} already disagrees with {frontend.title}"
+            hints = [f"The fault is in the import, after which {how}", *hints]
+        judgement = Judgement(_name_of(frontend), hints, is_import_wrong=is_import_wrong)
+        write_judged(folder, tensors, allowances, judgement)
+
+    def _frontend(self) -> Frontend | None:
+        if len(self.script.steps) > 1 or self.plan.case.calls:
+            return None  # neither keeps state between calls
+        return (
+            ONNX_RUNTIME
+            if self._is_onnx_file
+            else FRONTENDS.get(source_dialect(self.original.path))
+        )
+
+    @property
+    def _is_onnx_file(self) -> bool:
+        return is_onnx(self.plan.case.modules[-1])
+
+    def _ask(self, frontend: Frontend) -> dict[str, Tensor]:
+        (step,), budget = self.script.steps, Budget(self.plan.timeout)
+        self.plan.config.listener.working(self.plan.case.id, frontend.title)
+        inputs = [self.script.tensors[name] for name in step.inputs]
+        with self.plan.config.cache.scratch() as folder:
+            model = self.original.path
+            if frontend is ONNX_RUNTIME and not self._is_onnx_file:
+                model = self._as_onnx(step.function, budget, folder)
+            results = frontend.results(model, step.function or "", inputs, budget, folder)
+        return {f"result 0 {index}": tensor for index, tensor in enumerate(results)}
+
+    def _as_onnx(self, function: str | None, budget: Budget, folder: Path) -> Path:
+        from ci_tools.judge.onnx_model import onnx_model  # ONNX is optional, and slow to import
+
+        if not (tool := self.plan.config.toolchain.find("iree-opt")):
+            raise ToolError("setup", "the toolchain has no iree-opt to read it with")
+        finished = budget.run([tool, self.original.path, "-o", "printed.mlir"], folder)
+        if not finished.ok:
+            raise explain(finished, "iree-opt")
+        with reading("its ONNX graph"):
+            module = Module.parse((folder / "printed.mlir").read_text(errors="replace"))
+            model = onnx_model(module, function, Parameters(self.weights))
+            (folder / "model.onnx").write_bytes(model.SerializeToString())
+        return folder / "model.onnx"
+
+    def _evaluate(self) -> _Evaluation:
+        started = time.monotonic()
+        try:
+            text = self.plan.compiler.input_phase(self.job, Budget(self.plan.timeout), *LOCATED)
+            with cancel.move_on_after(self.plan.timeout - (time.monotonic() - started)):
+                return self._evaluate_all(Module.parse(text))
+        except EvaluationError as error:
+            place = error.operation.location
+            is_own = place and place.file == self.job.source_name and not self._is_onnx_file
+            return _Evaluation(
+                problem=self._with_real_path(str(error)),
+                is_undefined=isinstance(error, UndefinedBehaviourError),
+                location=Location(str(self.original.path), place.line)
+                if place and is_own
+                else None,
+            )
+        except ToolError as error:
+            if error.cause != "refused":
+                raise
+            return _Evaluation(problem=f"it does not reach the input phase ({error.reason})")
+        except (UnreadableError, TensorError) as error:
+            return _Evaluation(problem=f"{EVALUATOR} cannot read it ({error})")
+        raise TimeoutError
+
+    def _evaluate_all(self, module: Module) -> _Evaluation:
+        exact, evaluator = self._run(module, WIDE, "evaluating in f64")
+        directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
+        samples = []
+        for direction in directions:
+            try:
+                samples.append(self._run(module, Noisy(direction), "deriving the tolerance")[0])
+            except UndefinedBehaviourError:
+                continue  # rounding has moved an index or a cast out of range, so this is no sample
+        allowances = {
+            name: allowance_for(tensor, [sample[name] for sample in samples if name in sample])
+            for name, tensor in exact.items()
+        }
+        hints = [
+            f"{self._with_real_path(str(narrow))}; accumulate in f32"
+            for narrow in sorted(evaluator.narrow_sums, key=lambda narrow: -narrow.lost)[:1]
+        ]
+        if samples and any(_overflows(samples[0].get(name), exact[name]) for name in exact):
+            hints.append("Evaluated in the program's own types, it overflows too")
+        return _Evaluation({name: _in_own_type(exact[name]) for name in exact}, allowances, hints)
+
+    def _run(
+        self, module: Module, precision: Precision, doing: str
+    ) -> tuple[dict[str, Tensor], Evaluator]:
+        """Make the case's calls, and return their results and all that they wrote or replaced."""
+
+        def progress(done: int, total: int) -> None:
+            self.plan.config.listener.progressed(self.plan.case.id, doing, done, total)
+
+        evaluator = Evaluator(module, precision, weights=self.weights, progress=progress)
+        values, found = dict(self.script.tensors), {}
+        for place, step in enumerate(self.script.steps):
+            for _ in range(step.repeat):
+                outcome = evaluator.call(step.function, [values[name] for name in step.inputs])
+                for index, tensor in outcome.written.items():
+                    values[step.inputs[index]] = found[f"written {step.inputs[index]}"] = tensor
+                for name, tensor in zip(step.results, outcome.results, strict=False):
+                    found.pop(f"written {name}", None)
+                    values[name] = tensor
+                    if name in self.script.tensors:
+                        found[f"replaced {name}"] = tensor
+            found |= {f"result {place} {at}": tensor for at, tensor in enumerate(outcome.results)}
+        return found, evaluator
+
+    def _with_real_path(self, text: str) -> str:
+        shown = "the imported model" if self._is_onnx_file else self.original.path.name
+        return text.replace(f" at {self.job.source_name}:", f" at {shown}:")
+
+
+def _name_of(frontend: Frontend) -> str:
+    return f"{frontend.title} {frontend.version}"
+
+
+def _in_own_type(exact: Tensor) -> Tensor:
+    """Round an exact result to its type, held in one that a .npz file can store."""
+    if is_integer(exact.dtype):
+        return exact
+    with np.errstate(all="ignore"):
+        array = exact.array.astype(numpy_dtype(exact.dtype))
+    return Tensor.of(array if array.dtype.isbuiltin == 1 else array.astype("float32"))
+
+
+def _overflows(noisy: Tensor | None, exact: Tensor) -> bool:
+    if noisy is None or noisy.array.shape != exact.array.shape:
+        return False
+    return bool(np.any(np.isfinite(_in_own_type(exact).array) & ~np.isfinite(noisy.array)))
+
+
+def _agree(given: Tensor, evaluated: Tensor, allowance: Allowance) -> bool:
+    with np.errstate(all="ignore"):
+        alike = Tensor(given.array.astype(evaluated.array.dtype), evaluated.dtype)
+    return compare_within(alike, evaluated, allowance).passed

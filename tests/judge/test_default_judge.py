@@ -1,0 +1,192 @@
+"""A case with nothing to compare with gets a judge that is independent of the compiler."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from ci_tools.judge.frontends import Frontend
+from tests.support.cli import iree_ci, write
+from tests.support.programs import CASES, suite
+
+DOUBLE = {"source": "double.mlir", "inputs": ["4xf32=1 2 3 4"]}
+# IREE 3.14 imports this mode of DepthToSpace wrongly for a block size of 3.
+DEPTH_TO_SPACE = """
+<ir_version: 8, opset_import: ["" : 17]>
+main (float[1,9,2,2] x) => (float[1,1,6,6] y) <float[1] bias = {0.5}> {
+  moved = DepthToSpace <blocksize = 3, mode = "CRD"> (x)
+  y = Add(moved, bias)
+}
+"""
+LOOKUP = """
+func.func @lookup(%table: tensor<3xf32>, %at: tensor<i32>) -> tensor<f32> {
+  %i = tensor.extract %at[] : tensor<i32>
+  %index = arith.index_cast %i : i32 to index
+  %x = tensor.extract %table[%index] : tensor<3xf32>
+  %y = tensor.from_elements %x : tensor<f32>
+  return %y : tensor<f32>
+}
+"""
+
+
+def run(program, *inputs, options=(), **keys):
+    write("model.mlir", program)
+    return iree_ci("run", suite({"source": "model.mlir", "inputs": [*inputs], **keys}), *options)
+
+
+def test_each_result_names_its_judge():
+    cases = [DOUBLE, DOUBLE | {"reference": "none"}, DOUBLE | {"reference": "cpu"}]
+    done = iree_ci("run", suite(*cases, DOUBLE | {"expect": ["4xf32=2 4 6 8"]}))
+    assert list(done.outcomes.values()) == ["pass", "unchecked", "pass", "pass"]
+    by_default, none, cpu, given = (case["judge"] for case in done.cases.values())
+    assert (by_default, none, given) == ("the NumPy evaluator", "", "the suite's expected values")
+    assert cpu.startswith("the compiler itself")
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [
+        ("loop_update", ["4xf32=1 2 3 4", "i32=3"]),
+        ("barrier_alias", ["4xf32=1 2 3 4"]),
+    ],
+)
+def test_a_fault_that_every_compile_shares_is_red(name, inputs):
+    done = run((CASES / f"{name}.mlir").read_text(), *inputs)
+    assert (done.case["outcome"], done.case["cause"]) == ("fail", "mismatch")
+
+
+@pytest.mark.slow
+def test_onnx_runtime_sees_a_wrong_import_also_in_the_imported_file():
+    onnx.save(onnx.parser.parse_model(DEPTH_TO_SPACE), "model.onnx")
+    importer = Path(sys.executable).with_name("iree-import-onnx")
+    subprocess.run([importer, "model.onnx", "-o", "imported.mlir"], check=True)
+    inputs = [{"random": "1x9x2x2xf32"}]
+    cases = ({"source": source, "inputs": inputs} for source in ("model.onnx", "imported.mlir"))
+    for case in iree_ci("run", suite(*cases)).cases.values():
+        assert case["outcome"] == "fail" and case["judge"].startswith("ONNX Runtime")
+        assert "The fault is in the import" in case["reason"]
+
+
+@pytest.mark.slow
+def test_xla_judges_stablehlo_and_the_evaluator_says_when_it_stands_in(monkeypatch, own_cache):
+    program = (CASES / "gather_clamp.mlir").read_text()
+    table = "5x2xf32=1 2 3 4 5 6 7 8 9 10"
+    case = run(program, table, "3x1xi32=4 7 -2").case
+    assert case["outcome"] == "fail" and case["judge"].startswith("XLA")
+    assert "reads out of bounds" in case["reason"]
+    monkeypatch.setattr(Frontend, "version", None)
+    case = run(program, table, "3x1xi32=4 0 2").case
+    assert case["outcome"] == "pass" and "XLA is not installed" in case["judge"]
+
+
+def test_a_read_out_of_bounds_is_reported_and_given_no_value():
+    assert run(LOOKUP, "3xf32=1 2 3", "i32=2").case["outcome"] == "pass"
+    case = run(LOOKUP, "3xf32=1 2 3", "i32=3").case
+    assert case["outcome"] == "fail" and not case["comparisons"]
+    assert "tensor.extract at model.mlir:4 reads out of bounds" in case["reason"]
+    assert case["location"]["line"] == 4
+
+
+def test_a_sum_in_too_narrow_a_type_fails_and_is_named():
+    write("model.mlir", (CASES / "f16_accumulator.mlir").read_text())
+    iree_ci("init", "model.mlir")
+    write("suite.yaml", Path("suite.yaml").read_text().replace("f16}", "f16, low: 0.5, high: 1}"))
+    case = iree_ci("run", "suite.yaml").case
+    assert case["outcome"] == "fail" and "keeps a sum of 4,096 terms in f16" in case["reason"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "remedy"),
+    [
+        ({"inputs": ["4xf32=0"]}, "Give inputs and weights that lead to other values"),
+        ({"expect": ["4xf32=2 4 6 8"], "tolerance": {"atol": 10}}, "all zeros would pass"),
+        ({"tolerance": {"psnr": 1}}, "all zeros would pass"),
+    ],
+)
+def test_a_check_that_zeros_would_pass_is_no_pass(keys, remedy):
+    case = iree_ci("run", suite(DOUBLE | keys)).case
+    assert case["outcome"] == "unchecked" and remedy in case["reason"]
+
+
+def test_an_unknown_operation_is_no_pass(monkeypatch, own_cache):
+    from ci_tools.judge import evaluator, interpreter  # noqa: F401 (fills the registry)
+
+    monkeypatch.delitem(interpreter.OPERATIONS, "arith.addf")
+    case = iree_ci("run", suite(DOUBLE)).case
+    assert case["outcome"] == "unchecked" and "arith.addf at double.mlir:2" in case["reason"]
+
+
+def test_a_tolerance_for_floats_does_not_reach_the_ids_beside_them():
+    program = """
+    func.func @f(%x: tensor<2xf32>, %i: tensor<2xi32>) -> (tensor<2xf32>, tensor<2xi32>) {
+      return %x, %i : tensor<2xf32>, tensor<2xi32>
+    }"""
+    inputs, expect = ["2xf32=1", "2xi32=30000 15000"], ["2xf32=1", "2xi32=30257 14900"]
+    for tolerance, outcome in (({}, "fail"), ({"output": 1}, "pass")):
+        done = run(program, *inputs, expect=expect, tolerance={"rtol": 0.01} | tolerance)
+        assert done.case["outcome"] == outcome
+
+
+def test_a_bundle_holds_the_judged_values(monkeypatch, own_cache):
+    iree_ci("bundle", suite(DOUBLE), "--sku", "cpu", "--out", "cases.bundle")
+    monkeypatch.setattr(
+        "ci_tools.run.judging.Judging.write", lambda *_: pytest.fail("judged again")
+    )
+    case = iree_ci("run", "--bundle", "cases.bundle", "--cache-dir", "empty").case
+    assert (case["outcome"], case["judge"]) == ("pass", "the NumPy evaluator")
+    assert iree_ci("run", "suite.yaml").case["outcome"] == "pass"  # and so does the cache
+
+
+def test_state_and_arguments_written_in_place_are_judged():
+    program = """
+    util.global private mutable @total = dense<0.0> : tensor<4xf32>
+    func.func @add(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %old = util.global.load @total : tensor<4xf32>
+      %new = arith.addf %old, %x : tensor<4xf32>
+      util.global.store %new, @total : tensor<4xf32>
+      return %new : tensor<4xf32>
+    }"""
+    write("model.mlir", program)
+    calls = [{"inputs": [{"use": "x"}], "results": ["x"], "repeat": 3}, {"inputs": ["4xf32=1"]}]
+    case = {"source": "model.mlir", "values": {"x": "4xf32=1 2 3 4"}, "calls": calls}
+    done = iree_ci("run", suite(case), "--save-outputs", "saved")
+    assert done.case["outcome"] == "pass" and len(done.case["comparisons"]) == 2
+    assert np.load("saved/demo/c0/output_1.npy").tolist() == [5, 9, 13, 17]
+
+
+def drafted_inputs(program):
+    write("model.mlir", program)
+    iree_ci("init", "model.mlir")
+    done = iree_ci("run", "suite.yaml")
+    assert done.case["outcome"] == "pass", json.dumps(done.case["reason"])
+    return [value["file"]["params"] for value in done.case["case"]["inputs"]]
+
+
+def test_a_draft_gives_data_its_whole_range_and_indices_what_fits():
+    program = """
+    func.func @f(%table: tensor<100xi32>, %at: tensor<64xi32>) -> tensor<64xi32> {
+      %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%at : tensor<64xi32>) {
+      ^bb0(%i: i32):
+        %index = arith.index_cast %i : i32 to index
+        %x = tensor.extract %table[%index] : tensor<100xi32>
+        linalg.yield %x : i32
+      } -> tensor<64xi32>
+      return %y : tensor<64xi32>
+    }"""
+    table, at = drafted_inputs(program)
+    assert (table["low"], table["high"], at["low"], at["high"]) == (-(2**31), 2**31 - 1, 0, 63)
+
+
+def test_a_draft_has_sizes_that_the_model_accepts_and_finite_results():
+    program = """
+    func.func @f(%x: tensor<?x?xf32>) -> tensor<2x40xf32> {
+      %part = tensor.extract_slice %x[0, 0] [2, 40] [1, 1] : tensor<?x?xf32> to tensor<2x40xf32>
+      %y = math.log %part : tensor<2x40xf32>
+      return %y : tensor<2x40xf32>
+    }"""
+    (given,) = drafted_inputs(program)
+    assert given["type"] == "4x64xf32" and given["low"] > 0
