@@ -1,11 +1,11 @@
-func.func @sort(%keys: tensor<3x37xi32>, %payload: tensor<3x37xf32>) -> tensor<3x37xf32> {
-  %e = tensor.empty() : tensor<3x37xi32>
+func.func @sort(%keys: tensor<3x37xf32>, %payload: tensor<3x37xf32>) -> tensor<3x37xf32> {
+  %e = tensor.empty() : tensor<3x37xf32>
   %f = tensor.empty() : tensor<3x37xf32>
-  %r:2 = iree_linalg_ext.sort dimension(1) ins(%keys, %payload : tensor<3x37xi32>, tensor<3x37xf32>) outs(%e, %f : tensor<3x37xi32>, tensor<3x37xf32>) {
-  ^bb0(%a: i32, %b: i32, %x: f32, %y: f32):
-    %c = arith.cmpi sle, %a, %b : i32
+  %r:2 = iree_linalg_ext.sort dimension(1) ins(%keys, %payload : tensor<3x37xf32>, tensor<3x37xf32>) outs(%e, %f : tensor<3x37xf32>, tensor<3x37xf32>) {
+  ^bb0(%a: f32, %b: f32, %x: f32, %y: f32):
+    %c = arith.cmpf olt, %a, %b : f32
     iree_linalg_ext.yield %c : i1
-  } -> tensor<3x37xi32>, tensor<3x37xf32>
+  } -> tensor<3x37xf32>, tensor<3x37xf32>
   return %r#1 : tensor<3x37xf32>
 }
 func.func @top_k(%x: tensor<3x37xf32>) -> tensor<3x4xi32> {

@@ -58,7 +58,7 @@ def causal_attention(query, key, value):
 
 
 EXPECTED = {
-    "sort": lambda keys, x: np.take_along_axis(x, keys.argsort(1, kind="stable"), 1),
+    "sort": lambda keys, x: np.take_along_axis(x, keys.argsort(1), 1),
     "top_k": lambda x: (-x).argsort(1)[:, :4],
     "scan": lambda x: 5 + x.cumsum(1) - x,
     "scatter": lambda rows, x: np.eye(4)[rows].T @ x,
@@ -89,6 +89,7 @@ def test_an_operation_computes_what_numpy_does(load, name):
     ("name", "inputs", "problem"),
     [
         ("half_written", [np.ones(2, "f4")], r"tensor.empty at .*:\d+ has elements that are used"),
+        ("sort", [np.ones((3, 37), "f4"), np.eye(3, 37, dtype="f4")], "equal keys in any order"),
         ("divide", [np.arange(2, dtype="i4")], r"arith.divsi at .*:\d+ divides by zero"),
         ("gather", [np.full((9, 2), 4, "i4"), np.ones((4, 4, 3), "f4")], "reads out of bounds"),
         ("scatter", [np.full(9, -1, "i4"), np.ones((9, 3), "f4")], r"writes .*, at \[-1, 0\]"),

@@ -221,11 +221,26 @@ def _order(frame: Frame, operation: Operation, keys: Sequence[Array], axis: int)
 
 
 @evaluates("iree_linalg_ext.sort")
-def _sort(frame: Frame, operation: Operation) -> list[Array]:
-    arrays = [frame[name] for name, _ in operation.ins or operation.outs]
+def _sort(frame: Frame, operation: Operation) -> list[Value]:
+    """IREE's sort is not stable, so what travels with equal keys has no defined place."""
     (axis,) = operation.integers("dimension")
-    order = _order(frame, operation, arrays, axis)
-    return [np.take_along_axis(array, order, axis) for array in arrays]
+    arrays = [np.moveaxis(frame[name], axis, -1) for name, _ in operation.ins or operation.outs]
+    order = _order(frame, operation, arrays, -1)
+    arrays = [np.take_along_axis(array, order, -1) for array in arrays]
+    pairs = [(array[..., :-1], array[..., 1:]) for array in arrays]
+    forward = _body(frame, operation, *(side for pair in pairs for side in pair))
+    backward = _body(frame, operation, *(side for pair in pairs for side in pair[::-1]))
+    is_tied = np.zeros(order.shape, bool)  # with the element before
+    is_tied[..., 1:] = defined(forward) == defined(backward)
+    runs = np.cumsum(~is_tied).reshape(order.shape)
+    error = UndefinedBehaviourError(operation, "may put elements with equal keys in any order")
+    results = []
+    for array, (left, right) in zip(arrays, pairs, strict=True):
+        is_open = np.isin(runs, runs[..., 1:][is_tied[..., 1:] & (left != right)])
+        results.append(
+            poisoned(np.moveaxis(array, -1, axis), np.moveaxis(is_open, -1, axis), error)
+        )
+    return results
 
 
 @evaluates("iree_linalg_ext.topk", "iree_linalg_ext.topk_v2")
