@@ -93,9 +93,7 @@ def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong:
             cause = "Look for a race, or for memory that is read before it is written"
             raise ToolError("mismatch", f"{told}, in which no dispatch is wrong. {cause}")
         tracer.warnings.append(told)
-    if gaps := unverified_lines(ordered):
-        tracer.unchecked = gaps[0]
-        tracer.warnings += gaps[1:]
+    tracer.gaps += unverified_lines(ordered)
     return ordered
 
 
