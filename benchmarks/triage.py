@@ -18,7 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks.measuring import IREE_CI, at_least, at_most
-from ci_tools.cache.store import Cache, cache_folder
+from ci_tools.toolchain.cache.store import Cache, cache_folder
 from ci_tools.toolchain.locate import locate
 from tests.support import faults
 

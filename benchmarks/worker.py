@@ -23,7 +23,6 @@ import json5
 from measuring import IREE_CI, at_least, at_most, cost_of
 from onnx_speed import baseline
 
-from ci_tools.backends.lease import DevicePool
 from ci_tools.model.events import Listener
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results_file import read_results
@@ -34,6 +33,7 @@ from ci_tools.run.runner import run_cases
 from ci_tools.run.state import CaseState
 from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
+from ci_tools.toolchain.backends.lease import DevicePool
 from ci_tools.toolchain.worker import tensors
 
 WARM_RUNS = 5

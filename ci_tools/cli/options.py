@@ -35,7 +35,7 @@ def _complete_suites(context: click.Context, option: click.Parameter, start: str
 
 
 def _complete_skus(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
-    from ci_tools.backends.registry import target_names
+    from ci_tools.toolchain.backends.registry import target_names
 
     return [name for name in target_names() if name.startswith(start)]
 

@@ -42,7 +42,7 @@ def take_struct(kind: type[S], given: dict[str, Any], **fields: Any) -> S:
 def _may_be_history(baseline: str | None) -> bool:
     if not baseline:
         return True  # a missing baseline has a message of its own
-    from ci_tools.history.store import is_store
+    from ci_tools.regression.history_store import is_store
 
     return is_store(baseline)
 

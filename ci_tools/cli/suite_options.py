@@ -135,7 +135,7 @@ def _refuse_folder_options() -> None:
 
 def _read_variables(given: dict[str, Any]) -> None:
     """Reads the variables of IREE's harnesses. Names like SKU are common, so only folders do."""
-    from ci_tools.backends.registry import target_named
+    from ci_tools.toolchain.backends.registry import target_named
 
     def variable(name: str) -> str:
         return os.environ.get(name, "").strip()

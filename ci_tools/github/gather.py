@@ -5,19 +5,24 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_tools.cache.store import Cache
 from ci_tools.github.pull_request import Report
 from ci_tools.github.reproducers import reproducers_in
-from ci_tools.github_api import environment
-from ci_tools.github_api.artifacts import NoArtifactError
-from ci_tools.github_api.client import GitHub
-from ci_tools.github_api.payloads import Event, WorkflowRun
-from ci_tools.github_api.runs import RunName, run_name
-from ci_tools.github_api.stored_results import ARTIFACT, Uploads, artifact_named, find_uploads
 from ci_tools.model import coverage_file
 from ci_tools.model.results_file import NAME as RESULTS
 from ci_tools.model.results_file import is_invalidated, read_results, read_runs, results_path
 from ci_tools.reports.next_steps import as_typed
+from ci_tools.toolchain.cache.store import Cache
+from ci_tools.toolchain.github_api import environment
+from ci_tools.toolchain.github_api.artifacts import NoArtifactError
+from ci_tools.toolchain.github_api.client import GitHub
+from ci_tools.toolchain.github_api.payloads import Event, WorkflowRun
+from ci_tools.toolchain.github_api.runs import RunName, run_name
+from ci_tools.toolchain.github_api.stored_results import (
+    ARTIFACT,
+    Uploads,
+    artifact_named,
+    find_uploads,
+)
 from ci_tools.util.errors import BadFileError, UsageError
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}")

@@ -6,20 +6,17 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from ci_tools.backends.rocm import Rocm
 from ci_tools.github import job_plan
 from ci_tools.github.gather import NAME
 from ci_tools.github.job_plan import JobPlan, Mode, PlannedJob
 from ci_tools.github.matrix import as_matrix, split_into_jobs, targets_named
 from ci_tools.github.step import set_outputs
-from ci_tools.github_api.runs import MERGE_BASE, run_name
-from ci_tools.github_api.stored_results import artifact_named
-from ci_tools.history import store as history
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import Results
 from ci_tools.model.results_file import read_results
 from ci_tools.model.target import Target
+from ci_tools.regression import history_store as history
 from ci_tools.regression.fetched_baseline import FetchedBaseline, save_fetched
 from ci_tools.regression.results_source import Located, locate_baseline
 from ci_tools.reports.terminal import open_request, print_json
@@ -29,6 +26,9 @@ from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, private_files
 from ci_tools.suites.jobs import HOSTED_RUNNER, Job
 from ci_tools.suites.sharding import save_durations
+from ci_tools.toolchain.backends.rocm import Rocm
+from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
+from ci_tools.toolchain.github_api.stored_results import artifact_named
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.git import ask_git
 from ci_tools.util.plurals import counted

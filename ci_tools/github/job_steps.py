@@ -9,11 +9,8 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from ci_tools.bundle.format import Bundle, open_bundle
 from ci_tools.github.job_plan import BASELINE, JobPlan, PlannedJob, read_plan
 from ci_tools.github.reproducers import FOLDER as TRIAGE
-from ci_tools.github_api.artifacts import unpack_artifact
-from ci_tools.github_api.client import GitHub
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection
 from ci_tools.model.results import WORTH_TRIAGE, CaseResult
@@ -22,10 +19,13 @@ from ci_tools.regression.base_bundle import write_base_bundle
 from ci_tools.regression.baseline_source import open_comparer
 from ci_tools.regression.fetched_baseline import read_fetched
 from ci_tools.reports.terminal import open_request
+from ci_tools.run.bundle_format import Bundle, open_bundle
 from ci_tools.run.bundling import bundle_selected
 from ci_tools.run.config import Config
 from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, names_weights
+from ci_tools.toolchain.github_api.artifacts import unpack_artifact
+from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.util import limits
 from ci_tools.util.environment import passed_by_name
 from ci_tools.util.errors import CiError, UsageError

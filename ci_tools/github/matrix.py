@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from ci_tools.backends.registry import target_named
 from ci_tools.model.target import Target
 from ci_tools.run.request import Request
 from ci_tools.suites.jobs import MOST_JOBS, Job, jobs_for, parse_runners
+from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.util.errors import UsageError
 
 

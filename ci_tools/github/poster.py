@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ci_tools.github import posting
 from ci_tools.github.gather import Subject
 from ci_tools.github.pull_request import Report
 from ci_tools.github.step import set_outputs, warn
-from ci_tools.github_api import posting
-from ci_tools.github_api.client import GitHub, RefusedError
-from ci_tools.github_api.payloads import PullRequest
 from ci_tools.reports.terminal import Terminal
+from ci_tools.toolchain.github_api.client import GitHub, RefusedError
+from ci_tools.toolchain.github_api.payloads import PullRequest
 from ci_tools.util.errors import UsageError
 
 

@@ -6,7 +6,7 @@ from ci_tools.github.step import report_to_step, will_annotate
 from ci_tools.model.results import Results
 from ci_tools.reports.folder import ResultsFolder
 from ci_tools.reports.terminal import Terminal, print_json
-from ci_tools.repro.files import keep_files
+from ci_tools.run.recorded_files import keep_files
 from ci_tools.util import cancel
 from ci_tools.util.secrets import scrubbed
 

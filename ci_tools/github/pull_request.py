@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ci_tools.github.annotations import annotations_of, split_for_step
+from ci_tools.github.posting import BODY_BYTES, Check, CheckAnnotation, Conclusion, marker
 from ci_tools.github.reproducers import Reproducer, render_reproducers
-from ci_tools.github_api.posting import BODY_BYTES, Check, CheckAnnotation, Conclusion, marker
-from ci_tools.github_api.stored_results import ARTIFACT, artifact_named
 from ci_tools.model.coverage import Coverage
 from ci_tools.model.results import Results
 from ci_tools.reports.blind_spots import blind_spots
-from ci_tools.reports.coverage import coverage_headline, render_coverage
+from ci_tools.reports.coverage.markdown import coverage_headline, render_coverage
 from ci_tools.reports.markdown import code
 from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.overview import render_overview
 from ci_tools.reports.summary import render_summary
 from ci_tools.reports.wording import headline, news_of
+from ci_tools.toolchain.github_api.stored_results import ARTIFACT, artifact_named
 from ci_tools.util.errors import ExitCode
 
 CHECK_ANNOTATIONS = 200  # four requests; nobody reads more

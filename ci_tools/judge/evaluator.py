@@ -30,8 +30,8 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.types import element_of, numpy_type, read_type
-from ci_tools.tensors.dtypes import NAMES, TensorType, is_integer
-from ci_tools.tensors.tensor import Array, Tensor
+from ci_tools.model.tensors.dtypes import NAMES, TensorType, is_integer
+from ci_tools.model.tensors.tensor import Array, Tensor
 
 _VIEW, _FENCE = "!hal.buffer_view", "!hal.fence"
 

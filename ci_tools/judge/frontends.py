@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ci_tools.tensors.dtypes import fits_npy
-from ci_tools.tensors.tensor import Tensor, read_npy
+from ci_tools.model.tensors.dtypes import fits_npy
+from ci_tools.model.tensors.tensor import Tensor, read_npy
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.packages import installed_version

@@ -12,7 +12,7 @@ from ci_tools.judge.values import UnsupportedError, Value, array_of, defined, ta
 from ci_tools.mlir import named_ops
 from ci_tools.mlir.parse import Block, Module, Operation, Region
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.util import cancel
 
 # It returns the operation's result, a list of them, or an Exit.

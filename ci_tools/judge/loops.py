@@ -23,7 +23,7 @@ from ci_tools.judge.values import (
 from ci_tools.mlir.affine import AffineMap
 from ci_tools.mlir.named_ops import Loops, loops_of
 from ci_tools.mlir.parse import Operation
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.util import cancel
 
 Box = tuple[slice, ...]  # a range of each loop

@@ -15,8 +15,8 @@ from ci_tools.mlir.constants import Parameter, literal_attributes, read_constant
 from ci_tools.mlir.parse import Block, Module, Operation
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import element_of, sizes_of
-from ci_tools.tensors.dtypes import numpy_dtype
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.dtypes import numpy_dtype
+from ci_tools.model.tensors.tensor import Array
 
 _LATEST_IR_VERSION = 10  # that every supported ONNX Runtime reads
 _SUBGRAPHS = {"If": ("else_branch", "then_branch")}  # in the importer's order; others have a `body`

@@ -8,10 +8,10 @@ import numpy as np
 
 from ci_tools.mlir.constants import Parameter, from_bytes
 from ci_tools.mlir.types import Type, numpy_type
-from ci_tools.tensors.dtypes import TensorError
-from ci_tools.tensors.irpa import read_irpa
-from ci_tools.tensors.named import NamedTensors
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.dtypes import TensorError
+from ci_tools.model.tensors.irpa import read_irpa
+from ci_tools.model.tensors.named import NamedTensors
+from ci_tools.model.tensors.tensor import Array
 
 
 class Parameters:

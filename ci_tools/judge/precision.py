@@ -9,7 +9,7 @@ import numpy as np
 from ci_tools.judge.values import described
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import numpy_type, width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 _MOST_LOST = 1 / 64  # the share of a sum that its order of addition may ever excuse
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ci_tools.judge.compare import DEFAULT_TOLERANCES, ENOUGH, group_axes, worst_group
 from ci_tools.judge.precision import OwnTypes, format_of
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.types import numpy_type, width_of
-from ci_tools.tensors.compare import DEFAULT_TOLERANCES, ENOUGH, group_axes, worst_group
-from ci_tools.tensors.dtypes import is_integer
-from ci_tools.tensors.tensor import Array, Tensor
-from ci_tools.tensors.values import Allowance
+from ci_tools.model.tensors.dtypes import is_integer
+from ci_tools.model.tensors.tensor import Array, Tensor
+from ci_tools.model.tensors.values import Allowance
 
 NOISE_FACTOR = 3
 _SPARE_BITS = 4  # of an f32, which stand for a device's approximations and fused operations

@@ -14,7 +14,7 @@ import numpy as np
 
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import numpy_type, width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 
 def described(operation: Operation) -> str:

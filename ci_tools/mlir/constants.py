@@ -11,7 +11,7 @@ from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import Type, numpy_type, read_type, sizes_of, width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 _CONSTANT = re.compile(
     r'(?:dense_resource<(?P<name>[^>]*)>|dense<(?P<data>"0x\w*"|\[[^<>]*\])>)'

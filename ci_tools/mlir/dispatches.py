@@ -9,7 +9,7 @@ from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.parse import Module, Operation, reachable, with_resources
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import element_of, sizes_of, with_shape
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor
 
 _CALL = re.compile(
     rf" *%.* = flow\.dispatch {mlir.SYMBOL.pattern}::{mlir.SYMBOL.pattern}(?:\[([^\]]*)\])?"

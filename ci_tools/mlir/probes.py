@@ -12,7 +12,7 @@ from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.dispatches import Dispatch, Operand
 from ci_tools.mlir.parse import ASYNC, Module, Operation, with_resources
 from ci_tools.mlir.types import sizes_of
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor
 
 FUNCTION = "iree_ci_probe"
 NEVER_RAN = (1, 1, 1, 1, 1, 1, 7)  # the shape that stands in for the values of an untaken branch

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from ci_tools.mlir.syntax import VALUE, bare_code
-from ci_tools.tensors.dtypes import NAMES, numpy_dtype
+from ci_tools.model.tensors.dtypes import NAMES, numpy_dtype
 
 _BUILTIN = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(\w+|complex<\w+>)>")
 _TORCH = re.compile(r"!torch\.v?tensor<\[([\d?,]*)\],(\w+|complex<\w+>)>")

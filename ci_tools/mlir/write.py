@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ci_tools.tensors.dtypes import TensorType, bits_of, is_integer
+from ci_tools.model.tensors.dtypes import TensorType, bits_of, is_integer
 
 Shape = tuple[int, ...]
 

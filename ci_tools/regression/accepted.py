@@ -14,8 +14,6 @@ import yaml
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import find_target
-from ci_tools.github_api.runs import is_full_sha
 from ci_tools.model.changes import MATCHER, Change, Step
 from ci_tools.model.results import CaseResult, Results, RunRecord
 from ci_tools.regression.baseline import Baseline
@@ -23,6 +21,8 @@ from ci_tools.regression.machines import MachineFacts
 from ci_tools.regression.measures import RULES, fired_matchers, movement
 from ci_tools.regression.slowdown import METRIC
 from ci_tools.reports.causes import acceptable_changes
+from ci_tools.toolchain.backends.registry import find_target
+from ci_tools.toolchain.github_api.runs import is_full_sha
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.documents.yaml_reader import parse_yaml_text, read_yaml

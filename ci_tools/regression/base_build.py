@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
 from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import CachedFile, CaseResult, RunRecord
@@ -18,6 +16,8 @@ from ci_tools.run.config import Config
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, plan_case
 from ci_tools.run.state import CaseState
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.ir_record import FLOW
 from ci_tools.util import cancel

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ci_tools.history.layout import slim
 from ci_tools.model.results import (
     FORMAT,
     Carried,
@@ -19,6 +18,7 @@ from ci_tools.model.results import (
     Timing,
     label_of_sku,
 )
+from ci_tools.regression.history_layout import slim
 from ci_tools.regression.machines import MachineFacts, machine_of
 from ci_tools.regression.own_runs import Head, before_regression, has_regressed, was_edited_since
 from ci_tools.regression.slowdown import CPU_DRIFT, GPU_DRIFT, METRIC, Recorded

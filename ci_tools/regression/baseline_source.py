@@ -6,12 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.github_api.runs import run_name
-from ci_tools.history import store as history
 from ci_tools.model import set_aside
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import RunRecord
 from ci_tools.model.results_file import NAME, read_earlier_results
+from ci_tools.regression import history_store as history
 from ci_tools.regression import kept_baseline
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
 from ci_tools.regression.baseline import Baseline
@@ -23,6 +22,7 @@ from ci_tools.regression.results_source import Located, locate_baseline
 from ci_tools.reports.search import Found
 from ci_tools.run.config import Config
 from ci_tools.run.repro_command import as_flags
+from ci_tools.toolchain.github_api.runs import run_name
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import absolute

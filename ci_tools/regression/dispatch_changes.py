@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from ci_tools.dispatches.matching import Pair, costliest_first, pair_dispatches
 from ci_tools.model.dispatches import DispatchChange, DispatchRecord
 from ci_tools.model.results import CaseResult
+from ci_tools.regression.dispatch_matching import Pair, costliest_first, pair_dispatches
 from ci_tools.run.build import Built
 from ci_tools.run.dispatches.inventory import inventory_of
 from ci_tools.run.dispatches.timing import (

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from ci_tools.github_api.payloads import Artifact
 from ci_tools.model.case import Frozen
 from ci_tools.model.results_file import NAME as RESULTS
 from ci_tools.regression.results_source import Located
+from ci_tools.toolchain.github_api.payloads import Artifact
 from ci_tools.util.documents.stored import read_stored
 from ci_tools.util.files import write_atomically
 from ci_tools.util.secrets import scrubbed

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ci_tools.history.store import newest_runs
 from ci_tools.model.case import Frozen
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import Results
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
 from ci_tools.regression.baseline import Baseline
+from ci_tools.regression.history_store import newest_runs
 from ci_tools.regression.measures import movement
 from ci_tools.regression.survey import Point, Shift, Track, shifts, tracks
 from ci_tools.regression.trends import TRACKED

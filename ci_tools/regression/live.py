@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.backends.host import describe_host
 from ci_tools.model.changes import BaselineOptions, Change
 from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.accepted import Accepted
@@ -31,6 +30,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
 from ci_tools.run.trace import Tracer
+from ci_tools.toolchain.backends.host import describe_host
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util import cancel

@@ -6,9 +6,9 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import find_target
 from ci_tools.model.changes import BaselineRecord
 from ci_tools.model.results import WORST_FIRST, Carried, CaseResult, Results, RunRecord
+from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.util.files import key_of
 from ci_tools.util.plurals import and_more
 

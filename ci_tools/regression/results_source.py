@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_tools.backends.registry import find_target
-from ci_tools.github_api.artifacts import NoArtifactError
-from ci_tools.github_api.client import GitHub
-from ci_tools.github_api.runs import MERGE_BASE, run_name
-from ci_tools.github_api.stored_results import ARTIFACT, Uploads, find_uploads
 from ci_tools.model.results import RED
 from ci_tools.model.results_file import read_results, results_path
 from ci_tools.run.config import Config
+from ci_tools.toolchain.backends.registry import find_target
+from ci_tools.toolchain.github_api.artifacts import NoArtifactError
+from ci_tools.toolchain.github_api.client import GitHub
+from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
+from ci_tools.toolchain.github_api.stored_results import ARTIFACT, Uploads, find_uploads
 from ci_tools.util.errors import BadFileError, InfrastructureError, UsageError
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ci_tools.dispatches.spec_coverage import covered_share
 from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
+from ci_tools.run.spec_coverage import covered_share
 
 
 def coverage_phrase(records: Sequence[DispatchRecord]) -> str:

@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ci_tools.cache.store import Cache
+from ci_tools.model.tensors.dtypes import NAMES, TensorError
+from ci_tools.model.tensors.syntax import parse_number
+from ci_tools.model.tensors.tensor import write_raw
+from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.build import Built
 from ci_tools.run.calling import load
 from ci_tools.run.config import Resolve
 from ci_tools.run.control import check_reader
 from ci_tools.run.plan import Plan
-from ci_tools.tensors.dtypes import NAMES, TensorError
-from ci_tools.tensors.syntax import parse_number
-from ci_tools.tensors.tensor import write_raw
-from ci_tools.tensors.values import Loaded
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call, Function, Invocation, Use
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of

@@ -9,23 +9,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import generic_flags
-from ci_tools.bundle.format import Bundle
-from ci_tools.cache.artifacts import Artifact, suffix_of
-from ci_tools.dispatches.spec_coverage import covered_share
 from ci_tools.model.case import Module, PythonReference, label_of
 from ci_tools.model.results import Kernel
 from ci_tools.run.built_dispatches import BuiltDispatches
+from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.config import Resolve
 from ci_tools.run.dispatch_records import peak_memory, records_of
 from ci_tools.run.judged import FILE, Judgement, Script, input_hashes, judges_identity, write_judged
 from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference
+from ci_tools.run.spec_coverage import covered_share
+from ci_tools.run.spec_proof import Spec
 from ci_tools.run.trace import Tracer
 from ci_tools.run.weights import is_onnx
-from ci_tools.specs.prove import Spec
 from ci_tools.toolchain import onnx_import
+from ci_tools.toolchain.backends.registry import generic_flags
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import InfrastructureError

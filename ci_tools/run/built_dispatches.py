@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ci_tools.bundle.format import Bundle, BundledDispatches, BundledDispatchModule, Members
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.model.dispatches import DispatchRecord
+from ci_tools.run.bundle_format import Bundle, BundledDispatches, BundledDispatchModule, Members
+from ci_tools.toolchain.cache.artifacts import Artifact
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import TARGETS
 from ci_tools.model.case import Case
 from ci_tools.model.target import Target
 from ci_tools.run.config import Config
 from ci_tools.run.plan import plan_case
+from ci_tools.toolchain.backends.registry import TARGETS
 from ci_tools.util.errors import CiError
 
 

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from ci_tools.backends.registry import backend_of
 from ci_tools.model.case import Value
 from ci_tools.model.target import Device
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.values import Loaded, load_values
 from ci_tools.run.build import module_name, plain_command
 from ci_tools.run.config import Resolve
 from ci_tools.run.control import blame_on_evidence, control_module, run_control
@@ -22,8 +23,7 @@ from ci_tools.run.worker import (
     settle_disagreement,
     worker_on,
 )
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.tensors.values import Loaded, load_values
+from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError

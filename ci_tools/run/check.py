@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ci_tools.model.tensors.dtypes import fits_npy
+from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.build import Built
 from ci_tools.run.calling import call_outputs
 from ci_tools.run.check_command import checking_command
@@ -20,8 +22,6 @@ from ci_tools.run.judged import Expected
 from ci_tools.run.plan import Plan
 from ci_tools.run.reference import expected_values
 from ci_tools.run.trace import Tracer
-from ci_tools.tensors.dtypes import fits_npy
-from ci_tools.tensors.values import Loaded
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.environment import recorded_environment

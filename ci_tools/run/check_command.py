@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from ci_tools.model.results import Comparison
+from ci_tools.model.tensors.dtypes import is_integer
+from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.arguments import as_argument
 from ci_tools.run.calling import call_command, call_script
 from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
-from ci_tools.tensors.dtypes import is_integer
-from ci_tools.tensors.values import Loaded
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG
 from ci_tools.toolchain.worker.script import Check

@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools.cache.artifacts import Artifact
+from ci_tools.judge.compare import compare, compare_within
 from ci_tools.model.case import Case, Location, Tolerance
 from ci_tools.model.results import Comparison
+from ci_tools.model.tensors.dtypes import TensorError, is_integer
+from ci_tools.model.tensors.syntax import parse_number
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.values import Loaded, same_elements
 from ci_tools.run.calling import load
 from ci_tools.run.config import Resolve
 from ci_tools.run.judged import Expected
-from ci_tools.tensors.compare import compare, compare_within
-from ci_tools.tensors.dtypes import TensorError, is_integer
-from ci_tools.tensors.syntax import parse_number
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.tensors.values import Loaded, same_elements
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.worker.tensors import loaded

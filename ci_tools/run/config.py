@@ -11,20 +11,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ci_tools.backends.host import usable_cores
-from ci_tools.backends.lease import DevicePool
-from ci_tools.backends.machine import Machine
-from ci_tools.backends.simulated import SimulatedMachine
-from ci_tools.bundle.fit import bundle_target
-from ci_tools.bundle.format import Bundle, open_bundle
-from ci_tools.cache.artifacts import Artifact, ArtifactStore
-from ci_tools.cache.store import Cache, cache_folder
-from ci_tools.cache.upkeep import sweep
 from ci_tools.model.case import File, GeneratedFile, LocalFile
 from ci_tools.model.events import Listener
 from ci_tools.model.options import RunOptions
 from ci_tools.model.target import Target
+from ci_tools.run.bundle_fit import bundle_target
+from ci_tools.run.bundle_format import Bundle, open_bundle
 from ci_tools.suites.generators.recipes import generate
+from ci_tools.toolchain.backends.host import usable_cores
+from ci_tools.toolchain.backends.lease import DevicePool
+from ci_tools.toolchain.backends.machine import Machine
+from ci_tools.toolchain.backends.simulated import SimulatedMachine
+from ci_tools.toolchain.cache.artifacts import Artifact, ArtifactStore
+from ci_tools.toolchain.cache.store import Cache, cache_folder
+from ci_tools.toolchain.cache.upkeep import sweep
 from ci_tools.toolchain.flag_files import files_read_by
 from ci_tools.toolchain.locate import locate
 from ci_tools.toolchain.toolchain import Toolchain

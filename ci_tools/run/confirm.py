@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.run.calling import Way, call_outputs
 from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
-from ci_tools.tensors.dtypes import is_integer
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError

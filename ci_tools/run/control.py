@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from ci_tools.backends.registry import with_target
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.run.build import untuned_job
 from ci_tools.run.plan import Plan
 from ci_tools.run.worker import worker_on
 from ci_tools.toolchain import control
+from ci_tools.toolchain.backends.registry import with_target
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.control import Control, blame_flags, control_budget, symptom_of
 from ci_tools.toolchain.failure import ToolError, explain

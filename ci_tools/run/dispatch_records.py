@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.dispatches.inventory import DistinctDispatch, distinct_dispatches
 from ci_tools.mlir.allocations import peak_bytes
 from ci_tools.mlir.host import Argument
+from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches
 from ci_tools.mlir.launches import Launch, find_launches
 from ci_tools.mlir.parse import ASYNC, Module
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import RemoteFile, Value, files_of
 from ci_tools.model.dispatches import DispatchRecord
+from ci_tools.model.tensors.dtypes import is_integer
+from ci_tools.model.tensors.values import load_values
 from ci_tools.run.config import Resolve
 from ci_tools.run.plan import Plan
-from ci_tools.tensors.dtypes import is_integer
-from ci_tools.tensors.values import load_values
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompiledModule
 from ci_tools.toolchain.ir_record import Configuration
 from ci_tools.util.errors import InfrastructureError

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from ci_tools.dispatches.ranking import ranked
 from ci_tools.model.case import Benchmark, Case
 from ci_tools.model.dispatches import DispatchRow
 from ci_tools.model.results import CaseResult
 from ci_tools.run.config import Config
+from ci_tools.run.dispatch_ranking import ranked
 from ci_tools.run.dispatches.inventory import inventory_of
 from ci_tools.run.dispatches.timing import DispatchTimes, samples_for, time_dispatches
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.model.case import Case, RemoteFile, files_of
 from ci_tools.run.config import Config
 from ci_tools.run.schedule import PARALLEL_DOWNLOADS
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.util.errors import InfrastructureError, describe_os_error
 from ci_tools.util.workers import Workers
 

@@ -13,10 +13,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ci_tools.backends.host import cpu_identity
-from ci_tools.cache.artifacts import Artifact, suffix_of
-from ci_tools.cache.store import Cache
-from ci_tools.cache.watch import watched
 from ci_tools.model.case import (
     Case,
     File,
@@ -31,6 +27,10 @@ from ci_tools.run.config import Config, Resolve
 from ci_tools.run.judged import input_hashes, judges_identity
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.toolchain import onnx_import
+from ci_tools.toolchain.backends.host import cpu_identity
+from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
+from ci_tools.toolchain.cache.store import Cache
+from ci_tools.toolchain.cache.watch import watched
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flag_files import named_by_flags, named_by_source

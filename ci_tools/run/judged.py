@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.model.case import Case, Frozen, Location, Value
+from ci_tools.model.tensors.named import NamedTensors
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.values import Allowance, Loaded, load_values
 from ci_tools.run.config import Resolve
-from ci_tools.tensors.named import NamedTensors
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.tensors.values import Allowance, Loaded, load_values
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ci_tools.cache.artifacts import Artifact
+from ci_tools.judge.compare import compare_within
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
 from ci_tools.judge.parameters import Parameters
@@ -22,14 +22,14 @@ from ci_tools.judge.values import EvaluationError, UndefinedBehaviourError
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
 from ci_tools.model.case import Location
+from ci_tools.model.tensors.dtypes import TensorError, is_integer, numpy_dtype
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.values import Allowance
 from ci_tools.run.judged import Judgement, Script, write_judged
 from ci_tools.run.plan import Plan
 from ci_tools.run.weights import is_onnx
-from ci_tools.tensors.compare import compare_within
-from ci_tools.tensors.dtypes import TensorError, is_integer, numpy_dtype
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.tensors.values import Allowance
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.ir_record import LOCATED

@@ -10,8 +10,8 @@ import numpy as np
 from ci_tools.model.case import Case
 from ci_tools.model.results import Comparison, KeptTensor
 from ci_tools.model.results_file import KEPT_OUTPUTS
-from ci_tools.tensors.dtypes import fits_npy, is_packed
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.dtypes import fits_npy, is_packed
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.util import limits
 from ci_tools.util.files import replacing, safe_name, sha256_of_file

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import target_flags_in
-from ci_tools.dispatches.summary import verified_phrase, wrong_phrase
+from ci_tools.judge.quality import describe, worst_measures
 from ci_tools.model.case import STAGES, ExpectedFailure, Stage
 from ci_tools.model.results import GREEN, CaseResult, GoldenCheck, Outcome
 from ci_tools.run.comparing import mismatch
+from ci_tools.run.dispatch_summary import verified_phrase, wrong_phrase
 from ci_tools.run.error_limits import describe_excess, measure_errors
 from ci_tools.run.goldens import check_goldens, describe_miss, golden_for
 from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import Failure
-from ci_tools.tensors.quality import describe, worst_measures
+from ci_tools.toolchain.backends.registry import target_flags_in
 from ci_tools.toolchain.failure import ToolError, has_crash_report
 from ci_tools.util.errors import CancelledError, CiError
 from ci_tools.util.plurals import counted

@@ -10,17 +10,6 @@ from functools import partial
 
 from msgspec import structs
 
-from ci_tools.backends.registry import (
-    backend_named_by,
-    backend_of,
-    driver_for,
-    find_target,
-    target_flag_names,
-    target_flags_in,
-    with_target,
-)
-from ci_tools.bundle.fit import check_bundle_runs_here
-from ci_tools.bundle.format import ModuleRecipe
 from ci_tools.model.case import (
     Case,
     ExpectedFailure,
@@ -32,9 +21,20 @@ from ci_tools.model.case import (
 )
 from ci_tools.model.results import SpecRecord, label_of_sku
 from ci_tools.model.target import CPU, Device, Target, largest_of
+from ci_tools.run.bundle_fit import check_bundle_runs_here
+from ci_tools.run.bundle_format import ModuleRecipe
 from ci_tools.run.config import Config
 from ci_tools.run.keeping import Keeper
-from ci_tools.specs.choose import choose_spec
+from ci_tools.run.spec_choice import choose_spec
+from ci_tools.toolchain.backends.registry import (
+    backend_named_by,
+    backend_of,
+    driver_for,
+    find_target,
+    target_flag_names,
+    target_flags_in,
+    with_target,
+)
 from ci_tools.toolchain.compiler import Compiler
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.runtime import Runtime

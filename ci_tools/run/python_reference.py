@@ -13,13 +13,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.model.case import Case, LocalFile, Location, PythonReference, files_of
+from ci_tools.model.tensors.dtypes import fits_npy, is_integer
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.judged import FILE, Script
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
-from ci_tools.tensors.dtypes import fits_npy, is_integer
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.environment import helper_environment, tool_environment
 from ci_tools.util.errors import InfrastructureError

@@ -1,10 +1,10 @@
 """Tells a file that a release cannot read from a program that it cannot compile."""
 
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.run.build import import_source
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Trace, Tracer
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.failure import explain
 
 _BYTECODE_MAGIC = b"ML\xefR"

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from ci_tools.model.case import PythonReference, label_of
+from ci_tools.model.tensors.dtypes import TensorType
+from ci_tools.model.tensors.tensor import read_raw, write_raw
+from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.build import Built, judged_values
 from ci_tools.run.calling import Way, call_outputs, load
 from ci_tools.run.config import Resolve
 from ci_tools.run.judged import Expected, Judgement, input_hashes, read_judged
 from ci_tools.run.plan import Plan
-from ci_tools.tensors.dtypes import TensorType
-from ci_tools.tensors.tensor import read_raw, write_raw
-from ci_tools.tensors.values import Loaded
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError

@@ -4,9 +4,9 @@ import shlex
 
 from msgspec import Struct, structs
 
-from ci_tools.backends.registry import sku_to_repeat
 from ci_tools.model.case import Case
 from ci_tools.model.results import RunRecord
+from ci_tools.toolchain.backends.registry import sku_to_repeat
 
 _NO_BEARING = ("sku", "jobs", "retries", "preset", "settings")
 # What `repro` needs to be told, or it would use the recorded value.

@@ -12,7 +12,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci_tools import __version__
-from ci_tools.backends.host import describe_host
 from ci_tools.model.case import Case
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
@@ -25,6 +24,7 @@ from ci_tools.run.plan import Plan, check_tools, plan_case
 from ci_tools.run.repro_command import repro_command
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
+from ci_tools.toolchain.backends.host import describe_host
 from ci_tools.util import cancel
 from ci_tools.util.environment import recorded_environment
 from ci_tools.util.errors import UsageError

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_tools.dispatches.spec_coverage import covered_share, nearest_dispatch
 from ci_tools.model.case import Case
 from ci_tools.model.dispatches import DispatchRecord, NearMiss
 from ci_tools.model.results import CaseResult, SpecRecord
@@ -15,6 +14,7 @@ from ci_tools.run.config import Config
 from ci_tools.run.dispatch_records import records_of
 from ci_tools.run.outcome import Verdict, result_of
 from ci_tools.run.plan import Plan, plan_case
+from ci_tools.run.spec_coverage import covered_share, nearest_dispatch
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import Tracer
 from ci_tools.toolchain.compiler import CompileJob

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ci_tools.judge.quality import worst_measures
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import SpecRecord, Timing
 from ci_tools.run.build import Built
 from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Failure, Trace, Tracer
-from ci_tools.tensors.quality import worst_measures
 from ci_tools.toolchain.call import Call
 from ci_tools.util.errors import CancelledError
 

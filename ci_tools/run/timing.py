@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from ci_tools.backends.lease import lease_folder
 from ci_tools.model.case import Benchmark, Statistic
 from ci_tools.model.results import CachedFile, Timing
 from ci_tools.run.calling import OnDevice, call_command, held_device
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
 from ci_tools.run.worker import worker_on
+from ci_tools.toolchain.backends.lease import lease_folder
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
 from ci_tools.util.errors import UsageError

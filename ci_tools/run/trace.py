@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.watch import check_unchanged
 from ci_tools.model.case import File, GeneratedFile, Location, Stage, label_of
 from ci_tools.model.results import Cause, KeptTensor, SpecRecord
 from ci_tools.run.judged import Judgement
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget, out_of_time
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.watch import check_unchanged
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.simulation import SimulatorError
 from ci_tools.util import pace

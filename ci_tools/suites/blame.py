@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ci_tools.tensors.dtypes import TensorError
+from ci_tools.model.tensors.dtypes import TensorError
 from ci_tools.util.errors import BadFileError, UsageError
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 import yaml
 
-from ci_tools.backends.registry import find_target
 from ci_tools.model.case import (
     Case,
     ExpectedFailure,
@@ -21,7 +20,8 @@ from ci_tools.model.case import (
     Value,
     label_of,
 )
-from ci_tools.tensors.dtypes import TensorType, dtype_name, is_integer
+from ci_tools.model.tensors.dtypes import TensorType, dtype_name, is_integer
+from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import safe_name
 

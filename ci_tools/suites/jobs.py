@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from ci_tools.backends.registry import backend_of, canonical_name
 from ci_tools.model.case import Case
 from ci_tools.model.target import Target
 from ci_tools.suites.sharding import costs_of, split
+from ci_tools.toolchain.backends.registry import backend_of, canonical_name
 from ci_tools.util.errors import UsageError
 
 MOST_JOBS = 256  # GitHub's limit for a matrix

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from ci_tools.cache.artifacts import is_url, suffix_of
 from ci_tools.model.case import File, GeneratedFile, LocalFile, Module, RemoteFile, SpecRequest
-from ci_tools.specs.prove import SPEC_FLAGS
-from ci_tools.tensors import pickles
+from ci_tools.model.tensors import pickles
+from ci_tools.toolchain.cache.artifacts import is_url, suffix_of
+from ci_tools.toolchain.compiler import SPEC_FLAGS
 from ci_tools.toolchain.flag_files import anchored, files_read_by
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import absolute

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.toolchain.cache.artifacts import Artifact
 
 
 class Function(Struct, frozen=True, omit_defaults=True):

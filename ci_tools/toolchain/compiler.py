@@ -10,17 +10,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ci_tools.backends.host import cpu_identity
-from ci_tools.backends.registry import backend_named_by
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
-from ci_tools.cache.watch import check_unchanged, watched
 from ci_tools.mlir.embedded import is_plain_text
 from ci_tools.mlir.syntax import source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
 from ci_tools.toolchain import control, ir_record
+from ci_tools.toolchain.backends.host import cpu_identity
+from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
+from ci_tools.toolchain.cache.watch import check_unchanged, watched
 from ci_tools.toolchain.failure import (
     ToolError,
     blames_the_system,
@@ -37,7 +37,9 @@ from ci_tools.util.process import Finished
 from ci_tools.util.secrets import scrub
 
 MODULE = "module.vmfb"
+TUNING_SPEC_FLAG = "--iree-codegen-tuning-spec-path"
 LIBRARY_SPEC_FLAG = "--iree-codegen-transform-dialect-library"
+SPEC_FLAGS = (TUNING_SPEC_FLAG, LIBRARY_SPEC_FLAG)
 _STATISTICS = ("--iree-scheduling-dump-statistics-format", "--iree-scheduling-dump-statistics-file")
 _ONE_THREAD = "--mlir-disable-threading"
 _SMALL_SOURCE_BYTES = 1 << 20

@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.failure import ToolError, blames_the_system
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of

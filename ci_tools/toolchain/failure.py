@@ -3,9 +3,9 @@
 import re
 from pathlib import PurePath
 
-from ci_tools.backends.registry import BACKENDS
 from ci_tools.model.case import Location
 from ci_tools.model.results import Cause
+from ci_tools.toolchain.backends.registry import BACKENDS
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.process import Finished
 from ci_tools.util.text import shorten

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
 from ci_tools.model.case import File, LocalFile
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.util import limits
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import absolute, key_of

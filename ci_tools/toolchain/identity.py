@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
-from ci_tools.cache.watch import watched
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
+from ci_tools.toolchain.cache.watch import watched
 from ci_tools.toolchain.programs import follow, is_binary, observe
 from ci_tools.util.files import key_of
 

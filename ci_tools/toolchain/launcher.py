@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.backends.rocm.faults import ABORT_ON_FAULT
-from ci_tools.backends.rocm.simulator import Simulator
+from ci_tools.toolchain.backends.rocm.faults import ABORT_ON_FAULT
+from ci_tools.toolchain.backends.rocm.simulator import Simulator
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.simulation import examine
 from ci_tools.util import limits

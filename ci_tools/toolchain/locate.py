@@ -9,12 +9,12 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_tools.cache.store import Cache
-from ci_tools.github_api.artifacts import unpack_artifact
-from ci_tools.github_api.client import GitHub
-from ci_tools.github_api.environment import run_url, server_url
-from ci_tools.github_api.runs import MERGE_BASE, RunName, parse_run_name
 from ci_tools.toolchain import run_wheels
+from ci_tools.toolchain.cache.store import Cache
+from ci_tools.toolchain.github_api.artifacts import unpack_artifact
+from ci_tools.toolchain.github_api.client import GitHub
+from ci_tools.toolchain.github_api.environment import run_url, server_url
+from ci_tools.toolchain.github_api.runs import MERGE_BASE, RunName, parse_run_name
 from ci_tools.toolchain.nightlies import nightlies_url, nightly_versions
 from ci_tools.util.archive import TAR_SUFFIXES, unpack_tar
 from ci_tools.util.environment import helper_environment

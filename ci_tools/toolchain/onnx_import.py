@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.control import Control, blame_flags, control_budget, symptom_of
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.locate import Installation, built_for

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.cache.store import Cache
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.util.process import Finished, run_process
 
 _SCRIPT_BYTES = 1 << 16

@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ci_tools.github_api.artifacts import NoArtifactError, artifacts_of
-from ci_tools.github_api.client import GitHub, RefusedError
-from ci_tools.github_api.payloads import Artifact, WorkflowRun
-from ci_tools.github_api.runs import RunName, find_runs
+from ci_tools.toolchain.github_api.artifacts import NoArtifactError, artifacts_of
+from ci_tools.toolchain.github_api.client import GitHub, RefusedError
+from ci_tools.toolchain.github_api.payloads import Artifact, WorkflowRun
+from ci_tools.toolchain.github_api.runs import RunName, find_runs
 from ci_tools.util.archive import TAR_SUFFIXES
 from ci_tools.util.errors import InfrastructureError
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
-from ci_tools.tensors.dtypes import TensorError, TensorType
-from ci_tools.tensors.tensor import Tensor, read_npy, read_raw
+from ci_tools.model.tensors.dtypes import TensorError, TensorType
+from ci_tools.model.tensors.tensor import Tensor, read_npy, read_raw
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call, Function
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.launcher import Launcher

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ci_tools.backends.rocm.simulator import Simulator
-from ci_tools.backends.rocm.simulator_output import (
+from ci_tools.toolchain.backends.rocm.simulator import Simulator
+from ci_tools.toolchain.backends.rocm.simulator_output import (
     own_fault_in,
     races_in,
     ran_unwatched,

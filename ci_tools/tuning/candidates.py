@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
 
-from ci_tools.cache.artifacts import Artifact
 from ci_tools.mlir.root_op import Intrinsic, LoopRoles, RootOp
-from ci_tools.tensors.dtypes import bits_of
+from ci_tools.model.tensors.dtypes import bits_of
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.tuning.tiles import (
     PREFIX,
     SIMD,

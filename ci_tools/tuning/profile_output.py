@@ -23,7 +23,7 @@ from ci_tools.model.results import CaseResult, Timing
 from ci_tools.regression import slowdown
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import result_of
-from ci_tools.specs.choose import advice_for_siblings, choose_spec, spec_file_name, spec_place
+from ci_tools.run.spec_choice import advice_for_siblings, choose_spec, spec_file_name, spec_place
 from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.tuning.profile_cases import Label, by_operation, compile_all, label_on, with_spec
 from ci_tools.tuning.spec_file import PROFILE, read_extensible, with_matchers

@@ -22,9 +22,9 @@ from ci_tools.run.dispatches.watching import with_watching
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan
+from ci_tools.run.spec_proof import Spec, stored_spec
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import in_turns, stopwatch
-from ci_tools.specs.prove import Spec, stored_spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError

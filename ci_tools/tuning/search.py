@@ -19,7 +19,7 @@ from ci_tools.run.built_dispatches import DispatchModule
 from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
-from ci_tools.specs.prove import Spec
+from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.budget import Schedule, TimeBudget
 from ci_tools.tuning.candidates import BinaryScreen, Candidate, candidate_of, distance

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.backends.registry import backend_of
 from ci_tools.mlir.root_op import RootOp
 from ci_tools.mlir.tuning_spec import (
     Edit,
@@ -21,8 +20,9 @@ from ci_tools.mlir.tuning_spec import (
     with_only_matchers,
 )
 from ci_tools.model.target import Target
-from ci_tools.specs.prove import TUNING_SPEC_FLAG, WHOLE_SPEC
-from ci_tools.toolchain.compiler import LIBRARY_SPEC_FLAG
+from ci_tools.run.spec_proof import WHOLE_SPEC
+from ci_tools.toolchain.backends.registry import backend_of
+from ci_tools.toolchain.compiler import LIBRARY_SPEC_FLAG, TUNING_SPEC_FLAG
 from ci_tools.tuning.tiles import Attributes
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import BadFileError

@@ -17,7 +17,7 @@ from ci_tools.mlir.tuning_spec import (
     with_llvm_attribute,
     with_subgroup_counts,
 )
-from ci_tools.tensors.dtypes import bits_of
+from ci_tools.model.tensors.dtypes import bits_of
 from ci_tools.util.errors import UsageError, suggest
 
 PREFIX = "tile_config_"

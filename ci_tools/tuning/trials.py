@@ -12,20 +12,20 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from ci_tools.bundle.format import Bundle
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.programs import program_alone, trial_program
-from ci_tools.dispatches.work import estimated_work
+from ci_tools.mlir.dispatch_programs import program_alone, trial_program
+from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.work import estimated_work
 from ci_tools.model.case import Case, Frozen
+from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.dispatches.inventory import Inventory, configured_dispatch
 from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.plan import Plan
-from ci_tools.specs.prove import Spec, stored_spec
+from ci_tools.run.spec_proof import Spec, stored_spec
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompileJob, ModuleFacts
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ci_tools.dispatches.work import estimated_work
+from ci_tools.mlir.work import estimated_work
 from ci_tools.model.case import Case, Frozen
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
@@ -14,9 +14,9 @@ from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
+from ci_tools.run.spec_choice import spec_place
+from ci_tools.run.spec_proof import stored_spec
 from ci_tools.run.state import CaseState
-from ci_tools.specs.choose import spec_place
-from ci_tools.specs.prove import stored_spec
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.budget import TimeBudget
 from ci_tools.tuning.candidates import candidates_for

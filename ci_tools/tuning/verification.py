@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ci_tools.dispatches.checking import check_dispatch
-from ci_tools.dispatches.programs import may_divide_by_integers
+from ci_tools.judge.checking import check_dispatch
+from ci_tools.mlir.dispatch_programs import may_divide_by_integers
 from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.dispatches import DispatchCheck
+from ci_tools.model.tensors.dtypes import bits_of, is_integer, numpy_dtype
+from ci_tools.model.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.run.dispatches.parallel import on_every_core
 from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
-from ci_tools.tensors.dtypes import bits_of, is_integer, numpy_dtype
-from ci_tools.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.trials import Rejection, RootOpGroup, Task, Trial, tasks_of
 

@@ -5,7 +5,7 @@ import random
 import pytest
 import yaml
 
-from ci_tools.accept.suite_file import SuiteFile
+from ci_tools.regression.accept.suite_file import SuiteFile
 from ci_tools.util.documents.yaml_reader import parse_yaml_text
 from tests.support.cli import write
 

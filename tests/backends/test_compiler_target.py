@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.backends.rocm.skus import AMD_SKUS
+from ci_tools.toolchain.backends.rocm.skus import AMD_SKUS
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import MI300X, plug_in
 from tests.support.programs import RIGHT, suite

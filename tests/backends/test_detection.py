@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.backends import cuda, lease, protocol
-from ci_tools.backends.lease import DevicePool
-from ci_tools.backends.machine import Machine
-from ci_tools.backends.registry import target_named
-from ci_tools.backends.rocm import probes
-from ci_tools.backends.rocm.skus import identify_amd
 from ci_tools.model.target import Device
+from ci_tools.toolchain.backends import cuda, lease, protocol
+from ci_tools.toolchain.backends.lease import DevicePool
+from ci_tools.toolchain.backends.machine import Machine
+from ci_tools.toolchain.backends.registry import target_named
+from ci_tools.toolchain.backends.rocm import probes
+from ci_tools.toolchain.backends.rocm.skus import identify_amd
 from ci_tools.util.errors import InfrastructureError
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import MI300X, fake_tool, kfd_tree

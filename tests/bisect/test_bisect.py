@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.bisect import builds as listing
-from ci_tools.bisect.measure import JudgedBuild
-from ci_tools.bisect.search import Standard, bisect, conclusion
+from ci_tools.debug.bisect import builds as listing
+from ci_tools.debug.bisect.measure import JudgedBuild
+from ci_tools.debug.bisect.search import Standard, bisect, conclusion
 from ci_tools.model.options import RunOptions
 from ci_tools.regression.slowdown import interleaved
 from ci_tools.run.config import open_config

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ci_tools.cache import download
-from ci_tools.cache import store as cache_module
-from ci_tools.cache.artifacts import ArtifactStore
-from ci_tools.cache.store import Cache
 from ci_tools.model.case import LocalFile, RemoteFile
+from ci_tools.toolchain.cache import download
+from ci_tools.toolchain.cache import store as cache_module
+from ci_tools.toolchain.cache.artifacts import ArtifactStore
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.util import cancel, http
 from ci_tools.util.errors import InfrastructureError
 from tests.support.cli import write

@@ -14,7 +14,7 @@ from ci_tools.github import job_steps
 from ci_tools.github.job_plan import read_plan
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import RunRecord
-from ci_tools.repro.recorded import replay_options
+from ci_tools.run.recorded import replay_options
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, suite
 

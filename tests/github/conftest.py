@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ci_tools.github_api import client
+from ci_tools.toolchain.github_api import client
 from tests.support.github import FakeGitHub
 
 

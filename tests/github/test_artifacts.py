@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.github_api.runs import parse_run_name
+from ci_tools.toolchain.github_api.runs import parse_run_name
 from ci_tools.util.errors import UsageError
 from tests.github.samples import case, saved, write_suite
 from tests.support.cli import iree_ci, write

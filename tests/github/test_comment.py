@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.github_api import client, environment
+from ci_tools.toolchain.github_api import client, environment
 from tests.github.samples import case, saved
 from tests.support.cli import iree_ci
 from tests.support.github import APP, BOT, PERSON, READER, WRITER, Refusal, sha, zip_of

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from ci_tools.judge.compare import compare_within
 from ci_tools.judge.tolerance import Noisy, allowance_for
-from ci_tools.tensors.compare import compare_within
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor
 
 RANDOM = np.random.default_rng(0)
 EXACT = RANDOM.standard_normal((256, 128))

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.dispatches.inventory import distinct_dispatches
 from ci_tools.judge.evaluator import Evaluator
+from ci_tools.mlir.inventory import distinct_dispatches
 from ci_tools.mlir.launches import find_launches
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.types import Type
 from ci_tools.model.case import Location
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor
 
 pytestmark = pytest.mark.parametrize("release", ["3.1", "3.14"])
 

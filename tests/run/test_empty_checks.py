@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ci_tools.judge.compare import compare
 from ci_tools.model.case import Tolerance
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.suites.generators import random_data
-from ci_tools.tensors.compare import compare
-from ci_tools.tensors.tensor import Tensor
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, spec_text, suite
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.cache.store import Cache
 from ci_tools.run.pipeline import Pipeline
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.util import limits
 from ci_tools.util.files import absolute
 from tests.suites.iree_test_suites import stand_ins as make

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.cache import store as cache_module
-from ci_tools.cache.store import Cache
+from ci_tools.toolchain.cache import store as cache_module
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.util.files import key_of
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.gpus import plug_in_mi300x

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.backends.registry import target_named
 from ci_tools.model.case import SpecRequest
 from ci_tools.model.options import RunOptions
-from ci_tools.specs.choose import choose_spec
+from ci_tools.run.spec_choice import choose_spec
+from ci_tools.toolchain.backends.registry import target_named
 from tests.support.cli import iree_ci, write
 from tests.support.programs import CASES, RIGHT, spec_text, suite
 from tests.support.toolchains import build_tree

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.backends.machine import Machine
-from ci_tools.backends.registry import target_named
-from ci_tools.backends.rocm import probes
+from ci_tools.toolchain.backends.machine import Machine
+from ci_tools.toolchain.backends.registry import target_named
+from ci_tools.toolchain.backends.rocm import probes
 from tests.support.cli import write
 from tests.support.toolchains import build_tree, real_tool
 

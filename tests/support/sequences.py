@@ -117,7 +117,9 @@ class WrongVerdictError(AssertionError):
 @contextlib.contextmanager
 def disabled(mechanism):
     with contextlib.ExitStack() as patches:
-        patches.enter_context(mock.patch("ci_tools.cache.store.sha256_of_file", _hash_once))
+        patches.enter_context(
+            mock.patch("ci_tools.toolchain.cache.store.sha256_of_file", _hash_once)
+        )
         for name, stand_in in MECHANISMS.get(mechanism, {}).items():
             patches.enter_context(mock.patch(f"ci_tools.{name}", stand_in))
         yield

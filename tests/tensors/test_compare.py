@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from ci_tools.judge import compare as comparator
 from ci_tools.model.case import Tolerance
-from ci_tools.tensors import compare as comparator
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor
 
 
 def compare(actual, expected, dtype="float32", bound=None, **tolerance):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from ci_tools.judge import compare as comparator
 from ci_tools.model.case import Tolerance
-from ci_tools.tensors import compare as comparator
-from ci_tools.tensors.dtypes import TensorError
-from ci_tools.tensors.tensor import Tensor
+from ci_tools.model.tensors.dtypes import TensorError
+from ci_tools.model.tensors.tensor import Tensor
 
 MEASURES = [{"cosine": 0.999}, {"psnr": 35}, {"wrong_share": 0.01, "atol": 0.05}, {"top_k": 3}]
 LOGITS = np.random.default_rng(0).permuted(np.tile(np.linspace(-4, 4, 40), (6, 1)), axis=1)

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from ci_tools.model.case import LocalFile
-from ci_tools.tensors.dtypes import TensorError, TensorType
-from ci_tools.tensors.irpa import write_irpa
-from ci_tools.tensors.syntax import parse_value
-from ci_tools.tensors.tensor import Tensor, read_raw, write_raw
-from ci_tools.tensors.values import load_values
+from ci_tools.model.tensors.dtypes import TensorError, TensorType
+from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.syntax import parse_value
+from ci_tools.model.tensors.tensor import Tensor, read_raw, write_raw
+from ci_tools.model.tensors.values import load_values
 
 
 def load(*texts):

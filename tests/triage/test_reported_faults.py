@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ci_tools.debug.triage.onnx_nodes import nodes_at
+from ci_tools.debug.triage.symptom import Symptom
 from ci_tools.toolchain import control
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.triage.onnx_nodes import nodes_at
-from ci_tools.triage.symptom import Symptom
 from tests.support.cli import iree_ci, write
 from tests.support.toolchains import build_tree
 from tests.support.triage import CASES, follow_the_report, report, stop_reducing, suite, triage

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ci_tools.debug.triage.classify import needed
+from ci_tools.debug.triage.symptom import difference, noise_of
 from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.constants import cropped_constants
@@ -12,9 +14,7 @@ from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.program import Program
 from ci_tools.mlir.simplify import in_one_line
 from ci_tools.mlir.types import resized
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.triage.classify import needed
-from ci_tools.triage.symptom import difference, noise_of
+from ci_tools.model.tensors.tensor import Tensor
 
 strings = st.text("a,()<>[]{} -loc", max_size=8).map(lambda it: f'"{it}"')
 items = st.recursive(

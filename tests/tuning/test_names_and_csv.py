@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.backends.registry import target_named
 from ci_tools.mlir.tuning_spec import matcher_names
+from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.tuning.profile_output import COLUMNS, OLD_COLUMNS, CsvFile, parse_tags
 from ci_tools.tuning.spec_file import PROFILE, noted_configurations, with_matchers
 from ci_tools.tuning.tiles import (

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.accept.suite_file import SuiteFile
+from ci_tools.regression.accept.suite_file import SuiteFile
 from ci_tools.util.documents.json_reader import parse_json, read_json
 from ci_tools.util.errors import BadFileError
 

@@ -52,15 +52,15 @@ def command(
       iree-ci accept iree-ci-results --record
       iree-ci accept downloaded/results.json -k punet
     """
-    from ci_tools.accept.acceptance import Acceptance
-    from ci_tools.backends.registry import find_target
     from ci_tools.cli.request import request_from
     from ci_tools.model.results_file import read_results
+    from ci_tools.regression.accept.acceptance import Acceptance
     from ci_tools.regression.accepted import accept_changes, accepted_path
     from ci_tools.regression.results_source import locate_results
     from ci_tools.reports.causes import cases_like
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.suites.selection import select
+    from ci_tools.toolchain.backends.registry import find_target
     from ci_tools.util.errors import NothingSelectedError
 
     request = request_from(given)

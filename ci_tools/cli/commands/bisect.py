@@ -14,7 +14,7 @@ from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import CiError, UsageError
 
 if TYPE_CHECKING:
-    from ci_tools.bisect.measure import Metric
+    from ci_tools.debug.bisect.measure import Metric
     from ci_tools.model.case import Stage
 
 _GIT_ABORT = 128  # `git bisect run` would take our own 2 or 4 for a bad commit
@@ -107,8 +107,8 @@ def command(
       iree-ci bisect suite.yaml --only demo/net --good 3.9.0 --bad 3.14.0
       git bisect run iree-ci bisect suite.yaml --only demo/net --git-run --toolchain build
     """
-    from ci_tools.bisect.running import judge_for_git, search
     from ci_tools.cli.request import request_from
+    from ci_tools.debug.bisect.running import judge_for_git, search
 
     request = request_from(given)
     if git_run:

@@ -50,9 +50,9 @@ def show(cache_dir: str | None, as_json: bool, **_settings: Any) -> None:
 
 
 def _show(cache_dir: str | None, as_json: bool) -> None:
-    from ci_tools.cache import upkeep
-    from ci_tools.cache.store import Cache, cache_folder
     from ci_tools.reports.terminal import print_json
+    from ci_tools.toolchain.cache import upkeep
+    from ci_tools.toolchain.cache.store import Cache, cache_folder
     from ci_tools.util.files import format_bytes
 
     cache = Cache(cache_folder(cache_dir))
@@ -79,7 +79,7 @@ def verify(cache_dir: str | None, **_settings: Any) -> int:
     Example:
       iree-ci cache verify
     """
-    from ci_tools.cache import upkeep
+    from ci_tools.toolchain.cache import upkeep
 
     with upkeep.writable_cache(cache_dir) as cache:
         damaged = upkeep.verify(cache)
@@ -107,7 +107,7 @@ def trim(
     Example:
       iree-ci cache trim --max-size 200G --max-age 14
     """
-    from ci_tools.cache import upkeep
+    from ci_tools.toolchain.cache import upkeep
     from ci_tools.util.files import format_bytes
 
     days = 30 if max_size is None and max_age is None else max_age

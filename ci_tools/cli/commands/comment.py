@@ -66,9 +66,9 @@ def command(
     from ci_tools.cli.request import request_from
     from ci_tools.github.gather import NAME, Subject, gather
     from ci_tools.github.poster import Poster
-    from ci_tools.github_api import environment
-    from ci_tools.github_api.client import GitHub
     from ci_tools.reports.terminal import open_request
+    from ci_tools.toolchain.github_api import environment
+    from ci_tools.toolchain.github_api.client import GitHub
 
     request = request_from(given)
     if name and not NAME.fullmatch(name):

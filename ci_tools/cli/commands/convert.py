@@ -41,10 +41,10 @@ def command(out: Path | None, force: bool, **given: Any) -> None:
       iree-ci convert onnx_ops --config configs/onnx_ops_cpu_llvm_sync_O0.json --out onnx.yaml
       iree-ci convert sharktank_models --sku mi300x --backend rocm --out sdxl-mi300x.yaml
     """
-    from ci_tools.backends.machine import Machine
     from ci_tools.cli.request import request_from
     from ci_tools.suites.export import Export
     from ci_tools.suites.generators.torch_inputs import write_argument
+    from ci_tools.toolchain.backends.machine import Machine
     from ci_tools.util.files import replacing, write_atomically
 
     request = request_from(given)

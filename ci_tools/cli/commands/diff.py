@@ -44,11 +44,11 @@ def command(base: str, head: str, no_timing: bool, top: int, **given: Any) -> in
       iree-ci diff before after --json
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.github_api.runs import run_name
     from ci_tools.model.results_file import read_results
     from ci_tools.regression.diff import StoredRun, diff_runs, shared_cases
     from ci_tools.regression.results_source import locate_results
     from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.toolchain.github_api.runs import run_name
 
     request = request_from(given)
     with open_request(request) as (config, terminal):

@@ -27,8 +27,8 @@ def command(**given: Any) -> int:
       iree-ci doctor --sku mi300x --json
     """
     from ci_tools.cli.request import request_from
+    from ci_tools.debug.doctor import examine
     from ci_tools.reports.terminal import open_request, print_json
-    from ci_tools.run.doctor import examine
 
     request = request_from(given)
     with open_request(request) as (config, _):

@@ -69,9 +69,9 @@ def add(sources: tuple[str, ...], store: str, **given: Any) -> None:
       iree-ci history add iree-ci-results --to history
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.history.layout import files_of
-    from ci_tools.history.store import open_store
     from ci_tools.regression.found_results import find_results, read_all
+    from ci_tools.regression.history_layout import files_of
+    from ci_tools.regression.history_store import open_store
     from ci_tools.regression.merge import merge, separate_runs
     from ci_tools.reports.terminal import open_request, print_json
 

@@ -58,7 +58,6 @@ def command(
       iree-ci init model.onnx run_flags.txt
       iree-ci init bug_report.md --out bug.yaml
     """
-    from ci_tools.cache.artifacts import Artifact
     from ci_tools.cli.request import request_from
     from ci_tools.judge.frontends import FRONTENDS
     from ci_tools.mlir.parse import Module
@@ -71,6 +70,7 @@ def command(
     from ci_tools.suites.draft.outline import Outline, outline_of
     from ci_tools.suites.draft.suite import Draft
     from ci_tools.toolchain.budget import Budget
+    from ci_tools.toolchain.cache.artifacts import Artifact
     from ci_tools.toolchain.compiler import CompileJob, Compiler
     from ci_tools.util.files import write_atomically
     from ci_tools.util.git import checkout_of
@@ -137,10 +137,10 @@ def command(
 
 def _cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
     """The cases as far as the sources spell them out, and notes on what was left out."""
-    from ci_tools.cache.artifacts import suffix_of
     from ci_tools.model.case import File, label_of
     from ci_tools.suites.draft.commands import MODEL_SUFFIXES, Commands
     from ci_tools.suites.references import file_at
+    from ci_tools.toolchain.cache.artifacts import suffix_of
     from ci_tools.util.documents.text import decode_text, read_text
     from ci_tools.util.files import absolute
 

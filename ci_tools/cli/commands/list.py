@@ -30,10 +30,10 @@ def command(**given: Any) -> None:
       iree-ci list sdxl -m punet
       iree-ci list smoke --json
     """
-    from ci_tools.backends.machine import Machine
     from ci_tools.cli.request import request_from
     from ci_tools.model.case import label_of
     from ci_tools.reports.terminal import print_json
+    from ci_tools.toolchain.backends.machine import Machine
 
     request = request_from(given)
     target = Machine().target(request.options.sku)

@@ -53,7 +53,6 @@ def merge_and_report(
 ) -> int:
     from msgspec.structs import replace
 
-    from ci_tools.backends.registry import canonical_name
     from ci_tools.github.publish import publish
     from ci_tools.regression.baseline_source import open_comparer
     from ci_tools.regression.carried import carry_forward
@@ -64,6 +63,7 @@ def merge_and_report(
     from ci_tools.reports.job_summary import remove_job_summary, write_job_summary
     from ci_tools.reports.search import is_among
     from ci_tools.reports.terminal import open_request
+    from ci_tools.toolchain.backends.registry import canonical_name
 
     is_input = is_among(out, sources)
     with (

@@ -43,14 +43,14 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
     from msgspec.structs import replace
 
     from ci_tools.cli.request import request_from
+    from ci_tools.debug.repro import machine_differences
     from ci_tools.github.publish import publish
     from ci_tools.model.results_file import read_results
     from ci_tools.regression.live import comparison_for_repro
     from ci_tools.regression.results_source import locate_replayable
     from ci_tools.reports.folder import hold_folder
     from ci_tools.reports.terminal import open_request
-    from ci_tools.repro.differences import machine_differences
-    from ci_tools.repro.recorded import RecordedFiles, recorded_cases, replay_options
+    from ci_tools.run.recorded import RecordedFiles, recorded_cases, replay_options
     from ci_tools.run.request import Request
     from ci_tools.run.runner import run_cases
     from ci_tools.suites.context import LoadContext

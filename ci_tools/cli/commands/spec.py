@@ -41,11 +41,11 @@ def which(family: str, fallback: tuple[str, ...], **given: Any) -> int:
     Example:
       iree-ci spec which punet --sku mi325x --json
     """
-    from ci_tools.backends.registry import canonical_name
     from ci_tools.cli.request import request_from
     from ci_tools.model.case import SpecRequest
     from ci_tools.reports.terminal import open_request, print_json
-    from ci_tools.specs.choose import choose_spec
+    from ci_tools.run.spec_choice import choose_spec
+    from ci_tools.toolchain.backends.registry import canonical_name
 
     request = request_from(given)
     wanted = SpecRequest(family, tuple(map(canonical_name, fallback)) or None)
@@ -78,11 +78,11 @@ def check(**given: Any) -> int:
       iree-ci spec check punet-blocks --sku mi300x
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.dispatches.spec_coverage import largest_missed
     from ci_tools.model.results import RED, Results, RunRecord
     from ci_tools.reports.spec_coverage import missed_lines, near_miss_lines
     from ci_tools.reports.terminal import case_lines, open_request, print_json
     from ci_tools.run.spec_check import check_specs, dead_everywhere
+    from ci_tools.run.spec_coverage import largest_missed
 
     request = request_from(given | {"compile_only": True})
     with open_request(request) as (config, terminal):
@@ -104,7 +104,7 @@ def check(**given: Any) -> int:
 
 
 def _as_json(check: SpecCheck) -> dict[str, object]:
-    from ci_tools.dispatches.spec_coverage import largest_missed
+    from ci_tools.run.spec_coverage import largest_missed
 
     result, shown = check.result, ("id", "outcome", "stage", "reason", "spec", "warnings")
     return {name: getattr(result, name) for name in shown} | {

@@ -76,10 +76,10 @@ def triage_case(
     trusted_flag: tuple[str, ...],
     budget: float,
 ) -> int:
+    from ci_tools.debug.triage.course import Settings, triage
+    from ci_tools.debug.triage.issue import closing_lines
+    from ci_tools.debug.triage.reference import Trust
     from ci_tools.reports.terminal import open_request, print_json
-    from ci_tools.triage.course import Settings, triage
-    from ci_tools.triage.issue import closing_lines
-    from ci_tools.triage.reference import Trust
 
     with open_request(request) as (config, terminal):
         settings = Settings(Trust(trusted_toolchain, trusted_flag), budget, out, terminal.say)

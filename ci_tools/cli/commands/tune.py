@@ -78,7 +78,7 @@ def command(**given: Any) -> int:
 
     from ci_tools.cli.request import request_from, take_struct
     from ci_tools.reports.terminal import open_request, print_json
-    from ci_tools.specs.choose import advice_for_siblings
+    from ci_tools.run.spec_choice import advice_for_siblings
     from ci_tools.tuning.tune import TuneOptions, Tuning
     from ci_tools.tuning.tune_report import chart, table_lines
     from ci_tools.util.files import write_atomically

@@ -7,7 +7,7 @@ import numpy as np
 
 from ci_tools.judge.interpreter import Frame, elementwise, evaluates
 from ci_tools.mlir.parse import Operation
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 
 def _apply(_: Frame, operation: Operation, *operands: Array) -> Array:

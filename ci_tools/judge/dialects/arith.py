@@ -23,7 +23,7 @@ from ci_tools.judge.values import (
 from ci_tools.mlir.constants import Parameter, read_constant
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import numpy_type, width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 Function = Callable[..., Any]
 _KEPT_ELEMENTS = 1 << 10  # a constant up to this size is read only once

@@ -9,7 +9,7 @@ from ci_tools.judge.interpreter import Frame, elementwise
 from ci_tools.judge.precision import format_of
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 _STEPS = 8  # each is made of several operations on floats
 _EXACT: dict[str, Function] = {

@@ -20,7 +20,7 @@ from ci_tools.judge.values import Buffer, Value, uninitialised
 from ci_tools.mlir.constants import from_bytes
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import Type, numpy_type, width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 evaluates("flow.return")(leave)
 evaluates("flow.tensor.trace")(nothing)

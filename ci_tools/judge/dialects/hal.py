@@ -11,7 +11,7 @@ from ci_tools.judge.loops import whole
 from ci_tools.judge.values import Buffer, UndefinedBehaviourError, Value
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import numpy_type
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 evaluates("hal.devices.get", "hal.fence.create", "hal.fence.join", "hal.fence.signal")(nothing)
 evaluates("hal.tensor.barrier", "hal.tensor.transients")(unchanged)

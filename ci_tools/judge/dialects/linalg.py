@@ -28,7 +28,7 @@ from ci_tools.judge.values import (
 from ci_tools.mlir.named_ops import body_of
 from ci_tools.mlir.parse import Block, Operation
 from ci_tools.mlir.types import read_type
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 _SUMS = ("arith.addf", "arith.addi", "complex.add")
 _PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")

@@ -31,7 +31,7 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import read_type
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 _SCORES_AT_ONCE = 1 << 20
 

@@ -12,7 +12,7 @@ from ci_tools.judge.precision import Precision, format_of
 from ci_tools.judge.values import signed, unsigned, wrapped
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import width_of
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 _APPROXIMATION_STEPS = 16  # of f32, for the polynomials that stand in for functions
 _KNOTS = 4096  # for each unit of the tables of erf and erfc

@@ -11,7 +11,7 @@ from ci_tools.judge.dialects.tensor import inserted, window_of
 from ci_tools.judge.interpreter import Exit, Frame, evaluates
 from ci_tools.judge.values import UndefinedBehaviourError, array_of, defined, selected, tainted
 from ci_tools.mlir.parse import Operation, Region
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 
 @evaluates("scf.yield", "scf.condition")

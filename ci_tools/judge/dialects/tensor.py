@@ -22,7 +22,7 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import Type
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 
 
 def sizes_of(frame: Frame, kind: Type, dynamic: Sequence[str] = ()) -> list[int]:

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.programs import FROM_FLOW
+from ci_tools.mlir.dispatch_programs import FROM_FLOW
+from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.build import Built, chosen_spec, untuned_job
 from ci_tools.run.dispatch_records import read_dispatches
 from ci_tools.run.plan import Plan
-from ci_tools.specs.prove import configured_ir
+from ci_tools.run.spec_proof import configured_ir
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of

@@ -13,11 +13,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.programs import FUNCTION, IDLE, launch_ms, timed_function, timing_program
-from ci_tools.dispatches.work import estimated_work
+from ci_tools.mlir.dispatch_programs import (
+    FUNCTION,
+    IDLE,
+    launch_ms,
+    timed_function,
+    timing_program,
+)
+from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.work import estimated_work
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
 from ci_tools.run.built_dispatches import DispatchModule
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
@@ -25,8 +31,8 @@ from ci_tools.run.dispatches.parallel import within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.run.timing import Stopwatch, stopwatch
 from ci_tools.run.worker import worker_on
-from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Function, Invocation
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG

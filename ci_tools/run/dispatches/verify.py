@@ -6,12 +6,13 @@ import re
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools.dispatches.checking import check_dispatch, unverified
-from ci_tools.dispatches.inventory import DistinctDispatch
-from ci_tools.dispatches.summary import unverified_lines
+from ci_tools.judge.checking import check_dispatch, unverified
+from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.model.dispatches import DispatchCheck
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
 from ci_tools.run.calling import make_call
+from ci_tools.run.dispatch_summary import unverified_lines
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of
 from ci_tools.run.dispatches.parallel import within_budget
 from ci_tools.run.dispatches.watching import (
@@ -23,7 +24,6 @@ from ci_tools.run.dispatches.watching import (
 )
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
-from ci_tools.tensors.tensor import Tensor
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of

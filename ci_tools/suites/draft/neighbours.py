@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from ci_tools.model.case import LocalFile, Value
+from ci_tools.model.tensors import pickles
+from ci_tools.model.tensors.dtypes import TensorError, TensorType, fits_npy, is_integer, numpy_dtype
+from ci_tools.model.tensors.named import NamedTensors
+from ci_tools.model.tensors.syntax import holds_named_tensors
+from ci_tools.model.tensors.tensor import Tensor, read_npy
 from ci_tools.suites.draft.outline import Signature, Slot
-from ci_tools.tensors import pickles
-from ci_tools.tensors.dtypes import TensorError, TensorType, fits_npy, is_integer, numpy_dtype
-from ci_tools.tensors.named import NamedTensors
-from ci_tools.tensors.syntax import holds_named_tensors
-from ci_tools.tensors.tensor import Tensor, read_npy
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.files import safe_name

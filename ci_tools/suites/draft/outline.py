@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from ci_tools.cache.artifacts import Artifact, suffix_of
-from ci_tools.cache.store import Cache
 from ci_tools.mlir.parse import ASYNC, Module, Operation
 from ci_tools.mlir.syntax import UnreadableError, reading
 from ci_tools.mlir.types import element_of, sizes_of
-from ci_tools.tensors.dtypes import NAMES, TensorType
-from ci_tools.tensors.values import same_elements
+from ci_tools.model.tensors.dtypes import NAMES, TensorType
+from ci_tools.model.tensors.values import same_elements
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.compiler import CompileJob, Compiler
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.onnx_import import import_onnx

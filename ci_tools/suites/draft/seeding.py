@@ -13,10 +13,10 @@ import numpy as np
 
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.values import OutOfBoundsError, UndefinedBehaviourError, UnsupportedError
+from ci_tools.model.tensors.dtypes import TensorError, TensorType, bits_of, is_integer
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.suites.draft.outline import Slot
 from ci_tools.suites.generators.random_data import draw_tensor
-from ci_tools.tensors.dtypes import TensorError, TensorType, bits_of, is_integer
-from ci_tools.tensors.tensor import Tensor
 from ci_tools.util import cancel
 
 Entry = dict[str, Any]  # the keys of a suite's random value

@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import backend_named_by
-from ci_tools.cache.artifacts import Artifact, suffix_of
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.precision import OWN_TYPES
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Case, File, LocalFile, Value, Weights, files_of, label_of
+from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.values import load_values
 from ci_tools.suites.draft.neighbours import Neighbours
 from ci_tools.suites.draft.outline import Outline, Signature
 from ci_tools.suites.draft.seeding import Seeding
 from ci_tools.suites.export import Export, inline_value
 from ci_tools.suites.references import random_weights
-from ci_tools.tensors.dtypes import TensorError, TensorType, is_integer
-from ci_tools.tensors.tensor import Tensor
-from ci_tools.tensors.values import load_values
+from ci_tools.toolchain.backends.registry import backend_named_by
+from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.onnx_import import SCOPE
 from ci_tools.util import cancel

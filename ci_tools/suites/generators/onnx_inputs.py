@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ci_tools.tensors.dtypes import TensorError
+from ci_tools.model.tensors.dtypes import TensorError
 from ci_tools.util.packages import require_onnx
 from ci_tools.util.process import run_process
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer, numpy_dtype
+from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.tensor import Array, Tensor, write_raw
 from ci_tools.suites.generators.weight_roles import draw, roles_of
-from ci_tools.tensors.dtypes import TensorError, TensorType, is_integer, numpy_dtype
-from ci_tools.tensors.irpa import write_irpa
-from ci_tools.tensors.tensor import Array, Tensor, write_raw
 
 _PARAMETER = re.compile(
     rb'util\.global\b[^\n]*?#(?:stream|flow)\.parameter\.named<(?:"[^"]*"::)?"([^"]*)"[^>]*>'

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ci_tools import mlir, tensors
-from ci_tools.cache.artifacts import Artifact
-from ci_tools.cache.store import Cache
+from ci_tools import mlir
+from ci_tools.model import tensors
 from ci_tools.model.case import GeneratedFile
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of, safe_name, sha256_of_file
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ci_tools.tensors.dtypes import TensorError
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.dtypes import TensorError
+from ci_tools.model.tensors.tensor import Array
 
 _SLICE = 1 << 20
 

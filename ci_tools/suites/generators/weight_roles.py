@@ -12,8 +12,8 @@ from typing import Literal
 
 import numpy as np
 
-from ci_tools.tensors.dtypes import TensorType, is_integer, numpy_dtype
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.dtypes import TensorType, is_integer, numpy_dtype
+from ci_tools.model.tensors.tensor import Array
 
 Role = Literal["variance", "gain", "step", "offset", "matrix", "index", "zero", "integer"]
 

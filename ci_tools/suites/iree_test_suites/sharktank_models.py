@@ -10,8 +10,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.backends.registry import find_target
-from ci_tools.backends.rocm import Rocm
 from ci_tools.model.case import (
     Benchmark,
     Case,
@@ -45,6 +43,8 @@ from ci_tools.suites.iree_test_suites.sharktank_files import (
     is_test,
 )
 from ci_tools.suites.references import file_at, module_of
+from ci_tools.toolchain.backends.registry import find_target
+from ci_tools.toolchain.backends.rocm import Rocm
 from ci_tools.toolchain.compiler import LIBRARY_SPEC_FLAG
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.flags import without

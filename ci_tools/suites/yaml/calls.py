@@ -6,9 +6,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, CaseCall, Value
+from ci_tools.model.tensors.syntax import IGNORED, parse_inline
 from ci_tools.suites.yaml import fields, schema
 from ci_tools.suites.yaml.layers import Stack
-from ci_tools.tensors.syntax import IGNORED, parse_inline
 from ci_tools.util.errors import UsageError, suggest
 
 _Entries = Mapping[str, str | schema.ValueEntry]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from ci_tools.backends.registry import canonical_name
 from ci_tools.model.case import (
     Benchmark,
     Conditions,
@@ -20,10 +19,11 @@ from ci_tools.model.case import (
     Tolerance,
     Value,
 )
+from ci_tools.model.tensors.dtypes import NAMES, TensorType
+from ci_tools.model.tensors.syntax import holds_named_tensors, parse_number, parse_value
 from ci_tools.suites.references import file_at, random_weights
 from ci_tools.suites.yaml import schema
-from ci_tools.tensors.dtypes import NAMES, TensorType
-from ci_tools.tensors.syntax import holds_named_tensors, parse_number, parse_value
+from ci_tools.toolchain.backends.registry import canonical_name
 from ci_tools.util.documents.tree import listed
 from ci_tools.util.environment import VARIABLE_NAME
 from ci_tools.util.errors import UsageError, suggest

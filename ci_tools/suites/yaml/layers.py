@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ci_tools.backends.registry import canonical_name
 from ci_tools.model.target import Target
 from ci_tools.suites.blame import blaming
 from ci_tools.suites.yaml.schema import Defaults, Settings
+from ci_tools.toolchain.backends.registry import canonical_name
 from ci_tools.util.documents.tree import line_of, listed
 
 # These add up from layer to layer. Any other key replaces what came before.

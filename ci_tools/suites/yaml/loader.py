@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ci_tools.cache.artifacts import suffix_of
 from ci_tools.model.case import (
     Benchmark,
     Case,
@@ -30,6 +29,7 @@ from ci_tools.suites.yaml.calls import with_calls
 from ci_tools.suites.yaml.layers import Stack, layers_of, named_cases
 from ci_tools.suites.yaml.matrix import Expanded, expand_matrix
 from ci_tools.suites.yaml.unused import check_keys_are_used
+from ci_tools.toolchain.cache.artifacts import suffix_of
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import LineDict, LineList, line_of, listed

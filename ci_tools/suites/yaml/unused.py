@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs, to_builtins
 
-from ci_tools.cache.artifacts import suffix_of
 from ci_tools.model.case import Case, label_of
-from ci_tools.specs.prove import SPEC_FLAGS
 from ci_tools.suites.yaml import schema
 from ci_tools.suites.yaml.layers import Stack
+from ci_tools.toolchain.cache.artifacts import suffix_of
+from ci_tools.toolchain.compiler import SPEC_FLAGS
 from ci_tools.util.documents.tree import listed
 from ci_tools.util.errors import UsageError
 from ci_tools.util.flags import name_of

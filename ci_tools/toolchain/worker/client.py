@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ci_tools.tensors.dtypes import NAMES, TensorError
+from ci_tools.model.tensors.dtypes import NAMES, TensorError
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs, Use
 from ci_tools.toolchain.failure import ToolError, explain

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.cache.store import Cache
+from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.locate import python_for
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker import child

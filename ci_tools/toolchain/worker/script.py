@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from ci_tools.model.case import LocalFile, label_of
-from ci_tools.tensors.dtypes import fits_npy, numpy_dtype
-from ci_tools.tensors.syntax import parse_value
+from ci_tools.model.tensors.dtypes import fits_npy, numpy_dtype
+from ci_tools.model.tensors.syntax import parse_value
 from ci_tools.toolchain.call import Call, Use
 from ci_tools.toolchain.worker.tensors import loaded
 

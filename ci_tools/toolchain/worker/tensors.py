@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 
 from ci_tools.model.case import LocalFile, label_of
-from ci_tools.tensors.dtypes import NAMES, TensorError, TensorType, bits_of, dtype_name, is_packed
-from ci_tools.tensors.syntax import parse_value
-from ci_tools.tensors.tensor import Tensor, read_raw, write_raw
-from ci_tools.tensors.values import Loaded, load_values
+from ci_tools.model.tensors.dtypes import (
+    NAMES,
+    TensorError,
+    TensorType,
+    bits_of,
+    dtype_name,
+    is_packed,
+)
+from ci_tools.model.tensors.syntax import parse_value
+from ci_tools.model.tensors.tensor import Tensor, read_raw, write_raw
+from ci_tools.model.tensors.values import Loaded, load_values
 
 # The upper byte of the runtime's code for an element type. The lower one is its width in bits.
 _KINDS = {

@@ -6,10 +6,10 @@ import msgspec
 
 from ci_tools.model.case import Case, GeneratedFile, Module, Tolerance, Value
 from ci_tools.model.target import Target
+from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.suites.generators.dispatch.description import Dispatch, dispatch_of
 from ci_tools.suites.generators.dispatch.inputs import is_exact, require_checkable
 from ci_tools.suites.generators.dispatch.operations import AnyOperation
-from ci_tools.tensors.dtypes import TensorType
 
 
 def case_of(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ci_tools.model.case import Frozen
+from ci_tools.model.tensors.dtypes import TensorError, TensorType
 from ci_tools.suites.generators.dispatch.operations import AnyOperation, Contraction, Convolution
-from ci_tools.tensors.dtypes import TensorError, TensorType
 from ci_tools.util.errors import UsageError, suggest
 
 # None of these keeps zero as zero, so tile padding that passes through one changes the result.

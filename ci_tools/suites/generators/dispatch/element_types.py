@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ci_tools.model.case import Frozen
 from ci_tools.model.target import Target
-from ci_tools.tensors.tensor import Array
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.util.errors import UsageError, suggest
 
 

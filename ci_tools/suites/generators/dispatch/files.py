@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ci_tools.model.tensors.dtypes import TensorType
+from ci_tools.model.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.suites.generators.dispatch.description import Dispatch
 from ci_tools.suites.generators.dispatch.inputs import draw
 from ci_tools.suites.generators.dispatch.program import mlir_of
 from ci_tools.suites.generators.dispatch.reference import bounded_result, exact_result
-from ci_tools.tensors.dtypes import TensorType
-from ci_tools.tensors.tensor import Array, Tensor, read_raw, write_raw
 
 
 def write_program(params: dict[str, Any], _: Sequence[Path], path: Path) -> None:

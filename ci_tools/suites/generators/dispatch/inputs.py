@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.dispatch.description import SHIFT, ZERO_POINT, Dispatch
 from ci_tools.suites.generators.dispatch.element_types import FORMATS, summing_error
 from ci_tools.suites.generators.dispatch.operations import Contraction
 from ci_tools.suites.generators.dispatch.operations.base import random_integers
-from ci_tools.tensors.tensor import Array
 from ci_tools.util.errors import UsageError
 
 _EXTRA_MAGNITUDE = 7  # of a bias, or of a tensor that is concatenated

@@ -1,6 +1,7 @@
 """The MLIR of a dispatch: its fused producers, its operation and its epilogue."""
 
 from ci_tools.mlir.write import Function, Node, arithmetic, constant, conversion, row_and_column
+from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.suites.generators.dispatch.description import (
     MASKED_VALUE,
     QUANTUM,
@@ -12,7 +13,6 @@ from ci_tools.suites.generators.dispatch.description import (
     dispatch_of,
 )
 from ci_tools.suites.generators.dispatch.operations import AnyOperation
-from ci_tools.tensors.dtypes import is_integer
 
 
 def mlir_of(

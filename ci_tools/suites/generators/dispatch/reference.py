@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ci_tools.model.tensors.dtypes import numpy_dtype
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.dispatch.description import (
     ELEMENTWISE,
     MASKED_VALUE,
@@ -16,8 +18,6 @@ from ci_tools.suites.generators.dispatch.description import (
 from ci_tools.suites.generators.dispatch.element_types import FORMATS, TF32_ERROR
 from ci_tools.suites.generators.dispatch.inputs import is_exact, whole_numbers
 from ci_tools.suites.generators.dispatch.operations import Contraction
-from ci_tools.tensors.dtypes import numpy_dtype
-from ci_tools.tensors.tensor import Array
 
 _EXP_ERROR = 2.0**-20  # of a fast exp in f32, for small arguments
 _SILU_SLOPE = 1.1  # its steepest

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from ci_tools.model.tensors.dtypes import TensorType, numpy_dtype
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.punet.params import Params
-from ci_tools.tensors.dtypes import TensorType, numpy_dtype
-from ci_tools.tensors.tensor import Array
 
 # Guidance multiplies rounding noise, so it is lower than the 7.5 that makes good pictures.
 _CHOSEN_INPUTS = {

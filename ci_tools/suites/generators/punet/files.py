@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ci_tools.backends.host import usable_cores
+from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.punet.data import draw_input, draw_weight
 from ci_tools.suites.generators.punet.network import build
 from ci_tools.suites.generators.punet.params import Params
 from ci_tools.suites.generators.punet.reference import Reference
-from ci_tools.tensors.irpa import write_irpa
-from ci_tools.tensors.tensor import Array
+from ci_tools.toolchain.backends.host import usable_cores
 from ci_tools.util import pace
 from ci_tools.util.workers import Workers
 

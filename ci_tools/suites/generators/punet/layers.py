@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from ci_tools.mlir.write import Function, Node, Shape, arithmetic, conversion
+from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.suites.generators.punet.data import Parameter
 from ci_tools.suites.generators.punet.params import FP8, Params
-from ci_tools.tensors.dtypes import TensorType
 
 SCOPE = "model"  # of the weights
 _AXES = "ijkl"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ci_tools.tensors.dtypes import TensorType
+from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.util.errors import UsageError
 
 BATCH = 2  # without the prompt, and with it

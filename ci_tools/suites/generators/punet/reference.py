@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ci_tools.model.tensors.dtypes import numpy_dtype
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.punet.params import FP8, Params
-from ci_tools.tensors.dtypes import numpy_dtype
-from ci_tools.tensors.tensor import Array
 
 _F16_STEP = 2.0**-10
 _FP8_RANGE = 15.0  # of queries, keys and values; it maps to the type's largest number, 240

@@ -2,13 +2,13 @@
 
 import pytest
 
-from ci_tools.backends.registry import target_named
 from ci_tools.model.case import GeneratedFile, files_of
 from ci_tools.model.target import CPU
 from ci_tools.suites.generators.dispatch.checked_case import case_of
 from ci_tools.suites.generators.dispatch.description import Dispatch
 from ci_tools.suites.generators.dispatch.element_types import Types
 from ci_tools.suites.generators.dispatch.operations import Attention, Convolution, Matmul
+from ci_tools.toolchain.backends.registry import target_named
 from tests.support.cli import iree_ci, write
 
 

@@ -1,7 +1,7 @@
 """Single operations, in the forms that the shipped specs match."""
 
 from ci_tools.mlir.write import Function
-from ci_tools.tensors.dtypes import TensorType
+from ci_tools.model.tensors.dtypes import TensorType
 
 
 def matmul(name, rows, n, k, dtype):

@@ -12,6 +12,8 @@ import numpy as np
 
 from ci_tools.mlir.write import Function, Node, row_and_column
 from ci_tools.model.target import Target
+from ci_tools.model.tensors.dtypes import TensorType, numpy_dtype
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.dispatch.element_types import (
     DEVIATIONS,
     FORMATS,
@@ -27,8 +29,6 @@ from ci_tools.suites.generators.dispatch.operations.base import (
     Random,
     random_reals,
 )
-from ci_tools.tensors.dtypes import TensorType, numpy_dtype
-from ci_tools.tensors.tensor import Array
 from ci_tools.util.errors import UsageError
 
 Mask = Literal["none", "causal", "boolean", "additive", "empty_row"]

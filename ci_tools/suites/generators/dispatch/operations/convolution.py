@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from ci_tools.mlir.write import Function, Node
+from ci_tools.model.tensors.dtypes import TensorType
+from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.dispatch.element_types import Types
 from ci_tools.suites.generators.dispatch.operations.base import Contraction, ProfileDefaults
-from ci_tools.tensors.dtypes import TensorType
-from ci_tools.tensors.tensor import Array
 from ci_tools.util.errors import UsageError
 
 ConvolutionLayout = Literal["nhwc_hwcf", "nhwc_fhwc", "nchw_fchw"]

@@ -1,1 +1,0 @@
-"""Bundles: compiled cases in one file, for a machine that has no compiler."""

@@ -1,0 +1,1 @@
+"""Explains failures: triage, bisect, repro and doctor."""

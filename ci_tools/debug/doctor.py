@@ -1,0 +1,158 @@
+"""Checks the toolchain, the devices, the cache and the disk."""
+
+import importlib.util
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ci_tools.model.case import Case, GeneratedFile, Module, Value
+from ci_tools.run.config import Config
+from ci_tools.run.outcome import result_of
+from ci_tools.run.pipeline import Pipeline
+from ci_tools.run.plan import plan_case
+from ci_tools.run.simulator_checks import known_answers
+from ci_tools.toolchain.backends.lease import lease_folder
+from ci_tools.toolchain.backends.registry import backend_of, find_target
+from ci_tools.util.errors import InfrastructureError, describe_os_error
+from ci_tools.util.files import format_bytes
+
+_LOW_DISK_BYTES = 20 << 30  # about one SDXL model with its weights
+_TRIAL = Case(
+    "doctor",
+    (Module(GeneratedFile("trial.program", "trial.mlir")),),
+    inputs=(Value("4xf32=1 2 3 4"),),
+    expect=(Value("4xf32=1 4 9 16"),),
+    timeout=60,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    status: Literal["ok", "warning", "problem"]
+    text: str
+
+
+def examine(config: Config) -> list[Finding]:
+    checks: dict[str, Callable[[Config], Iterator[Finding]]] = {
+        "toolchain": _toolchain,
+        "devices": _devices,
+        "sku": _trial,
+        "cache": _cache,
+    }
+    findings: list[Finding] = []
+    for topic, check in checks.items():
+        try:
+            findings.extend(check(config))
+        except InfrastructureError as error:
+            findings.append(Finding(topic, "problem", str(error)))
+        except OSError as error:
+            findings.append(Finding(topic, "problem", describe_os_error(error)))
+    return list({finding.text: finding for finding in findings}.values())
+
+
+def _toolchain(config: Config) -> Iterator[Finding]:
+    toolchain = config.toolchain
+    record = toolchain.record()
+    yield Finding(
+        "runtime", "ok", f"{record.runtime or 'no version'} at {toolchain.tool('iree-run-module')}"
+    )
+    for tool in ("iree-benchmark-module", "iree-dump-module"):
+        toolchain.tool(tool)
+    if not toolchain.find("iree-compile"):
+        yield Finding(
+            "compiler", "warning", "none, so only bundles run. Install iree-base-compiler."
+        )
+        return
+    yield Finding(
+        "compiler", "ok", f"{record.compiler or 'no version'} at {toolchain.tool('iree-compile')}"
+    )
+    toolchain.check_fit()
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        yield Finding("onnx", "warning", "not installed. For ONNX models, add the [onnx] extra.")
+
+
+def _devices(config: Config) -> Iterator[Finding]:
+    machine = config.machine
+    asked = find_target(config.options.sku)
+    devices = dict.fromkeys([*machine.devices, *(machine.devices_for(asked) if asked else ())])
+    yield from (Finding("devices", "problem", problem) for problem in machine.problems)
+    if simulated := [gpu for gpu in devices if gpu.simulated]:
+        sku, count = simulated[0].target.sku, len(simulated)
+        yield Finding("device", "ok", f"{count} simulated {sku} ({simulated[0].name})")
+        return
+    for gpu in devices:
+        units = f"{gpu.compute_units} CUs" if gpu.compute_units else ""
+        facts = ", ".join(
+            filter(None, (gpu.name, gpu.arch, units, gpu.partition, f"from {gpu.found_by}"))
+        )
+        if gpu.sku:
+            yield Finding("device", "ok", f"{gpu.uri} is {gpu.sku} ({facts})")
+        else:
+            identity = f"PCI id {gpu.pci_id:#x}, " if gpu.pci_id else ""
+            fix = (
+                f"It counts as plain {gpu.arch}."
+                if backend_of(gpu.target).can_target(gpu)
+                else "IREE cannot target it."
+            )
+            yield Finding(
+                "device", "warning", f"{gpu.uri} is no known SKU ({identity}{facts}). {fix}"
+            )
+    if not devices:
+        yield Finding("devices", "ok", "no GPU is visible; --compile-only works for any SKU")
+    elif not os.access(lease_folder(), os.W_OK):
+        yield Finding(
+            "leases", "problem", f"{lease_folder()} cannot be written. Give it mode 1777."
+        )
+    if os.path.exists("/dev/kfd") and not os.access("/dev/kfd", os.R_OK | os.W_OK):  # noqa: PTH110
+        group = os.stat("/dev/kfd").st_gid  # noqa: PTH116
+        fix = f"Join its group, {group}; for a container, pass --group-add {group}."
+        yield Finding("devices", "problem", f"/dev/kfd cannot be opened. {fix}")
+
+
+def _trial(config: Config) -> Iterator[Finding]:
+    """Only a real compile and run shows that the SKU works."""
+    if not config.toolchain.find("iree-compile"):
+        yield Finding("sku", "ok", config.target.sku)
+        return
+    result = result_of(Pipeline().checked(plan_case(_TRIAL, config)))
+    reason = re.sub(r" (Check|See) [^.]*`iree-ci doctor[^.]*\.", "", result.reason)
+    if result.outcome == "pass":
+        yield Finding("sku", "ok", f"{result.label}: a small program compiles, runs and is right")
+        yield from _simulator(config) if config.options.is_simulated else ()
+    else:
+        yield Finding(
+            "sku",
+            "problem",
+            f"{result.label}: a small program fails at {result.stage}: {reason}",
+        )
+
+
+def _simulator(config: Config) -> Iterator[Finding]:
+    """What it gets wrong is a warning, since cases that avoid it are still worth running."""
+    answers = dict(known_answers(config, Pipeline().checked))
+    if right := [feature for feature, symptom in answers.items() if not symptom]:
+        yield Finding("simulator", "ok", f"gets right: {', '.join(right)}")
+    for feature, symptom in answers.items():
+        if symptom:
+            yield Finding("simulator", "warning", f"gets {feature} wrong: {symptom}")
+
+
+def _cache(config: Config) -> Iterator[Finding]:
+    cache = config.cache
+    yield (
+        Finding("cache", "problem", cache.warning)
+        if cache.warning
+        else Finding("cache", "ok", str(cache.folder))
+    )
+    free = shutil.disk_usage(cache.root).free
+    if free < _LOW_DISK_BYTES:
+        fix = (
+            "Large models need more: run `iree-ci cache trim`, or move the cache with --cache-dir."
+        )
+        yield Finding("disk", "warning", f"only {format_bytes(free)} free. {fix}")
+    else:
+        yield Finding("disk", "ok", f"{format_bytes(free)} free")

@@ -1,0 +1,175 @@
+"""Compiles and runs any program the way that one plan compiles and runs its case."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import structs
+
+from ci_tools.debug.triage.candidate import Candidate, Input
+from ci_tools.mlir.parse import Module
+from ci_tools.mlir.program import Program, read_program
+from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.model.tensors.tensor import Tensor, write_raw
+from ci_tools.run.build import ScopedWeights, untuned_job, written_weights
+from ci_tools.run.calling import Way, call_outputs
+from ci_tools.run.plan import Plan
+from ci_tools.run.spec_proof import Spec
+from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.call import Call, Invocation, Outputs
+from ci_tools.toolchain.compiler import CompiledModule, CompileJob
+from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.simulation import SimulatorError
+from ci_tools.toolchain.toolchain import Toolchain
+from ci_tools.util.flags import without
+
+INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
+_PRINTED = "printed.mlir"
+_LEAST_SECONDS = 60.0  # a case's timeout may be too short for the extra work that is done here
+
+
+@dataclass(frozen=True)
+class Builder:
+    plan: Plan
+    whole: Artifact  # the case's own source
+    spec: Spec | None
+    weights: ScopedWeights
+    scratch: Path
+    compile_seconds: float | None = None  # None: the case's timeout
+    run_seconds: float | None = None
+    way: Way = "usual"
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return self.plan.config.toolchain
+
+    @cached_property
+    def job(self) -> CompileJob:
+        """Of the case's own source, without the spec."""
+        return untuned_job(self.plan, self.whole)
+
+    def with_flags(self, flags: Sequence[str]) -> "Builder":
+        return replace(self, plan=self.plan.with_flags(flags))
+
+    def with_run_flags(self, flags: Sequence[str]) -> "Builder":
+        case = structs.replace(self.plan.case, run_flags=tuple(flags))
+        return replace(self, plan=replace(self.plan, case=case))
+
+    def within(self, stage: str, seconds: float) -> "Builder":
+        """With this time limit for `compile` or for `run`."""
+        if stage == "compile":
+            return replace(self, compile_seconds=seconds)
+        return replace(self, run_seconds=seconds)
+
+    def seconds_to(self, stage: str | None = None) -> float:
+        """The time limit of `compile`, of `run`, or of any other tool."""
+        own = {"compile": self.compile_seconds, "run": self.run_seconds}.get(stage or "")
+        return max(self.plan.timeout, _LEAST_SECONDS) if own is None else own
+
+    def source(self, text: str) -> Artifact:
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        path = self.scratch / f"{digest}.mlir"
+        if not path.exists():
+            path.write_text(text)
+        return Artifact(path, digest)
+
+    def job_for(self, source: Artifact) -> CompileJob:
+        job = replace(self.job, source=source)
+        return self.spec.applied_to(job) if self.spec else job
+
+    def compile(self, source: Artifact) -> CompiledModule:
+        return self.plan.compiler.compile(self.job_for(source), Budget(self.seconds_to("compile")))
+
+    def outputs(self, candidate: Candidate) -> list[Tensor]:
+        return self.call(self.compile(candidate.source), candidate)
+
+    def call(self, compiled: CompiledModule, candidate: Candidate) -> list[Tensor]:
+        outputs = self._call(compiled, candidate, watch=False)
+        return [*outputs.results, *(outputs.values[name] for name in candidate.read)]
+
+    def written_by(self, candidate: Candidate) -> tuple[str, ...] | None:
+        """The arguments that it writes in place. None where there is no worker to see that."""
+        outputs = self._call(self.compile(candidate.source), candidate, watch=True)
+        return outputs.written if outputs.by_worker else None
+
+    def call_of(
+        self, compiled: CompiledModule, candidate: Candidate, given: Mapping[str, str]
+    ) -> Call:
+        """`given` is `candidate.given`, as --input takes it."""
+        steps = []
+        for step in candidate.sequence:
+            budget = Budget(self.seconds_to())
+            function = self.plan.runtime.function(compiled.artifact, step.function, budget)
+            if function.arguments != len(step.inputs):
+                raise ToolError("setup", f"{function.name} takes {function.arguments} inputs")
+            steps.append(Invocation(function, step.inputs, step.results, step.repeat))
+        weights = self.weights + written_weights(self.plan.modules[0].module, compiled)
+        flags = without(self.plan.case.run_flags, "--device")
+        call = Call((compiled.artifact,), steps[-1].function, weights, (), flags)
+        if candidate.steps or candidate.read:
+            return replace(call, steps=tuple(steps), values=given, read=candidate.read)
+        return replace(call, inputs=tuple(given.values()))
+
+    def _call(self, compiled: CompiledModule, candidate: Candidate, *, watch: bool) -> Outputs:
+        def kept(tensor: Tensor) -> Tensor:
+            return Tensor(tensor.array.copy(), tensor.dtype)
+
+        with self.plan.config.cache.scratch() as folder:
+            given = {
+                name: _argument(it, folder / f"in{n}.bin")
+                for n, (name, it) in enumerate(candidate.given.items())
+            }
+            call, budget = self.call_of(compiled, candidate, given), Budget(self.seconds_to("run"))
+            try:
+                got = call_outputs(self.plan, call, budget, folder, way=self.way, watch=watch)
+            except SimulatorError as error:  # it may still run the next candidate
+                raise ToolError("setup", str(error)) from error
+            values = {name: kept(got.values[name]) for name in candidate.read}
+            return replace(got, results=list(map(kept, got.results)), values=values)
+
+    def compile_to(self, phase: str, source: Artifact) -> str:
+        """The IR after a phase, with its locations."""
+        job, budget = self.job_for(source), Budget(self.seconds_to("compile"))
+        return self.plan.compiler.compile_to(phase, job, budget, "--mlir-print-debuginfo")
+
+    def read(self, source: Artifact, function: str | None, *passes: str) -> Program:
+        """A function of the source, after iree-opt's `passes`."""
+        printed = self.optimised(source, *passes, "--mlir-print-debuginfo")
+        generic = self.optimised(self.source(printed), "--mlir-print-op-generic")
+        return read_program(Module.parse(printed), Module.parse(generic), function)
+
+    def read_as_linalg(self, source: Artifact, function: str | None) -> Program:
+        return self.read(self.source(self.compile_to("input", source)), function, INLINE)
+
+    def functions_of(self, source: Artifact, first: str | None) -> list[str | None]:
+        """The public ones."""
+        try:
+            names = [it.symbol for it in Module.parse(self.optimised(source)).public_functions]
+        except (ToolError, UnreadableError):
+            return [first]
+        return sorted(names, key=lambda name: name != first)
+
+    def optimised(self, source: Artifact, *flags: str) -> str:
+        """What iree-opt prints."""
+        cache, installed = self.plan.config.cache, self.plan.config.varied(toolchain=None).toolchain
+        tool = self.toolchain.find("iree-opt") or installed.tool("iree-opt")
+        # Under the name that the compiler knows it by, so that their locations agree.
+        name = replace(self.job, source=source).source_name
+        with cache.scratch() as folder:
+            (folder / name).symlink_to(source.path)
+            finished = Budget(self.seconds_to()).run([tool, name, *flags, "-o", _PRINTED], folder)
+            if not finished.ok:
+                raise explain(finished, "iree-opt", {name: str(source.path)})
+            return (folder / _PRINTED).read_text(errors="replace")
+
+
+def _argument(value: Input, path: Path) -> str:
+    if isinstance(value, str):
+        return value
+    if not value.array.size:
+        return str(value.type)
+    write_raw(value, path)
+    return f"{value.type}=@{path}"

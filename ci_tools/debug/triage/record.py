@@ -1,0 +1,111 @@
+"""triage.json: all that a triage found. issue.md is written from it."""
+
+from typing import Literal
+
+from ci_tools.debug.triage.symptom import Kind
+from ci_tools.model.case import Frozen
+from ci_tools.model.results import Comparison, ToolchainRecord
+
+FORMAT = 1
+
+Status = Literal[
+    "does-not-fail",
+    "reduced",  # the reproducer is a part of the program
+    "whole-program",  # no part of it was seen to fail
+    "no-trusted-side",  # nothing gives the expected values, so only the case's own stand against it
+    "not-triaged",  # it fails before the compiler, or in a measure such as time
+]
+FoundBy = Literal["replay", "slice", "code"]
+DriverOutcome = Literal["is right", "is wrong", "finishes", "hangs", "fails"]
+
+
+class SideRecord(Frozen, frozen=True, omit_defaults=False):
+    sku: str
+    toolchain: ToolchainRecord
+    flags: tuple[str, ...]
+    spec: str | None = None
+    why: str = ""  # this side was chosen
+    simulated: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"simulated {self.sku}" if self.simulated else self.sku
+
+
+class FoundDispatch(Frozen, frozen=True, omit_defaults=False):
+    name: str
+    executable: str
+    index: int  # among the dispatches that the function reaches, from 0
+    of: int
+    found_by: FoundBy
+    source_lines: tuple[str, ...] = ()
+    fails_alone: bool | None = None
+    comparison: Comparison | None = None
+    others: tuple[str, ...] = ()  # the slice, or the changed code, lies in these as well
+
+
+class CallRecord(Frozen, frozen=True, omit_defaults=False):
+    """The first of a case's calls after which something is wrong."""
+
+    index: int  # in `calls`, from 0
+    function: str
+    turn: int  # of its `repeat`, from 0
+    fails_alone: bool | None = None
+
+
+class Reproducer(Frozen, frozen=True, omit_defaults=False):
+    file: str
+    function: str | None
+    lines: int | None  # None for bytecode
+    operations: tuple[str, ...]
+    inputs: tuple[str, ...]  # as --input takes them, in the triage's folder
+    expected: tuple[str, ...]
+    commands: tuple[str, ...]
+    files: tuple[str, ...]  # all that was written for it
+    comparison: Comparison | None = None
+    error: str = ""
+    log: str = ""
+
+
+class Classification(Frozen, frozen=True, omit_defaults=False):
+    """None: not tried, or it does not apply."""
+
+    failed_runs: int | None = None
+    runs: int | None = None
+    same_every_run: bool | None = None
+    depends_on_inputs: bool | None = None
+    other_inputs: dict[str, bool] = {}  # whether it fails with them
+    needs_spec: bool | None = None
+    matchers: tuple[str, ...] = ()  # those to blame
+    whole_case_passes_without_matchers: bool | None = None
+    needed_flags: tuple[str, ...] | None = None
+    unneeded_flags: tuple[str, ...] = ()
+    fails_on_installed_release: bool | None = None
+    drivers: dict[str, DriverOutcome] = {}  # of the whole case, from one compiled module
+    installed_release: str | None = None  # the one that `fails_on_installed_release` is about
+
+
+class Triage(Frozen, frozen=True, omit_defaults=False, kw_only=True):
+    format: int = FORMAT
+    id: str
+    status: Status
+    reason: str  # the case's own verdict
+    failing: SideRecord
+    kind: Kind | None = None
+    trusted: SideRecord | None = None
+    dispatch: FoundDispatch | None = None
+    failing_pass: str | None = None
+    classification: Classification = Classification()
+    reproducer: Reproducer | None = None
+    disappears: tuple[str, ...] = ()  # changes to the reproducer that make it pass
+    notes: tuple[str, ...] = ()
+    trials: int = 0
+    seconds: float = 0.0
+    stopped: Literal["interrupted", "out-of-time", "unfinished"] | None = None
+    version: str = ""  # of iree-ci
+    call: CallRecord | None = None
+    onnx_nodes: tuple[str, ...] = ()
+    unfinished_after: float | None = None  # for a hang: the seconds that it was given
+    stopped_in_pass: str | None = None  # which need not be at fault
+    slowest_passes: dict[str, float] = {}  # seconds
+    whole_case: Reproducer | None = None  # against its own values, where no other compile is right

@@ -1,1 +1,0 @@
-"""Past runs, kept in a folder or on a git branch."""

@@ -1,0 +1,223 @@
+"""Adds and removes expected failures in a YAML suite."""
+
+import glob
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache, partial
+from typing import Any
+
+from ci_tools.model.case import Case, ExpectedFailure
+from ci_tools.model.target import Target
+from ci_tools.regression.accept.findings import CannotAcceptError, Finding, Notes
+from ci_tools.regression.accept.yaml_suite import PlacedCase, YamlSuite
+from ci_tools.suites.export import xfail_entry
+from ci_tools.suites.yaml import fields
+from ci_tools.suites.yaml.layers import named_cases
+from ci_tools.suites.yaml.schema import ExpectedFailureEntry
+from ci_tools.toolchain.backends.registry import canonical_name
+from ci_tools.util.documents.decode import decode
+from ci_tools.util.documents.tree import Span, listed
+from ci_tools.util.errors import CiError
+
+_ANY_SKU = ("all",)
+
+
+def record_outcomes(suite: YamlSuite, findings: Sequence[Finding], notes: Notes) -> None:
+    """Remove the expected failures that did not come true, and add those of new failures."""
+    editor = _Editor(suite)
+    for finding in findings:
+        if finding.is_new_failure or finding.disproved():
+            with notes.declining(finding):
+                editor.take(finding)
+    editor.finish(notes)
+
+
+class _Editor:
+    """An item of an `xfail` may cover many cases and SKUs, so it is edited once for them all."""
+
+    def __init__(self, suite: YamlSuite) -> None:
+        self._suite, self._source = suite, suite.source
+        self._disproved: dict[Span, list[tuple[Finding, ExpectedFailure]]] = defaultdict(list)
+        self._new: dict[Span, list[dict[str, Any]]] = defaultdict(list)  # by the case's entry
+        self._gone: dict[Span, set[Span]] = defaultdict(set)  # items, by the layer that has them
+        self._layer_of: dict[Span, Span] = {}  # of each item
+        self._changed: dict[Finding, None] = {}
+        self._indexed, self._covered = cache(_index_items), cache(self._cases_by_item)
+        self._read = cache(_read_item)
+
+    def take(self, finding: Finding) -> None:
+        placed = self._suite.place(finding)
+        wanted = finding.expectation if finding.is_new_failure else None
+        if wanted and wanted not in placed.case.xfails:  # else it was accepted before
+            self._add(finding, placed, wanted)
+        for failure in finding.disproved():
+            if failure == wanted or failure not in placed.case.xfails:
+                continue
+            found = [item for item in self._items(placed) if self._read(item) == _key(failure)]
+            if problem := _why_still_needed(finding, failure, found):
+                if not wanted:  # a new `xfail` covers the case, whatever else stays
+                    raise CannotAcceptError(problem)
+                continue
+            for item in found:
+                self._disproved[item].append((finding, failure))
+
+    def finish(self, notes: Notes) -> None:
+        for item, disproved in self._disproved.items():
+            reason = f"its `xfail` ({disproved[0][1].reason}) also covers cases that did not pass"
+            problem, served = f"{reason}. Edit it by hand", []
+            try:
+                with self._source.all_or_nothing():
+                    served = self._narrow(item, disproved)
+            except CannotAcceptError as error:
+                problem = str(error)
+            for finding, failure in served:
+                self._changed[finding] = None
+                self._suite.promise(finding, partial(_expects, failure, wanted=False))
+            done = {finding for finding, _ in served}
+            for finding, _ in disproved:
+                if finding not in done and not finding.is_new_failure:
+                    notes.decline(finding.result, problem)
+        for layer in dict.fromkeys((*self._gone, *self._new)):
+            self._write(layer, self._gone[layer], self._new[layer])
+        for finding in self._changed:
+            notes.accept(finding.result, finding.outcome_note)
+
+    def _add(self, finding: Finding, placed: PlacedCase, failure: ExpectedFailure) -> None:
+        present = placed.entry.get("xfail")
+        self._source.check_extendable(placed.entry, "xfail")
+        if present and present.value:
+            self._source.check_extendable(present)
+        elif present and self._source.parent(present) is placed.entry:
+            self._source.check_removable(present)
+        cases = {"cases": [glob.escape(placed.name)]} if placed.name else {}
+        self._new[placed.entry].append(xfail_entry(failure) | cases)
+        self._changed[finding] = None
+        self._suite.promise(finding, partial(_expects, failure, wanted=True))
+
+    def _narrow(
+        self, item: Span, disproved: Sequence[tuple[Finding, ExpectedFailure]]
+    ) -> list[tuple[Finding, ExpectedFailure]]:
+        """Take out the item, or those of its cases or SKUs that passed. Return what that serves."""
+        skus = set(disproved[0][1].skus or _ANY_SKU)
+        passed: dict[str, set[str]] = defaultdict(set)  # the ids, by the name in `skus`
+        for finding, failure in disproved:
+            for sku in _own_skus(finding, failure):
+                passed[sku].add(finding.case.id)
+        covered: dict[str, set[str]] = defaultdict(set)  # the ids, by the name in `cases`
+        for target in {finding.loaded_for for finding, _ in disproved}:
+            for placed in self._covered(target)[item]:
+                covered[glob.escape(placed.name)].add(placed.case.id)
+        names, every = _values(item, "cases"), set().union(*covered.values())
+        done_names = [
+            name
+            for name in names
+            if name.value in covered and all(covered[name.value] <= passed[sku] for sku in skus)
+        ]
+        done_skus = {sku for sku in skus if every <= passed[sku]}
+        if (names and len(done_names) == len(names)) or (done_skus == skus and not done_names):
+            self._source.check_removable(item)
+            self._gone[self._layer_of[item]].add(item)
+            return list(disproved)
+        if done_skus == skus:  # its other names are of cases that this run did not have
+            done_skus = set()
+        for name in done_names:
+            self._source.remove(name)
+        for sku_name in _values(item, "skus"):
+            if canonical_name(sku_name.value) in done_skus:
+                self._source.remove(sku_name)
+        freed = set().union(*(covered[name.value] for name in done_names))
+        return [
+            (finding, failure)
+            for finding, failure in disproved
+            if finding.case.id in freed or done_skus.issuperset(_own_skus(finding, failure))
+        ]
+
+    def _write(self, layer: Span, gone: set[Span], new: Sequence[dict[str, Any]]) -> None:
+        source, present = self._source, layer.get("xfail")
+        if present and present.value and len(gone) < len(present.listed()):
+            for item in gone:
+                source.remove(item)
+            for entry in new:
+                source.insert(present, entry)
+        elif new:
+            source.put(layer, ["xfail"], new[0] if len(new) == 1 else new)
+        elif present and len(layer.items) > 1 and len(layer.value) == len(layer.items):
+            source.remove(present)
+        else:  # the mapping cannot be empty, or a merge could bring another `xfail` in
+            source.put(layer, ["xfail"], [])
+
+    def _items(self, placed: PlacedCase) -> Iterator[Span]:
+        """Yield the items of every `xfail` that concern the case."""
+        for layer in placed.layers:
+            named, others = self._indexed(layer)
+            for item in (*named.get(placed.name, ()), *_matching(others, placed.name)):
+                self._layer_of[item] = layer
+                yield item
+
+    def _cases_by_item(self, target: Target) -> dict[Span, list[PlacedCase]]:
+        covered = defaultdict(list)
+        for placed in self._suite.cases(target).values():
+            for item in self._items(placed):
+                covered[item].append(placed)
+        return covered
+
+
+def _expects(failure: ExpectedFailure, case: Case, *, wanted: bool) -> bool:
+    return (failure in case.xfails) == wanted
+
+
+def _index_items(layer: Span) -> tuple[dict[str, list[Span]], list[Span]]:
+    """Return the items that name their cases in full, by name, and the other items."""
+    xfail = layer.get("xfail")
+    named, others = defaultdict(list), []
+    for item in xfail.listed() if xfail and xfail.value else ():
+        names = named_cases(item.value)
+        for name in set(names):
+            named[name].append(item)
+        if not names:
+            others.append(item)
+    return named, others
+
+
+def _matching(items: Sequence[Span], name: str) -> Iterator[Span]:
+    for item in items:
+        globs = listed(item.value.get("cases")) if isinstance(item.value, dict) else []
+        if not globs or any(fnmatchcase(name, pattern) for pattern in globs):
+            yield item
+
+
+def _read_item(item: Span) -> object:
+    """Return the item's key, or None if only a matrix can fill it in."""
+    with suppress(CiError):
+        return _key(fields.expected_failure(decode(item.value, ExpectedFailureEntry, "")))
+    return None
+
+
+def _key(failure: ExpectedFailure) -> object:
+    return failure.stages, failure.reason, failure.skus, failure.simulated, failure.up_to
+
+
+def _why_still_needed(
+    finding: Finding, failure: ExpectedFailure, items: Sequence[Span]
+) -> str | None:
+    skus = _own_skus(finding, failure)
+    for other in finding.elsewhere:
+        is_covered = failure in other.case.xfails and other.target.is_one_of(skus)
+        if is_covered and other.result.outcome == "xfail":
+            problem = f"it still fails on {other.result.sku}, and one `xfail` covers both SKUs"
+            return f"{problem}. List in its `skus` those where it fails"
+    if not items:
+        return f"its `xfail` ({failure.reason}) comes from a generator or a matrix. Edit it by hand"
+    return None
+
+
+def _own_skus(finding: Finding, failure: ExpectedFailure) -> tuple[str, ...]:
+    """Return the names in the failure's `skus` that mean the finding's target."""
+    return tuple(name for name in failure.skus or _ANY_SKU if name in finding.target.names)
+
+
+def _values(item: Span, key: str) -> list[Span]:
+    span = item.get(key)
+    return span.listed() if span and span.value else []

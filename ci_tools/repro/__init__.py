@@ -1,1 +1,0 @@
-"""Runs recorded cases again: the command for it, and the files that it needs."""

@@ -1,0 +1,131 @@
+"""How much of a case's work its tuning spec configures, and why a matcher found nothing."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.affine import AffineMap, maps_in
+from ci_tools.mlir.tuning_spec import named_sequences
+from ci_tools.mlir.work import work_per_run
+from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
+
+_OPS = {"attention": "attention", "conv": "convolution", "contraction|matmul": "matmul"}
+_MATCHED_OP = re.compile(r"match\.\w+ %|operation_name [^\]]*\]|(?:linalg|linalg_ext)\.\w+")
+_CONFIGURATION = re.compile(r"transform\.param\.constant\b.*?-> !transform\.\w+", re.DOTALL)
+_TYPE = re.compile(r"(?<!scale)(?<!max)(?<!sum)_type = (\w+)|tensor<((?:[\d?]+x)*)(\w+)>")
+_SIZES = re.compile(r"dims_equal \S+ \[([^\]]*)\]")
+_MULTIPLE = re.compile(r"dim_is_multiple_of (%[\w$.-]+\[\d+\]), (\d+)")
+_LARGEST_MISSED = 5
+
+
+@dataclass(frozen=True)
+class _Demands:
+    """What a matcher asks for, as far as its text shows."""
+
+    op: str | None
+    types: frozenset[str]
+    sizes: tuple[int, ...]
+    maps: tuple[str, ...]
+    others: tuple[str, ...]
+
+
+def covered_share(records: Sequence[DispatchRecord]) -> float:
+    """Of the estimated work of a run."""
+    covered = sum(work_per_run(it) for it in records if it.matcher)
+    return covered / (sum(map(work_per_run, records)) or 1)
+
+
+def largest_missed(records: Sequence[DispatchRecord]) -> list[MissedDispatch]:
+    total = sum(map(work_per_run, records)) or 1
+    missed = sorted((it for it in records if not it.matcher), key=work_per_run, reverse=True)
+    return [
+        MissedDispatch(it.name, it.op, it.shape, it.types, it.calls, work_per_run(it) / total)
+        for it in missed[:_LARGEST_MISSED]
+    ]
+
+
+def nearest_dispatch(
+    spec: str, matcher: str, records: Sequence[DispatchRecord], configured: Mapping[str, str]
+) -> NearMiss:
+    """`configured` has each dispatch's IR as the spec saw it."""
+    wanted = _demands(_with_includes(spec, matcher))
+    candidates = [it for it in records if wanted.op in (None, it.op)]
+    if not candidates:
+        return NearMiss(matcher, None, (f"the case has no {wanted.op or 'dispatch'}",))
+
+    def distance(record: DispatchRecord) -> tuple[float, ...]:
+        sizes = _sizes(record)
+        ratio = math.prod(sizes) / math.prod(wanted.sizes) if wanted.sizes else 1
+        unmet = sum((Counter(wanted.sizes) - Counter(sizes)).values())
+        others = len(list(_differences(wanted, record, configured.get(record.name, ""))))
+        return abs(math.log(ratio or 1)) + unmet, others, -work_per_run(record)
+
+    nearest = min(candidates, key=distance)
+    found = tuple(_differences(wanted, nearest, configured.get(nearest.name, "")))
+    if nearest.matcher:
+        found += (f"{nearest.matcher} configured it",)
+    rest = f"check what else it asks for: {', '.join(wanted.others)}" if wanted.others else ""
+    return NearMiss(matcher, nearest.name, found or (rest or "its sizes, types and maps all fit",))
+
+
+def _sizes(record: DispatchRecord) -> list[int]:
+    return [int(it) for it in record.shape.split("x") if it.isdecimal()]
+
+
+def _with_includes(spec: str, matcher: str) -> str:
+    text = mlir.without_comments(spec)
+    bodies = {it.name: text[it.body : it.end] for it in named_sequences(text)}
+    parts, pending = [], [matcher]
+    while pending:
+        parts.append(_CONFIGURATION.sub("", bodies.pop(pending.pop(), "")))
+        pending += sorted(mlir.symbols_in(parts[-1]) & bodies.keys())
+    return "\n".join(parts)
+
+
+def _demands(text: str) -> _Demands:
+    named = " ".join(_MATCHED_OP.findall(text))
+    op = next((op for words, op in _OPS.items() if re.search(words, named)), None)
+    maps = maps_in(text)
+    if op is None and "reduction" in text and len(maps) == 3:
+        op = "convolution" if "+" in " ".join(maps[0].results) else "matmul"
+    types = _TYPE.findall(text)
+    sizes = [int(it) for listed in _SIZES.findall(text) for it in re.findall(r"-?\d+", listed)]
+    shapes = dict.fromkeys(f"{shape}{element}" for _, shape, element in types if shape)
+    if not sizes and len(maps) <= len(listed := [it[1] for it in types if it[2]]):
+        loops: dict[int | None, str] = {}
+        for indexing, shape in zip(maps, listed, strict=False):
+            loops |= zip(indexing.plain, shape.split("x"), strict=False)
+        sizes = [int(it) for loop, it in loops.items() if loop is not None and it.isdecimal()]
+    multiples = (f"{axis} a multiple of {unit}" for axis, unit in _MULTIPLE.findall(text))
+    return _Demands(
+        op,
+        frozenset(plain or element for plain, _, element in types),
+        tuple(it for it in sizes if it > 0),
+        tuple(map(_spelt, maps)),
+        (*(f"an operand of {it}" for it in shapes), *multiples),
+    )
+
+
+def _differences(wanted: _Demands, record: DispatchRecord, configured: str) -> Iterator[str]:
+    if Counter(wanted.sizes) - Counter(_sizes(record)):
+        yield f"it wants sizes {'x'.join(map(str, wanted.sizes))}, not {record.shape}"
+    lines = [line for line in configured.split("\n") if " ins(" in line]
+    roots = [line for line in lines if "attention" in line or '"reduction"' in line]
+    root = max(roots, key=lambda line: len(maps_in(line)), default="")
+    has = {*record.types.split("x"), *(element for _, _, element in _TYPE.findall(root))}
+    if missing := sorted(wanted.types - has):
+        yield f"it wants {' and '.join(missing)}, not {record.types}"
+    maps = map(_spelt, maps_in(mlir.attribute("indexing_maps", root) or ""))
+    for number, (asked, given) in enumerate(zip(wanted.maps, maps, strict=False)):
+        if asked != given:
+            yield f"it wants operand {number} indexed as {asked}, not {given}"
+            break
+
+
+def _spelt(indexing: AffineMap) -> str:
+    """With its loops called d0, d1 and so on."""
+    names = {name: f"d{at}" for at, name in enumerate(indexing.variables)}
+    return re.sub(r"\w+", lambda it: names.get(it[0], it[0]), f"({', '.join(indexing.results)})")

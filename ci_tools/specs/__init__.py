@@ -1,1 +1,0 @@
-"""Chooses a tuning spec and proves that it applied."""

@@ -1,0 +1,95 @@
+"""The devices that this process may use, and what --sku means among them."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ci_tools.model.target import CPU, Device, Target
+from ci_tools.toolchain.backends.protocol import Backend, Probe
+from ci_tools.toolchain.backends.registry import BACKENDS, backend_of, target_named
+from ci_tools.toolchain.backends.rocm.simulator import Simulator
+from ci_tools.util.errors import InfrastructureError
+
+WRAPPER = "--run-wrapper"
+_LARGEST_INTEGRATED = 16  # compute units. Nobody means to test on the GPU in their processor
+
+
+class Machine:
+    """Each backend is probed once, and only when it is asked about."""
+
+    def __init__(
+        self,
+        root: Path = Path("/"),
+        environ: Mapping[str, str] = os.environ,
+        runtime_tool: Callable[[], Path | None] = lambda: None,
+        is_wrapped: bool = False,
+    ) -> None:
+        self._is_wrapped = is_wrapped
+        self._probe = Probe(root, environ, runtime_tool)
+        self._found: dict[str, list[Device]] = {}
+        self.problems = self._probe.problems
+
+    @property
+    def devices(self) -> list[Device]:
+        """Those that `--sku auto` considers."""
+        return [gpu for it in BACKENDS.values() if it.is_automatic for gpu in self._devices_of(it)]
+
+    def describe(self) -> str:
+        return ", ".join(sorted({gpu.sku or gpu.arch for gpu in self.devices})) or "none"
+
+    def devices_for(self, target: Target) -> list[Device]:
+        found = self._devices_of(backend_of(target))
+        if self._is_wrapped and target.is_gpu and not found:
+            return [_behind_wrapper(target)]
+        if target.sku == target.backend != target.arch:  # Vulkan's one SKU has many families
+            return [gpu for gpu in found if gpu.arch == target.arch]
+        return [gpu for gpu in found if target.sku in (gpu.sku, gpu.arch)]
+
+    def simulator_for(self, target: Target) -> Simulator | None:
+        return None
+
+    def is_still_listed(self, device: Device) -> bool:
+        if device.simulated or device.found_by == WRAPPER:
+            return True
+        return device.key in {it.key for it in backend_of(device.target).detect(self._probe)}
+
+    def target(self, sku: str) -> Target:
+        """Return what --sku means here.
+
+        An architecture takes the name of the one SKU of it that is present, and keeps its own code.
+        `vulkan` takes the architecture of the device that is present.
+        """
+        if sku.lower() != "auto":
+            named = target_named(sku)
+            if named.sku != named.arch:
+                return named
+            present = list(dict.fromkeys(gpu.target for gpu in self.devices_for(named)))
+            if named.arch == named.backend:
+                return present[0] if present else named
+            if len(present) != 1 or present[0].sku in (named.arch, named.backend):
+                return named
+            return replace(present[0], is_generic=True)
+        if usable := [gpu for gpu in self.devices if backend_of(gpu.target).can_target(gpu)]:
+            return max(usable, key=lambda gpu: gpu.compute_units or 0).target
+        if self.problems:  # falling back to the CPU would turn a wedged GPU runner green
+            raise InfrastructureError(f"{self.problems[0]} Or name the SKU with --sku.")
+        for gpu in self.devices:
+            if (gpu.compute_units or _LARGEST_INTEGRATED + 1) > _LARGEST_INTEGRATED:
+                problem = f"the GPU here is a {gpu.arch}, which IREE cannot compile for"
+                fix = "Give --sku cpu to run without it, or --sku vulkan to run on it that way."
+                raise InfrastructureError(f"{problem}. {fix}")
+        return CPU
+
+    def _devices_of(self, backend: Backend) -> list[Device]:
+        if backend.name not in self._found:
+            self._found[backend.name] = backend.detect(self._probe)
+        return self._found[backend.name]
+
+
+def _behind_wrapper(target: Target) -> Device:
+    """A placeholder for the GPU that a wrapper may provide, where none is visible to us."""
+    sku = None if target.sku == target.arch else target.sku
+    key = f"wrapped-{target.sku}"
+    return Device(target.backend, target.arch, sku, uri=target.backend, key=key, found_by=WRAPPER)

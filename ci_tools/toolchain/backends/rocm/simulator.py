@@ -1,0 +1,154 @@
+"""Finds AMD's simulator, rocjitsu, and says how to start a command under it."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_tools.model.target import Target
+from ci_tools.toolchain.backends.rocm.skus import AMD_SKUS, gfx_name
+from ci_tools.util.environment import rocm_path
+from ci_tools.util.errors import InfrastructureError
+
+_PROGRAMS = ("rocjitsu", "mirage")  # the simulator's own launcher, and its front end
+# A package of mirage alone has no configs, only these profiles.
+_MIRAGE_PROFILES = {"gfx942": "mi300x", "gfx950": "mi350x", "gfx1250": "mi450x"}
+_CONFIGS = "share/rocjitsu/configs"
+_HOW_TO_GET = (
+    "AMD ships it in ROCm's amdrocm-emulation package; its source is emulation/rocjitsu in "
+    "github.com/ROCm/rocm-systems. Install it, then put it on PATH, set ROCM_PATH, or give "
+    "--simulator PATH."
+)
+# They describe the host's real GPUs, and would hide or rename the simulated one.
+_OF_REAL_GPUS = re.compile(r"\w+_VISIBLE_DEVICES|HSA_OVERRIDE_GFX_VERSION")
+# Each process rewrites a file in this folder and leaves others behind, so each gets its own:
+# one inside the scratch folder that it runs in.
+_OWN_FOLDER = {"ROCJITSU_RUNTIME_DIR": "/proc/self/cwd/rocjitsu"}
+# HIP then finishes each launch and copy before the next. Left to order its queues by itself, the
+# simulator may read a result before it is written, or spin for ever on a wait.
+_IN_ORDER = {"AMD_SERIALIZE_KERNEL": "3", "AMD_SERIALIZE_COPY": "3"}
+# Older versions of rocjitsu take RJ_RACE, and name no kernel in a report. So HIP logs each launch.
+_FOR_RACES = {"RJ_RACE": "1", "AMD_LOG_LEVEL": "3", "AMD_LOG_MASK": "128"}
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """An installed simulator, set up as one GPU."""
+
+    program: str
+    gpu: str  # the path of rocjitsu's config, or the name of mirage's profile
+    checks_races: bool = False
+    digest: str = ""  # of its `files`
+
+    @property
+    def has_config(self) -> bool:
+        return Path(self.gpu).is_absolute()
+
+    @property
+    def name(self) -> str:
+        return f"{Path(self.program).name}, {Path(self.gpu).name}, {self.digest[:12]}"
+
+    @property
+    def files(self) -> list[Path]:
+        """What decides its results. The program only loads the library."""
+        program = Path(self.program)
+        libraries = program.resolve().parent.parent.glob("lib*/librocjitsu*.so")
+        return [program, *sorted(libraries), *([Path(self.gpu)] if self.has_config else [])]
+
+    def variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """The user's own, and those that the simulator needs."""
+        return _IN_ORDER | dict(given) | (_FOR_RACES if self.checks_races else {})
+
+    def environment(self, usual: Mapping[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in usual.items() if not _OF_REAL_GPUS.fullmatch(name)}
+        return kept | _OWN_FOLDER
+
+    @property
+    def prefix(self) -> list[str]:
+        options = ["--config" if self.has_config else "--profile", self.gpu]
+        if not _is_mirage(Path(self.program)):
+            return [self.program, *options, "--"]
+        if self.checks_races:
+            options.append("--in-process")  # its daemon reports no races
+            if not self.has_config:  # beside a config it refuses this, so that names the plugin
+                options += ["--plugin", "race"]
+        return [self.program, "run", *options, "--"]
+
+
+def find_simulator(given: str | None, environ: Mapping[str, str]) -> Path:
+    """`given` is the program, or a folder that it is installed in."""
+    if given and os.path.isfile(given) and os.access(given, os.X_OK):  # noqa: PTH113 (long names)
+        return Path(given)
+    rocm = f"{rocm_path(environ)}/bin"
+    folders = [given, f"{given}/bin"] if given else [environ.get("PATH", os.defpath), rocm]
+    for name in _PROGRAMS:
+        if found := shutil.which(name, path=os.pathsep.join(folders)):
+            return Path(found).absolute()
+    where = f"at {given}" if given else f"on PATH or in {rocm}"
+    raise InfrastructureError(f"there is no rocjitsu or mirage {where}. {_HOW_TO_GET}")
+
+
+def simulator_for(target: Target, program: Path, environ: Mapping[str, str]) -> Simulator:
+    """As that very card, or else as another with the same instruction set."""
+    pci_ids = next((sku.pci_ids for sku in AMD_SKUS if sku.name == target.sku), ())
+
+    def fit(config: _Config) -> tuple[bool, bool, int]:
+        """Names differ between versions. Where there are `kmd` ones, those are for real drivers."""
+        return config.pci_id in pci_ids, "kmd" in config.path.name, -len(config.path.name)
+
+    best_last = sorted(_configs(program, environ), key=fit)
+    offered = {config.arch: str(config.path) for config in best_last}
+    if _is_mirage(program):
+        offered |= _MIRAGE_PROFILES
+    if target.arch in offered:
+        return Simulator(str(program), offered[target.arch])
+    if not offered:
+        problem = f"{program} has no configs, which belong in {program.parent.parent / _CONFIGS}"
+        raise InfrastructureError(f"{problem}. Install all of it.")
+    problem = f"{program} cannot simulate {target.sku} ({target.arch})"
+    raise InfrastructureError(f"{problem}. Give a --sku of {', '.join(sorted(offered))}.")
+
+
+def with_race_detector(config: str) -> str:
+    """The text of a config, with the plugin that newer versions need. Older ones pass over it."""
+    try:
+        settings = json.loads(config)
+        return json.dumps(settings | {"plugins": settings.get("plugins", {}) | {"race": {}}})
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return config  # the run then shows whether races were looked for
+
+
+def _is_mirage(program: Path) -> bool:
+    return program.name.startswith("mirage")
+
+
+@dataclass(frozen=True)
+class _Config:
+    path: Path
+    arch: str
+    pci_id: int | None
+
+
+def _configs(program: Path, environ: Mapping[str, str]) -> Iterator[_Config]:
+    """The single GPUs in the first folder that has any: an installation's, or a checkout's."""
+    real = program.resolve()
+    prefixes = (real.parent.parent, program.parent.parent, rocm_path(environ))
+    folders = [Path(prefix, _CONFIGS) for prefix in prefixes]
+    folders += [parent / "configs" for parent in real.parents[:4]]
+    for folder in dict.fromkeys(folders):
+        if found := [it for path in sorted(folder.glob("*.json")) if (it := _read_config(path))]:
+            yield from found
+            return
+
+
+def _read_config(path: Path) -> _Config | None:
+    """By pattern, since its JSON may have comments and its layout differs between versions."""
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    numbers = {key: int(it) for key, it in re.findall(r'"(\w+)"\s*:\s*"?([0-9]{1,12})\b', text)}
+    needs_a_gpu = '"dbt_guest"' in text
+    if "gfx_target_version" not in numbers or numbers.get("num_gpus", 1) > 1 or needs_a_gpu:
+        return None
+    return _Config(path, gfx_name(numbers["gfx_target_version"]), numbers.get("device_id"))

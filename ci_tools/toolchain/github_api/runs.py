@@ -1,0 +1,93 @@
+"""Reads the ways of naming a workflow run, and finds the runs that they mean."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from urllib.parse import quote, urlsplit
+
+from ci_tools.toolchain.github_api import environment
+from ci_tools.toolchain.github_api.client import GitHub
+from ci_tools.toolchain.github_api.merge_base import runs_at_merge_base
+from ci_tools.toolchain.github_api.payloads import Commit, WorkflowRun
+from ci_tools.util.errors import UsageError
+
+MERGE_BASE = "merge-base"
+_BRANCH_RUNS = 30
+_FULL_SHA = re.compile(r"[0-9a-f]{40}")
+_URL = re.compile(
+    rf"(https?://[^/]+)/({environment.REPOSITORY})/actions/runs/([0-9]{{1,18}})(?:[/?].*)?"
+)
+_SPELLED = re.compile(rf"(run|commit|latest):(?:({environment.REPOSITORY})@)?(\S+)")
+
+
+@dataclass(frozen=True)
+class RunName:
+    kind: str  # run, commit, latest (of a branch) or merge-base
+    value: str = ""  # for a merge base, the workflow's file name, if it is not this one
+    repository: str | None = None
+    artifact: str | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it will always mean the same commit."""
+        return self.kind == "run" or (self.kind == "commit" and is_full_sha(self.value))
+
+
+def is_full_sha(text: str) -> bool:
+    return bool(_FULL_SHA.fullmatch(text))
+
+
+def run_name(text: str) -> RunName | None:
+    """Like `parse_run_name`, but an existing file or folder of that name wins."""
+    return None if os.path.lexists(text) else parse_run_name(text)
+
+
+def parse_run_name(text: str) -> RunName | None:
+    """None when `text` does not name a workflow run, and so may be a path."""
+    name, _, fragment = text.strip().partition("#")
+    # A link copied from a job's page may end in #step:4:12 or #summary-123.
+    is_anchor = re.fullmatch(r"step:.*|summary-[0-9]+|artifacts|", fragment)
+    artifact = None if is_anchor else fragment
+    if found := re.fullmatch(rf"{MERGE_BASE}(?:@([^/]+\.ya?ml))?", name):
+        return RunName(MERGE_BASE, found[1] or "", artifact=artifact)
+    if is_full_sha(name):
+        return RunName("commit", name, artifact=artifact)
+    if found := _SPELLED.fullmatch(name):
+        if found[1] == "run" and not re.fullmatch(r"[0-9]{1,18}", found[3]):
+            raise UsageError(f"{name} names no run. Give the number in its URL, as in run:1234.")
+        return RunName(found[1], found[3], found[2], artifact)
+    if not name.startswith(("http://", "https://")):
+        return None
+    if not (found := _URL.fullmatch(name)):
+        example = f"{environment.server_url()}/OWNER/NAME/actions/runs/1234"
+        raise UsageError(f"that URL is not a workflow run's. Give one like {example}.")
+    if found[1].lower() != environment.server_url().lower():
+        # Otherwise a pasted link could send the token to another host.
+        host = found[1].rpartition("@")[2].rpartition("/")[2]
+        problem = f"the run is on {host}, not on {urlsplit(environment.server_url()).netloc}"
+        raise UsageError(f"{problem}. If that is your GitHub, set GITHUB_SERVER_URL to it.")
+    return RunName("run", found[3], found[2], artifact)
+
+
+def find_runs(github: GitHub, name: RunName, workflow: str | None = None) -> Iterator[WorkflowRun]:
+    """The runs that `name` may mean, best first. A fork's run is found only by its id."""
+
+    def runs(**query: str) -> Iterator[WorkflowRun]:
+        return (run for run in github.runs(workflow, **query) if run.is_from(github.repository))
+
+    if name.kind == "run":
+        yield github.get(f"actions/runs/{name.value}", WorkflowRun)
+    elif name.kind == "latest":
+        yield from islice(runs(branch=name.value, event="push"), _BRANCH_RUNS)
+    elif name.kind == "commit":
+        # A pull request's run is filed under its head, though it tested a merge.
+        found = runs(head_sha=_full_sha(github, name.value))
+        yield from sorted(found, key=lambda run: run.event != "push")
+    else:
+        yield from runs_at_merge_base(github, name.value or None)
+
+
+def _full_sha(github: GitHub, ref: str) -> str:
+    return ref if is_full_sha(ref) else github.get(f"commits/{quote(ref, safe='')}", Commit).sha
