@@ -24,7 +24,7 @@ def measure(m: int, n: int, k: int, dtype: str, data: str) -> dict[str, float]:
     from ci_tools.model.options import RunOptions
     from ci_tools.model.target import CPU
     from ci_tools.run.config import open_config
-    from ci_tools.suites.generators.dispatch.checked_case import case_of
+    from ci_tools.suites.generators.dispatch.cases import case_of
     from ci_tools.suites.generators.dispatch.description import Dispatch
     from ci_tools.suites.generators.dispatch.element_types import Types
     from ci_tools.suites.generators.dispatch.operations import Matmul

@@ -25,7 +25,7 @@ def write_once(folder: Path) -> dict[str, float]:
     """The clock covers importing the writers, as well as running them."""
     results = read_results(folder)
     start = time.perf_counter()
-    from ci_tools.reports.write import write_reports
+    from ci_tools.reports.folder import write_reports
 
     write_reports(results, folder)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6

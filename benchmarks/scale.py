@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from measuring import IREE_CI, at_most, cost_of
 
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 
 GIB = 1 << 30
 COMPARE = """

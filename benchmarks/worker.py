@@ -23,18 +23,17 @@ import json5
 from measuring import IREE_CI, at_least, at_most, cost_of
 from onnx_speed import baseline
 
-from ci_tools.model.events import Listener
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results_file import read_results
-from ci_tools.run.config import open_config
+from ci_tools.run.config import Listener, open_config
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import plan_case
 from ci_tools.run.runner import run_cases
 from ci_tools.run.state import CaseState
-from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
-from ci_tools.toolchain.backends.lease import DevicePool
-from ci_tools.toolchain.worker import tensors
+from ci_tools.suites.references import LoadContext
+from ci_tools.toolchain.backends.machine import DevicePool
+from ci_tools.toolchain.worker import client
 
 WARM_RUNS = 5
 FLOOR = """
@@ -91,7 +90,7 @@ def _floor(cases: list, cache: str, scratch: str) -> float:
         (
             str(it.call.modules[0].path),
             it.call.function.name,
-            [tensors.loaded(text).tensor.array.copy() for text in it.call.inputs],
+            [client.loaded(text).tensor.array.copy() for text in it.call.inputs],
         )
         for it in states
     ]

@@ -12,8 +12,7 @@ import click
 from ci_tools import __version__
 from ci_tools.cli import commands
 from ci_tools.cli.base import Command, Section
-from ci_tools.reports.streams import guarded_streams
-from ci_tools.reports.workflow_commands import in_actions
+from ci_tools.reports.streams import guarded_streams, in_actions
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, describe_os_error, suggest
 
@@ -96,7 +95,7 @@ def invoke(arguments: list[str] | None = None) -> int:
         except OSError as error:
             return _report(error, f"error: {describe_os_error(error)}", ExitCode.INFRASTRUCTURE)
         except UnicodeEncodeError as error:
-            from ci_tools.util.encoding import describe_encoding_error
+            from ci_tools.util.errors import describe_encoding_error
 
             return _report(error, f"error: {describe_encoding_error(error)}", ExitCode.USAGE)
         except Exception as error:

@@ -14,8 +14,16 @@ import click
 from click.core import ParameterSource
 
 from ci_tools.cli import base
-from ci_tools.cli.setting_values import check, keys_of, takes_many, value_of
-from ci_tools.cli.settings_file import NAME, Setting, read_settings, settings_path
+from ci_tools.cli.settings_file import (
+    NAME,
+    Setting,
+    check,
+    keys_of,
+    read_settings,
+    settings_path,
+    takes_many,
+    value_of,
+)
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.util.errors import BadFileError, UsageError, suggest

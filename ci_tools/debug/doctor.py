@@ -14,7 +14,7 @@ from ci_tools.run.outcome import result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import plan_case
 from ci_tools.run.simulator_checks import known_answers
-from ci_tools.toolchain.backends.lease import lease_folder
+from ci_tools.toolchain.backends.machine import lease_folder
 from ci_tools.toolchain.backends.registry import backend_of, find_target
 from ci_tools.util.errors import InfrastructureError, describe_os_error
 from ci_tools.util.files import format_bytes

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ci_tools.run.request import Request
-from ci_tools.suites.jobs import Job
-from ci_tools.util.documents.stored import read_stored
+from ci_tools.suites.sharding import Job
+from ci_tools.util.documents.text import read_stored
+from ci_tools.util.documents.tree import texts_in
 from ci_tools.util.environment import passed_by_name, variables_of
 from ci_tools.util.errors import UsageError, suggest
 from ci_tools.util.files import write_atomically
-from ci_tools.util.nested import texts_in
 from ci_tools.util.secrets import scrubbed, with_variables
 
 FORMAT = 1

@@ -1,15 +1,16 @@
-"""`iree-ci job plan`: settles the options, the baseline and the jobs of a workflow run."""
+"""Settles the options, the baseline and the matrix of jobs for a workflow run."""
 
 import dataclasses
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from ci_tools.github import job_plan
-from ci_tools.github.gather import NAME
+from ci_tools.github.comment import NAME
 from ci_tools.github.job_plan import JobPlan, Mode, PlannedJob
-from ci_tools.github.matrix import as_matrix, split_into_jobs, targets_named
 from ci_tools.github.step import set_outputs
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions
@@ -17,23 +18,73 @@ from ci_tools.model.results import Results
 from ci_tools.model.results_file import read_results
 from ci_tools.model.target import Target
 from ci_tools.regression import history_store as history
-from ci_tools.regression.fetched_baseline import FetchedBaseline, save_fetched
-from ci_tools.regression.results_source import Located, locate_baseline
+from ci_tools.regression.results_source import (
+    FetchedBaseline,
+    Located,
+    locate_baseline,
+    save_fetched,
+)
 from ci_tools.reports.terminal import open_request, print_json
 from ci_tools.run.config import Config
 from ci_tools.run.repro_command import as_flags
 from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, private_files
-from ci_tools.suites.jobs import HOSTED_RUNNER, Job
-from ci_tools.suites.sharding import save_durations
+from ci_tools.suites.sharding import (
+    HOSTED_RUNNER,
+    MOST_JOBS,
+    Job,
+    jobs_for,
+    parse_runners,
+    save_durations,
+)
+from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.toolchain.backends.rocm import Rocm
+from ci_tools.toolchain.github_api.artifacts import artifact_named
 from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
-from ci_tools.toolchain.github_api.stored_results import artifact_named
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.git import ask_git
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 NO_BASELINE = "none"
+
+
+def targets_named(skus: Iterable[str]) -> list[Target]:
+    names = " ".join(skus).replace(",", " ").split() or ["cpu"]
+    return list(dict.fromkeys(map(target_named, names)))
+
+
+def split_into_jobs(
+    request: Request,
+    targets: Sequence[Target],
+    runners: Sequence[str],
+    shards: int | None,
+    shard_seconds: float | None,
+    durations: str | None,
+) -> list[Job]:
+    if request.selection.shard:
+        raise UsageError("a matrix holds every shard. Give --shards N, not --shard.")
+    labels = parse_runners(runners)
+    most = shards or (MOST_JOBS // len(targets) if shard_seconds and durations else 1)
+    jobs = [
+        job
+        for target in targets
+        for job in jobs_for(
+            target,
+            request.cases(target),
+            labels,
+            most_shards=most,
+            shard_seconds=shard_seconds,
+            durations=durations,
+        )
+    ]
+    if len(jobs) > MOST_JOBS:
+        problem = f"that makes {len(jobs)} jobs, and GitHub allows {MOST_JOBS}"
+        raise UsageError(f"{problem}. Lower --shards.")
+    return jobs
+
+
+def as_matrix(jobs: Sequence[Job]) -> str:
+    return msgspec.json.encode({"include": jobs}).decode()
 
 
 def plan_jobs(

@@ -10,14 +10,14 @@ import click
 from msgspec.structs import replace
 
 from ci_tools.github.job_plan import BASELINE, JobPlan, PlannedJob, read_plan
-from ci_tools.github.reproducers import FOLDER as TRIAGE
+from ci_tools.github.pull_request import FOLDER as TRIAGE
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection
 from ci_tools.model.results import WORTH_TRIAGE, CaseResult
 from ci_tools.model.results_file import read_results
 from ci_tools.regression.base_bundle import write_base_bundle
 from ci_tools.regression.baseline_source import open_comparer
-from ci_tools.regression.fetched_baseline import read_fetched
+from ci_tools.regression.results_source import read_fetched
 from ci_tools.reports.terminal import open_request
 from ci_tools.run.bundle_format import Bundle, open_bundle
 from ci_tools.run.bundling import bundle_selected

@@ -7,7 +7,13 @@ from typing import Literal
 from msgspec import Struct
 
 from ci_tools.toolchain.github_api.client import ATTEMPTS, GitHub, RefusedError
-from ci_tools.toolchain.github_api.payloads import CheckRun, Comment, PullRequest, User, WorkflowRun
+from ci_tools.toolchain.github_api.environment import (
+    CheckRun,
+    Comment,
+    PullRequest,
+    User,
+    WorkflowRun,
+)
 from ci_tools.util import http
 
 BODY_BYTES = 65_000  # of a comment or a check's summary; GitHub stops at 65,535

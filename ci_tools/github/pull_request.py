@@ -1,11 +1,14 @@
 """Renders one set of results, which are untrusted, as a comment and a check."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
 
 from ci_tools.github.annotations import annotations_of, split_for_step
 from ci_tools.github.posting import BODY_BYTES, Check, CheckAnnotation, Conclusion, marker
-from ci_tools.github.reproducers import Reproducer, render_reproducers
 from ci_tools.model.coverage import Coverage
 from ci_tools.model.results import Results
 from ci_tools.reports.blind_spots import blind_spots
@@ -15,12 +18,60 @@ from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.overview import render_overview
 from ci_tools.reports.summary import render_summary
 from ci_tools.reports.wording import headline, news_of
-from ci_tools.toolchain.github_api.stored_results import ARTIFACT, artifact_named
-from ci_tools.util.errors import ExitCode
+from ci_tools.toolchain.github_api.artifacts import ARTIFACT, artifact_named
+from ci_tools.util.documents.text import read_stored
+from ci_tools.util.errors import BadFileError, ExitCode
+from ci_tools.util.text import counted
+
+FOLDER = "triage"  # in a results folder; it holds one triage's folder for each job
+_TRIAGE_FORMAT = 1
+_MOST_SHOWN = 5
 
 CHECK_ANNOTATIONS = 200  # four requests; nobody reads more
 _COVERAGE_BYTES = 15_000
 _NO_FILE = ".github"  # where GitHub itself puts annotations that name no file
+
+
+class _Dispatch(Struct):
+    name: str
+
+
+class _File(Struct):
+    file: str
+    lines: int | None = None
+
+
+class Reproducer(Struct):
+    """As much of a triage.json as a comment shows."""
+
+    id: str
+    reproducer: _File | None = None
+    dispatch: _Dispatch | None = None
+    job: str = ""
+
+
+def reproducers_in(results_folder: Path) -> tuple[Reproducer, ...]:
+    found = []
+    for path in sorted(results_folder.glob(f"{FOLDER}/*/triage.json")):
+        with suppress(BadFileError):  # the verdict matters more
+            found.append(read_stored(path, Reproducer, "triage", _TRIAGE_FORMAT))
+            found[-1].job = path.parent.name
+    return tuple(it for it in found if it.reproducer)
+
+
+def render_reproducers(found: tuple[Reproducer, ...], artifact: str, run_url: str | None) -> str:
+    lines = []
+    for it in found[:_MOST_SHOWN]:
+        assert it.reproducer
+        facts = [code(f"{FOLDER}/{it.job}/{it.reproducer.file}")]
+        facts += [counted(it.reproducer.lines, "line")] if it.reproducer.lines else []
+        facts += [f"from {code(it.dispatch.name)}"] if it.dispatch else []
+        lines.append(f"- {code(it.id)}: {', '.join(facts)}")
+    if len(found) > _MOST_SHOWN:
+        lines.append(f"- and {len(found) - _MOST_SHOWN} more")
+    place = f"[{code(artifact)}]({run_url}#artifacts)" if run_url else "the results"
+    lead = f"**Reproducers** are in {place}, each with a bug report in `issue.md`:"
+    return "\n".join([lead, *lines]) if lines else ""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reports to the GitHub Actions step that we run in: annotations, its summary and its outputs."""
+"""Publishes results: as reports, and to the GitHub Actions step that we run in."""
 
 import os
 import sys
@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TextIO
+
+from msgspec.structs import replace
 
 from ci_tools.github.annotations import (
     PER_STEP,
@@ -16,15 +18,18 @@ from ci_tools.github.annotations import (
 )
 from ci_tools.model.case import Location
 from ci_tools.model.results import RED, WORST_FIRST, Results
+from ci_tools.reports.folder import ResultsFolder
 from ci_tools.reports.markdown import fence
 from ci_tools.reports.next_steps import Reader, reader_here
-from ci_tools.reports.streams import issue
+from ci_tools.reports.streams import format_command, in_actions, issue
 from ci_tools.reports.summary import render_summary
+from ci_tools.reports.terminal import Terminal, print_json
 from ci_tools.reports.wording import headline
-from ci_tools.reports.workflow_commands import format_command, in_actions
+from ci_tools.run.recorded import keep_files
+from ci_tools.util import cancel
 from ci_tools.util.errors import BadFileError, ExitCode, describe_os_error
-from ci_tools.util.plurals import counted
-from ci_tools.util.secrets import scrub
+from ci_tools.util.secrets import scrub, scrubbed
+from ci_tools.util.text import counted
 
 SUMMARY_BYTES = 1 << 20  # one byte more, and GitHub drops the whole summary
 _SPARE_BYTES = 1 << 15  # for what else the step has to say
@@ -128,3 +133,20 @@ def _append(name: str, data: bytes) -> None:
             stream.write(data)
     except OSError as error:  # as in a container that lacks the runner's folder
         print(f"note: cannot report to the step: {describe_os_error(error)}", file=sys.stderr)
+
+
+def publish(
+    results: Results, folder: ResultsFolder, terminal: Terminal, *, as_json: bool = False
+) -> int:
+    """Writes and shows the reports, and returns the exit code."""
+    out, results = folder.path, scrubbed(replace(results, annotated=will_annotate()))
+    with cancel.deferred():
+        try:
+            folder.finish(results)
+            keep_files(results, out)
+        finally:
+            terminal.conclude(results, out)
+            report_to_step(results, out, terminal.stream)
+    if as_json:
+        print_json(results)
+    return results.exit_code()

@@ -13,7 +13,7 @@ from ci_tools.model.results import Comparison, Element
 from ci_tools.model.tensors.dtypes import is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor
 from ci_tools.model.tensors.values import Allowance, same_elements
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 # (atol, rtol). Narrow floats may be a rounding step or two apart; integers must be equal.
 DEFAULT_TOLERANCES = {

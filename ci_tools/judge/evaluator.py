@@ -17,10 +17,10 @@ import numpy as np
 
 from ci_tools.judge import dialects  # noqa: F401 (importing them fills the registry)
 from ci_tools.judge.interpreter import Frame, Observer, State
-from ci_tools.judge.parameters import Parameters
 from ci_tools.judge.precision import WIDE, NarrowSum, Precision
 from ci_tools.judge.values import (
     Buffer,
+    Parameters,
     UndefinedBehaviourError,
     UnsupportedError,
     defined,

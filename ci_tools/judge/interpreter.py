@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_tools.judge.parameters import Parameters
 from ci_tools.judge.precision import NarrowSum, Precision
-from ci_tools.judge.values import UnsupportedError, Value, array_of, defined, tainted
+from ci_tools.judge.values import Parameters, UnsupportedError, Value, array_of, defined, tainted
 from ci_tools.mlir import named_ops
 from ci_tools.mlir.parse import Block, Module, Operation, Region
 from ci_tools.mlir.syntax import UnreadableError

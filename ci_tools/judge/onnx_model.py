@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
-from ci_tools.judge.parameters import Parameters
+from ci_tools.judge.values import Parameters
 from ci_tools.mlir.constants import Parameter, literal_attributes, read_constant
 from ci_tools.mlir.parse import Block, Module, Operation
 from ci_tools.mlir.syntax import UnreadableError

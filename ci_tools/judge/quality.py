@@ -13,7 +13,7 @@ from ci_tools.model.case import Tolerance
 from ci_tools.model.results import Comparison, Measure
 from ci_tools.model.tensors.dtypes import TensorError, TensorType
 from ci_tools.model.tensors.tensor import Array
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 MOST_DECIBELS = 400.0  # stands for the infinite PSNR of equal tensors, which JSON cannot hold
 _MOST_USED = 1e30

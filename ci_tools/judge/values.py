@@ -1,19 +1,24 @@
-"""The values that the evaluator passes between operations, and what stops an evaluation.
+"""The values that the evaluator passes between operations, their sources, and what stops it.
 
 A tensor is an array, and a scalar is an array of rank 0. Integers are signed, in the least dtype
 that fits, and i1 is bool. A float may be held in any dtype that is at least as wide as its type.
 No array changes once an operation has returned it.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ci_tools.mlir.constants import Parameter, from_bytes
 from ci_tools.mlir.parse import Operation
-from ci_tools.mlir.types import numpy_type, width_of
+from ci_tools.mlir.types import Type, numpy_type, width_of
+from ci_tools.model.tensors.archives import NamedTensors, read_irpa
+from ci_tools.model.tensors.dtypes import TensorError
 from ci_tools.model.tensors.tensor import Array
 
 
@@ -189,3 +194,36 @@ def unsigned(whole: Array, element: str) -> Array:
     bits = whole.astype(f"uint{8 * whole.itemsize}")
     width = width_of(element)
     return bits if width == 8 * bits.itemsize else np.asarray(bits & (2**width - 1))
+
+
+class Parameters:
+    """The files of weights, each with its scope. A file is opened when it is first needed."""
+
+    def __init__(self, files: Sequence[tuple[str | None, Path]] = ()) -> None:
+        self._files = files
+        self._opened: dict[Path, NamedTensors | dict[str, Array]] = {}
+
+    def read(self, parameter: Parameter, kind: Type) -> Array | None:
+        """Return a parameter as the type that the program gives it, or None if no file has it."""
+        for scope, path in self._files:
+            if (scope or "") != parameter.scope:
+                continue
+            try:
+                if (raw := self._bytes(path, parameter.key)) is not None:
+                    if raw.ndim == 2:  # a splat, of which one element is enough
+                        size = numpy_type(kind.element).itemsize
+                        raw = np.resize(raw[0], size) if raw.shape[1] <= size else raw.ravel()
+                    return from_bytes(raw, kind)
+            except (ValueError, struct.error) as error:
+                problem = f"{parameter.key} cannot be read from {path.name} ({error})"
+                raise TensorError(f"{problem}. Give a whole .irpa or .safetensors file.") from error
+        return None
+
+    def _bytes(self, path: Path, key: str) -> Array | None:
+        if path not in self._opened:
+            is_named = path.suffix == ".safetensors"
+            self._opened[path] = NamedTensors(path, path.name) if is_named else read_irpa(path)
+        opened = self._opened[path]
+        if isinstance(opened, dict):
+            return opened.get(key)
+        return opened.read(key).array.reshape(-1).view("uint8") if key in opened.names else None

@@ -1,14 +1,19 @@
-"""Follows the host's code through one call of a function, with no device.
+"""Follows the host's code through one call, with no device, to count its launches and its memory.
 
 Sizes and loop bounds follow from the arguments. What depends on a tensor's content stays unknown.
+
+The runtime's statistics would not do: one driver leaves out temporary buffers, another counts its
+pools, and none counts weights that it maps.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.dispatches import Dispatch, find_dispatches
 from ci_tools.mlir.integers import Integers, integers_defined_by
 from ci_tools.mlir.parse import Module
 
@@ -21,6 +26,14 @@ _IF = re.compile(r"\bscf\.if (\S+)")
 _CARRIED = re.compile(rf"({mlir.VALUE.pattern}) = ({mlir.VALUE.pattern})")
 _CONDITION = "of the latest scf.if"  # kept among the integers, for its else
 _DEEPEST_CALL = 32
+
+# A constant that the device may map has an allocation too, for when it cannot.
+_TAKES = re.compile(r'= stream\.(?:resource\.alloca?|tensor\.import)\b|^(?:"[^"]*"|%\S+?)(?:::|\[)')
+_FREES = "= stream.resource.dealloca "
+_SIZE = re.compile(r"!stream\.resource<\w+>\{(%[\w$.#-]+)\}")
+_LEFT_OUT = re.compile(r"^( *)(?:\S+ = )?stream\.(?:executable|cmd\.execute) .*\{$")
+_MODULE = re.compile(r"^module\b", re.MULTILINE)
+_LOCATION = re.compile(r" loc\(.*")
 
 
 class Visit(NamedTuple):
@@ -128,3 +141,68 @@ def _end_of_region(rows: Sequence[str], first: int) -> int:
     indent = len(rows[first]) - len(rows[first].lstrip())
     later = range(first + 1, len(rows))
     return next(row for row in later if rows[row].startswith(f"{' ' * indent}}}"))
+
+
+def host_code(printed: str) -> str:
+    """A module at the `stream` phase without its kernels, commands, aliases and locations."""
+    kept, closer = [], None
+    start = _MODULE.search(printed)  # after the aliases, which may span lines
+    for line in printed[start.start() if start else 0 :].partition("\n{-#\n")[0].split("\n"):
+        if closer:
+            closer = None if line.startswith(closer) else closer
+        elif region := _LEFT_OUT.match(line):
+            closer = f"{region[1]}}}"
+        elif not line.startswith(("#", "//")):
+            has_arguments = line.endswith("{") or line.lstrip().startswith("^")
+            kept.append(mlir.without_locations(line) if has_arguments else _LOCATION.sub("", line))
+    return "\n".join(kept)
+
+
+@mlir.reading("the host's code")
+def peak_bytes(host: str, calls: Iterable[tuple[str | None, Sequence[Argument]]]) -> int | None:
+    """Weights and state, and the most that any call holds at once. None if data decides a size."""
+    module = Module.parse(host)
+    loading = _usage(walk_initialisers(module))
+    running = [_usage(walk_function(module, *call)) for call in calls]
+    if loading is None or None in running:
+        return None
+    return max([loading[0], *(loading[1] + it[0] for it in running if it)])
+
+
+def _usage(visits: Iterable[Visit]) -> tuple[int, int] | None:
+    """The most bytes that are live at once, and those that are left at the end."""
+    peak = live = 0
+    for visit in visits:
+        sign = -1 if _FREES in visit.text else 1 if _TAKES.search(visit.text) else 0
+        for name in _SIZE.findall(visit.text) if sign else ():
+            if name not in visit.integers:
+                return None
+            live += sign * visit.integers[name]
+        peak = max(peak, live)
+    return peak, live
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One place that launches a dispatch. In a loop, the integers are those of the first turn."""
+
+    dispatch: Dispatch
+    integers: Integers
+    count: int  # per call of the function; 0 where it runs when the module is loaded
+    is_counted: bool  # False where the data decides how often it runs
+    function: str | None  # the one that was called from outside
+
+
+@mlir.reading("the host's code")
+def find_launches(
+    module: Module, function: str | None, arguments: Sequence[Argument] = ()
+) -> list[Launch]:
+    """In the order in which they run, starting with those of the initialisers."""
+    dispatches = {it.position: it for it in find_dispatches(module, function)}
+    launches = []
+    for visit in chain(walk_initialisers(module), walk_function(module, function, arguments)):
+        if dispatch := dispatches.get(visit.position):
+            names = mlir.VALUE.findall(visit.text)
+            known = {it: visit.integers[it] for it in names if it in visit.integers}
+            launches.append(Launch(dispatch, known, visit.times, visit.is_counted, function))
+    return launches

@@ -1,20 +1,172 @@
-"""Lists the distinct dispatches of a module at the `flow` phase."""
+"""Lists the distinct dispatches of a module at the `flow` phase, with their shapes and work."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.dispatches import Dispatch, Operand, kernel_of
-from ci_tools.mlir.integers import Integers
-from ci_tools.mlir.kernel import read_kernel
-from ci_tools.mlir.launches import Launch
+from ci_tools.mlir.host import Launch
+from ci_tools.mlir.integers import Integers, integers_defined_by
+from ci_tools.mlir.named_ops import Loops, loops_of, named_maps
 from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.types import elements_in, sizes_of
-from ci_tools.mlir.work import work_of
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.model.tensors.dtypes import NAMES, bits_of
 from ci_tools.util.files import key_of
+
+Shape = tuple[int, ...]
+
+# About the ratio of arithmetic to memory traffic at which a GPU is limited by both.
+_FLOPS_PER_BYTE = 30
+_SOFTMAX_FLOPS = 5  # per element
+_PLUMBING = re.compile(r"\.dispatch\.|\.(?:empty|constant|yield|fill|dim|index)$|^util\.")
+_FREE = re.compile(r"arith\.(?:ext|trunc|index_cast|bitcast)|tensor\.extract")
+_BY_IMPORTANCE = ("copy", "elementwise", "reduction", "", "matmul", "convolution", "attention")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel at the sizes of one launch. Shapes that stay unknown are left out."""
+
+    operations: Sequence[Operation]
+    shapes: Mapping[str, Shape]
+
+    def loops(self, operation: Operation) -> Loops | None:
+        """Return the loop nest of a structured operation, if all its sizes are known."""
+        operands = (*operation.ins, *operation.outs)
+        shapes = [self.shapes.get(name) if "tensor<" in kind else () for name, kind in operands]
+        return loops_of(operation, shapes) if operation.outs else None
+
+
+@mlir.reading("a dispatch")
+def read_kernel(function: Operation, arguments: Sequence[int | None]) -> Kernel:
+    """Read a dispatch's function. `arguments` has the value of each operand that is an integer."""
+    given = zip(function.signature()[0], arguments, strict=False)
+    integers = {name: value for name, value in given if value is not None}
+    shapes: dict[str, Shape] = {}
+    for operation in function.body[:-1]:
+        integers |= integers_defined_by(operation.text, integers)
+        if operation.name == "tensor.dim":
+            source, axis = operation.operands
+            if source in shapes and axis in integers:
+                integers[operation.results[0]] = shapes[source][integers[axis]]
+        for index, result in enumerate(operation.results):
+            shape = shapes.get(operation.outs[index][0]) if index < len(operation.outs) else None
+            if (shape := shape or _shape_of(operation, shapes, integers)) is not None:
+                shapes[result] = shape
+    return Kernel(function.body[:-1], shapes)
+
+
+def _numbers(items: Sequence[str], integers: Integers) -> Shape | None:
+    """Return the numbers, each a literal or a value's name, if all are known."""
+    if any(item.startswith("%") and item not in integers for item in items):
+        return None
+    return tuple(integers[item] if item.startswith("%") else int(item) for item in items)
+
+
+def _shape_of(operation: Operation, shapes: Mapping[str, Shape], known: Integers) -> Shape | None:
+    """Return the shape of a result that has no `outs` to take it from."""
+    name, operands = operation.name, operation.operands
+    if not operation.types or not operation.types[-1].is_tensor or name == "tensor.extract":
+        return None
+    sizes = operation.types[-1].shape
+    dynamic: Sequence[str] = ()
+    if None not in sizes:
+        return tuple(size or 0 for size in sizes)
+    if name == "tensor.empty":
+        dynamic = operands
+    elif name.endswith(("tensor.load", "extract_slice")):
+        dynamic = [size for size in operation.lists[1] if size.startswith("%")]
+    elif name == "tensor.expand_shape":
+        return _numbers(operation.lists[-1], known)
+    elif name == "tensor.collapse_shape" and (source := shapes.get(operands[0])):
+        return tuple(math.prod(source[int(axis)] for axis in group) for group in operation.lists)
+    elif name in ("tensor.cast", "tensor.insert_slice"):
+        return shapes.get(operands[name != "tensor.cast"])
+    if len(dynamic) != sizes.count(None):
+        return None
+    rest = iter(dynamic)
+    return _numbers([next(rest) if size is None else str(size) for size in sizes], known)
+
+
+@dataclass(frozen=True)
+class Work:
+    op: str
+    root: Operation | None  # None for a plain copy
+    shape: tuple[int, ...] | None  # of the root's loops
+    flops: int | None  # None where a size is unknown
+    fused: tuple[str, ...]
+
+
+def work_of(kernel: Kernel) -> Work:
+    steps = [step for step in kernel.operations if step.outs and not _PLUMBING.search(step.name)]
+    fused = tuple(name for step in kernel.operations for name in _names(step))
+    if not steps:
+        return Work("copy", None, next(iter(kernel.shapes.values()), None), 0, fused)
+    counts = [_flops(step, kernel) for step in steps]
+    ops = [_op(step, kernel) for step in steps]
+    ranked = [
+        (_BY_IMPORTANCE.index(op if op in _BY_IMPORTANCE else ""), count or 0, -index)
+        for index, (op, count) in enumerate(zip(ops, counts, strict=True))
+    ]
+    root = steps[-max(ranked)[2]]
+    shape = loops.sizes if (loops := kernel.loops(root)) else kernel.shapes.get(root.outs[0][0])
+    flops = None if None in counts else sum(count or 0 for count in counts)
+    return Work(_op(root, kernel), root, shape, flops, fused)
+
+
+def estimated_work(record: DispatchRecord) -> int:
+    """Of one call, in FLOPs: its arithmetic, or its memory traffic if that would take longer."""
+    return max(record.flops or 0, _FLOPS_PER_BYTE * (record.bytes or 0))
+
+
+def work_per_run(record: DispatchRecord) -> int:
+    """The estimated work of all its calls."""
+    return estimated_work(record) * record.calls
+
+
+def _op(step: Operation, kernel: Kernel) -> str:
+    short, loops, arithmetic = step.name.partition(".")[2], kernel.loops(step), _arithmetic(step)
+    if short.endswith("attention"):
+        return "attention"
+    if short.startswith("pooling"):
+        return "pooling"
+    if not (loops and (short in ("generic", "contract") or named_maps(step.name, ""))):
+        return "elementwise" if short == "generic" else short
+    if not loops.reduced:
+        return "elementwise" if arithmetic or len(step.body) > 1 else "copy"
+    multiplies = short != "generic" or any(name.startswith("arith.mul") for name in arithmetic)
+    summed = [read for read in loops.maps[: len(step.ins)] if read.used & set(loops.reduced)]
+    if not multiplies or len({read.used for read in summed}) < 2:
+        return "reduction"
+    is_windowed = any("+" in result for read in summed for result in read.results)
+    return "convolution" if is_windowed else "matmul"
+
+
+def _flops(step: Operation, kernel: Kernel) -> int | None:
+    if (loops := kernel.loops(step)) is None:
+        shape = kernel.shapes.get(step.outs[0][0])
+        each = _SOFTMAX_FLOPS if step.name == "linalg.softmax" else 1
+        return None if shape is None or step.name == "linalg.generic" else each * math.prod(shape)
+    if step.name.endswith("attention"):
+        query, key, value = (indexing.used for indexing in loops.maps[:3])
+        products = (query | key, (query | key | value) - ((query & key) - value))
+        return 2 * sum(math.prod(loops.sizes[loop] for loop in span) for span in products)
+    if step.regions:
+        return len(_arithmetic(step)) * loops.count
+    return loops.count * (2 if loops.reduced and "pooling" not in step.name else 1)
+
+
+def _arithmetic(step: Operation) -> list[str]:
+    names = (inner.name for inner in step.body)
+    return [name for name in names if not _PLUMBING.search(name) and not _FREE.match(name)]
+
+
+def _names(step: Operation) -> list[str]:
+    names = (inner.name for inner in (step.body if step.name == "linalg.generic" else [step]))
+    return [name.partition(".")[2] for name in names if not _PLUMBING.search(name)]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,16 @@
-"""Code coverage of a change: the one record that its Markdown is made from.
+"""Code coverage of a change, as coverage.json stores it. Its Markdown is made from this record.
 
 A fork's job may have written it, so every number has bounds and every text is treated as hostile.
 """
 
+from pathlib import Path
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta, Struct
+
+from ci_tools.util.documents.text import read_stored
+from ci_tools.util.files import write_atomically
 
 FORMAT = 1
 
@@ -13,6 +18,9 @@ Count = Annotated[int, Meta(ge=0, le=10**12)]
 Percent = Annotated[float, Meta(ge=-100, le=100)]
 Ranges = tuple[tuple[Count, Count], ...]  # of line numbers, first and last
 ThresholdName = Literal["min-patch", "min-project", "max-drop"]
+
+COVERAGE_FILE = "coverage.json"
+MARKDOWN = "coverage.md"
 
 
 class Totals(Struct, frozen=True):
@@ -83,3 +91,19 @@ def change_in_points(base: Totals | None, head: Totals) -> float | None:
     if base is None or base.percent is None or head.percent is None:
         return None
     return round(head.percent - base.percent, 2)
+
+
+def read_coverage(given: Path) -> Coverage:
+    """Takes the file, or the folder that holds it."""
+    return read_stored(
+        given / COVERAGE_FILE if given.is_dir() else given, Coverage, "coverage", FORMAT
+    )
+
+
+def write_coverage(coverage: Coverage, folder: Path) -> None:
+    write_atomically(folder / COVERAGE_FILE, msgspec.json.encode(coverage) + b"\n")
+
+
+def remove_coverage(folder: Path) -> None:
+    for name in (COVERAGE_FILE, MARKDOWN):
+        (folder / name).unlink(missing_ok=True)

@@ -1,8 +1,10 @@
-"""What results keep about a case's dispatches."""
+"""What results keep about a case's dispatches, and about those that `iree-ci profile` generates."""
 
 from typing import Literal
 
-from ci_tools.model.case import Frozen, Location
+from msgspec import convert, to_builtins
+
+from ci_tools.model.case import Case, Frozen, Location
 
 
 class DispatchRecord(Frozen, frozen=True):
@@ -108,3 +110,22 @@ class NearMiss(Frozen, frozen=True, omit_defaults=False):
     matcher: str
     dispatch: str | None
     differences: tuple[str, ...]
+
+
+class ProfileDetails(Frozen, frozen=True, rename=lambda name: f"profile.{name}"):
+    operation: str = ""  # the name that all configurations of one problem share
+    configuration: str = "default"
+    problem: str = ""  # as JSON
+    tile_config: str = ""
+    matcher: str = ""
+    binary: str = ""
+    same_as: str = ""
+
+    def as_details(self) -> dict[str, str]:
+        details: dict[str, str] = to_builtins(self)
+        return details
+
+
+def profile_details(case: Case | None) -> ProfileDetails:
+    """`operation` is empty for a case that `profile` did not make."""
+    return convert(case.details if case else {}, ProfileDetails)

@@ -1,4 +1,8 @@
-"""Reads and writes results.json."""
+"""Reads and writes results.json, and keeps a baseline that a run into its own folder would replace.
+
+It stays the baseline until a run there passes that covers it. Results name the file that they left
+in force by its hash and not by a path, so the folder may be moved, copied or uploaded.
+"""
 
 import os
 from pathlib import Path
@@ -6,16 +10,19 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from ci_tools.model.case import STAGES
 from ci_tools.model.results import FORMAT, Results, RunRecord
 from ci_tools.util import limits
-from ci_tools.util.documents.stored import read_stored
+from ci_tools.util.documents.text import read_stored
 from ci_tools.util.errors import BadFileError
-from ci_tools.util.files import replacing
+from ci_tools.util.files import replacing, sha256_of_file
 
 NAME = "results.json"
 KEPT_OUTPUTS = "kept-outputs"  # the folder of wrong and unchecked tensors
 JOURNAL = "journal.jsonl"
 UNFINISHED = "unfinished.json"  # there from the start of a command until its reports are written
+
+SET_ASIDE = "results.before.json"
 
 
 class _Runs(msgspec.Struct):
@@ -64,3 +71,70 @@ def write_results(results: Results, folder: Path) -> None:
         for index, case in enumerate(results.cases):
             stream.write((b"," if index else b"") + msgspec.json.encode(case))
         stream.write(b"]" + after + b"\n")
+
+
+def in_force(folder: Path) -> Path | None:
+    """The baseline that is set aside there, or None if the folder's results do not name it."""
+    aside, latest = folder / SET_ASIDE, folder / NAME
+    if not os.path.lexists(aside):
+        return None
+    if not latest.exists():
+        return aside
+    run = read_runs(latest)[0]
+    if run.set_aside:
+        return aside if run.set_aside == sha256_of_file(aside) else None
+    # The first release went by the path.
+    return aside if _is_part_of(run.baseline_options.baseline, folder) else None
+
+
+def make_room(folder: Path, baseline: str | None) -> None:
+    """Before a run: sets the folder's results aside if they are, or are part of, the baseline."""
+    if baseline and Path(baseline).resolve() == folder.resolve() / SET_ASIDE:
+        return
+    if not _is_part_of(baseline, folder):
+        (folder / SET_ASIDE).unlink(missing_ok=True)
+    elif (folder / NAME).exists() and not in_force(folder):
+        (folder / NAME).replace(folder / SET_ASIDE)
+
+
+def outlives(results: Results, folder: Path) -> bool:
+    """Whether the folder's baseline must stay: these results are red, or only of a part of it."""
+    if not (folder / SET_ASIDE).is_file():
+        return False
+    if results.exit_code():
+        return True
+    try:
+        earlier = read_earlier_results(folder / SET_ASIDE)
+    except BadFileError:
+        return False
+    if _scope(earlier.run) == _scope(results.run):
+        return False
+    reached = {(it.sku or results.run.sku, it.id): STAGES.index(it.stage) for it in results.cases}
+    return any(
+        reached.get((it.sku or earlier.run.sku, it.id), -1) < STAGES.index(it.stage)
+        for it in earlier.cases
+    )
+
+
+def linked(results: Results, folder: Path) -> Results:
+    """The results, saying that the folder's baseline is still in force."""
+    return replace(results, run=replace(results.run, set_aside=sha256_of_file(folder / SET_ASIDE)))
+
+
+def _is_part_of(baseline: str | None, folder: Path) -> bool:
+    if not baseline:
+        return False
+    named, own = Path(baseline).resolve(), folder.resolve()
+    is_shard = own.is_relative_to(named) and not (named / NAME).exists()
+    return is_shard or named in (own, own / NAME)
+
+
+def _scope(run: RunRecord) -> tuple[object, ...]:
+    """What a run was asked to cover. One that names no suites, such as a merge, cannot say."""
+    return (
+        run.sku,
+        run.suites or run.id,
+        replace(run.selection, durations=None),
+        run.suite_options,
+        run.options.compile_only,
+    )

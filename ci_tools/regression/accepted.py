@@ -16,8 +16,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.changes import MATCHER, Change, Step
 from ci_tools.model.results import CaseResult, Results, RunRecord
-from ci_tools.regression.baseline import Baseline
-from ci_tools.regression.machines import MachineFacts
+from ci_tools.regression.baseline import Baseline, MachineFacts
 from ci_tools.regression.measures import RULES, fired_matchers, movement
 from ci_tools.regression.slowdown import METRIC
 from ci_tools.reports.causes import acceptable_changes

@@ -11,8 +11,8 @@ from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import CachedFile, CaseResult, RunRecord
 from ci_tools.regression.recorded_run import BaseFiles, RecordedRun
 from ci_tools.run.build import Built
-from ci_tools.run.built_dispatches import BuiltDispatches
 from ci_tools.run.config import Config
+from ci_tools.run.dispatch_records import BuiltDispatches
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, plan_case
 from ci_tools.run.state import CaseState

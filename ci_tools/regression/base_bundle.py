@@ -13,12 +13,11 @@ from ci_tools.model.case import Case, File, LocalFile, map_files
 from ci_tools.regression.baseline import Row
 from ci_tools.regression.compare import Comparer
 from ci_tools.regression.recorded_run import RecordedRun
-from ci_tools.run.bundle_combine import combine
-from ci_tools.run.bundle_format import Bundle, BundledCase, open_bundle
+from ci_tools.run.bundle_format import Bundle, BundledCase, combine, open_bundle
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config
 from ci_tools.util.files import key_of
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 
 def write_base_bundle(

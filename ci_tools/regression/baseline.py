@@ -1,7 +1,8 @@
-"""Earlier runs, indexed by SKU and case id. Of older runs only a few numbers stay in memory."""
+"""Earlier runs, indexed by SKU and case id. A run is never part of its own baseline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,22 +10,29 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from ci_tools.model.case import LocalFile
+from ci_tools.model.changes import MATCHER, Difference
 from ci_tools.model.results import (
     FORMAT,
     Carried,
+    CarriedCase,
     CaseResult,
+    Host,
     Results,
     RunRecord,
+    SpecRecord,
     Timing,
     label_of_sku,
 )
-from ci_tools.regression.history_layout import slim
-from ci_tools.regression.machines import MachineFacts, machine_of
-from ci_tools.regression.own_runs import Head, before_regression, has_regressed, was_edited_since
+from ci_tools.model.target import Device
+from ci_tools.regression.history_store import slim
 from ci_tools.regression.slowdown import CPU_DRIFT, GPU_DRIFT, METRIC, Recorded
 from ci_tools.util import limits
-from ci_tools.util.documents.stored import read_stored
+from ci_tools.util.documents.text import read_stored
 from ci_tools.util.errors import BadFileError
+from ci_tools.util.files import sha256_of_file
+
+MachineFacts = tuple[tuple[str, str], ...]  # each fact's name and value
 
 _STILL_HELD = (
     "The baseline has regressions of this same commit, so those cases are held to what they were "
@@ -32,6 +40,96 @@ _STILL_HELD = (
 )
 # One comparison reads the same row several times.
 _unpack = lru_cache(maxsize=4)(msgspec.msgpack.Decoder(CaseResult).decode)
+
+
+def machine_of(sku: str, host: Host, devices: Sequence[Device]) -> MachineFacts:
+    if sku == "cpu":
+        return ("processor", host.cpu), ("cores", str(host.cores))
+    if not (gpus := [gpu for gpu in devices if sku in (gpu.sku, gpu.arch)]):
+        return ()  # it only compiled
+    facts = {
+        "GPU": {gpu.sku or gpu.name or gpu.arch for gpu in gpus},
+        "partition": {gpu.partition or "whole card" for gpu in gpus},
+        "compute units": {str(gpu.compute_units or "unknown") for gpu in gpus},
+        "processor": {host.cpu},  # which launches the dispatches
+    }
+    return tuple((name, ", ".join(sorted(values))) for name, values in facts.items())
+
+
+def machine_differences(base: MachineFacts, head: MachineFacts) -> list[Difference]:
+    earlier = dict(base)
+    return [
+        Difference(name, earlier[name] or "unknown", value or "unknown")
+        for name, value in head
+        if earlier.get(name, value) != value
+    ]
+
+
+def unlike(base: MachineFacts, head: MachineFacts) -> list[str]:
+    """The differences as phrases."""
+    return [f"{it.what} was {it.base}, and is {it.head}" for it in machine_differences(base, head)]
+
+
+@dataclass(frozen=True)
+class Head:
+    """The runs that are to be judged. One that has yet to start has no id."""
+
+    runs: Sequence[RunRecord] = ()
+
+    def includes(self, run: RunRecord) -> bool:
+        return bool(run.id) and any(
+            (run.id, run.started) == (it.id, it.started) for it in self.runs
+        )
+
+    def shares_commit(self, run: RunRecord) -> bool:
+        """Whether the run is of head's commit. Outside a repository, every run is."""
+        return any(run.commit == it.commit for it in self.runs)
+
+    def has_tools_of(self, run: RunRecord) -> bool:
+        """Return whether the run had head's tools, flags and specs, whatever its commit."""
+        return any(_job(run)[1:] == _job(own)[1:] for own in self.runs)
+
+    def repeats(self, earlier: Results) -> bool:
+        """Whether that was this job: the same commit, tools, flags and specs."""
+        return bool(earlier.run.commit) and _job(earlier.run) in map(_job, self.runs)
+
+
+def has_regressed(case: CaseResult) -> bool:
+    """Whether any metric regressed, even if the case's cause is another failure."""
+    return case.cause == "regression" or any(it.verdict == "regressed" for it in case.changes)
+
+
+def was_edited_since(case: CaseResult) -> bool:
+    """Whether a source that the case read now holds something else."""
+    sources = (module.source for module in (case.case.modules if case.case else ()))
+    paths = (it.path for it in sources if isinstance(it, LocalFile) and it.path in case.files)
+    return any(Path(it).is_file() and sha256_of_file(Path(it)) != case.files[it] for it in paths)
+
+
+def before_regression(case: CaseResult) -> CaseResult:
+    """A regressed case with the numbers that it was held to, where its baseline is not at hand."""
+    for change in (it for it in case.changes if it.verdict == "regressed"):
+        if change.metric.startswith(MATCHER):
+            fired = {change.metric.removeprefix(MATCHER): int(change.base)}
+            specs = tuple(_having_fired(spec, fired) for spec in case.specs)
+            case = replace(case, spec=case.spec and _having_fired(case.spec, fired), specs=specs)
+            continue
+        case = replace(case, metrics=case.metrics | {change.metric: change.base})
+        if change.metric == METRIC:
+            case = replace(case, timing=Timing(change.base_samples), fingerprint="")
+    return case
+
+
+def _having_fired(spec: SpecRecord, fired: dict[str, int]) -> SpecRecord:
+    again = {name: count for name, count in fired.items() if name in spec.dead}
+    dead = tuple(name for name in spec.dead if name not in again)
+    return replace(spec, matched=spec.matched | again, dead=dead)
+
+
+def _job(run: RunRecord) -> tuple[object, ...]:
+    tools, options = run.toolchain, run.options
+    flags = (options.compile_flag, bool(options.spec), options.no_spec)
+    return run.commit, tools.compiler_sha256, tools.runtime_sha256, flags
 
 
 class Row(NamedTuple):
@@ -207,3 +305,29 @@ def _as_last_run(skipped: CaseResult) -> CaseResult:
         metrics = result.metrics | {METRIC: time.base}
         return replace(result, metrics=metrics, timing=Timing(time.base_samples))
     return result
+
+
+def carry_forward(results: Results, baseline: Baseline) -> Results:
+    """Adds the last known rows of each SKU that the baseline has and these results lack."""
+    carried = baseline.carried | {rows.sku: rows for rows in results.carried}
+    ran = {case.label for case in results.cases}
+    for sku, earlier in baseline.skus.items():
+        if sku in ran:
+            continue
+        latest = (earlier.cases[case_id].latest.result for case_id in earlier.current)
+        rows = tuple(CarriedCase(it.id, it.outcome, it.reason, it.metrics) for it in latest)
+        carried[sku] = Carried(sku, earlier.runs[-1].commit, earlier.runs[-1].started, None, rows)
+    aged = (
+        replace(rows, age_seconds=_seconds_between(rows.started, results.run.started))
+        for sku, rows in carried.items()
+        if sku not in ran
+    )
+    return replace(results, carried=tuple(aged))
+
+
+def _seconds_between(earlier: str, later: str) -> float | None:
+    try:
+        age = datetime.fromisoformat(later) - datetime.fromisoformat(earlier)
+    except (ValueError, TypeError):
+        return None
+    return max(age.total_seconds(), 0.0)

@@ -6,19 +6,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.model import set_aside
+from ci_tools.model import results_file
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import RunRecord
 from ci_tools.model.results_file import NAME, read_earlier_results
 from ci_tools.regression import history_store as history
 from ci_tools.regression import kept_baseline
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
-from ci_tools.regression.baseline import Baseline
+from ci_tools.regression.baseline import Baseline, Head
 from ci_tools.regression.compare import Comparer
-from ci_tools.regression.fetched_baseline import read_fetched
 from ci_tools.regression.merge import merge
-from ci_tools.regression.own_runs import Head
-from ci_tools.regression.results_source import Located, locate_baseline
+from ci_tools.regression.results_source import Located, locate_baseline, read_fetched
 from ci_tools.reports.search import Found
 from ci_tools.run.config import Config
 from ci_tools.run.repro_command import as_flags
@@ -57,7 +55,7 @@ def open_comparer(
 def _read_baseline(
     text: str, merge_base: str | None, config: Config, runs: Sequence[RunRecord]
 ) -> Baseline:
-    aside = set_aside.in_force(Path(text).parent if Path(text).name == NAME else Path(text))
+    aside = results_file.in_force(Path(text).parent if Path(text).name == NAME else Path(text))
     source = str(absolute(text)) if aside or os.path.lexists(text) else scrubbed(text)
     if text.endswith(kept_baseline.SUFFIX):
         return kept_baseline.read_kept_baselines([Path(text)], source)
@@ -112,7 +110,7 @@ def _add_located(baseline: Baseline, found: Located) -> None:
 def _add_shards(baseline: Baseline, folder: Path) -> None:
     paths, found = [], Found()
     for run in found.runs_below(folder):
-        if aside := set_aside.in_force(run):
+        if aside := results_file.in_force(run):
             paths.append(_noting(baseline, aside))
         elif (run / NAME).exists():
             paths.append(run / NAME)

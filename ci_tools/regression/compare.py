@@ -14,23 +14,69 @@ from ci_tools.model.changes import (
     Change,
     ChangeVerdict,
     PastRun,
+    Series,
     Transition,
 )
 from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.accepted import Accepted
-from ci_tools.regression.baseline import Baseline, Past, Row, SkuBaseline, samples_of
+from ci_tools.regression.baseline import (
+    Baseline,
+    MachineFacts,
+    Past,
+    Row,
+    SkuBaseline,
+    machine_of,
+    samples_of,
+    unlike,
+)
 from ci_tools.regression.differences import differences
 from ci_tools.regression.dispatch_changes import recorded_changes
-from ci_tools.regression.machines import MachineFacts, machine_of, unlike
-from ci_tools.regression.measures import QUALITY_RULES, measure_changes, stopped_matchers
+from ci_tools.regression.measures import QUALITY_RULES, RULES, measure_changes, stopped_matchers
 from ci_tools.regression.slowdown import FEWEST_RUNS, METRIC, against_record, describe, identical
-from ci_tools.regression.trends import series_of
+from ci_tools.regression.statistics import exact_steps, noisy_steps
 from ci_tools.reports.blind_spots import without_base_time
 from ci_tools.run.outcome import after_regression
 from ci_tools.util.files import key_of
 
+TRACKED = (METRIC, "dispatch_count", "module_bytes", "spills")
+
 _NONE_KNOWN = "The baseline has none of these cases, so nothing was compared with it."
 _WORST_FIRST: tuple[ChangeVerdict, ...] = get_args(ChangeVerdict)
+
+
+def series_of(
+    earlier: SkuBaseline, past: Past, machine: MachineFacts, accepted: Accepted, min_effect: float
+) -> tuple[Series, ...]:
+    """Those worth a plot: the time, and any count or size that has ever moved."""
+    if len(past.points) < 2:
+        return ()
+    found = (one_series(earlier, past, it, machine, accepted, min_effect) for it in TRACKED)
+    return tuple(
+        it for it in found if len(it.values if it.metric == METRIC else set(it.values)) > 1
+    )
+
+
+def one_series(
+    earlier: SkuBaseline,
+    past: Past,
+    metric: str,
+    machine: MachineFacts,
+    accepted: Accepted,
+    min_effect: float,
+) -> Series:
+    points = earlier.series(past, metric, machine)
+    values = tuple(value for _, value in points)
+    if metric == METRIC:
+        steps = noisy_steps(values, min_effect)
+    else:
+        steps = [
+            step
+            for step in (exact_steps(values) if metric in TRACKED else ())
+            if RULES[metric](step.before, step.after, min_effect) in ("regressed", "improved")
+        ]
+    case_id = past.latest.result.id if steps else ""
+    marked = tuple(accepted.mark(earlier.sku, case_id, metric, it, min_effect) for it in steps)
+    return Series(metric, tuple(place for place, _ in points), values, marked)
 
 
 @dataclass(frozen=True)

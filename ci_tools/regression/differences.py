@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord
-from ci_tools.regression.baseline import SkuBaseline
-from ci_tools.regression.machines import machine_differences, machine_of
+from ci_tools.regression.baseline import SkuBaseline, machine_differences, machine_of
 from ci_tools.toolchain.backends.registry import find_target, target_flags_in, with_target
 from ci_tools.util.secrets import scrubbed
 

@@ -1,22 +1,103 @@
-"""Shows how the metrics of the runs in a history have moved."""
+"""Shows and exports how the metrics of the runs in a history have moved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from ci_tools.model.case import Frozen
-from ci_tools.model.changes import BaselineOptions
+from ci_tools.model.changes import BaselineOptions, Step
 from ci_tools.model.results import Results
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
-from ci_tools.regression.baseline import Baseline
+from ci_tools.regression.baseline import Baseline, samples_of
+from ci_tools.regression.compare import TRACKED, one_series
 from ci_tools.regression.history_store import newest_runs
 from ci_tools.regression.measures import movement
-from ci_tools.regression.survey import Point, Shift, Track, shifts, tracks
-from ci_tools.regression.trends import TRACKED
-from ci_tools.reports.columns import in_columns
+from ci_tools.regression.slowdown import METRIC
+from ci_tools.regression.statistics import creep
+from ci_tools.reports.dispatch_tables import in_columns
 from ci_tools.util.errors import NothingSelectedError
+
+_UNITS = {METRIC: "ms", "dispatch_count": "dispatches", "module_bytes": "bytes", "spills": "spills"}
 
 _BARS = "▁▂▃▄▅▆▇█"
 _PLOTTED_RUNS = 40
+
+
+class Point(Struct):
+    commit: str | None
+    started: str
+    value: float
+
+
+class Track(Struct):
+    """One metric of one case, oldest first. Times are those of the machine that ran it last."""
+
+    sku: str
+    id: str
+    metric: str
+    points: list[Point]
+    steps: tuple[Step, ...]
+
+
+class Shift(Struct):
+    sku: str
+    id: str
+    metric: str
+    kind: Literal["step", "creep"]
+    before: float
+    after: float
+    last_before: Point
+    first_after: Point
+    accepted: bool
+    standing: bool  # whether it is worse, not accepted, and not undone since
+
+
+def tracks(
+    history: Baseline, metrics: Sequence[str], accepted: Accepted, min_effect: float
+) -> Iterator[Track]:
+    for sku, earlier in sorted(history.skus.items()):
+        for case_id, past in sorted(earlier.cases.items()):
+            machine = past.timed[-1].machine if past.timed else ()
+            for metric in metrics:
+                series = one_series(earlier, past, metric, machine, accepted, min_effect)
+                points = [
+                    Point(earlier.runs[place].commit, earlier.runs[place].started, value)
+                    for place, value in zip(series.runs, series.values, strict=True)
+                ]
+                if points:
+                    yield Track(sku, case_id, metric, points, series.steps)
+
+
+def shifts(track: Track, accepted: Accepted, min_effect: float) -> Iterator[Shift]:
+    points, steps = track.points, track.steps
+    slack = 1 + min_effect if track.metric in (METRIC, "module_bytes") else 1
+    name = (track.sku, track.id, track.metric)
+    for index, step in enumerate(steps):
+        holds = all(later.after > step.before * slack for later in steps[index:])
+        around = points[step.index - 1], points[step.index]
+        standing = holds and not step.accepted
+        yield Shift(*name, "step", step.before, step.after, *around, step.accepted, standing)
+    since = points[steps[-1].index :] if steps else points
+    if slack > 1 and (levels := creep([point.value for point in since], min_effect)):
+        known = accepted.mark(*name, Step(0, *levels), min_effect).accepted
+        yield Shift(*name, "creep", *levels, since[0], since[-1], known, not known)
+
+
+def benchmark_action_rows(runs: Iterable[Results]) -> list[dict[str, Any]]:
+    """For github-action-benchmark's `customSmallerIsBetter`. Later runs replace earlier ones."""
+    rows: dict[str, dict[str, Any]] = {}
+    for results in runs:
+        run = results.run
+        for case in results.cases:
+            for metric in _UNITS.keys() & case.metrics.keys():
+                name = f"{run.label} {case.id} {metric}"
+                rows[name] = {"name": name, "unit": _UNITS[metric], "value": case.metrics[metric]}
+                rows[name]["extra"] = f"IREE {run.toolchain.release or 'of unknown release'}"
+                if metric == METRIC and (samples := samples_of(case)):
+                    rows[name]["range"] = f"± {(max(samples) - min(samples)) / 2:.3g}"
+    return [rows[name] for name in sorted(rows)]
 
 
 class Query(Frozen, frozen=True):

@@ -10,7 +10,7 @@ from ci_tools.model.changes import BaselineOptions, Change
 from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.accepted import Accepted
 from ci_tools.regression.base_build import BaseBuild, BaseBuilds
-from ci_tools.regression.baseline import Row
+from ci_tools.regression.baseline import MachineFacts, Row, machine_of
 from ci_tools.regression.compare import Comparer
 from ci_tools.regression.dispatch_changes import Side, timed_changes
 from ci_tools.regression.kept_baseline import (
@@ -19,7 +19,6 @@ from ci_tools.regression.kept_baseline import (
     with_kept_baseline,
     with_kept_baselines,
 )
-from ci_tools.regression.machines import MachineFacts, machine_of
 from ci_tools.regression.measures import QUALITY_RULES
 from ci_tools.regression.slowdown import against_record, identical, interleaved
 from ci_tools.run.build import Built
@@ -30,7 +29,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
 from ci_tools.run.trace import Tracer
-from ci_tools.toolchain.backends.host import describe_host
+from ci_tools.toolchain.backends.protocol import describe_host
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util import cancel

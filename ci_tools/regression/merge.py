@@ -10,7 +10,7 @@ from ci_tools.model.changes import BaselineRecord
 from ci_tools.model.results import WORST_FIRST, Carried, CaseResult, Results, RunRecord
 from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.util.files import key_of
-from ci_tools.util.plurals import and_more
+from ci_tools.util.text import and_more
 
 _MOST_NAMED = 5
 _MISSING = "Missing"  # starts each problem that merging again, with more parts, can solve

@@ -11,7 +11,7 @@ from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import CaseResult, RunRecord
 from ci_tools.run.config import Config
 from ci_tools.run.recorded import RecordedFiles
-from ci_tools.toolchain.flag_files import renamed
+from ci_tools.toolchain.flags import renamed
 from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.toolchain.github_api.runs import is_full_sha, parse_run_name
 from ci_tools.toolchain.locate import RELEASE

@@ -1,17 +1,34 @@
-"""Turns what a user typed for RESULTS into a path on this machine."""
+"""Finds and reads the results that a user names, and names all that cannot be used."""
 
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from ci_tools.model.results import RED
-from ci_tools.model.results_file import read_results, results_path
+import msgspec
+
+from ci_tools.model.case import Frozen
+from ci_tools.model.results import RED, Results, RunRecord
+from ci_tools.model.results_file import NAME, is_invalidated, read_results, read_runs, results_path
+from ci_tools.model.results_file import NAME as RESULTS
+from ci_tools.reports.search import Found, holds_run
 from ci_tools.run.config import Config
 from ci_tools.toolchain.backends.registry import find_target
-from ci_tools.toolchain.github_api.artifacts import NoArtifactError
+from ci_tools.toolchain.github_api.artifacts import ARTIFACT, NoArtifactError, Uploads, find_uploads
 from ci_tools.toolchain.github_api.client import GitHub
+from ci_tools.toolchain.github_api.environment import Artifact
 from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
-from ci_tools.toolchain.github_api.stored_results import ARTIFACT, Uploads, find_uploads
+from ci_tools.util.documents.text import read_stored
 from ci_tools.util.errors import BadFileError, InfrastructureError, UsageError
+from ci_tools.util.files import write_atomically
+from ci_tools.util.secrets import scrubbed
+
+T = TypeVar("T")
+
+FORMAT = 1
+_NAME = "fetched.json"
 
 
 @dataclass(frozen=True)
@@ -85,3 +102,102 @@ def _uploads_named(text: str, config: Config) -> Uploads | None:
     github = GitHub.from_environment(name.repository)
     github.on_wait = config.listener.notice
     return find_uploads(github, name)
+
+
+def find_results(
+    texts: Sequence[str], config: Config, out: Path | None = None, *, is_input: bool = False
+) -> Found:
+    """Find the results that each text names. A folder is searched to any depth.
+
+    `out` is left out of the search, unless it `is_input`: it holds one of the runs to merge.
+    """
+    found, ignored = Found(), None if is_input else out
+    for text in texts:
+        place = Path(text).resolve()
+        if not place.is_dir():
+            if is_invalidated(place):
+                found.add_run(place.parent)
+            else:
+                found.paths.append(locate_results(text, config))
+            continue
+        below = Found().runs_below(place, ignored)
+        if place == out and below and (place / NAME).exists():
+            # Its own may be an earlier merge of those, or another run.
+            problem = f"{text} is --out, and has results both in it and in folders below it"
+            raise UsageError(f"{problem}. Name the ones to merge, as in {below[0]}.")
+        if is_input and out in below:
+            raise UsageError(f"--out {out} holds one of the runs in {text}. Name another folder.")
+        if not (below or (place != ignored and holds_run(place))):
+            raise UsageError(f"there is no {NAME} in or below {text}. Check the path.")
+        found.add_folder(place, ignored)
+    found.paths = _without_nested_copies(found.paths)
+    if not found.paths:
+        raise UsageError(" ".join([f"there is no {NAME} of a finished run.", *found.problems]))
+    return found
+
+
+def _without_nested_copies(paths: Sequence[Path]) -> list[Path]:
+    """Leave out results inside another's folder, where those others already hold their runs."""
+
+    def runs_in(path: Path) -> set[tuple[str, str]]:
+        try:
+            return {(run.id, run.started) for run in read_runs(path)}
+        except BadFileError:  # which is reported when it is read in full
+            return {(str(path), "")}
+
+    kept: list[Path] = []
+    for path in paths:
+        outer = [other for other in paths if other.parent in path.parent.parents]
+        if not any(path in kept or runs_in(path) <= runs_in(other) for other in outer):
+            kept.append(path)
+    return kept
+
+
+def read_all(found: Found) -> Iterator[Results]:
+    return _each(found, read_results)
+
+
+def runs_of(found: Found) -> list[RunRecord]:
+    return [run for runs in _each(found, read_runs) for run in runs]
+
+
+def _each(found: Found, read: Callable[[Path], T]) -> Iterator[T]:
+    errors = []
+    for path in found.paths:
+        try:
+            yield read(path)
+        except BadFileError as error:
+            errors.append(error)
+    if errors:
+        problems = [*map(str, errors), *found.problems]
+        raise UsageError("\n".join(problems)) if len(problems) > 1 else errors[0]
+
+
+class FetchedBaseline(Frozen, frozen=True):
+    """It lies beside results.json, which is absent when there was none to fetch."""
+
+    format: int
+    source: str  # as --baseline takes it, on any machine
+    problem: str = ""
+    repository: str | None = None
+    artifacts: tuple[Artifact, ...] = ()  # what else that run uploaded
+
+
+def save_fetched(asked: str, found: Located, folder: Path) -> FetchedBaseline:
+    fetched = FetchedBaseline(FORMAT, asked, found.problem)
+    if uploads := found.uploads:
+        source = f"{uploads.url}#{uploads.artifacts[0].name}"
+        fetched = FetchedBaseline(
+            FORMAT, source, "", uploads.github.repository, tuple(uploads.others)
+        )
+    write_atomically(folder / _NAME, msgspec.json.encode(scrubbed(fetched)))
+    (folder / RESULTS).unlink(missing_ok=True)
+    if found.path:
+        shutil.copyfile(found.path, folder / RESULTS)
+    return fetched
+
+
+def read_fetched(folder: Path) -> FetchedBaseline | None:
+    if not os.path.isfile(folder / _NAME):  # noqa: PTH113 (Path raises on a long name)
+        return None
+    return read_stored(folder / _NAME, FetchedBaseline, "fetched baseline", FORMAT)

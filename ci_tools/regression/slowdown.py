@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from statistics import median
 
 from ci_tools.model.changes import BaselineOptions, Change, ChangeVerdict, Method
-from ci_tools.regression.levels import noisy_steps, run_to_run_sigma
-from ci_tools.regression.ranks import (
+from ci_tools.regression.statistics import (
     mann_whitney,
+    noisy_steps,
     paired_shift,
     robust_sigma,
+    run_to_run_sigma,
     signed_rank,
 )
 

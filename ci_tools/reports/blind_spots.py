@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ci_tools.model.changes import Change
 from ci_tools.model.results import CaseResult, Results
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 
 @dataclass(frozen=True)

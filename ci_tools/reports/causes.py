@@ -7,11 +7,16 @@ from typing import Literal, NamedTuple
 
 from ci_tools.model.changes import Change
 from ci_tools.model.results import RED, CaseResult
-from ci_tools.reports.measures import change_figures, change_title, measure_of
-from ci_tools.reports.wording import changes_of, worst_first
+from ci_tools.reports.wording import (
+    change_figures,
+    change_title,
+    changes_of,
+    measure_of,
+    worst_first,
+)
 from ci_tools.run.goldens import is_beaten
 from ci_tools.util.errors import NothingSelectedError, suggest
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 Tone = Literal["bad", "warning", "good", "plain"]
 

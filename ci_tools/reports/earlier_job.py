@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ci_tools.model.coverage_file import remove_coverage
+from ci_tools.model.coverage import remove_coverage
 from ci_tools.reports.folder import hold_folder
 from ci_tools.reports.job_summary import remove_job_summary
 from ci_tools.reports.search import is_among

@@ -7,7 +7,7 @@ refuse a marked folder, so a command that is killed or stops early leaves nothin
 import os
 import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,15 +16,29 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ci_tools.model import coverage_file, set_aside
+from ci_tools.model import coverage, results_file
 from ci_tools.model.results import Results
 from ci_tools.model.results_file import JOURNAL, KEPT_OUTPUTS, NAME, UNFINISHED, is_unfinished
-from ci_tools.reports.workflow_commands import in_actions
-from ci_tools.reports.write import REPORTS, write_reports
+from ci_tools.reports.html.page import render_html
+from ci_tools.reports.junit import render_junit
+from ci_tools.reports.streams import in_actions
+from ci_tools.reports.summary import render_summary
 from ci_tools.util.errors import CiError, NothingSelectedError, UsageError
 from ci_tools.util.files import write_atomically
 from ci_tools.util.locks import try_lock
 from ci_tools.util.secrets import scrubbed
+
+REPORTS: dict[str, Callable[[Results], str | bytes | Iterator[bytes]]] = {
+    "junit.xml": render_junit,
+    "summary.md": render_summary,
+    "report.html": render_html,
+}
+
+
+def write_reports(results: Results, folder: Path) -> None:
+    results_file.write_results(results, folder)
+    for name, render in REPORTS.items():
+        write_atomically(folder / name, render(results))
 
 
 @dataclass(frozen=True)
@@ -42,15 +56,15 @@ class ResultsFolder:
     def invalidate(self) -> None:
         """Removes the reports of an earlier job, and keeps what this one may yet read."""
         self.mark_unfinished()
-        if any((self.path / name).exists() for name in (NAME, set_aside.NAME, JOURNAL)):
-            coverage_file.remove_coverage(self.path)  # with no run before it, it is this job's
+        if any((self.path / name).exists() for name in (NAME, results_file.SET_ASIDE, JOURNAL)):
+            coverage.remove_coverage(self.path)  # with no run before it, it is this job's
         for name in REPORTS:
             (self.path / name).unlink(missing_ok=True)
 
     def clear(self, *, keep_journal: bool = False) -> None:
         """Removes the earlier run's results too. If they are the baseline, they are set aside."""
         self.invalidate()
-        set_aside.make_room(self.path, self.baseline)
+        results_file.make_room(self.path, self.baseline)
         (self.path / NAME).unlink(missing_ok=True)
         if not keep_journal:
             (self.path / JOURNAL).unlink(missing_ok=True)
@@ -60,10 +74,10 @@ class ResultsFolder:
         """Writes every report, and only then says that the run has finished."""
         job = os.environ.get("GITHUB_RUN_ID", "")
         results = scrubbed(replace(results, run=replace(results.run, workflow_run=job)))
-        is_kept = set_aside.outlives(results, self.path)
-        write_reports(set_aside.linked(results, self.path) if is_kept else results, self.path)
+        is_kept = results_file.outlives(results, self.path)
+        write_reports(results_file.linked(results, self.path) if is_kept else results, self.path)
         if not is_kept:
-            (self.path / set_aside.NAME).unlink(missing_ok=True)
+            (self.path / results_file.SET_ASIDE).unlink(missing_ok=True)
         (self.path / UNFINISHED).unlink(missing_ok=True)
 
 

@@ -8,20 +8,20 @@ from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.reports.blind_spots import BlindSpot, blind_spots, time_change
 from ci_tools.reports.causes import Group, failure_groups, news_groups
-from ci_tools.reports.dispatch_changes import change_table
+from ci_tools.reports.dispatch_tables import change_table
 from ci_tools.reports.markdown import Page, code, fence, folded, prose
-from ci_tools.reports.measures import change_figures
 from ci_tools.reports.next_steps import Reader
-from ci_tools.reports.spec_use import spec_uses
+from ci_tools.reports.specs import spec_uses
 from ci_tools.reports.wording import (
     against_the_base,
     carried_phrase,
+    change_figures,
     differences_of,
     has_verified,
     headline,
     spec_phrase,
 )
-from ci_tools.util.plurals import and_more, counted
+from ci_tools.util.text import and_more, counted
 
 _OPEN_CAUSES = 3
 _MOST_LINES = 6

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ci_tools.model import set_aside
+from ci_tools.model import results_file
 from ci_tools.model.results_file import JOURNAL, NAME, UNFINISHED, is_unfinished
 from ci_tools.util.errors import describe_os_error
 
 # Any of these shows that a run began in a folder.
-_TRACES = (NAME, UNFINISHED, JOURNAL, set_aside.NAME)
+_TRACES = (NAME, UNFINISHED, JOURNAL, results_file.SET_ASIDE)
 _KEPT_FOR_REPRO = ("files", "baselines")
 _KEPT_FILE_FOLDER = re.compile(r"[0-9a-f]{16}")  # holds a case's input, whatever its name
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ci_tools.model.results import CaseResult
-from ci_tools.reports.columns import in_columns
-from ci_tools.reports.measures import measure_of
+from ci_tools.reports.dispatch_tables import in_columns
+from ci_tools.reports.wording import measure_of
 
 _COLUMNS = (
     "time_ms",

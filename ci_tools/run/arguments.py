@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ci_tools.model.tensors.dtypes import NAMES, TensorError
-from ci_tools.model.tensors.syntax import parse_number
 from ci_tools.model.tensors.tensor import write_raw
-from ci_tools.model.tensors.values import Loaded
+from ci_tools.model.tensors.values import Loaded, parse_number
 from ci_tools.run.build import Built
 from ci_tools.run.calling import load
 from ci_tools.run.config import Resolve
@@ -19,7 +18,7 @@ from ci_tools.toolchain.call import Call, Function, Invocation, Use
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
 from ci_tools.util.flags import without
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 
 def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> Call:

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import Module, PythonReference, label_of
 from ci_tools.model.results import Kernel
-from ci_tools.run.built_dispatches import BuiltDispatches
 from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.config import Resolve
-from ci_tools.run.dispatch_records import peak_memory, records_of
+from ci_tools.run.dispatch_records import BuiltDispatches, peak_memory, records_of
 from ci_tools.run.judged import FILE, Judgement, Script, input_hashes, judges_identity, write_judged
 from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference

@@ -14,7 +14,7 @@ from ci_tools.model.results import CaseResult, Results
 from ci_tools.model.target import Target
 from ci_tools.run import bundle_format as bundle
 from ci_tools.run.build import Built
-from ci_tools.run.bundle_fit import shaping_options
+from ci_tools.run.bundle_format import shaping_options
 from ci_tools.run.bundle_skus import unlike_skus
 from ci_tools.run.config import Config
 from ci_tools.run.control import control_module
@@ -29,7 +29,7 @@ from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import Tracer
 from ci_tools.run.weights import embeds_weights, is_onnx, may_write_weights, public_files
-from ci_tools.toolchain.backends.host import cpu_features
+from ci_tools.toolchain.backends.protocol import cpu_features
 from ci_tools.toolchain.cache.artifacts import Artifact, is_url
 from ci_tools.toolchain.onnx_import import SCOPE
 from ci_tools.util import cancel

@@ -27,7 +27,7 @@ from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.simulation import SimulatorError
+from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.worker.client import POISON, NoWorkerError
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.toolchain.worker.script import Check, script_for

@@ -1,14 +1,17 @@
 """The check stage: makes a case's call, has its results compared, and keeps the evidence."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
-from ci_tools.model.tensors.dtypes import fits_npy
+from ci_tools.model.results import Comparison
+from ci_tools.model.tensors.dtypes import fits_npy, is_integer
 from ci_tools.model.tensors.values import Loaded
+from ci_tools.run.arguments import as_argument
 from ci_tools.run.build import Built
-from ci_tools.run.calling import call_outputs
-from ci_tools.run.check_command import checking_command
+from ci_tools.run.calling import Way, call_command, call_outputs, call_script
 from ci_tools.run.comparing import (
     Comparisons,
     compare_outputs,
@@ -16,22 +19,150 @@ from ci_tools.run.comparing import (
     may_write_in_place,
     values_to_compare,
 )
-from ci_tools.run.confirm import confirmed
 from ci_tools.run.identity import fingerprint
 from ci_tools.run.judged import Expected
 from ci_tools.run.plan import Plan
 from ci_tools.run.reference import expected_values
 from ci_tools.run.trace import Tracer
+from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG
+from ci_tools.toolchain.worker.script import Check
 from ci_tools.util.environment import recorded_environment
 from ci_tools.util.files import key_of
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
+
+_UNWRITTEN = (
+    "The values change with what device memory held before the call, so the program leaves "
+    "output unwritten, or reads memory that it never wrote"
+)
 
 _NEEDS_THE_WORKER = (
     "it may write an argument in place, and only the device worker can check that. "
     "Run it with the worker, on a toolchain that has the runtime's Python bindings"
 )
+
+
+def checking_command(
+    plan: Plan,
+    call: Call,
+    results: Sequence[Loaded],
+    values: Mapping[str, Loaded],
+    comparisons: Comparisons,
+) -> str:
+    """An iree-run-module command, or a Python script where that tool cannot make the call."""
+    if call.is_plain and not values:
+        return call_command(
+            plan, "iree-run-module", call, _plain_expectations(results, comparisons)
+        )
+    count = sum(step.function.results for step in call.sequence)
+    named = dict(enumerate(values, count))
+    checks: dict[int | str, Check] = {}
+    for it in comparisons:
+        if it.measures:  # the script judges only element by element
+            continue
+        item = values[named[it.output]] if it.output in named else results[it.output]
+        expected = as_argument(item, plan.config.cache)
+        checks[named.get(it.output, it.output)] = (expected, _one_threshold(it), it.rtol)
+    return call_script(plan, call, checks)
+
+
+def _plain_expectations(expected: Sequence[Loaded], comparisons: Comparisons) -> list[str]:
+    """Flags that make the plain command judge as we did, as far as it can."""
+    if any(it.measures for it in comparisons):  # it judges only element by element
+        return []
+    flags = []
+    for item in expected:
+        # It takes integers in a .npy file for a different type than the same ones computed.
+        misread = item.tensor and is_integer(item.tensor.dtype) and (item.argument or "@")[0] == "@"
+        if item.argument is None or item.primitive or misread:
+            return []
+        flags.append(f"--expected_output={item.argument}")
+    atols = {it.type.rpartition("x")[2]: _one_threshold(it) for it in comparisons if it.elements}
+    return flags + [
+        f"--expected_{dtype}_threshold={atol:g}"
+        for dtype, atol in atols.items()
+        if dtype in HAS_THRESHOLD_FLAG
+    ]
+
+
+def _one_threshold(comparison: Comparison) -> float:
+    """The largest bound stands for them all, unless that would let a wrong result pass."""
+    loosest = comparison.atol + comparison.bound
+    return loosest if comparison.passed or comparison.max_error > loosest else comparison.atol
+
+
+def confirmed(
+    plan: Plan,
+    call: Call,
+    first: Outputs,
+    judge: Callable[[Outputs], Comparisons],
+    comparisons: Comparisons,
+    tracer: Tracer,
+    folder: Path,
+    known_as: str | None,
+) -> Comparisons:
+    """The comparisons to report, where the worker's `first` outputs failed these `comparisons`.
+
+    `known_as` identifies a call that is expected to fail. Its confirmation is kept for as long as
+    the worker finds just the same, or each known failure would cost a process on every run.
+    """
+    cache, note = plan.config.cache, key_of("confirmed", known_as, comparisons)
+    wrong = [it for it in comparisons if not it.passed]
+
+    def again(name: str, way: Way) -> Outputs:
+        (place := folder / name).mkdir()
+        return call_outputs(plan, call, Budget(plan.timeout), place, way=way, watch=True)
+
+    def depends_on_memory() -> bool:
+        try:
+            moved = not _are_equal(first, again("zeroed", "on zeroed memory"))
+            return moved and _are_equal(first, again("repeated", "usual"))
+        except ToolError:
+            return False
+
+    plain = None
+    # The tool returns no arguments, so it has no say on one that was written in place.
+    can_confirm = call.is_plain and all(it.output < len(first.results) for it in wrong)
+    if can_confirm and not (known_as and cache.recall(note, bool)):
+        try:
+            plain = judge(again("plain", "plain"))
+        except ToolError as error:
+            tracer.warnings.append(f"iree-run-module fails in another way: {error.reason}")
+    if plain is None or not all(it.passed for it in plain):
+        if plain and known_as:
+            cache.note(note, True)
+        may_be_poison = any(it.nans or is_integer(it.type.rpartition("x")[2]) for it in wrong)
+        return (
+            _noting(comparisons, _UNWRITTEN)
+            if may_be_poison and depends_on_memory()
+            else comparisons
+        )
+    if depends_on_memory():
+        by_chance = "iree-run-module disagrees, since its memory happened to suit"
+        return _noting(comparisons, f"{_UNWRITTEN}. {by_chance}")
+    told = f"the device worker disagrees with iree-run-module, which is right: {wrong[0].summary}"
+    if all(it.passed for it in judge(again("fresh", "in a new worker"))):
+        tracer.flaky = f"{told}. A new worker was right too"
+    else:
+        tracer.warnings.append(told)
+    return (*plain, *comparisons[len(plain) :])
+
+
+def _are_equal(one: Outputs, other: Outputs) -> bool:
+    def contents(outputs: Outputs) -> list[np.ndarray]:
+        tensors = (*outputs.results, *outputs.values.values())
+        return [it.array.reshape(-1).view("uint8") for it in tensors]
+
+    ours, theirs = contents(one), contents(other)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+
+def _noting(comparisons: Comparisons, note: str) -> Comparisons:
+    first = next(it for it in comparisons if not it.passed)
+    noted = replace(first, summary=f"{first.summary}. {note}")
+    return tuple(noted if it is first else it for it in comparisons)
 
 
 def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:

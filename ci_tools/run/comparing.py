@@ -11,16 +11,15 @@ from ci_tools.judge.compare import compare, compare_within
 from ci_tools.model.case import Case, Location, Tolerance
 from ci_tools.model.results import Comparison
 from ci_tools.model.tensors.dtypes import TensorError, is_integer
-from ci_tools.model.tensors.syntax import parse_number
 from ci_tools.model.tensors.tensor import Tensor
-from ci_tools.model.tensors.values import Loaded, same_elements
+from ci_tools.model.tensors.values import Loaded, parse_number, same_elements
 from ci_tools.run.calling import load
 from ci_tools.run.config import Resolve
 from ci_tools.run.judged import Expected
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.worker.tensors import loaded
+from ci_tools.toolchain.worker.client import loaded
 
 _SCANNED_SOURCE_BYTES = 16 << 20
 _IN_PLACE = re.compile(r"torch\.overwrite\.tensor|iree\.abi\.output|hal\.tensor\.alias")

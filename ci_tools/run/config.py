@@ -12,20 +12,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from ci_tools.model.case import File, GeneratedFile, LocalFile
-from ci_tools.model.events import Listener
 from ci_tools.model.options import RunOptions
+from ci_tools.model.results import CaseResult, RunRecord
 from ci_tools.model.target import Target
-from ci_tools.run.bundle_fit import bundle_target
-from ci_tools.run.bundle_format import Bundle, open_bundle
+from ci_tools.run.bundle_format import Bundle, bundle_target, open_bundle
 from ci_tools.suites.generators.recipes import generate
-from ci_tools.toolchain.backends.host import usable_cores
-from ci_tools.toolchain.backends.lease import DevicePool
-from ci_tools.toolchain.backends.machine import Machine
+from ci_tools.toolchain.backends.machine import DevicePool, Machine
+from ci_tools.toolchain.backends.protocol import usable_cores
 from ci_tools.toolchain.backends.simulated import SimulatedMachine
 from ci_tools.toolchain.cache.artifacts import Artifact, ArtifactStore
 from ci_tools.toolchain.cache.store import Cache, cache_folder
 from ci_tools.toolchain.cache.upkeep import sweep
-from ci_tools.toolchain.flag_files import files_read_by
+from ci_tools.toolchain.flags import files_read_by
 from ci_tools.toolchain.locate import locate
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker.pool import WorkerPool
@@ -36,6 +34,28 @@ from ci_tools.util.secrets import conceal_credentials_in, with_variables
 _OF_THE_TOOLS = {"toolchain", "machine"}
 
 Resolve = Callable[[File], Artifact]
+
+
+class Listener:
+    """Ignores everything; subclasses pick what to show."""
+
+    def started(self, run: RunRecord, case_count: int) -> None:
+        pass
+
+    def downloading(self, url: str, received: int, total: int | None) -> None:
+        pass
+
+    def working(self, case_id: str, stage: str) -> None:
+        pass
+
+    def progressed(self, case_id: str, doing: str, done: int, total: int) -> None:
+        """Within one stage of a case."""
+
+    def finished(self, result: CaseResult) -> None:
+        pass
+
+    def notice(self, message: str) -> None:
+        pass
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.control import Control, blame_flags, control_budget, symptom_of
 from ci_tools.toolchain.failure import ToolError, explain
-from ci_tools.toolchain.flag_files import is_writing
+from ci_tools.toolchain.flags import is_writing
 from ci_tools.toolchain.worker.client import NoWorkerError
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of

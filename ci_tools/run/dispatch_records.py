@@ -1,22 +1,21 @@
-"""Reads a case's distinct dispatches and its memory from the IR that its compile left behind."""
+"""What a build knows about its dispatches and its memory, from the IR that its compile left."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_tools.mlir.allocations import peak_bytes
-from ci_tools.mlir.host import Argument
+from ci_tools.mlir.host import Argument, Launch, find_launches, peak_bytes
 from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches
-from ci_tools.mlir.launches import Launch, find_launches
 from ci_tools.mlir.parse import ASYNC, Module
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import RemoteFile, Value, files_of
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.model.tensors.values import load_values
+from ci_tools.run.bundle_format import Bundle, BundledDispatches, BundledDispatchModule, Members
 from ci_tools.run.config import Resolve
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.cache.artifacts import Artifact
@@ -142,3 +141,40 @@ def _arguments(plan: Plan, inputs: Sequence[Value], resolve: Resolve) -> list[Ar
         else:
             arguments.append(item.tensor.array.shape if item.tensor else None)
     return arguments
+
+
+@dataclass(frozen=True)
+class DispatchModule:
+    """A module that was compiled to time some of a case's dispatches, or to watch them."""
+
+    artifact: Artifact
+    keys: tuple[str, ...]  # of their records
+    repeats: int = 1  # launches of each in one call
+
+
+@dataclass(frozen=True)
+class BuiltDispatches:
+    records: tuple[DispatchRecord, ...] = ()
+    flows: tuple[Artifact | None, ...] = ()  # each module, once its dispatches were formed
+    timing: tuple[DispatchModule, ...] = ()  # made ahead only for a bundle
+    watching: tuple[DispatchModule, ...] = ()  # for `verify: dispatches`
+
+    def bundled(self, members: Members) -> BundledDispatches:
+        def stored(modules: Sequence[DispatchModule]) -> tuple[BundledDispatchModule, ...]:
+            return tuple(
+                BundledDispatchModule(members.add(it.artifact), it.keys, it.repeats)
+                for it in modules
+            )
+
+        flows = tuple(members.add(it) if it else None for it in self.flows)
+        return BundledDispatches(self.records, flows, stored(self.timing), stored(self.watching))
+
+    @classmethod
+    def from_bundle(cls, bundle: Bundle, bundled: BundledDispatches) -> "BuiltDispatches":
+        def opened(modules: Sequence[BundledDispatchModule]) -> tuple[DispatchModule, ...]:
+            return tuple(
+                DispatchModule(bundle.artifact(it.module), it.keys, it.repeats) for it in modules
+            )
+
+        flows = tuple(bundle.artifact(it) if it else None for it in bundled.flows)
+        return cls(bundled.records, flows, opened(bundled.timing), opened(bundled.watching))

@@ -27,19 +27,18 @@ from ci_tools.run.config import Config, Resolve
 from ci_tools.run.judged import input_hashes, judges_identity
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.toolchain import onnx_import
-from ci_tools.toolchain.backends.host import cpu_identity
-from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
+from ci_tools.toolchain.backends.protocol import cpu_identity
+from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of, watched
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.toolchain.cache.watch import watched
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.flag_files import named_by_flags, named_by_source
-from ci_tools.toolchain.programs import follow, libraries_chosen_by
+from ci_tools.toolchain.flags import named_by_flags, named_by_source
+from ci_tools.toolchain.identity import follow, libraries_chosen_by
 from ci_tools.toolchain.worker.pool import find_bindings
+from ci_tools.util.documents.tree import texts_in
 from ci_tools.util.environment import recorded_environment, variables_for_key
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
-from ci_tools.util.nested import texts_in
 from ci_tools.util.shipped import own_code
 
 # Options that cannot change a verdict.

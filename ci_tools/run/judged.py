@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from ci_tools.model.case import Case, Frozen, Location, Value
-from ci_tools.model.tensors.named import NamedTensors
+from ci_tools.model.tensors.archives import NamedTensors
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance, Loaded, load_values
 from ci_tools.run.config import Resolve
@@ -23,8 +23,8 @@ from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
 from ci_tools.util.packages import installed_version
-from ci_tools.util.plurals import counted
 from ci_tools.util.shipped import own_code
+from ci_tools.util.text import counted
 
 FILE = "outputs.npz"
 _JUDGEMENT = "judgement"

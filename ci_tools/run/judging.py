@@ -15,10 +15,9 @@ import numpy as np
 from ci_tools.judge.compare import compare_within
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
-from ci_tools.judge.parameters import Parameters
 from ci_tools.judge.precision import WIDE, Precision
 from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
-from ci_tools.judge.values import EvaluationError, UndefinedBehaviourError
+from ci_tools.judge.values import EvaluationError, Parameters, UndefinedBehaviourError
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
 from ci_tools.model.case import Location

@@ -8,21 +8,60 @@ from msgspec.structs import replace
 
 from ci_tools.judge.quality import describe, worst_measures
 from ci_tools.model.case import STAGES, ExpectedFailure, Stage
+from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import GREEN, CaseResult, GoldenCheck, Outcome
 from ci_tools.run.comparing import mismatch
-from ci_tools.run.dispatch_summary import verified_phrase, wrong_phrase
-from ci_tools.run.error_limits import describe_excess, measure_errors
-from ci_tools.run.goldens import check_goldens, describe_miss, golden_for
+from ci_tools.run.goldens import (
+    check_goldens,
+    describe_excess,
+    describe_miss,
+    golden_for,
+    measure_errors,
+)
 from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import Failure
 from ci_tools.toolchain.backends.registry import target_flags_in
 from ci_tools.toolchain.failure import ToolError, has_crash_report
 from ci_tools.util.errors import CancelledError, CiError
-from ci_tools.util.plurals import counted
 from ci_tools.util.secrets import scrub
+from ci_tools.util.text import and_more, counted
+
+_NAMED = 8
 
 _NOT_REACHED = "not run, as --fail-fast stopped the run. `run --resume` does the rest"
+
+
+def verified_phrase(checks: Sequence[DispatchCheck]) -> str:
+    """Empty if none was verified."""
+    if not (right := [it for it in checks if it.verdict == "right"]):
+        return ""
+    calls = sum(it.calls for it in checks)
+    share = f"{100 * sum(it.calls for it in right) // calls}% of the calls" if calls else ""
+    distinct = counted(len(checks), "distinct dispatch", "distinct dispatches")
+    return f"{len(right):,} of {distinct} verified" + (f" ({share})" if share else "")
+
+
+def wrong_phrase(checks: Sequence[DispatchCheck]) -> tuple[str, str]:
+    """The first that is wrong, and a line for each of the others. Empty if none is."""
+    wrong = [it for it in checks if it.verdict == "wrong"]
+    if not wrong:
+        return "", ""
+    first, *others = (f"dispatch {it.name} is wrong: {it.reason}" for it in wrong)
+    more = f" ({counted(len(others), 'more dispatch is', 'more dispatches are')} wrong)"
+    return first + more * bool(others), "\n".join(others)
+
+
+def unverified_lines(checks: Sequence[DispatchCheck]) -> list[str]:
+    """One for each reason."""
+    names: dict[str, list[str]] = {}
+    for check in checks:
+        if check.verdict == "unverified":
+            names.setdefault(check.reason, []).append(check.name)
+    return [
+        f"not verified, as {reason}: {and_more(these[:_NAMED], len(these))}"
+        for reason, these in names.items()
+    ]
 
 
 class Verdict(NamedTuple):

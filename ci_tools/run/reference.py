@@ -19,7 +19,7 @@ from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.util.files import key_of
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 _SUITE = "the suite's expected values"
 _ITSELF = "the compiler itself, on a generic CPU, which misses a fault that both compiles share"

@@ -1,4 +1,4 @@
-"""Runs cases and returns their results."""
+"""Runs cases and returns their results. Each is kept on disk at once, so a run can resume."""
 
 import dataclasses
 import os
@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from ci_tools import __version__
@@ -16,7 +17,7 @@ from ci_tools.model.case import Case
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
 from ci_tools.run.config import Config
-from ci_tools.run.journal import Journal
+from ci_tools.run.identity import case_identity, run_identity
 from ci_tools.run.keeping import Keeper
 from ci_tools.run.outcome import after_retry, not_reached, result_of
 from ci_tools.run.pipeline import Pipeline
@@ -24,11 +25,64 @@ from ci_tools.run.plan import Plan, check_tools, plan_case
 from ci_tools.run.repro_command import repro_command
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
-from ci_tools.toolchain.backends.host import describe_host
+from ci_tools.toolchain.backends.protocol import describe_host
+from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel
 from ci_tools.util.environment import recorded_environment
-from ci_tools.util.errors import UsageError
+from ci_tools.util.errors import CiError, UsageError
+from ci_tools.util.files import key_of, write_atomically
 from ci_tools.util.git import checkout_of
+from ci_tools.util.secrets import scrubbed
+
+NAME = "journal.jsonl"
+FORMAT = 2
+
+
+class _Line(msgspec.Struct):
+    identity: str
+    result: CaseResult
+
+
+class Journal:
+    def __init__(self, folder: Path, config: Config, baseline: str | None) -> None:
+        self._path, self._config = folder / NAME, config
+        self._kept: list[_Line] = []
+        conditions = (run_identity(config), baseline)
+        self._header = msgspec.json.encode({"format": FORMAT, "conditions": key_of(conditions)})
+
+    def still_valid(self, plans: list[Plan]) -> dict[str, CaseResult]:
+        """The earlier verdicts that nothing has outdated. An error is no verdict."""
+        lines = self._path.read_bytes().splitlines() if self._path.exists() else []
+        if lines[:1] != [self._header]:
+            why = "was made with other tools, options or baseline" if lines else "does not exist"
+            self._config.listener.notice(f"nothing to resume: {self._path} {why}")
+            return {}
+        earlier = {}
+        for line in lines[1:]:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a line that a kill cut short
+                entry = msgspec.json.decode(line, type=_Line)
+                earlier[entry.result.id] = entry
+        found = ((earlier.get(plan.case.id), plan) for plan in plans)
+        self._kept = [entry for entry, plan in found if entry and _holds(entry, plan)]
+        return {entry.result.id: entry.result for entry in self._kept}
+
+    def begin(self) -> None:
+        """Starts afresh, with only what `still_valid` found."""
+        lines = [self._header, *map(msgspec.json.encode, self._kept)]
+        write_atomically(self._path, b"".join(line + b"\n" for line in lines))
+
+    def add(self, result: CaseResult, identity: str) -> None:
+        with self._path.open("ab") as stream:
+            stream.write(msgspec.json.encode(_Line(identity, scrubbed(result))) + b"\n")
+
+
+def _holds(entry: _Line, plan: Plan) -> bool:
+    if entry.result.outcome == "error" or not entry.identity:
+        return False
+    try:
+        return case_identity(plan, plan.config.resolve).key == entry.identity
+    except (CiError, ToolError, OSError):
+        return False
 
 
 def run_cases(

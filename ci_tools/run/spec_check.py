@@ -20,7 +20,7 @@ from ci_tools.run.trace import Tracer
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import NothingSelectedError
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 from ci_tools.util.workers import Workers
 
 

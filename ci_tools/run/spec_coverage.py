@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.affine import AffineMap, maps_in
+from ci_tools.mlir.inventory import work_per_run
 from ci_tools.mlir.tuning_spec import named_sequences
-from ci_tools.mlir.work import work_per_run
 from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
 
 _OPS = {"attention": "attention", "conv": "convolution", "contraction|matmul": "matmul"}

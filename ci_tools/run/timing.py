@@ -13,7 +13,7 @@ from ci_tools.run.calling import OnDevice, call_command, held_device
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
 from ci_tools.run.worker import worker_on
-from ci_tools.toolchain.backends.lease import lease_folder
+from ci_tools.toolchain.backends.machine import lease_folder
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
 from ci_tools.util.errors import UsageError

@@ -12,11 +12,10 @@ from ci_tools.model.results import Cause, KeptTensor, SpecRecord
 from ci_tools.run.judged import Judgement
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget, out_of_time
-from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.cache.watch import check_unchanged
+from ci_tools.toolchain.cache.artifacts import Artifact, check_unchanged
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.simulation import SimulatorError
-from ci_tools.util import pace
+from ci_tools.toolchain.launcher import SimulatorError
+from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, InfrastructureError, describe_os_error
 
 
@@ -98,7 +97,7 @@ class Tracer:
     def resolve(self, file: File) -> Artifact:
         """The file, whose hash goes on record."""
         if (found := self._artifacts.get(key := repr(file))) is None:
-            with pace.following(partial(self._on_step, file, time.monotonic())):
+            with cancel.following(partial(self._on_step, file, time.monotonic())):
                 found = self._artifacts[key] = self._plan.config.resolve(file)
             if not isinstance(file, GeneratedFile):
                 self.files[label_of(file)] = found.sha256

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ci_tools.mlir.embedded import is_plain_text
+from ci_tools.mlir.syntax import is_plain_text
 from ci_tools.model.case import (
     Case,
     File,
@@ -22,7 +22,7 @@ from ci_tools.model.case import (
 )
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
-from ci_tools.toolchain.flag_files import named_by_flags
+from ci_tools.toolchain.flags import named_by_flags
 from ci_tools.util.shipped import built_in_suites
 
 UPLOAD_VARIABLE = "IREE_CI_UPLOAD_WEIGHTS"

@@ -1,25 +1,59 @@
-"""Finds each named suite and loads it, whatever its format."""
+"""Finds each named suite and loads it, whatever its format, with the hashes pinned beside it."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, File, RemoteFile, files_of, label_of, map_files
 from ci_tools.model.options import SuiteOptions
-from ci_tools.suites.context import LoadContext
-from ci_tools.suites.pins import pinned, pins_beside, read_pins
+from ci_tools.suites.references import LoadContext
 from ci_tools.suites.yaml.loader import load_yaml_suite
 from ci_tools.util import limits
-from ci_tools.util.encoding import check_storable
-from ci_tools.util.errors import BadFileError, UsageError, suggest
-from ci_tools.util.files import absolute
+from ci_tools.util.documents.text import read_stored
+from ci_tools.util.errors import BadFileError, UsageError, check_storable, suggest
+from ci_tools.util.files import absolute, write_atomically
 from ci_tools.util.secrets import is_withheld, scrubbed
 from ci_tools.util.shipped import built_in_suites
 
+FORMAT = 1
+
 DEFAULT_SUITE = "smoke"
+
+
+class Pins(msgspec.Struct):
+    format: int
+    sha256: dict[str, str]
+
+
+def pins_beside(suite: Path) -> Path:
+    return suite / "iree-ci.pins" if suite.is_dir() else suite.with_suffix(".pins")
+
+
+def read_pins(path: Path) -> dict[str, str]:
+    return read_stored(path, Pins, "pins", FORMAT).sha256
+
+
+def record_pins(path: Path, found: dict[str, str]) -> None:
+    """Pins of URLs that were not fetched this time stay."""
+    pins = Pins(FORMAT, (read_pins(path) if path.exists() else {}) | found)
+    write_atomically(
+        path, msgspec.json.format(msgspec.json.encode(pins, order="deterministic")) + b"\n"
+    )
+
+
+def pinned(cases: Sequence[Case], pins: dict[str, str]) -> list[Case]:
+    """A hash that the suite itself gives wins."""
+
+    def pin(file: File) -> File:
+        if isinstance(file, RemoteFile) and file.sha256 is None:
+            return RemoteFile(file.url, pins.get(file.url))
+        return file
+
+    return [map_files(case, pin) for case in cases]
 
 
 def suite_path(name: str) -> Path:
@@ -83,8 +117,8 @@ def as_asked(case: Case, options: SuiteOptions) -> Case:
 
 def _load(path: Path, context: LoadContext) -> list[Case]:
     if path.is_dir():
+        from ci_tools.suites.iree_test_suites.config import narrow_failures
         from ci_tools.suites.iree_test_suites.folder import load_folder  # slow to import
-        from ci_tools.suites.iree_test_suites.narrowed import narrow_failures
 
         return narrow_failures(load_folder(path, context))
     return load_yaml_suite(path, context)

@@ -1,27 +1,49 @@
-"""Turns the paths, URLs and flags that a suite spells out into a case's files and modules."""
+"""What every suite loader shares: its context, and how paths, URLs and flags become files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from ci_tools.model.case import File, GeneratedFile, LocalFile, Module, RemoteFile, SpecRequest
-from ci_tools.model.tensors import pickles
+from ci_tools.model.options import SuiteOptions
+from ci_tools.model.target import CPU, Target
+from ci_tools.model.tensors import tensor
+from ci_tools.model.tensors.dtypes import TensorError
 from ci_tools.toolchain.cache.artifacts import is_url, suffix_of
 from ci_tools.toolchain.compiler import SPEC_FLAGS
-from ci_tools.toolchain.flag_files import anchored, files_read_by
-from ci_tools.util.errors import UsageError
+from ci_tools.toolchain.flags import anchored, files_read_by
+from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.files import absolute
 from ci_tools.util.flags import name_of, without
 from ci_tools.util.http import is_well_formed
+
+
+@dataclass(frozen=True)
+class LoadContext:
+    target: Target = CPU
+    options: SuiteOptions = field(default_factory=SuiteOptions)
+
+
+@contextmanager
+def blaming(path: Path, line: int | None) -> Iterator[None]:
+    """Adds this file and line to an error that has no location yet."""
+    try:
+        yield
+    except BadFileError:
+        raise
+    except (UsageError, TensorError) as error:
+        raise BadFileError(path, line, str(error)) from error
 
 
 def file_at(name: str, base: Path, sha256: str | None = None) -> LocalFile | RemoteFile:
     """A URL, or a path that is relative to `base`."""
     if is_url(name) and not is_well_formed(name):
         raise UsageError("the URL is malformed. Check its host and port.")
-    if suffix_of(re.sub(r":[\w.]+$", "", name)) in pickles.SUFFIXES:  # with any tensor's name
-        raise UsageError(pickles.refusal(name))
+    if suffix_of(re.sub(r":[\w.]+$", "", name)) in tensor.SUFFIXES:  # with any tensor's name
+        raise UsageError(tensor.pickle_refusal(name))
     return (
         RemoteFile(name, sha256) if is_url(name) else LocalFile(str(absolute(name, base)), sha256)
     )

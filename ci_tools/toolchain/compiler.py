@@ -10,17 +10,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ci_tools.mlir.embedded import is_plain_text
-from ci_tools.mlir.syntax import source_dialect
+from ci_tools.mlir.syntax import is_plain_text, source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
 from ci_tools.toolchain import control, ir_record
-from ci_tools.toolchain.backends.host import cpu_identity
+from ci_tools.toolchain.backends.protocol import cpu_identity
 from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.budget import Budget
-from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.cache.artifacts import Artifact, check_unchanged, watched
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.toolchain.cache.watch import check_unchanged, watched
 from ci_tools.toolchain.failure import (
     ToolError,
     blames_the_system,
@@ -28,7 +26,7 @@ from ci_tools.toolchain.failure import (
     has_crash_report,
     has_error,
 )
-from ci_tools.toolchain.flag_files import named_by_flags, named_by_source, renamed
+from ci_tools.toolchain.flags import named_by_flags, named_by_source, renamed
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.environment import tool_environment
 from ci_tools.util.files import key_of

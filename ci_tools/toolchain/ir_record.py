@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ci_tools.mlir import syntax as mlir
-from ci_tools.mlir.allocations import host_code
+from ci_tools.mlir.host import host_code
 from ci_tools.util.files import key_of
 
 FLOW = "iree-ci-flow.mlir"

@@ -9,13 +9,21 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_tools.toolchain import run_wheels
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.github_api.artifacts import unpack_artifact
 from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.toolchain.github_api.environment import run_url, server_url
 from ci_tools.toolchain.github_api.runs import MERGE_BASE, RunName, parse_run_name
-from ci_tools.toolchain.nightlies import nightlies_url, nightly_versions
+from ci_tools.toolchain.wheels import (
+    MOST_BYTES,
+    REPOSITORY,
+    find_wheels,
+    nightlies_url,
+    nightly_versions,
+    repository_of,
+    tar_in,
+    wheels_in,
+)
 from ci_tools.util.archive import TAR_SUFFIXES, unpack_tar
 from ci_tools.util.environment import helper_environment
 from ci_tools.util.errors import InfrastructureError, UsageError
@@ -170,24 +178,24 @@ def _nightly(day: str, cache: Cache, offline: bool) -> str:
 
 
 def _from_run(choice: str, name: RunName, cache: Cache, offline: bool) -> Installation:
-    asked = name.repository or run_wheels.REPOSITORY
+    asked = name.repository or REPOSITORY
     note = key_of("wheels", server_url(), asked, name.kind, name.value, name.artifact)
     known = cache.recall(note, str) if name.is_fixed or offline else None
     if not (entry := cache.find("toolchains", known) if known else None):
         if offline:
             raise _not_cached(f"the toolchain of {choice}")
-        github = GitHub.from_environment(run_wheels.repository_of(name))
-        run, artifact = run_wheels.find_wheels(github, name)
+        github = GitHub.from_environment(repository_of(name))
+        run, artifact = find_wheels(github, name)
         origin = run_url(github.repository, run.id)
         origin += f"#{name.artifact}" if name.artifact else ""
 
         def install(folder: Path) -> str:
             with cache.scratch() as unpacked:
-                unpack_artifact(github, artifact, unpacked, cache, run_wheels.MOST_BYTES)
-                if packed := run_wheels.tar_in(unpacked):
-                    unpack_tar(packed, folder / _TREE, run_wheels.MOST_BYTES)
+                unpack_artifact(github, artifact, unpacked, cache, MOST_BYTES)
+                if packed := tar_in(unpacked):
+                    unpack_tar(packed, folder / _TREE, MOST_BYTES)
                     return origin
-                wheels = run_wheels.wheels_in(unpacked, origin)
+                wheels = wheels_in(unpacked, origin)
                 # They are built for one Python only, but the tools in them need none.
                 tag = re.search(r"-cp3(\d+)-", wheels[0].name)
                 python = ["--python-version", f"3.{tag[1]}"] if tag else []
@@ -204,7 +212,7 @@ def _from_run(choice: str, name: RunName, cache: Cache, offline: bool) -> Instal
 
 def _from_tar(path: Path, cache: Cache) -> Installation:
     def unpack(folder: Path) -> None:
-        unpack_tar(path, folder / _TREE, run_wheels.MOST_BYTES)
+        unpack_tar(path, folder / _TREE, MOST_BYTES)
 
     entry = cache.ensure("toolchains", key_of("tar", cache.digest(path)), unpack)
     return _unpacked(entry.folder / _TREE, str(path))

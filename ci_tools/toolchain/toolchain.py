@@ -12,8 +12,8 @@ from msgspec import Struct
 from ci_tools.model.results import ToolchainRecord
 from ci_tools.toolchain.backends import cpu
 from ci_tools.toolchain.backends.registry import backend_named_by, generic_flags
+from ci_tools.toolchain.cache.artifacts import check_unchanged
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.toolchain.cache.watch import check_unchanged
 from ci_tools.toolchain.control import Controls
 from ci_tools.toolchain.flags import adapt
 from ci_tools.toolchain.identity import ToolIdentity, identify_compiler, identify_runtime

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.github.publish import publish
+from ci_tools.github.step import publish
 from ci_tools.model.case import Case, Frozen
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.reports.folder import hold_folder

@@ -19,7 +19,7 @@ from msgspec import structs
 from ci_tools.mlir.root_op import RootOp, read_root_op
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Benchmark, Case, Frozen, Skip, SpecRequest
-from ci_tools.model.profile_details import ProfileDetails, profile_details
+from ci_tools.model.dispatches import ProfileDetails, profile_details
 from ci_tools.model.results import CaseResult
 from ci_tools.model.target import Target
 from ci_tools.run.build import untuned_job
@@ -28,10 +28,10 @@ from ci_tools.run.dispatches.inventory import configured_dispatch
 from ci_tools.run.plan import plan_case
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
-from ci_tools.suites.generators.dispatch.checked_case import case_of
+from ci_tools.suites.generators.dispatch.cases import case_of
 from ci_tools.suites.generators.dispatch.description import Data, Dispatch
+from ci_tools.suites.generators.dispatch.element_types import least_size, parse_sizes
 from ci_tools.suites.generators.dispatch.operations import OPERATIONS, AnyOperation, Matmul
-from ci_tools.suites.generators.dispatch.ranges import least_size, parse_sizes
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tuning.candidates import Sweep

@@ -34,7 +34,7 @@ from ci_tools.tuning.spec_file import TUNE, UNPROVEN, with_matchers
 from ci_tools.tuning.trials import RootOpGroup
 from ci_tools.util import cancel
 from ci_tools.util.files import write_atomically
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 from ci_tools.util.workers import Workers
 
 Status = Literal["proven", "unproven", "failed", "no gain", "compiled"]

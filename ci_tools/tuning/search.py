@@ -15,8 +15,8 @@ from statistics import fmean
 
 from ci_tools.model.case import Frozen
 from ci_tools.regression import slowdown
-from ci_tools.run.built_dispatches import DispatchModule
-from ci_tools.run.dispatches.parallel import on_every_core
+from ci_tools.run.dispatch_records import DispatchModule
+from ci_tools.run.dispatches.inventory import on_every_core
 from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
 from ci_tools.run.spec_proof import Spec

@@ -13,15 +13,13 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from ci_tools.mlir.dispatch_programs import program_alone, trial_program
-from ci_tools.mlir.inventory import DistinctDispatch
+from ci_tools.mlir.inventory import DistinctDispatch, estimated_work
 from ci_tools.mlir.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.mlir.work import estimated_work
 from ci_tools.model.case import Case, Frozen
 from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.bundling import write_bundle
-from ci_tools.run.dispatches.inventory import Inventory, configured_dispatch
-from ci_tools.run.dispatches.parallel import on_every_core
+from ci_tools.run.dispatches.inventory import Inventory, configured_dispatch, on_every_core
 from ci_tools.run.plan import Plan
 from ci_tools.run.spec_proof import Spec, stored_spec
 from ci_tools.toolchain.budget import Budget
@@ -31,7 +29,7 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tuning.candidates import Candidate
 from ci_tools.tuning.spec_file import TUNE, matcher_text, with_matchers
-from ci_tools.util.documents.stored import decode_stored
+from ci_tools.util.documents.text import decode_stored
 from ci_tools.util.errors import BadFileError
 from ci_tools.util.files import key_of
 

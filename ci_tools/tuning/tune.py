@@ -6,11 +6,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ci_tools.mlir.work import estimated_work
+from ci_tools.mlir.inventory import estimated_work
 from ci_tools.model.case import Case, Frozen
 from ci_tools.run.config import Config
-from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import on_every_core
+from ci_tools.run.dispatches.inventory import Inventory, inventory_of, on_every_core
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
@@ -35,7 +34,7 @@ from ci_tools.tuning.tune_report import TunedCase, findings_on_spec, rows_of
 from ci_tools.util import cancel
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, NothingSelectedError
-from ci_tools.util.plurals import and_more, counted
+from ci_tools.util.text import and_more, counted
 
 
 class TuneOptions(Frozen, frozen=True):

@@ -14,7 +14,7 @@ from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.tensors.dtypes import bits_of, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor, read_raw, write_raw
-from ci_tools.run.dispatches.parallel import on_every_core
+from ci_tools.run.dispatches.inventory import on_every_core
 from ci_tools.run.dispatches.timing import DeviceRunner, on_every_device
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.failure import ToolError

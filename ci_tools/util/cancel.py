@@ -1,4 +1,4 @@
-"""Cancel scopes, which stop every wait, download and child process that was started inside them.
+"""Cancel scopes, which stop every wait, download, child process and long computation inside them.
 
 Scopes nest, and cancelling one cancels those inside it. A signal cancels the outermost. Work that
 is given to `Workers` stays in the scope that gave it.
@@ -7,7 +7,7 @@ is given to `Workers` stays in the scope that gave it.
 import math
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,6 +15,9 @@ from dataclasses import dataclass
 from ci_tools.util.errors import CancelledError
 
 _POLL_SECONDS = 0.05
+
+OnStep = Callable[[int, int], None]  # done, total. It may raise to stop the work
+_on_step: ContextVar[OnStep | None] = ContextVar("on_step", default=None)
 
 
 @dataclass
@@ -97,3 +100,19 @@ def sleep(seconds: float) -> None:
     while not is_requested() and (left := end - time.monotonic()) > 0:
         time.sleep(min(left, _POLL_SECONDS))
     check()
+
+
+@contextmanager
+def following(on_step: OnStep) -> Iterator[None]:
+    """Hears of each `step` that this thread takes inside the block."""
+    token = _on_step.set(on_step)
+    try:
+        yield
+    finally:
+        _on_step.reset(token)
+
+
+def step(done: int, total: int) -> None:
+    check()
+    if on_step := _on_step.get():
+        on_step(done, total)

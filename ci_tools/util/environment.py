@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from ci_tools.util.encoding import readable
+from ci_tools.util.errors import readable
 from ci_tools.util.secrets import SECRET_WORDS, conceal_variable, is_secret
 
 # Enough to find libraries and the allotted devices. Nothing else can sway a verdict unrecorded.

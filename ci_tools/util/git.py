@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ci_tools.util.encoding import readable
 from ci_tools.util.environment import helper_environment
-from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.errors import InfrastructureError, readable
 from ci_tools.util.process import Finished, run_process
 from ci_tools.util.text import shorten
 

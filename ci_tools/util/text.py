@@ -1,10 +1,21 @@
-"""Makes a tool's output fit to be shown or stored."""
+"""Puts counts, lists and a tool's output into words that can be shown or stored."""
 
 import re
+from collections.abc import Sequence
 
 from ci_tools.util import limits
 
 _ANSI = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def and_more(shown: Sequence[str], count: int, between: str = ", ") -> str:
+    """The first few of `count` items, as in `a, b and 3 more`."""
+    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
+    return between.join(shown) + more
 
 
 def strip_ansi(text: str) -> str:

@@ -8,8 +8,8 @@ import yaml
 from msgspec.structs import replace
 
 from ci_tools.model.results import GoldenCheck
-from ci_tools.suites.context import LoadContext
 from ci_tools.suites.load import load_suites
+from ci_tools.suites.references import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
 from tests.accept.test_growth_and_goldens import failed, grew, loaded
 from tests.suites.iree_test_suites import stand_ins as make

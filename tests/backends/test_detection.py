@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_tools.model.target import Device
-from ci_tools.toolchain.backends import cuda, lease, protocol
-from ci_tools.toolchain.backends.lease import DevicePool
-from ci_tools.toolchain.backends.machine import Machine
+from ci_tools.toolchain.backends import cuda, protocol
+from ci_tools.toolchain.backends import machine as lease
+from ci_tools.toolchain.backends.machine import DevicePool, Machine
 from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.toolchain.backends.rocm import probes
 from ci_tools.toolchain.backends.rocm.skus import identify_amd

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from ci_tools.toolchain.backends.lease import DevicePool
+from ci_tools.toolchain.backends.machine import DevicePool
 from ci_tools.toolchain.backends.vulkan import parse_dump
 from tests.support.cli import iree_ci
 from tests.support.gpus import vulkan_devices
@@ -32,7 +32,7 @@ def test_cases_run_and_are_judged(devices):
 
 def test_a_case_whose_flags_name_vulkan_waits_for_the_lease(devices):
     path = suite(RIGHT | {"flags": ["--iree-hal-target-backends=vulkan-spirv"]})
-    impatient = "import ci_tools.toolchain.backends.lease as it; it._MENTION_AFTER_POLLS = 5"
+    impatient = "import ci_tools.toolchain.backends.machine as it; it._MENTION_AFTER_POLLS = 5"
     command = [sys.executable, "-c", f"{impatient}; import ci_tools.__main__", "run", path]
     with DevicePool().lease(devices[:1]):
         job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)

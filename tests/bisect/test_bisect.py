@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.debug.bisect import builds as listing
+from ci_tools.debug.bisect import measure as listing
 from ci_tools.debug.bisect.measure import JudgedBuild
 from ci_tools.debug.bisect.search import Standard, bisect, conclusion
 from ci_tools.model.options import RunOptions

@@ -44,9 +44,9 @@ def test_help_loads_nothing_heavy():
 
 
 def test_run_loads_only_on_use_what_few_runs_need():
-    script = "import sys, ci_tools.github.publish, ci_tools.run.runner, ci_tools.cli.request; print(*sys.modules)"
+    script = "import sys, ci_tools.github.step, ci_tools.run.runner, ci_tools.cli.request; print(*sys.modules)"
     loaded = set(output_of(sys.executable, "-c", script).split())
-    rare = ("regression", "history", "judge.evaluator", "suites.iree_test_suites")
+    rare = ("regression", "debug", "judge.evaluator", "suites.iree_test_suites")
     assert "ci_tools.run.runner" in loaded and not loaded & {f"ci_tools.{it}" for it in rare}
 
 

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from ci_tools.cli.main import cli
-from ci_tools.cli.setting_values import keys_of
+from ci_tools.cli.settings_file import keys_of
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, WRONG, suite
 

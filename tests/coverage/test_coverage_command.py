@@ -6,8 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from ci_tools.model.coverage import Flag, IndirectLoss, PatchFile, Totals
-from ci_tools.model.coverage_file import read_coverage
+from ci_tools.model.coverage import Flag, IndirectLoss, PatchFile, Totals, read_coverage
 from ci_tools.reports.coverage.markdown import render_coverage
 from ci_tools.util.errors import BadFileError
 from tests.support.cli import IREE_CI, iree_ci, write

@@ -9,9 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.reports.coverage.cobertura import parse_cobertura
 from ci_tools.reports.coverage.diff import parse_diff
-from ci_tools.reports.coverage.lcov import parse_lcov
+from ci_tools.reports.coverage.readers import parse_cobertura, parse_lcov
 from ci_tools.util.errors import BadFileError
 
 # Source lines that look like the diff's own syntax.

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from ci_tools.judge import checking
+from ci_tools.mlir.host import find_launches
 from ci_tools.mlir.inventory import distinct_dispatches
-from ci_tools.mlir.launches import find_launches
 from ci_tools.mlir.parse import Module
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.model.results import Kernel
 from ci_tools.model.tensors.tensor import Tensor
-from ci_tools.regression.dispatch_matching import costliest_first, pair_dispatches
+from ci_tools.regression.dispatch_changes import costliest_first, pair_dispatches
 
 RANDOM = np.random.default_rng(0)
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from ci_tools.github.step import set_outputs
 from ci_tools.model.case import Location
-from ci_tools.reports.workflow_commands import Defuser
+from ci_tools.reports.streams import Defuser
 from tests.github.samples import case, model, saved, write_suite
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.github import WRITER, sha

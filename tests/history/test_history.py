@@ -66,7 +66,7 @@ def test_concurrent_writers_lose_nothing(origin, store, tmp_path):
 
 
 def test_a_push_that_loses_a_race_is_made_again(origin, monkeypatch):
-    from ci_tools.regression.history_branch import BranchStore
+    from ci_tools.regression.history_store import BranchStore
 
     make_commit, rivals = BranchStore._commit, [record("../rival", case(ms=1), day=1)]
 

@@ -16,7 +16,7 @@ from ci_tools.judge.values import UndefinedBehaviourError, UnsupportedError
 from ci_tools.mlir.named_ops import named_maps
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.types import numpy_type, read_type
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ci_tools.judge.evaluator import Evaluator
+from ci_tools.mlir.host import find_launches
 from ci_tools.mlir.inventory import distinct_dispatches
-from ci_tools.mlir.launches import find_launches
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.types import Type
 from ci_tools.model.case import Location

@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ci_tools.regression.levels import creep, exact_steps, noisy_steps
-from ci_tools.regression.ranks import (
+from ci_tools.regression.statistics import (
+    creep,
+    exact_steps,
     mann_whitney,
+    noisy_steps,
     paired_shift,
     robust_sigma,
     signed_rank,

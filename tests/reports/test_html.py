@@ -12,7 +12,7 @@ from ci_tools.model.case import Case, Variant
 from ci_tools.model.dispatches import DispatchChange, DispatchCheck
 from ci_tools.model.results import Comparison, Kernel, Measure, Versus
 from ci_tools.regression.slowdown import interleaved
-from ci_tools.reports.html import data
+from ci_tools.reports.html import page as data
 from ci_tools.reports.html.page import render_html
 from tests.support import records
 from tests.support.cli import iree_ci, write

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, suite
 

@@ -16,7 +16,7 @@ from ci_tools.run.build import Built
 from ci_tools.run.config import open_config
 from ci_tools.run.identity import demands
 from ci_tools.run.plan import plan_case
-from ci_tools.toolchain.flag_files import anchored, named_by_flags
+from ci_tools.toolchain.flags import anchored, named_by_flags
 from tests.run.test_edited_inputs import DOES_NOTHING, save_model
 from tests.support.cli import iree_ci, write
 from tests.support.programs import DOUBLE, RIGHT, WRONG, suite

@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from ci_tools.model.results_file import read_results
-from ci_tools.reports.html.data import page_data
+from ci_tools.reports.html.page import page_data
 from ci_tools.run import simulator_checks
 from ci_tools.toolchain.backends.registry import target_named
-from ci_tools.toolchain.backends.rocm.simulator import simulator_for
-from ci_tools.toolchain.backends.rocm.simulator_output import races_in
+from ci_tools.toolchain.backends.rocm.simulator import races_in, simulator_for
 from ci_tools.util import shipped
 from ci_tools.util.process import WorkerProcess
 from tests.support.cli import iree_ci, write

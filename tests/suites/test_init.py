@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 from tests.support.cli import iree_ci, write
 
 MODEL = """

@@ -311,7 +311,7 @@ class Sequence:
 
 def run_and_die():
     """In a child: a run that is killed as soon as it has noted so many results."""
-    from ci_tools.run.journal import Journal
+    from ci_tools.run.runner import Journal
 
     without, count, *words = sys.argv[1:]
     add, added = Journal.add, itertools.count(1)

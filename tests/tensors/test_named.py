@@ -11,8 +11,7 @@ import pytest
 
 from ci_tools.model.case import LocalFile
 from ci_tools.model.tensors.dtypes import TensorError
-from ci_tools.model.tensors.syntax import parse_value
-from ci_tools.model.tensors.values import load_values
+from ci_tools.model.tensors.values import load_values, parse_value
 
 ARRAYS = {
     "model/x.0": np.arange(6, dtype="float32").reshape(2, 3),

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from ci_tools.model.case import LocalFile
+from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.dtypes import TensorError, TensorType
-from ci_tools.model.tensors.irpa import write_irpa
-from ci_tools.model.tensors.syntax import parse_value
 from ci_tools.model.tensors.tensor import Tensor, read_raw, write_raw
-from ci_tools.model.tensors.values import load_values
+from ci_tools.model.tensors.values import load_values, parse_value
 
 
 def load(*texts):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.debug.triage.onnx_nodes import nodes_at
+from ci_tools.debug.triage.locate import nodes_at
 from ci_tools.debug.triage.symptom import Symptom
 from ci_tools.toolchain import control
 from ci_tools.toolchain.failure import ToolError

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from ci_tools.debug.triage.folder import read_triage
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 from tests.support import faults
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.gpus import plug_in_mi300x

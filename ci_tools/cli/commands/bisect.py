@@ -9,7 +9,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.device_options import device_options
+from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import CiError, UsageError
 
@@ -108,7 +108,7 @@ def command(
       git bisect run iree-ci bisect suite.yaml --only demo/net --git-run --toolchain build
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.debug.bisect.running import judge_for_git, search
+    from ci_tools.debug.bisect.search import judge_for_git, search
 
     request = request_from(given)
     if git_run:

@@ -8,7 +8,7 @@ import click
 from ci_tools.cli import options
 from ci_tools.cli.base import Group
 from ci_tools.util.errors import ExitCode
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 
 def _size(text: str) -> int:

@@ -64,8 +64,7 @@ def command(
       iree-ci comment iree-ci-results --dry-run
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.github.gather import NAME, Subject, gather
-    from ci_tools.github.poster import Poster
+    from ci_tools.github.comment import NAME, Poster, Subject, gather
     from ci_tools.reports.terminal import open_request
     from ci_tools.toolchain.github_api import environment
     from ci_tools.toolchain.github_api.client import GitHub

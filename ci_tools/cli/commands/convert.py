@@ -11,7 +11,7 @@ from ci_tools.cli import options
 from ci_tools.cli.base import Command
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import UsageError
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 if TYPE_CHECKING:
     from ci_tools.model.case import Case

@@ -64,12 +64,11 @@ def command(
       iree-ci coverage head.info --base main.info --diff change.patch
       iree-ci coverage cpu=cpu.info mfma=mfma.xml --diff change.patch --min-patch 80
     """
-    from ci_tools.model.coverage import ThresholdName
-    from ci_tools.model.coverage_file import MARKDOWN, remove_coverage, write_coverage
-    from ci_tools.reports.coverage.inputs import read_diff, read_reports
+    from ci_tools.model.coverage import MARKDOWN, ThresholdName, remove_coverage, write_coverage
+    from ci_tools.reports.coverage.lines import PathMapper
     from ci_tools.reports.coverage.markdown import render_coverage
     from ci_tools.reports.coverage.measure import measure
-    from ci_tools.reports.coverage.paths import PathMapper
+    from ci_tools.reports.coverage.readers import read_diff, read_reports
     from ci_tools.reports.terminal import print_json
     from ci_tools.util.files import write_atomically
 

@@ -10,7 +10,7 @@ import click
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
 from ci_tools.util.errors import ExitCode, NothingSelectedError
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 if TYPE_CHECKING:
     from ci_tools.regression.diff import CaseDiff
@@ -84,7 +84,7 @@ def _as_json(case: CaseDiff) -> dict[str, object]:
 
 def _lines(case: CaseDiff, top: int) -> Iterator[str]:
     from ci_tools.regression.measures import movement
-    from ci_tools.reports.dispatch_changes import change_lines
+    from ci_tools.reports.dispatch_tables import change_lines
 
     base, head = case.base.metrics, case.head.metrics
     yield f"{case.head.id} on {case.head.label}"

@@ -6,7 +6,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.device_options import device_options
+from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import ExitCode, NothingSelectedError
 
@@ -41,7 +41,7 @@ def command(top: int, **given: Any) -> int:
     """
     from ci_tools.cli.request import request_from
     from ci_tools.model.results import Results, RunRecord
-    from ci_tools.reports.dispatch_table import dispatch_lines, total_line
+    from ci_tools.reports.dispatch_tables import dispatch_lines, total_line
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.run.dispatch_study import study_dispatches
 

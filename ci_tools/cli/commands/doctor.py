@@ -6,7 +6,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.device_options import device_options
+from ci_tools.cli.options import device_options
 from ci_tools.util.errors import ExitCode
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}

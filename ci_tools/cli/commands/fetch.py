@@ -36,7 +36,7 @@ def command(pin: bool, refresh: bool, **given: Any) -> int:
     from ci_tools.cli.request import request_from
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.run.fetching import fetch_all, remote_files
-    from ci_tools.suites.pins import pins_beside, record_pins
+    from ci_tools.suites.load import pins_beside, record_pins
 
     request = request_from(given)
     pins = request.suite_options.pins

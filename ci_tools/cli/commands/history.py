@@ -12,7 +12,7 @@ import click
 from ci_tools.cli import options
 from ci_tools.cli.base import Group
 from ci_tools.util.errors import ExitCode, UsageError
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 _SETTINGS = ("min-effect", "accepted")  # the others would narrow what is read
 _reading = options.group(
@@ -69,10 +69,9 @@ def add(sources: tuple[str, ...], store: str, **given: Any) -> None:
       iree-ci history add iree-ci-results --to history
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.regression.found_results import find_results, read_all
-    from ci_tools.regression.history_layout import files_of
-    from ci_tools.regression.history_store import open_store
+    from ci_tools.regression.history_store import files_of, open_store
     from ci_tools.regression.merge import merge, separate_runs
+    from ci_tools.regression.results_source import find_results, read_all
     from ci_tools.reports.terminal import open_request, print_json
 
     request = request_from(given)
@@ -160,8 +159,7 @@ def export(store: str, sku: str | None, keywords: str | None, output: Path | Non
     Example:
       iree-ci history export history --output benchmarks.json
     """
-    from ci_tools.regression.export import benchmark_action_rows
-    from ci_tools.regression.history_views import Query
+    from ci_tools.regression.history_views import Query, benchmark_action_rows
     from ci_tools.util.files import write_atomically
 
     text = json.dumps(benchmark_action_rows(Query(store, sku, keywords).runs()), indent=2)

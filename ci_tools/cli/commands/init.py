@@ -65,10 +65,15 @@ def command(
     from ci_tools.model.case import File, LocalFile, label_of
     from ci_tools.reports.terminal import open_request
     from ci_tools.run.plan import DEFAULT_TIMEOUT_SECONDS
-    from ci_tools.suites.draft import project
     from ci_tools.suites.draft.neighbours import Neighbours
     from ci_tools.suites.draft.outline import Outline, outline_of
-    from ci_tools.suites.draft.suite import Draft
+    from ci_tools.suites.draft.suite import (
+        UNKNOWN_ACTION,
+        WORKFLOW,
+        Draft,
+        settings_text,
+        workflow_text,
+    )
     from ci_tools.toolchain.budget import Budget
     from ci_tools.toolchain.cache.artifacts import Artifact
     from ci_tools.toolchain.compiler import CompileJob, Compiler
@@ -110,14 +115,14 @@ def command(
         root, files = Path(checkout_of(Path.cwd())[0]), draft.files
         suite = os.path.relpath(out, root)
         if with_settings:
-            files[root / "iree-ci.toml"] = project.settings_text(suite)
+            files[root / "iree-ci.toml"] = settings_text(suite)
         if with_workflow or action:
             models = (outline(module.source).source for case in cases for module in case.modules)
             frontends = (FRONTENDS.get(source_dialect(model.path)) for model in models)
             extras = {frontend.extra for frontend in frontends if frontend}
-            files[root / project.WORKFLOW] = project.workflow_text(
+            files[root / WORKFLOW] = workflow_text(
                 suite,
-                action or project.UNKNOWN_ACTION,
+                action or UNKNOWN_ACTION,
                 config.toolchain.record().release,
                 extras=sorted(extras),
             )

@@ -137,7 +137,7 @@ def triage(name: str, plan: Path, part: Path, minutes: float) -> None:
     """
     from ci_tools.cli.commands.triage import triage_case
     from ci_tools.github.job_steps import request_to_triage
-    from ci_tools.github.reproducers import FOLDER
+    from ci_tools.github.pull_request import FOLDER
 
     # The exit code is 0 whatever is found, since the run has given the verdict.
     if request := request_to_triage(name, plan, part):

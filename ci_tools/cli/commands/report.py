@@ -53,12 +53,12 @@ def merge_and_report(
 ) -> int:
     from msgspec.structs import replace
 
-    from ci_tools.github.publish import publish
+    from ci_tools.github.step import publish
+    from ci_tools.regression.baseline import carry_forward
     from ci_tools.regression.baseline_source import open_comparer
-    from ci_tools.regression.carried import carry_forward
-    from ci_tools.regression.found_results import find_results, read_all, runs_of
     from ci_tools.regression.kept_baseline import gather_kept_files, with_kept_baselines
     from ci_tools.regression.merge import merge
+    from ci_tools.regression.results_source import find_results, read_all, runs_of
     from ci_tools.reports.folder import hold_folder
     from ci_tools.reports.job_summary import remove_job_summary, write_job_summary
     from ci_tools.reports.search import is_among

@@ -7,7 +7,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.device_options import device_options
+from ci_tools.cli.options import device_options
 from ci_tools.util.errors import UsageError
 
 
@@ -44,7 +44,7 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
 
     from ci_tools.cli.request import request_from
     from ci_tools.debug.repro import machine_differences
-    from ci_tools.github.publish import publish
+    from ci_tools.github.step import publish
     from ci_tools.model.results_file import read_results
     from ci_tools.regression.live import comparison_for_repro
     from ci_tools.regression.results_source import locate_replayable
@@ -53,8 +53,8 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
     from ci_tools.run.recorded import RecordedFiles, recorded_cases, replay_options
     from ci_tools.run.request import Request
     from ci_tools.run.runner import run_cases
-    from ci_tools.suites.context import LoadContext
     from ci_tools.suites.load import with_whole_urls
+    from ci_tools.suites.references import LoadContext
 
     asked = request_from(given)
     with open_request(asked) as (config, _):

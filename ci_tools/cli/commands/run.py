@@ -9,7 +9,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command, Running, Setting
-from ci_tools.cli.device_options import device_options
+from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import job_summary_path, suite_options
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def command(out: Path, **given: Any) -> int:
 def run_suites(request: Request, out: Path) -> int:
     from msgspec.structs import replace
 
-    from ci_tools.github.publish import publish
+    from ci_tools.github.step import publish
     from ci_tools.reports.folder import hold_folder
     from ci_tools.reports.job_summary import remove_job_summary, write_job_summary
     from ci_tools.reports.terminal import open_request

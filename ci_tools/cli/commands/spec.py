@@ -79,7 +79,7 @@ def check(**given: Any) -> int:
     """
     from ci_tools.cli.request import request_from
     from ci_tools.model.results import RED, Results, RunRecord
-    from ci_tools.reports.spec_coverage import missed_lines, near_miss_lines
+    from ci_tools.reports.specs import missed_lines, near_miss_lines
     from ci_tools.reports.terminal import case_lines, open_request, print_json
     from ci_tools.run.spec_check import check_specs, dead_everywhere
     from ci_tools.run.spec_coverage import largest_missed

@@ -9,7 +9,7 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command, Setting
-from ci_tools.cli.device_options import device_options
+from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import ExitCode
 

@@ -1,17 +1,17 @@
-"""Compiles and runs any program the way that one plan compiles and runs its case."""
+"""Compiles and runs any program, with its calls, the way that one plan does its case."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import structs
 
-from ci_tools.debug.triage.candidate import Candidate, Input
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.program import Program, read_program
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.types import element_of
 from ci_tools.model.tensors.tensor import Tensor, write_raw
 from ci_tools.run.build import ScopedWeights, untuned_job, written_weights
 from ci_tools.run.calling import Way, call_outputs
@@ -19,16 +19,72 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.call import Call, Invocation, Outputs
+from ci_tools.toolchain.call import Call, Invocation, Outputs, Use
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
-from ci_tools.toolchain.simulation import SimulatorError
+from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.flags import without
+
+Input = Tensor | str  # text is passed to --input as it stands, as a bare number is
 
 INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
 _PRINTED = "printed.mlir"
 _LEAST_SECONDS = 60.0  # a case's timeout may be too short for the extra work that is done here
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of several calls. Its first results get the names in `results`."""
+
+    function: str | None
+    inputs: tuple[Use, ...]
+    results: tuple[str, ...] = ()
+    repeat: int = 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Its outputs are the results of each call in turn, and then the tensors named in `read`."""
+
+    source: Artifact
+    function: str | None
+    inputs: tuple[Input, ...]
+    program: Program | None = None  # None for a source as it stands
+    read: tuple[str, ...] = ()
+    focus: int | None = None  # the one output that counts, where not all do
+    steps: tuple[Step, ...] = ()  # instead of `inputs`
+    values: Mapping[str, Input] = field(default_factory=dict)
+
+    @property
+    def given(self) -> dict[str, Input]:
+        """All that it starts from, under the names that `read` uses."""
+        return {**self.values, **{input_name(at): it for at, it in enumerate(self.inputs)}}
+
+    @property
+    def sequence(self) -> tuple[Step, ...]:
+        return self.steps or (Step(self.function, tuple(map(Use, self.given))),)
+
+    def with_inputs(self, change: Callable[[Input], Input]) -> "Candidate":
+        values = {name: change(it) for name, it in self.values.items()}
+        return replace(self, inputs=tuple(map(change, self.inputs)), values=values)
+
+    def reading_all(self) -> "Candidate":
+        """Every tensor that it is given, or names, is an output too."""
+        given = [name for name, it in self.given.items() if isinstance(it, Tensor)]
+        named = (name for step in self.steps for name in step.results)
+        return replace(self, read=tuple(dict.fromkeys([*given, *named])), focus=None)
+
+
+def input_name(index: int) -> str:
+    return f"input {index}"
+
+
+def as_input(value: Input, kind: str) -> Input:
+    """A result as an argument of this type. A number comes back as a tensor, and goes as text."""
+    if isinstance(value, str) or element_of(kind):
+        return value
+    return str(value.array.item() + 0)
 
 
 @dataclass(frozen=True)

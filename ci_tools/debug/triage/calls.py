@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ci_tools.debug.triage.candidate import Candidate, Input, Step, as_input
+from ci_tools.debug.triage.builder import Candidate, Input, Step, as_input
 from ci_tools.debug.triage.classify import needed
 from ci_tools.debug.triage.oracle import Oracle, Trial, about_one_output
 from ci_tools.debug.triage.record import CallRecord

@@ -7,8 +7,7 @@ from functools import cache, partial
 import numpy as np
 from msgspec import structs
 
-from ci_tools.debug.triage.builder import Builder
-from ci_tools.debug.triage.candidate import Candidate, Input
+from ci_tools.debug.triage.builder import Builder, Candidate, Input
 from ci_tools.debug.triage.oracle import Oracle
 from ci_tools.debug.triage.record import Classification
 from ci_tools.mlir.tuning_spec import matcher_names, with_only_matchers

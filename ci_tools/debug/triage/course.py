@@ -7,10 +7,9 @@ from pathlib import Path
 
 from ci_tools import __version__
 from ci_tools.debug.triage import intake
-from ci_tools.debug.triage.findings import Findings
 from ci_tools.debug.triage.folder import Folder
 from ci_tools.debug.triage.investigation import Investigation
-from ci_tools.debug.triage.record import SideRecord, Triage
+from ci_tools.debug.triage.record import Findings, SideRecord, Triage
 from ci_tools.debug.triage.reference import Trust
 from ci_tools.debug.triage.tool_failure import open_tool_failure
 from ci_tools.debug.triage.wrong_values import open_wrong_values

@@ -14,7 +14,7 @@ from ci_tools.debug.triage.reproducer import ReproducerWriter, tools_on_path
 from ci_tools.model.case import Case, LocalFile, files_of
 from ci_tools.run.plan import Plan
 from ci_tools.run.weights import embeds_weights, may_write_weights, names_weights
-from ci_tools.util.documents.stored import read_stored
+from ci_tools.util.documents.text import read_stored
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.files import safe_name, write_atomically
 from ci_tools.util.secrets import scrubbed

@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
-from ci_tools.debug.triage.builder import INLINE
-from ci_tools.debug.triage.candidate import Candidate, input_name
+from ci_tools.debug.triage.builder import INLINE, Candidate, input_name
 from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.mlir import simplify
 from ci_tools.mlir.parse import Module

@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.debug.triage.builder import Builder
-from ci_tools.debug.triage.candidate import Candidate, Input, Step
+from ci_tools.debug.triage.builder import Builder, Candidate, Input, Step
 from ci_tools.debug.triage.classify import RUNS
 from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.model.case import Case
@@ -20,7 +19,7 @@ from ci_tools.run.readable import is_unreadable
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import Trace, Tracer
 from ci_tools.toolchain.call import Use
-from ci_tools.toolchain.worker.tensors import loaded
+from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util.errors import InfrastructureError, UsageError
 
 _SYNTAX_ERROR = re.compile(r"does not load: .*(custom op|expected |unknown )")

@@ -7,24 +7,23 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from ci_tools.debug.triage import classify, passes
+from ci_tools.debug.triage import classify, tool_failure
 from ci_tools.debug.triage.builder import Builder
 from ci_tools.debug.triage.calls import first_wrong_call
-from ci_tools.debug.triage.drivers import outcomes_by_driver
-from ci_tools.debug.triage.findings import Findings
 from ci_tools.debug.triage.folder import Folder
 from ci_tools.debug.triage.forms import failing_forms
 from ci_tools.debug.triage.intake import Opening
 from ci_tools.debug.triage.locate import Locator
 from ci_tools.debug.triage.oracle import Oracle, Trial
-from ci_tools.debug.triage.record import SideRecord, Status, Triage
+from ci_tools.debug.triage.record import Findings, SideRecord, Status, Triage
 from ci_tools.debug.triage.reduce import OutOfTimeError, Reducer
+from ci_tools.debug.triage.wrong_values import outcomes_by_driver
 from ci_tools.run.readable import is_bytecode
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, InfrastructureError
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 _SAVE_EVERY_SECONDS = 10.0
 _LEAST_RUN_SECONDS = 10.0
@@ -174,11 +173,11 @@ class Investigation:
             return
         side, source = oracle.failing, best.candidate.source
         if best.error.cause in ("refused", "setup"):
-            self._findings.update(failing_pass=passes.refusing_pass(side, source))
+            self._findings.update(failing_pass=tool_failure.refusing_pass(side, source))
         elif best.error.cause == "crash":
-            self._findings.update(failing_pass=passes.watch_passes(side, source).unfinished)
+            self._findings.update(failing_pass=tool_failure.watch_passes(side, source).unfinished)
         else:
-            seen = passes.watch_passes(side, source)
+            seen = tool_failure.watch_passes(side, source)
             self._findings.update(stopped_in_pass=seen.unfinished, slowest_passes=seen.slowest)
 
     def _blame(self) -> None:

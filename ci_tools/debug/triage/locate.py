@@ -1,28 +1,117 @@
-"""Says where in the program a failure lies: in which dispatch, source lines and ONNX nodes."""
+"""Says where in the program a failure lies: in which dispatch, source lines and ONNX nodes.
 
+The importer drops the names, but keeps the order: the nth Conv of the text is the nth of the graph.
+
+This is for a failure that moves or vanishes when dispatches are watched, as one does that depends
+on where buffers lie. Executables are matched by content, since their numbers may differ.
+"""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from ci_tools.debug.triage.code_difference import changed_executables
-from ci_tools.debug.triage.findings import Findings
+from ci_tools.debug.triage.builder import Builder, Candidate
 from ci_tools.debug.triage.folder import Folder
-from ci_tools.debug.triage.onnx_nodes import nodes_at
 from ci_tools.debug.triage.oracle import Oracle, Trial
-from ci_tools.debug.triage.record import FoundBy, FoundDispatch
+from ci_tools.debug.triage.record import Classification, Findings, FoundBy, FoundDispatch
+from ci_tools.debug.triage.reference import Stepwise
 from ci_tools.debug.triage.replay import DispatchReplay, Replayed, dispatches_of, source_places
-from ci_tools.debug.triage.stepwise import Stepwise
 from ci_tools.debug.triage.symptom import Symptom, describe, threshold_for
 from ci_tools.mlir.dispatches import Dispatch, find_dispatches
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.program import FUNCTION, Program
-from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.syntax import SYMBOL, UnreadableError, without_locations
 from ci_tools.model.case import label_of
+from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import suffix_of
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.util.process import run_process
+
+_OPERATOR = re.compile(r'torch\.operator "onnx\.(\w+)"')
+_SECONDS = 600
+# In a child, since a large model takes gigabytes to load.
+_LIST_NODES = """
+import json, sys, onnx
+def nodes(graph):
+    for node in graph.node:
+        yield node.op_type, node.name, [*node.output, ""][0]
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)
+with open(sys.argv[2], "w") as out:
+    json.dump(list(nodes(onnx.load(sys.argv[1], load_external_data=False).graph)), out)
+"""
+
+_MOST_SUSPECTS = 4
+_EXECUTABLE = re.compile(rf"hal\.executable (?:\w+ )?{SYMBOL.pattern}")
 
 _MOST_NODES = 8
+
+
+def nodes_at(lines: Iterable[int], imported: Path, model: Path, scratch: Path) -> list[str]:
+    """Such as `/layer1/conv (Conv)`. Where the importer added or expanded nodes, none is named."""
+    listing = scratch / "nodes.json"
+    if not run_process(
+        [sys.executable, "-P", "-c", _LIST_NODES, model, listing], timeout=_SECONDS
+    ).ok:
+        return []
+    names, rows = defaultdict(list), defaultdict(list)
+    for kind, name, output in json.loads(listing.read_text()):
+        names[kind].append(f"{name} ({kind})" if name else f"the {kind} that gives {output}")
+    with imported.open(errors="replace") as text:
+        for number, line in enumerate(text, 1):
+            if line.startswith("  }"):  # the graph's own function ends
+                break
+            if found := _OPERATOR.search(line[:2000]):
+                rows[found[1]].append(number)
+    named = {
+        row: name
+        for kind in rows
+        if len(rows[kind]) == len(names[kind]) and kind != "Constant"
+        for row, name in zip(rows[kind], names[kind], strict=True)
+    }
+    return [named[line] for line in sorted(set(lines)) if line in named]
+
+
+def changed_executables(oracle: Oracle, whole: Candidate, found: Classification) -> set[str]:
+    """Empty unless some near side is right, and differs in only a few of them."""
+    for side in _near_sides(oracle, found):
+        if oracle.against(side).attempt(whole).fails is False:
+            right = set(_executables(side, whole).values())
+            own = _executables(oracle.failing, whole)
+            changed = {name for name, code in own.items() if code not in right}
+            if changed and len(changed) <= min(_MOST_SUSPECTS, max(len(own) // 2, 1)):
+                return changed
+    return set()
+
+
+def _near_sides(oracle: Oracle, found: Classification) -> Iterator[Builder]:
+    failing, trusted = oracle.failing, oracle.trusted
+    for flag in found.needed_flags or ():
+        yield failing.with_flags([it for it in failing.job.flags if it != flag])
+    if found.needs_spec:
+        yield replace(failing, spec=None)
+    if trusted and trusted.plan.target == failing.plan.target:
+        yield replace(failing, plan=trusted.plan.with_flags(failing.job.flags))
+
+
+def _executables(side: Builder, whole: Candidate) -> dict[str, str]:
+    flags = ["--iree-hal-dump-executable-configurations-to=code", "-o", "module.vmfb"]
+    budget = Budget(side.seconds_to("compile"))
+    with side.plan.config.cache.scratch() as folder:
+        side.plan.compiler.invoke(side.job_for(whole.source), flags, budget, folder)
+        texts = [path.read_text(errors="replace") for path in folder.glob("code/*.mlir")]
+    return {
+        found[1].strip('"'): re.sub(r"dispatch_\d+", "", without_locations(text))
+        for text in texts
+        if (found := _EXECUTABLE.search(text))
+    }
 
 
 class Locator:

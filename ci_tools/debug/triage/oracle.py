@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ci_tools.debug.triage.builder import Builder
-from ci_tools.debug.triage.candidate import Candidate, Input
+from ci_tools.debug.triage.builder import Builder, Candidate, Input
 from ci_tools.debug.triage.symptom import Difference, Symptom, difference
 from ci_tools.mlir.program import FUNCTION, Program
 from ci_tools.model.tensors.tensor import Tensor

@@ -1,6 +1,10 @@
-"""triage.json: all that a triage found. issue.md is written from it."""
+"""triage.json: all that a triage has found. issue.md is written from it."""
 
-from typing import Literal
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import structs
 
 from ci_tools.debug.triage.symptom import Kind
 from ci_tools.model.case import Frozen
@@ -17,6 +21,8 @@ Status = Literal[
 ]
 FoundBy = Literal["replay", "slice", "code"]
 DriverOutcome = Literal["is right", "is wrong", "finishes", "hangs", "fails"]
+
+_SAY_EVERY_SECONDS = 5.0
 
 
 class SideRecord(Frozen, frozen=True, omit_defaults=False):
@@ -109,3 +115,23 @@ class Triage(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     stopped_in_pass: str | None = None  # which need not be at fault
     slowest_passes: dict[str, float] = {}  # seconds
     whole_case: Reproducer | None = None  # against its own values, where no other compile is right
+
+
+class Findings:
+    def __init__(self, record: Triage, say: Callable[[str], None], budget_seconds: float) -> None:
+        self.record = record
+        self.say = say
+        self.budget_seconds = budget_seconds
+        self._said_at = 0.0
+
+    def update(self, **fields: Any) -> None:
+        self.record = structs.replace(self.record, **fields)
+
+    def note(self, text: str) -> None:
+        self.update(notes=tuple(dict.fromkeys((*self.record.notes, text))))
+
+    def progress(self, text: str) -> None:
+        """Said only now and then."""
+        if time.monotonic() - self._said_at > _SAY_EVERY_SECONDS:
+            self._said_at = time.monotonic()
+            self.say(f"  {text}")

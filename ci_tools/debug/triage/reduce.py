@@ -1,14 +1,13 @@
 """Makes a failing program smaller for as long as it keeps failing in the same way."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ci_tools.debug.triage.candidate import Candidate, Input
+from ci_tools.debug.triage.builder import Candidate, Input
 from ci_tools.debug.triage.oracle import Oracle, Trial
-from ci_tools.debug.triage.shrink import name_of_size, size_changes, sizes_in
 from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.parse import Operation
@@ -20,11 +19,52 @@ from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
 
+_WIDEST_WINDOW = 7
+
 # Other sizes or indices could send these out of bounds, where any result is allowed.
 _INDEXED = re.compile(
     r"tensor\.extract |[gG]ather|[sS]catter|embedding|aten\.index|dynamic_\w*slice"
 )
 _WHILE = re.compile(r"\.while\b|prim\.Loop")
+
+
+def sizes_in(program: Program) -> list[int]:
+    """The largest first."""
+    names = [*program.arguments, *(name for it in program.statements for name in it.results)]
+    sizes = {size for name in names for size in sizes_of(program.types[name])}
+    return sorted((size for size in sizes if size and size > 1), reverse=True)
+
+
+def size_changes(size: int, present: Sequence[int]) -> Iterator[dict[int, int]]:
+    """The boldest first: the size alone, and with the sizes that may follow from it."""
+    if size not in present:
+        return
+    for smaller in sorted({1, 2, size // 16, size // 4, size // 2} - {0, size}):
+        alone = {size: smaller}
+        # A reshape multiplies, a window or a pad adds, and a stride does both.
+        products = {it: it // size * smaller for it in present if it % size == 0}
+        windows = {it: it - size + smaller for it in present if 0 <= it - size < _WIDEST_WINDOW}
+        strided = {
+            it: it - 2 * (size - smaller) for it in present if 0 <= it - 2 * size < _WIDEST_WINDOW
+        }
+        sums = {it: it - size + smaller for it in present if it - size in present}
+        tried = []
+        for change in (alone, products, windows, alone | strided, alone | sums):
+            if change not in tried:
+                tried.append(change)
+                yield change
+
+
+def name_of_size(program: Program, size: int) -> str:
+    """M, N or K where the program has one matrix product that settles it."""
+    products = [step for step in program.ops if step.name.endswith(("matmul", ".mm", "MatMul"))]
+    if len(products) == 1 and "indexing_maps" not in products[0].text:
+        left = sizes_of(program.types[products[0].uses[0]])
+        result = sizes_of(program.types[products[0].results[0]])
+        sizes = zip("MNK", [*result[-2:], *left[-1:]], strict=False)
+        if len(result) > 1 and (names := [name for name, it in sizes if it == size]):
+            return " and ".join(names)
+    return "a dimension"
 
 
 class OutOfTimeError(Exception):

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ci_tools.debug.triage.builder import Builder
-from ci_tools.debug.triage.candidate import Candidate
+from ci_tools.debug.triage.builder import Builder, Candidate
 from ci_tools.debug.triage.oracle import Trial
 from ci_tools.debug.triage.symptom import Difference, difference, noise_of
 from ci_tools.mlir import probes

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from ci_tools.debug.triage.builder import Builder
-from ci_tools.debug.triage.candidate import Input
+from ci_tools.debug.triage.builder import Builder, Input
 from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.debug.triage.record import Reproducer
 from ci_tools.debug.triage.symptom import describe
@@ -22,8 +21,8 @@ from ci_tools.run.readable import is_bytecode
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.locate import RELEASE
-from ci_tools.toolchain.nightlies import nightlies_url
 from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG
+from ci_tools.toolchain.wheels import nightlies_url
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.toolchain.worker.script import Check, script_for
 from ci_tools.util import limits

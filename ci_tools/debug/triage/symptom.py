@@ -14,8 +14,7 @@ from ci_tools.model.case import Tolerance
 from ci_tools.model.results import Comparison
 from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.model.tensors.tensor import Tensor
-from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.signature import signature_of, site_of
+from ci_tools.toolchain.failure import ToolError, signature_of, site_of
 
 Kind = Literal["values", "nan", "shape", "compile", "run"]
 

@@ -1,4 +1,4 @@
-"""Opens the study of wrong values: picks the output to follow, and finds a side that is right."""
+"""Starts the study of wrong values: picks the output to follow, and finds a side that is right."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,14 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ci_tools.debug.triage.builder import Builder
-from ci_tools.debug.triage.candidate import Candidate
+from ci_tools.debug.triage.builder import Builder, Candidate
 from ci_tools.debug.triage.classify import RUNS
-from ci_tools.debug.triage.findings import Findings
 from ci_tools.debug.triage.intake import Opening
-from ci_tools.debug.triage.oracle import Oracle, about_one_output
-from ci_tools.debug.triage.reference import Trust, candidates, is_small
-from ci_tools.debug.triage.stepwise import Stepwise
+from ci_tools.debug.triage.oracle import Oracle, Trial, about_one_output
+from ci_tools.debug.triage.record import DriverOutcome, Findings
+from ci_tools.debug.triage.reference import Stepwise, Trust, candidates, is_small, other_drivers
 from ci_tools.debug.triage.symptom import (
     CLEARLY_WRONG,
     Symptom,
@@ -217,3 +215,39 @@ def _typed(item: Loaded | None, own: Tensor) -> Tensor:
     if item.primitive:  # a bare number has no type of its own
         return Tensor(item.tensor.array.astype(own.array.dtype), own.dtype)
     return item.tensor
+
+
+def outcomes_by_driver(state: CaseState, oracle: Oracle, case: Trial) -> dict[str, DriverOutcome]:
+    """The case's own driver is last. Empty where there is no other."""
+    if oracle.symptom.is_numeric and oracle.failing.plan.target.is_gpu:
+        return {}  # its other modes are little used, and one that fails could cost the device
+    outcomes = {}
+    for name, side in other_drivers(oracle.failing).items():
+        with suppress(InfrastructureError):
+            if outcome := _outcome(state, oracle, side, case):
+                outcomes[name] = outcome
+    return outcomes | {oracle.failing.plan.driver: _failure(case.error)} if outcomes else {}
+
+
+def _outcome(state: CaseState, oracle: Oracle, side: Builder, case: Trial) -> DriverOutcome | None:
+    """None where this runtime does not know the driver's flag."""
+    if oracle.symptom.is_numeric:
+        trial = oracle.against(side).attempt(case.candidate)
+        if trial.difference:
+            return "is wrong" if trial.difference.size > oracle.threshold else "is right"
+        return None if trial.error and trial.error.cause == "setup" else _failure(trial.error)
+    try:
+        side.outputs(case.candidate)
+    except ToolError as error:
+        return None if error.cause == "setup" else _failure(error)
+    with suppress(ToolError):  # as a reference may
+        side = replace(side, way="usual")
+        if (wanted := Expectation.of(state, side, case.candidate)).exists:
+            return "is wrong" if wanted.first_miss(side.outputs(wanted.whole)) else "is right"
+    return "finishes"
+
+
+def _failure(error: ToolError | None) -> DriverOutcome:
+    if error is None:
+        return "is wrong"
+    return "hangs" if error.cause == "timeout" else "fails"

@@ -4,17 +4,13 @@ Register a function with `@evaluates("dialect.name")`, or with `elementwise` if 
 element by itself. The named operations of linalg are spelt out in `mlir/named_ops.py`.
 """
 
-from ci_tools.judge.dialects import (  # noqa: F401
-    affine,
+from ci_tools.judge.dialects import (  # noqa: F401 (each fills the registry)
     arith,
-    cf,
     complex,
-    flow,
-    hal,
+    iree,
     linalg,
     linalg_ext,
     math,
     scf,
     tensor,
-    util,
 )

@@ -1,4 +1,4 @@
-"""The `scf` dialect. In the body of a loop nest, each position may take its own path."""
+"""The `scf` and `cf` dialects. In the body of a loop nest, each position may take its own path."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -101,3 +101,22 @@ def _in_parallel(frame: Frame, operation: Operation) -> None:
         source, target = frame.operands(insertion)[:2]
         window = window_of(frame, insertion, target.shape)
         frame.values[insertion.operands[1]] = inserted(source, target, window)
+
+
+@evaluates("cf.br", "cf.cond_br", "cf.switch")
+def _branch(frame: Frame, operation: Operation) -> Exit:
+    number = 0
+    if operation.name != "cf.br":
+        (flag,) = frame.integers(operation.operands[:1])
+        if operation.name == "cf.cond_br":
+            number = 0 if flag else 1
+        elif flag in operation.cases:
+            number = 1 + operation.cases.index(flag)  # the default comes first
+    label, passed = operation.successors[number]
+    return Exit([frame.values[name] for name in passed], label)
+
+
+@evaluates("cf.assert")
+def _assert(frame: Frame, operation: Operation) -> None:
+    if np.any(~frame[operation.operands[0]] & frame.active):
+        raise UndefinedBehaviourError(operation, f"fails: {operation.strings[0]}")

@@ -1,5 +1,6 @@
 """Tensors in memory and in files. Files are mapped, so their size costs no memory."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ci_tools.model.tensors import pickles
 from ci_tools.model.tensors.dtypes import (
     TensorError,
     TensorType,
@@ -17,9 +17,33 @@ from ci_tools.model.tensors.dtypes import (
     numpy_dtype,
 )
 
+SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt")
+# What torch.save writes: a zip file that starts with the pickle, or before 1.6 its magic number.
+_BY_TORCH = re.compile(
+    rb"PK\x03\x04.{26}[ -~]*data\.pkl|\x80[\x02-\x05].{0,9}\x8a\nl\xfc\x9cF", re.S
+)
+_PROTOCOL = re.compile(rb"\x80[\x02-\x05]")
+
 Array = NDArray[Any]
 NPY_MAGIC = b"\x93NUMPY"
 _MAP_FROM_BYTES = 1 << 20
+
+
+def is_torch_pickle(start: bytes) -> bool:
+    """Whether `torch.save` wrote it. The test is strict enough not to match raw tensor data."""
+    return bool(_BY_TORCH.match(start))
+
+
+def may_be_pickle(start: bytes) -> bool:
+    """A looser test, for a file that is already known to be in none of our formats."""
+    return bool(_PROTOCOL.match(start)) or is_torch_pickle(start)
+
+
+def pickle_refusal(label: str) -> str:
+    return (
+        f"{label} is a Python pickle, which is never loaded, since that can run any code. "
+        "Save tensors with safetensors.torch.save_file or numpy.savez, and export a model to MLIR."
+    )
 
 
 @dataclass(frozen=True)
@@ -78,13 +102,13 @@ def read_npy(path: Path, offset: int = 0, label: str = "") -> tuple[Tensor, int]
             shape, fortran, dtype = read(stream)
         except Exception as error:  # NumPy evaluates the header, which can fail in many ways
             stream.seek(offset)
-            if pickles.may_be_pickle(stream.read(256)):
-                raise TensorError(pickles.refusal(label)) from error
+            if may_be_pickle(stream.read(256)):
+                raise TensorError(pickle_refusal(label)) from error
             problem = f"{label} holds no .npy array at byte {offset}"
             raise TensorError(f"{problem}. For raw bytes, write 2x3xf32=@FILE.") from error
         start = stream.tell()
     if dtype.hasobject:
-        refusal = pickles.refusal(f"the array in {label}")
+        refusal = pickle_refusal(f"the array in {label}")
         raise TensorError(f"IREE has no element type for objects: {refusal}")
     kind = TensorType(shape, dtype_name(dtype)).checked()
     held = path.stat().st_size - start

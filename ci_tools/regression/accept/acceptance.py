@@ -18,9 +18,8 @@ from ci_tools.regression.accept.findings import (
 )
 from ci_tools.regression.accept.json_suites import JsonSuites
 from ci_tools.regression.accept.suite_file import SuiteFile, TextFile
-from ci_tools.regression.accept.yaml_goldens import record_goldens
+from ci_tools.regression.accept.yaml_edits import record_goldens, record_outcomes
 from ci_tools.regression.accept.yaml_suite import YamlSuite
-from ci_tools.regression.accept.yaml_xfails import record_outcomes
 from ci_tools.util import cancel
 from ci_tools.util.documents.json_reader import parse_json
 from ci_tools.util.errors import UsageError

@@ -14,8 +14,7 @@ from ci_tools.model.case import STAGES, Case, Conditions, ExpectedFailure, Golde
 from ci_tools.model.results import CaseResult, GoldenCheck, Results, RunRecord
 from ci_tools.model.target import Target, largest_of
 from ci_tools.reports.causes import lasting_part
-from ci_tools.run.error_limits import measure_errors, with_room
-from ci_tools.run.goldens import TIME_NOISE, TIMES, golden_for, is_beaten
+from ci_tools.run.goldens import TIME_NOISE, TIMES, golden_for, is_beaten, measure_errors, with_room
 from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.toolchain.failure import has_crash_report
 

@@ -10,8 +10,15 @@ from msgspec.structs import replace
 from ci_tools.model.case import ExpectedFailure, Stage
 from ci_tools.regression.accept.findings import CannotAcceptError, Finding, NewGolden
 from ci_tools.regression.accept.suite_file import SuiteFile, TextFile
-from ci_tools.suites.iree_test_suites import narrowed, onnx_models, sharktank_files, torch_models
-from ci_tools.suites.iree_test_suites.config import COMPILE_FAILURES, RUN_FAILURES
+from ci_tools.suites.iree_test_suites import onnx_models, sharktank_models, torch_models
+from ci_tools.suites.iree_test_suites.config import (
+    COMPILE_FAILURES,
+    RUN_FAILURES,
+    listed_name,
+    read_xfails,
+    xfails_path,
+    xfails_text,
+)
 from ci_tools.suites.iree_test_suites.sharktank_models import sku_named
 
 _FAILING_CHIPS = "compile_chip_expecting_to_fail"
@@ -62,7 +69,7 @@ class JsonSuites:
         elif case.format == "torch_models":
             keys = [torch_models.GOLDEN_KEYS[golden.metric]]
         else:
-            keys = [sharktank_files.GOLDEN_KEYS[golden.metric]]
+            keys = [sharktank_models.GOLDEN_KEYS[golden.metric]]
             by_sku, skus = source.root.get(keys[0]), golden.old.skus if golden.old else ()
             names = (by_sku and by_sku.by_key) or {}
             keys.append(next((name for name in reversed(names) if sku_named(name) in skus), ""))
@@ -83,8 +90,8 @@ class JsonSuites:
             source.put(source.root, [_RUN_FAILS], flag)
         files = []
         for source in self._narrowed:
-            file = TextFile(narrowed.xfails_path(source.path))
-            text = narrowed.xfails_text(self._failures(source), source.path)
+            file = TextFile(xfails_path(source.path))
+            text = xfails_text(self._failures(source), source.path)
             file.text = text.replace("\n", file.newline)
             files.append(file)
         return files
@@ -164,7 +171,7 @@ class JsonSuites:
         skus: tuple[str, ...],
     ) -> None:
         """Keep what the failure looks like beside the file, which can only list its name."""
-        accepted, name = self._failures(source), narrowed.listed_name(finding.case)
+        accepted, name = self._failures(source), listed_name(finding.case)
         old = accepted.get(name, [])
         new = list(filter(is_kept, old))
         if finding.is_new_failure:
@@ -191,7 +198,7 @@ class JsonSuites:
 
 
 def _read_failures(source: SuiteFile) -> dict[str, list[ExpectedFailure]]:
-    return narrowed.read_xfails(narrowed.xfails_path(source.path))
+    return read_xfails(xfails_path(source.path))
 
 
 def _update_list(source: SuiteFile, key: str, names: set[str]) -> None:

@@ -10,7 +10,7 @@ from ci_tools.model.coverage import (
     change_in_points,
 )
 from ci_tools.reports.markdown import Page, code, fence, folded
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 _FILES_IN_VIEW = 10
 _RANGES_PER_CELL = 12

@@ -15,9 +15,15 @@ from ci_tools.model.coverage import (
     change_in_points,
 )
 from ci_tools.reports.coverage.diff import FileChange
-from ci_tools.reports.coverage.inputs import NO_FLAG
-from ci_tools.reports.coverage.lines import FileLines, Report, combined, merged, totals_of
-from ci_tools.reports.coverage.paths import lookalikes
+from ci_tools.reports.coverage.lines import (
+    FileLines,
+    Report,
+    combined,
+    lookalikes,
+    merged,
+    totals_of,
+)
+from ci_tools.reports.coverage.readers import NO_FLAG
 
 Added = Mapping[str, Sequence[int]]  # the new lines of each changed file
 

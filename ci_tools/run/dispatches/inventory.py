@@ -1,9 +1,11 @@
-"""The distinct dispatches of a built case, and a way to compile programs made of them."""
+"""The distinct dispatches of a built case, and ways to compile programs of them side by side."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from ci_tools.mlir.dispatch_programs import FROM_FLOW
 from ci_tools.mlir.inventory import DistinctDispatch
@@ -12,14 +14,19 @@ from ci_tools.run.build import Built, chosen_spec, untuned_job
 from ci_tools.run.dispatch_records import read_dispatches
 from ci_tools.run.plan import Plan
 from ci_tools.run.spec_proof import configured_ir
-from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.budget import Budget, out_of_time
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.util import cancel
 from ci_tools.util.files import key_of
 from ci_tools.util.flags import name_of, without
+from ci_tools.util.workers import Workers
 
 _SUBSTITUTES = "--iree-hal-substitute-executable-"
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -93,3 +100,37 @@ def _of_module(plan: Plan, flows: Sequence[Artifact | None], index: int) -> list
         return read_dispatches(plan, index, text, plan.config.resolve)
     except UnreadableError as error:
         raise ToolError("setup", f"its dispatches cannot be read: {error}") from error
+
+
+def on_every_core(plan: Plan, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Shows progress. No thread outlasts it, so that work which has been cut off stays so."""
+
+    def unless_stopped(item: T) -> R:
+        cancel.check()
+        return work(item)
+
+    results: list[R] = []
+    with Workers(plan.config.jobs) as pool:
+        plan.config.listener.progressed(plan.case.id, doing, 0, len(items))
+        for result in pool.map(unless_stopped, items):
+            results.append(result)
+            plan.config.listener.progressed(plan.case.id, doing, len(results), len(items))
+    return results
+
+
+def within_budget(
+    plan: Plan, doing: str, work: Callable[[T, Budget], R], items: Sequence[T], budget: Budget
+) -> list[R]:
+    """On every core. The budget is charged the time that passes, not the sum over the cores."""
+    started = time.monotonic()
+
+    def with_share(item: T) -> R:
+        spent = budget.spent + time.monotonic() - started
+        if spent >= budget.seconds:
+            raise out_of_time(budget.seconds, doing)
+        return work(item, Budget(budget.seconds, spent))
+
+    try:
+        return on_every_core(plan, doing, with_share, items)
+    finally:
+        budget.spent += time.monotonic() - started

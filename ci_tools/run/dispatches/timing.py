@@ -20,14 +20,12 @@ from ci_tools.mlir.dispatch_programs import (
     timed_function,
     timing_program,
 )
-from ci_tools.mlir.inventory import DistinctDispatch
+from ci_tools.mlir.inventory import DistinctDispatch, estimated_work
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.mlir.work import estimated_work
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
-from ci_tools.run.built_dispatches import DispatchModule
-from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import within_budget
+from ci_tools.run.dispatch_records import DispatchModule
+from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.run.timing import Stopwatch, stopwatch
 from ci_tools.run.worker import worker_on

@@ -12,9 +12,7 @@ from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
 from ci_tools.run.calling import make_call
-from ci_tools.run.dispatch_summary import unverified_lines
-from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import within_budget
+from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
 from ci_tools.run.dispatches.watching import (
     Seen,
     obstacle_to_watching,
@@ -22,6 +20,7 @@ from ci_tools.run.dispatches.watching import (
     watched,
     with_watching,
 )
+from ci_tools.run.outcome import unverified_lines
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import Tracer
 from ci_tools.toolchain.call import Call

@@ -10,11 +10,9 @@ from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built, chosen_spec, untuned_job
-from ci_tools.run.built_dispatches import DispatchModule
 from ci_tools.run.calling import make_call
-from ci_tools.run.dispatch_records import read_dispatches
-from ci_tools.run.dispatches.inventory import Inventory, inventory_of
-from ci_tools.run.dispatches.parallel import within_budget
+from ci_tools.run.dispatch_records import DispatchModule, read_dispatches
+from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call

@@ -12,18 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from ci_tools.model.case import LocalFile, Value
-from ci_tools.model.tensors import pickles
+from ci_tools.model.tensors.archives import NamedTensors
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, fits_npy, is_integer, numpy_dtype
-from ci_tools.model.tensors.named import NamedTensors
-from ci_tools.model.tensors.syntax import holds_named_tensors
-from ci_tools.model.tensors.tensor import Tensor, read_npy
+from ci_tools.model.tensors.tensor import SUFFIXES, Tensor, read_npy
+from ci_tools.model.tensors.values import holds_named_tensors
 from ci_tools.suites.draft.outline import Signature, Slot
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.files import safe_name
 
 _ARCHIVES = (".irpa", ".safetensors", ".gguf")
-_DATA_SUFFIXES = (*_ARCHIVES, *pickles.SUFFIXES, ".npy", ".npz", ".bin", ".raw", ".pb", ".h5")
+_DATA_SUFFIXES = (*_ARCHIVES, *SUFFIXES, ".npy", ".npz", ".bin", ".raw", ".pb", ".h5")
 _INPUT_WORDS = {"input", "inputs", "in", "arg", "args"}
 _RESULT_WORDS = {"output", "outputs", "out", "expected", "expect", "golden", "result", "results"}
 _IDLE_WORDS = {"inference", "sample", "test", "data", "io", "arr", "ref"}

@@ -72,7 +72,7 @@ class Seeding:
 
     def _start(self, sizes: tuple[int, int], low: int) -> dict[int, Entry]:
         """Return narrow ranges: 0 and 1 are safe as indices, and 1 and 2 as divisors."""
-        entries = {}
+        entries: dict[int, Entry] = {}
         for index in self._open:
             declared, dtype = self._slots[index].sizes or (), self._slots[index].dtype or ""
             shape = [sizes[1] if size is None else size for size in declared]

@@ -1,7 +1,9 @@
-"""Fills in what cases still lack, and writes them with comments on what to decide."""
+"""Fills in what cases still lack, and writes the suite, its settings and its workflow."""
 
 import itertools
+import json
 import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,12 +32,33 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.onnx_import import SCOPE
 from ci_tools.util import cancel
 from ci_tools.util.errors import UsageError, suggest
-from ci_tools.util.plurals import counted
+from ci_tools.util.text import counted
 
 _ADVICE = """\
     # To let PyTorch or JAX judge instead:    reference: {python: "reference.py:forward"}
     # To keep today's results as expected:    run, and then `iree-ci accept --record`
     # To time it too:                         benchmark: true
+"""
+
+WORKFLOW = Path(".github/workflows/iree-ci.yml")
+UNKNOWN_ACTION = "OWNER/iree-ci@COMMIT"
+_SETTINGS = """\
+# Options that CI and your desk share. The keys are the long options of `iree-ci run`.
+suites = [{suite}]
+"""
+_WORKFLOW = """\
+name: IREE
+on: {{push: {{branches: [main]}}, pull_request: {{}}}}
+permissions: {{contents: read, actions: read, pull-requests: write, checks: write}}
+jobs:
+  iree:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {{persist-credentials: false, lfs: true}}
+      - uses: {repository}/.github/actions/iree-ci@{commit}
+        with:
+          suites: {suite}
 """
 
 
@@ -257,3 +280,19 @@ def _lines(keys: dict[str, Any], indent: str) -> Iterator[str]:
             yield from (f"{start}\n", *_lines(value, f"{indent}  "))
         else:
             yield from (f"{start}\n", *(item.line(f"{indent}  - ") for item in value))
+
+
+def settings_text(suite: str) -> str:
+    return _SETTINGS.format(suite=json.dumps(suite, ensure_ascii=False))
+
+
+def workflow_text(suite: str, action: str, release: str, *, extras: list[str]) -> str:
+    """`action` is OWNER/REPOSITORY@COMMIT."""
+    repository, _, commit = action.partition("@")
+    quoted = json.dumps(shlex.quote(suite), ensure_ascii=False)
+    text = _WORKFLOW.format(repository=repository, commit=commit, suite=quoted)
+    if release:
+        text += (
+            f'          toolchain: "{release}" # so that a new release is not blamed on a change\n'
+        )
+    return text + (f"          extras: {','.join(extras)}\n" if extras else "")

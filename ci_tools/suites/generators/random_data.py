@@ -1,22 +1,105 @@
-"""Seeded random inputs and weights."""
+"""Seeded random inputs, and weights drawn to suit their roles, so that results are finite.
 
+With one distribution for all, half of a batch norm's variances are negative and every result is
+NaN, and scales near zero erase the input.
+"""
+
+import math
 import mmap
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer, numpy_dtype
-from ci_tools.model.tensors.irpa import write_irpa
 from ci_tools.model.tensors.tensor import Array, Tensor, write_raw
-from ci_tools.suites.generators.weight_roles import draw, roles_of
+
+Role = Literal["variance", "gain", "step", "offset", "matrix", "index", "zero", "integer"]
+
+_VARIANCE = {"var", "variance", "variances", "std", "stddev", "sigma", "eps", "epsilon"}
+_OFFSET = {"bias", "b", "beta", "mean", "shift", "offset"}
+_GAIN = {"weight", "gamma", "gain", "g", "w", "alpha", "temperature"}
+_SCALE = {"scale", "scales", "rscale"}
+_INDEX = {"id", "ids", "index", "indices", "idx", "tracked", "position", "positions"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_SYMBOL = rb'@("[^"]*"|[\w$.-]+)'
+_GLOBAL = re.compile(
+    rb"util\.global\b[^\n@]*" + _SYMBOL + rb'[^\n]*?parameter\.named<(?:"[^"]*"::)?"([^"]*)"'
+)
+_USE = re.compile(
+    rb"(%[\w$.-]+)(?::\d+)? = (?:util\.global\.load (?:immutable )?" + _SYMBOL + rb"|"
+    rb'(?:torch\.operator ")?([\w.]*(?:from_builtin_tensor|batch_norm\w*|BatchNormalization|'
+    rb'[sS]qrt|[lL]og))"?[ (]([^:\n]*))'
+)
 
 _PARAMETER = re.compile(
     rb'util\.global\b[^\n]*?#(?:stream|flow)\.parameter\.named<(?:"[^"]*"::)?"([^"]*)"[^>]*>'
     rb"\s*:\s*tensor<([^>]*)>"
 )
+
+
+def roles_of(kinds: Mapping[str, TensorType], text: mmap.mmap) -> dict[str, Role]:
+    """By name and shape, and by use where the program shows one. `text` is its MLIR."""
+    is_quantized = any(kind.dtype.endswith("i8") for kind in kinds.values())
+    roles = {name: _by_name(name, kind, is_quantized) for name, kind in kinds.items()}
+    for name, role in _by_use(text).items():
+        if name in kinds and not is_integer(kinds[name].dtype):
+            roles[name] = role
+    return roles
+
+
+def draw(role: Role, kind: TensorType, random: np.random.Generator) -> Array:
+    shape, dtype = kind.shape, numpy_dtype(kind.dtype)
+    values: Array
+    if role == "integer":
+        bounds = np.iinfo(dtype)
+        values = random.integers(bounds.min, bounds.max, shape, dtype)
+    elif role in ("index", "zero"):  # within any table that has two rows
+        values = random.integers(0, 2 if role == "index" else 1, shape)
+    elif role in ("variance", "gain", "step"):
+        values = random.uniform(0.75, 1.25, shape) * (0.01 if role == "step" else 1)
+    else:
+        # Dividing by the number of terms in each sum keeps activations near 1 at any depth.
+        spread = 0.05 if role == "offset" else 1 / math.sqrt(math.prod(shape[1:]) or 1)
+        values = random.standard_normal(shape, "float32") * spread
+    return np.asarray(values).astype(dtype)
+
+
+def _by_name(name: str, kind: TensorType, is_quantized: bool) -> Role:
+    words = [word.lower() for word in _WORD.findall(name)] or [""]
+    last, is_vector = words[-1], sum(size > 1 for size in kind.shape) <= 1
+    if last == "zp" or words[-2:] == ["zero", "point"]:
+        return "zero"
+    if is_integer(kind.dtype):
+        return "index" if last in _INDEX else "integer"
+    if last in _VARIANCE:
+        return "variance"
+    if last in _SCALE:
+        return "step" if is_quantized and last != "rscale" and "norm" not in words else "gain"
+    if last in _GAIN and is_vector and (len(kind.shape) <= 1 or last not in ("weight", "w")):
+        return "gain"
+    return "offset" if last in _OFFSET or len(kind.shape) <= 1 else "matrix"
+
+
+def _by_use(text: mmap.mmap) -> dict[str, Role]:
+    """Exporters may number their parameters, and then only the operation tells."""
+    parameters = {symbol: name.decode() for symbol, name in _GLOBAL.findall(text)}
+    held: dict[bytes, str | None] = {}  # the parameter that each value is
+    roles: dict[str, Role] = {}
+    for value, symbol, operation, operands in (it.groups() for it in _USE.finditer(text)):
+        names = [held.get(it) for it in re.findall(rb"%[\w$.-]+", operands or b"")]
+        held[value] = parameters.get(symbol)
+        needs: tuple[Role | None, ...] = ()
+        if operation and operation.endswith(b"builtin_tensor"):
+            held[value] = names[0] if names else None
+        elif operation:
+            is_norm = b"norm" in operation.lower()
+            needs = (None, "gain", "offset", "offset", "variance") if is_norm else ("variance",)
+        roles |= {name: role for name, role in zip(names, needs, strict=False) if name and role}
+    return roles
 
 
 def write_tensor(params: dict[str, Any], _: Sequence[Path], path: Path) -> None:

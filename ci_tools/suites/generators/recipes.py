@@ -1,4 +1,4 @@
-"""Computes generated files into the cache.
+"""Finds the generator that a suite or a stored case names, and computes its files into the cache.
 
 The recipe `a.b.name` is `RECIPES["name"]` in this package's module `a.b`.
 """
@@ -14,14 +14,20 @@ import numpy as np
 
 from ci_tools import mlir
 from ci_tools.model import tensors
-from ci_tools.model.case import GeneratedFile
+from ci_tools.model.case import Case, GeneratedFile
+from ci_tools.model.target import Target
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.documents.tree import LineDict
+from ci_tools.util.errors import InfrastructureError, UsageError, suggest
 from ci_tools.util.files import key_of, safe_name, sha256_of_file
 
 # Given the parameters and the paths of the files that it needs, a recipe writes the last path.
 Recipe = Callable[[dict[str, Any], Sequence[Path], Path], None]
+
+# Each has a module `<kind>.cases` whose `expand(params, target, path)` checks the parameters and
+# returns cases. A case's id there is what follows the entry's own id, and may be empty.
+KINDS = ("dispatch", "punet")
 
 
 def generate(file: GeneratedFile, needs: Sequence[Artifact], store: Cache) -> Artifact:
@@ -53,3 +59,14 @@ def _code_version() -> str:
     sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
     sources.append(Path(mlir.__file__).with_name("write.py"))
     return key_of([sha256_of_file(path) for path in sources], np.__version__)
+
+
+def expand(entry: LineDict, target: Target, path: Path) -> list[Case]:
+    kind = str(entry.get("kind", ""))
+    if kind not in KINDS:
+        raise UsageError(
+            f"`generate` needs a `kind`, and {kind!r} is not one. {suggest(kind, KINDS)}"
+        )
+    module = importlib.import_module(f"{__package__}.{kind}.cases")
+    cases: list[Case] = module.expand(entry.without("kind"), target, path)
+    return cases

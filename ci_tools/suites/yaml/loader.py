@@ -20,13 +20,10 @@ from ci_tools.model.case import (
     label_of,
 )
 from ci_tools.model.target import Target
-from ci_tools.suites.blame import blaming
-from ci_tools.suites.context import LoadContext
-from ci_tools.suites.generators.kinds import expand
-from ci_tools.suites.references import module_of
+from ci_tools.suites.generators.recipes import expand
+from ci_tools.suites.references import LoadContext, blaming, module_of
 from ci_tools.suites.yaml import fields, schema
-from ci_tools.suites.yaml.calls import with_calls
-from ci_tools.suites.yaml.layers import Stack, layers_of, named_cases
+from ci_tools.suites.yaml.layers import Stack, layers_of, named_cases, with_calls
 from ci_tools.suites.yaml.matrix import Expanded, expand_matrix
 from ci_tools.suites.yaml.unused import check_keys_are_used
 from ci_tools.toolchain.cache.artifacts import suffix_of

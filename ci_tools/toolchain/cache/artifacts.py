@@ -1,23 +1,74 @@
-"""Turns local and remote files into verified paths. Downloads are stored by their content."""
+"""Turns local and remote files into verified paths, and notices one that changes afterwards."""
 
+import codecs
+import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from ci_tools.model.case import LocalFile, RemoteFile
-from ci_tools.toolchain.cache.content import check_content, stray_answer
+from ci_tools.model.tensors import tensor
 from ci_tools.toolchain.cache.download import download
 from ci_tools.toolchain.cache.store import Cache, Entry
 from ci_tools.util.errors import InfrastructureError, UsageError
 from ci_tools.util.files import key_of
 from ci_tools.util.secrets import is_withheld, scrubbed
 
+_START_BYTES = 1024
+_LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/")
+_WEB_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(<!--[ -~]{4}|<!doctype html|<html|<head|<body|<\?xml[^>]*>\s*<Error>)",
+    re.I,
+)
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_MLIR = re.compile(rb'ML\xefR|\s*(//|[#!%]\w|\{-#|module\b|"\w+\.[\w.]+"\(|[a-z_]\w*\.[\w.]+\s|\Z)')
+_BINARY = (".mlirbc", ".onnx", ".npy", ".npz", ".irpa", ".safetensors", ".gguf")
+_NOT_TEXT = re.compile(rb"[\x00-\x08]")
+_JSON_MESSAGE = re.compile(rb'\s*\{\s*"\w+"\s*:[\t-\r -~]*\}\s*\Z')
+
 _KIND = "downloads"
 
 Stamp = tuple[int, int, int, int]  # inode, size, and when it was modified and changed
 OnDownload = Callable[[str, int, int | None], None]  # URL, bytes so far, bytes in all
+
+
+def check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
+    start = _start_of(path)
+    if _LFS_POINTER.match(start):
+        fix = "Run `git lfs pull`, or on Hugging Face use a /resolve/ URL."
+        raise InfrastructureError(f"{label} is a Git LFS pointer, not the file itself. {fix}")
+    if _WEB_PAGE.match(start):
+        fix = "Use the file's direct URL, and check for a login or error page."
+        raise InfrastructureError(f"{label} is an HTML or XML error page, not the data. {fix}")
+    if tensor.is_torch_pickle(start):
+        raise InfrastructureError(tensor.pickle_refusal(label))
+    if not start and path.suffix in (".mlir", *_BINARY):
+        raise InfrastructureError(f"{label} is empty. Export or upload it again.")
+    if path.suffix == ".mlir" and start.startswith(_BYTE_ORDER_MARKS):
+        problem = f"{label} starts with a byte-order mark, which IREE cannot read"
+        raise InfrastructureError(f"{problem}. Save it as UTF-8 without one.")
+    if pin and digest != pin:
+        problem = f"{label} has SHA-256 {digest}, but is pinned to {pin}"
+        raise InfrastructureError(f"{problem}. If the change is meant, update the pin.")
+
+
+def stray_answer(path: Path) -> str | None:
+    """The start of a download that cannot be what its suffix says, quoted. Otherwise None."""
+    start = _start_of(path)
+    if path.suffix == ".mlir":
+        fits = bool(_MLIR.match(start))
+    elif path.suffix in _BINARY:
+        fits = bool(_NOT_TEXT.search(start) or _MLIR.match(start))
+    else:
+        fits = path.suffix == ".json" or not _JSON_MESSAGE.match(start)
+    return None if fits else repr(start[:80].decode(errors="replace"))
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(_START_BYTES)
 
 
 @dataclass(frozen=True)
@@ -127,3 +178,31 @@ class ArtifactStore:
 def _note_of(url: str) -> str:
     """Return the key of what a URL gave. A mirror has its own, apart from the original's."""
     return key_of("checked download", url)
+
+
+def watched(path: Path, cache: Cache) -> Artifact:
+    stamp = stamp_of(path)  # first, so that an edit during the hashing shows
+    return Artifact(path, cache.digest(path), stamp)
+
+
+def check_unchanged(files: Iterable[Artifact], cache: Cache) -> None:
+    for file in files:
+        try:
+            if not _has_changed(file, cache):
+                continue
+            how = "changed"
+        except FileNotFoundError:
+            how = "was removed"
+        problem = f"{file.path} {how} during this run, so what was made from it cannot be trusted"
+        raise InfrastructureError(f"{problem}. Run again.")
+
+
+def _has_changed(file: Artifact, cache: Cache) -> bool:
+    now = stamp_of(file.path)
+    if file.stamp is None:
+        is_immutable = str(file.path).startswith(f"{cache.root}{os.sep}")
+        return not is_immutable and cache.digest(file.path) != file.sha256
+    # An edit that was undone counts, since a tool may have read it. A new link or mode does not.
+    return now != file.stamp and (
+        now[:-1] != file.stamp[:-1] or cache.digest(file.path) != file.sha256
+    )

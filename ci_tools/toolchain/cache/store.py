@@ -1,11 +1,13 @@
-"""A folder of immutable entries that any number of jobs can share.
+"""A folder of immutable entries that any number of jobs and users can share.
 
 An entry is a folder, built aside and published by one rename. Its manifest lists its files, so that
 damage is noticed with a stat and not a rehash.
 """
 
+import errno
 import os
 import shutil
+import stat
 import tempfile
 import threading
 import time
@@ -19,9 +21,7 @@ from typing import Any, TypeVar
 import msgspec
 import platformdirs
 
-from ci_tools.toolchain.cache.sharing import check_writable, hand_over
-from ci_tools.util.encoding import check_storable
-from ci_tools.util.errors import describe_os_error
+from ci_tools.util.errors import check_storable, describe_os_error
 from ci_tools.util.files import absolute, key_of, sha256_of_file, write_atomically
 from ci_tools.util.locks import locked
 
@@ -30,6 +30,25 @@ LAYOUT = "v1"
 MANIFEST = "entry.json"
 _REHASH_BELOW_BYTES = 1 << 18  # quicker than looking up a note
 _SETTLED_SECONDS = 0.05  # a file this fresh can change again with no change of time stamp
+
+
+def hand_over(paths: Iterable[Path], cache: Path) -> None:
+    """What root makes goes to the cache's owner. A setgid cache's folders open to its group."""
+    owner = cache.stat()
+    for_owner = os.geteuid() == 0 and owner.st_uid != 0
+    for_group = owner.st_mode & stat.S_ISGID and owner.st_mode & stat.S_IWGRP
+    for path in paths if for_owner or for_group else ():
+        with suppress(OSError):  # it is another's, or the file system has no owners
+            if for_owner:
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+            if for_group and stat.S_ISDIR(mode := path.lstat().st_mode):
+                path.chmod(stat.S_IMODE(mode) | stat.S_IRWXG)
+
+
+def check_writable(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
 
 
 class StoredFile(msgspec.Struct, array_like=True):

@@ -1,15 +1,21 @@
-"""Lists a workflow run's artifacts, and downloads them as untrusted data."""
+"""Downloads a workflow run's artifacts, and the results among them, as untrusted data."""
 
 import errno
 import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
+from ci_tools.model.results_file import NAME
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.github_api.client import GitHub, RefusedError
-from ci_tools.toolchain.github_api.payloads import Artifact
-from ci_tools.util import http
+from ci_tools.toolchain.github_api.environment import Artifact, WorkflowRun, run_url
+from ci_tools.toolchain.github_api.runs import RunName, find_runs
+from ci_tools.util import http, limits
 from ci_tools.util.archive import unpack_zip
-from ci_tools.util.errors import BadFileError, InfrastructureError
+from ci_tools.util.errors import BadFileError, InfrastructureError, UsageError, suggest
+from ci_tools.util.files import key_of
+
+ARTIFACT = "iree-ci-results"  # the workflows add `-NAME` where a run has several
 
 
 class NoArtifactError(InfrastructureError):
@@ -61,3 +67,66 @@ def unpack_artifact(
             raise BadFileError(label, None, "a name in it is too long. Shorten it.") from error
         except BadFileError as error:
             raise BadFileError(label, None, error.problem) from error
+
+
+def artifact_named(name: str) -> str:
+    return f"{ARTIFACT}-{name}" if name else ARTIFACT
+
+
+@dataclass(frozen=True)
+class Uploads:
+    """The results artifacts of one run."""
+
+    github: GitHub
+    run: WorkflowRun
+    artifacts: list[Artifact]
+    others: list[Artifact]  # whatever else it uploaded that has not expired
+
+    @property
+    def url(self) -> str:
+        return run_url(self.github.repository, self.run.id)
+
+    def refuse_if_from_fork(self, path: Path) -> None:
+        if not self.run.is_from(self.github.repository):
+            raise UsageError(
+                f"{self.url} ran a fork's code, which wrote these results. Their compiler flags, "
+                f"toolchain and programs can run anything as you. Read {path}, then add --trust."
+            )
+
+    def fetch(self, artifact: Artifact, cache: Cache) -> Path:
+        """Downloads into the cache, outside the workspace. Returns the path of results.json."""
+        key = key_of(self.url, artifact.id, artifact.digest)
+
+        def unpack(folder: Path) -> None:
+            # One level down, so that no member can replace the cache's own manifest.
+            unpack_artifact(self.github, artifact, folder / "artifact", cache, limits.RESULTS_BYTES)
+
+        path = cache.ensure("results", key, unpack).folder / "artifact" / NAME
+        if not path.is_file():
+            problem = f"it holds no {NAME}. Upload the folder that --out names."
+            raise BadFileError(f"artifact {artifact.name!r}", None, problem)
+        return path
+
+
+def find_uploads(github: GitHub, name: RunName) -> Uploads:
+    """The results artifacts of the best matching run whose artifacts have not expired."""
+    seen: set[str] = set()
+    expired = False
+    for run in find_runs(github, name):
+        listed = artifacts_of(github, run.id)
+        seen |= {artifact.name for artifact in listed}
+        wanted = [artifact for artifact in listed if _is_wanted(artifact.name, name.artifact)]
+        if alive := [artifact for artifact in wanted if not artifact.expired]:
+            others = [it for it in listed if not it.expired and it not in alive]
+            return Uploads(github, run, alive, others)
+        expired |= bool(wanted)
+    what = f"{name.kind} {name.value}".strip()
+    if expired:
+        raise NoArtifactError(f"the results of {what} have expired. Run its workflow again.")
+    problem = f"{what} in {github.repository} has no artifact {name.artifact or ARTIFACT!r}"
+    hint = suggest(name.artifact or ARTIFACT, seen, 10) if seen else "Did its workflow finish?"
+    raise NoArtifactError(f"{problem}. {hint}")
+
+
+def _is_wanted(name: str, asked: str | None) -> bool:
+    return name == asked if asked else name == ARTIFACT or name.startswith(f"{ARTIFACT}-")

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from ci_tools.toolchain.github_api import environment
-from ci_tools.toolchain.github_api.payloads import WorkflowRun
+from ci_tools.toolchain.github_api.environment import WorkflowRun
 from ci_tools.util import cancel, http
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.secrets import scrubbed

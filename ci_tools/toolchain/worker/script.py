@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from ci_tools.model.case import LocalFile, label_of
 from ci_tools.model.tensors.dtypes import fits_npy, numpy_dtype
-from ci_tools.model.tensors.syntax import parse_value
+from ci_tools.model.tensors.values import parse_value
 from ci_tools.toolchain.call import Call, Use
-from ci_tools.toolchain.worker.tensors import loaded
+from ci_tools.toolchain.worker.client import loaded
 
 Check = tuple[str, float, float]  # the expected value as --input would take it, atol and rtol
 

@@ -1,5 +1,6 @@
 """A parsed document: where each value is written, and data that remembers its lines."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -66,3 +67,16 @@ def line_of(container: object, key: str | int | None = None) -> int | None:
     """The line of an entry, else of its container, else None for plain data."""
     lines: dict[Any, int] = getattr(container, "lines", {})
     return lines.get(key) or getattr(container, "line", None)
+
+
+def texts_in(value: object, *, with_keys: bool = False) -> Iterator[str]:
+    """Every string at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from texts_in(
+            list(value.items() if with_keys else value.values()), with_keys=with_keys
+        )
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from texts_in(part, with_keys=with_keys)

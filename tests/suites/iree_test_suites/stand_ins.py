@@ -120,7 +120,7 @@ def benchmark_file(name="net_cpu", **keys):
 
 
 def weights(value, name="w"):
-    from ci_tools.model.tensors.irpa import write_irpa
+    from ci_tools.model.tensors.archives import write_irpa
 
     path = Path(f"{name}-{value}.irpa")
     write_irpa(iter([(name, ONES * value)]), path)

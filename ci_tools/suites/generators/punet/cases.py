@@ -15,8 +15,7 @@ from ci_tools.model.case import (
     Weights,
 )
 from ci_tools.model.target import Target
-from ci_tools.suites.generators.punet.layers import SCOPE
-from ci_tools.suites.generators.punet.network import FUNCTION
+from ci_tools.suites.generators.punet.network import FUNCTION, SCOPE
 from ci_tools.suites.generators.punet.params import FP8, Params
 from ci_tools.util.documents.decode import decode
 

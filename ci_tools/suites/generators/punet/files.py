@@ -8,14 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.tensor import Array
-from ci_tools.suites.generators.punet.data import draw_input, draw_weight
 from ci_tools.suites.generators.punet.network import build
-from ci_tools.suites.generators.punet.params import Params
+from ci_tools.suites.generators.punet.params import Params, draw_input, draw_weight
 from ci_tools.suites.generators.punet.reference import Reference
-from ci_tools.toolchain.backends.host import usable_cores
-from ci_tools.util import pace
+from ci_tools.toolchain.backends.protocol import usable_cores
+from ci_tools.util import cancel
 from ci_tools.util.workers import Workers
 
 # The tolerance, as a multiple of the largest error that jitter causes in the reference.
@@ -32,7 +31,7 @@ def weight_source(params: Params) -> Callable[[str], Array]:
     drawn = count()
 
     def draw(name: str) -> Array:
-        pace.step(next(drawn) % len(declared), len(declared))
+        cancel.step(next(drawn) % len(declared), len(declared))
         return draw_weight(declared[name], params.seed)
 
     return draw
@@ -60,7 +59,7 @@ def write_weights(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
 
     def drawn(pool: Workers) -> Iterator[tuple[str, Array]]:
         for start in range(0, len(declared), at_once):
-            pace.step(start, len(declared))
+            cancel.step(start, len(declared))
             batch = declared[start : start + at_once]
             yield from pool.map(lambda it: (it.name, draw_weight(it, params.seed)), batch)
 

@@ -1,17 +1,279 @@
-"""The model's graph: SDXL's UNet with classifier-free guidance, or one block of it."""
+"""SDXL's UNet, or one block of it, as MLIR. Values are f16 between layers and f32 or i32 inside."""
 
 import math
+from collections.abc import Sequence
 
-from ci_tools.mlir.write import Node
-from ci_tools.suites.generators.punet.data import Parameter
-from ci_tools.suites.generators.punet.layers import Layers
-from ci_tools.suites.generators.punet.params import BATCH, LATENT_CHANNELS, Params
+from ci_tools.mlir.write import Function, Node, Shape, arithmetic, conversion
+from ci_tools.model.tensors.dtypes import TensorType
+from ci_tools.suites.generators.punet.params import BATCH, FP8, LATENT_CHANNELS, Parameter, Params
+
+SCOPE = "model"  # of the weights
+_AXES = "ijkl"
+_INT8_WEIGHT_SPREAD = 40.0
+_SECOND_PLANE = 128  # steps of the second int8 plane in one step of the first
+_FP8_STEP = 1 / 16
+_FP8_LARGEST = 240.0
 
 FUNCTION = "main"
 # For layers that read the residual stream, which no norm has brought back to size 1.
 _STREAM_GAIN, _STREAM_REACH = 0.6, 7.0
 # SiLU, GEGLU and attention each shrink their input, and the next layer makes up for it.
 _RESTORING_GAIN = 1.5
+
+
+class Layers(Function):
+    """Writes layers into a function, and records the weights that they load.
+
+    `gain` is the size of a layer's output over that of its input, and `reach` is the input that
+    maps to 127. Both only scale the random weights, so that values stay near 1.
+    """
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(compact=True)
+        self.params = params
+        self.parameters: list[Parameter] = []
+
+    def module(self, name: str, result: Node) -> str:
+        declared = (
+            f'util.global private @{it.name} = #stream.parameter.named<"{SCOPE}"::"{it.name}">'
+            f" : tensor<{it.type}>"
+            for it in self.parameters
+        )
+        return "\n".join((*declared, "", self.text(name, result)))
+
+    def load(self, parameter: Parameter) -> Node:
+        self.parameters.append(parameter)
+        kind = parameter.type
+        return self.emit(f"util.global.load @{parameter.name} : $T", kind.shape, kind.dtype)
+
+    def rearrange(self, indices: str, x: Node, **sizes: int) -> Node:
+        """Transposes, and broadcasts along new axes."""
+        return self.generic(indices, [x], x.dtype, (), **sizes)
+
+    def formula(self, operands: Sequence[Node], steps: Sequence[str], dtype: str = "f16") -> Node:
+        """Elementwise f32 steps on %x, %y, ..., with operands of lower rank aligned at the end."""
+        axes = _AXES[: len(operands[0].shape)]
+        terms = ",".join(axes[len(axes) - len(it.shape) :] for it in operands)
+        return self.indexed_formula(f"{terms}->{axes}", operands, steps, dtype)
+
+    def indexed_formula(
+        self, indices: str, operands: Sequence[Node], steps: Sequence[str], dtype: str = "f16"
+    ) -> Node:
+        body, names = [], {}
+        for operand, given, name in zip(operands, "abcd", "xyzw", strict=False):
+            if operand.dtype == "f32":
+                names[f"%{name}"] = f"%{given}"
+            else:
+                body.append(f"%{name} = {conversion(f'%{given}', operand.dtype, 'f32')}")
+        for step in steps:
+            result, operation, *inputs = (names.get(word, word) for word in step.split())
+            body.append(f"{result} = {operation} {', '.join(inputs)} : f32")
+        if dtype != "f32":
+            narrowing = "arith.fptosi" if dtype == "i8" else "arith.truncf"
+            value = body[-1].split()[0] if body else "%a"
+            body.append(f"%narrow = {narrowing} {value} : f32 to {dtype}")
+        return self.generic(indices, operands, dtype, body)
+
+    def number(self, value: float) -> str:
+        return self.scalar(value, "f32")
+
+    def add(self, x: Node, y: Node) -> Node:
+        return self.formula([x, y], ["%total arith.addf %x %y"])
+
+    def silu(self, x: Node) -> Node:
+        steps = [
+            "%negated arith.negf %x",
+            "%power math.exp %negated",
+            f"%divisor arith.addf %power {self.number(1)}",
+            "%silu arith.divf %x %divisor",
+        ]
+        return self.formula([x], steps)
+
+    def geglu(self, x: Node) -> Node:
+        steps = [
+            f"%scaled arith.mulf %y {self.number(math.sqrt(0.5))}",
+            "%erf math.erf %scaled",
+            f"%twice arith.addf %erf {self.number(1)}",
+            f"%share arith.mulf %twice {self.number(0.5)}",
+            "%gelu arith.mulf %y %share",
+            "%gated arith.mulf %x %gelu",
+        ]
+        return self.formula(self.halves(x, len(x.shape) - 1), steps)
+
+    def sinusoids(self, x: Node, width: int) -> Node:
+        """Each number in a row becomes `width` cosines and sines."""
+        half = width // 2
+        rate = self._numbers([10000 ** (-at / half) for at in range(half)])
+        cosines, sines = (
+            self.indexed_formula(
+                "ij,k->ijk", [x, rate], ["%angle arith.mulf %x %y", f"%wave math.{wave} %angle"]
+            )
+            for wave in ("cos", "sin")
+        )
+        return self.join_axes(self.concat(cosines, sines), 1)
+
+    def layer_norm(self, name: str, x: Node) -> Node:
+        return self._affine(name, self._standardise(x, "ijk", "ij"))
+
+    def group_norm(self, name: str, image: Node) -> Node:
+        grouped = self.split_axis(self.join_axes(image, 1), 2, self.params.groups)
+        standard = self.join_axes(self._standardise(grouped, "ijkl", "ik"), 2)
+        return self._affine(name, self.split_axis(standard, 1, image.shape[1]))
+
+    def linear(self, name: str, x: Node, width: int, gain: float = 1, reach: float = 5) -> Node:
+        """The right operand is transposed. Conditioning, with one row per image, stays in f16."""
+        int8 = self.params.precision != "f16" and len(x.shape) > 2
+        x, weight, scales = self._operands(name, x, (width, x.shape[-1]), gain, reach, int8=int8)
+        wide = "i32" if int8 else "f32"
+        body = [
+            f"%x = {conversion('%a', x.dtype, wide)}",
+            f"%y = {conversion('%b', x.dtype, wide)}",
+            f"%product = {arithmetic('mul', wide)} %x, %y : {wide}",
+            f"%total = {arithmetic('add', wide)} %sum, %product : {wide}",
+        ]
+        rows = _AXES[: len(x.shape) - 1]
+        sums = self.generic(f"{rows}r,nr->{rows}n", [x, weight], wide, body)
+        return self._rescale(name, sums, scales)
+
+    def conv(
+        self, name: str, x: Node, width: int, gain: float = 1, reach: float = 5, stride: int = 1
+    ) -> Node:
+        """3x3, channels last."""
+        int8 = self.params.precision != "f16"
+        shape = (3, 3, x.shape[-1], width)
+        x, weight, scales = self._operands(name, x, shape, gain, reach, int8=int8)
+        batch, rows, columns, _ = x.shape
+        # A stride of 2 never reads the far border, and IREE 3.14 refuses to pad it for AMD GPUs.
+        padded = self.pad(x, (1, 2), 1, 2 - stride)
+        shape, wide = (batch, rows // stride, columns // stride, width), "i32" if int8 else "f32"
+        steps = f"dilations = dense<1> : tensor<2xi64>, strides = dense<{stride}> : tensor<2xi64>"
+        sums = self.contraction("conv_2d_nhwc_hwcf", [padded, weight], shape, wide, steps)
+        return self._rescale(name, sums, scales)
+
+    def attention(self, query: Node, key: Node, value: Node) -> Node:
+        heads = query.shape[-1] // self.params.head_size
+        operands = [
+            self.rearrange("bthd->bhtd", self.split_axis(it, 2, heads))
+            for it in (query, key, value)
+        ]
+        scale = self.params.head_size**-0.5
+        if self.params.attention == "f16":
+            mixed = self._attend(operands, scale, "f16")
+        else:
+            narrow = [self._to_fp8(it) for it in operands]
+            mixed = self._attend(narrow, scale * _FP8_STEP**2, "f32")
+            mixed = self.formula([mixed], [f"%scaled arith.mulf %x {self.number(_FP8_STEP)}"])
+        mixed = self.join_axes(self.rearrange("bhtd->bthd", mixed), 2)
+        if self.params.precision != "int8x2":
+            return mixed
+        # IREE 3.14 would fuse the split into planes with the attention, and then fail on GPUs.
+        return self.emit(f"util.optimization_barrier {mixed.name} : $T", mixed.shape, mixed.dtype)
+
+    def _attend(self, operands: Sequence[Node], scale: float, dtype: str) -> Node:
+        """In MLIR's generic form, since the operation's own syntax differs between releases."""
+        result = self.empty(operands[0].shape, dtype)
+        names = ", ".join([*(it.name for it in operands), self.scalar(scale, dtype), result.name])
+        types = ", ".join([*(it.type for it in operands), dtype, result.type])
+        maps = self.indexing_maps("bhmndt", ["bhmd", "bhtd", "bhtn", "", "bhmn"])
+        lines = [
+            f'"iree_linalg_ext.attention"({names}) ({{',
+            "^bb0(%score: f32):",
+            "  iree_linalg_ext.yield %score : f32",
+            f"}}) {{{maps}}} : ({types}) -> $T",
+        ]
+        return self.emit("\n".join(lines), result.shape, dtype)
+
+    def _to_fp8(self, x: Node) -> Node:
+        steps = [f"%steps arith.mulf %x {self.number(1 / _FP8_STEP)}"]
+        return self.formula([x], steps + self._clamp("%steps", -_FP8_LARGEST, _FP8_LARGEST), FP8)
+
+    def _clamp(self, value: str, low: float, high: float) -> list[str]:
+        return [
+            f"%raised arith.maximumf {value} {self.number(low)}",
+            f"%clamped arith.minimumf %raised {self.number(high)}",
+        ]
+
+    def _operands(
+        self, name: str, x: Node, shape: Shape, gain: float, reach: float, *, int8: bool
+    ) -> tuple[Node, Node, list[Node]]:
+        """The input and the weight of a product, and the scales that undo their quantisation."""
+        self.lines.append(f"// {name}")
+        width = shape[0] if len(shape) == 2 else shape[-1]
+        size = gain / math.sqrt(math.prod(shape) / width)
+        if not int8:
+            return x, self._normal(f"{name}.weight", shape, "f16", 0, size), []
+        weight = self._normal(f"{name}.weight", shape, "i8", 0, _INT8_WEIGHT_SPREAD)
+        input_scale = self._scale(f"{name}.input_scale", (), reach / 127)
+        weight_scale = self._scale(f"{name}.weight_scale", (width,), size / _INT8_WEIGHT_SPREAD)
+        return self._quantise(x, input_scale), weight, [input_scale, weight_scale]
+
+    def _quantise(self, x: Node, scale: Node) -> Node:
+        """With two planes, the batch doubles: the rounded values, then what rounding left over."""
+        steps = ["%steps arith.divf %x %y", *self._clamp("%steps", -128, 127)]
+        steps.append("%whole math.roundeven %clamped")
+        if self.params.precision == "int8":
+            return self.formula([x, scale], steps, "i8")
+        steps += [
+            "%taken arith.mulf %whole %z",
+            "%rest arith.subf %clamped %taken",
+            "%stretched arith.mulf %rest %w",
+            "%plane math.roundeven %stretched",
+        ]
+        axes = _AXES[: len(x.shape)]
+        operands = [x, scale, self._numbers([0, 1]), self._numbers([1, _SECOND_PLANE])]
+        return self.join_axes(
+            self.indexed_formula(f"{axes},,p,p->p{axes}", operands, steps, "i8"), 0
+        )
+
+    def _rescale(self, name: str, sums: Node, scales: Sequence[Node]) -> Node:
+        bias = self._normal(f"{name}.bias", sums.shape[-1:], "f16", 0, 0.2)
+        if not scales:
+            return self.add(sums, bias)
+        if self.params.precision == "int8x2":
+            steps = [f"%rest arith.mulf %y {self.number(1 / _SECOND_PLANE)}"]
+            sums = self.formula(self.halves(sums, 0), [*steps, "%total arith.addf %x %rest"], "f32")
+        steps = [
+            "%scale arith.mulf %y %z",
+            "%real arith.mulf %x %scale",
+            "%biased arith.addf %real %w",
+        ]
+        return self.formula([sums, *scales, bias], steps)
+
+    def _standardise(self, x: Node, axes: str, kept: str) -> Node:
+        """To mean 0 and variance 1 over the axes that are not kept."""
+        count = math.prod(
+            size for axis, size in zip(axes, x.shape, strict=True) if axis not in kept
+        )
+        share = self.number(1 / count)
+        total = self.indexed_formula(f"{axes}->{kept}", [x], ["%total arith.addf %sum %x"], "f32")
+        centre = [f"%mean arith.mulf %y {share}", "%centred arith.subf %x %mean"]
+        steps = ["%square arith.mulf %centred %centred", "%total arith.addf %sum %square"]
+        squares = self.indexed_formula(f"{axes},{kept}->{kept}", [x, total], centre + steps, "f32")
+        steps = [
+            f"%variance arith.mulf %z {share}",
+            f"%safe arith.addf %variance {self.number(1e-5)}",
+            "%inverse math.rsqrt %safe",
+            "%standard arith.mulf %centred %inverse",
+        ]
+        indices = f"{axes},{kept},{kept}->{axes}"
+        return self.indexed_formula(indices, [x, total, squares], centre + steps)
+
+    def _affine(self, name: str, x: Node) -> Node:
+        weight = self._normal(f"{name}.weight", x.shape[-1:], "f16", 1, 0.2)
+        bias = self._normal(f"{name}.bias", x.shape[-1:], "f16", 0, 0.2)
+        steps = ["%scaled arith.mulf %x %y", "%biased arith.addf %scaled %z"]
+        return self.formula([x, weight, bias], steps)
+
+    def _numbers(self, values: Sequence[float]) -> Node:
+        literals = ", ".join(f"{value:.9e}" for value in values)
+        return self.emit(f"arith.constant dense<[{literals}]> : $T", (len(values),), "f32")
+
+    def _normal(self, name: str, shape: Shape, dtype: str, centre: float, spread: float) -> Node:
+        return self.load(Parameter(name, TensorType(shape, dtype), "normal", centre, spread))
+
+    def _scale(self, name: str, shape: Shape, centre: float) -> Node:
+        """No two scales are alike, so using one for another shows."""
+        return self.load(Parameter(name, TensorType(shape, "f32"), "uniform", centre, centre / 4))
 
 
 def build(params: Params) -> tuple[str, list[Parameter]]:

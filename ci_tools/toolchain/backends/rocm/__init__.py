@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from ci_tools.model.results import Kernel
 from ci_tools.model.target import Device, Target
 from ci_tools.toolchain.backends.protocol import Backend, DeviceFault, Probe
-from ci_tools.toolchain.backends.rocm import faults, numbering, probes
-from ci_tools.toolchain.backends.rocm.assembly import read_kernels
+from ci_tools.toolchain.backends.rocm import output, probes
+from ci_tools.toolchain.backends.rocm.output import read_kernels
 from ci_tools.toolchain.backends.rocm.skus import AMD_ARCHS, AMD_SKUS
 from ci_tools.util.environment import rocm_path
 
@@ -34,7 +34,7 @@ class Rocm(Backend):
     arch_flags = ("--iree-rocm-target", "--iree-hip-target")
     reads_tuning_spec_path = True
     kernel_flags = ("--iree-hal-dump-executable-intermediates-to=intermediates",)
-    lost_device = faults.LOST_DEVICE
+    lost_device = output.LOST_DEVICE
 
     def detect(self, probe: Probe) -> list[Device]:
         """Applies ROCm's filter and then HIP's, and numbers what is left as HIP does."""
@@ -45,7 +45,7 @@ class Rocm(Backend):
             found = found or parse(probe.output_of(tool, *arguments, also_in=tools))
         found = [replace(gpu, key=gpu.key or f"amd-{index}") for index, gpu in enumerate(found)]
         if found and found[0].found_by != "rocminfo":  # which has applied this one already
-            found = numbering.visible_to_rocr(found, environ)
+            found = probes.visible_to_rocr(found, environ)
         found = [probes.as_overridden(gpu, environ) for gpu in found]
         by_hip = by_rocr = _numbers(found, probe)
         if environ.keys() & _HIP_FILTERS:
@@ -68,7 +68,7 @@ class Rocm(Backend):
         return named == target.arch or not named.startswith("gfx") or named.endswith("generic")
 
     def fault_in(self, log: str) -> DeviceFault | None:
-        return faults.fault_in(log)
+        return output.fault_in(log)
 
     def kernels_in(self, folder: Path) -> list[Kernel]:
         paths = sorted(folder.glob("intermediates/*.rocmasm"))
@@ -79,5 +79,5 @@ def _numbers(gpus: list[Device], probe: Probe) -> dict[Device, int]:
     """HIP's number for each of ROCr's GPUs that it sees."""
     runtime = probe.runtime_tool() if len(gpus) > 1 else None  # one cannot be misnumbered
     listing = probe.output_of(str(runtime), "--list_devices=hip") if runtime else ""
-    numbered = numbering.numbered(gpus, probe.environ, numbering.parse_listing(listing))
+    numbered = probes.numbered(gpus, probe.environ, probes.parse_listing(listing))
     return {gpu: number for number, gpu in numbered.items()}

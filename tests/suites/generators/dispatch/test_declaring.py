@@ -4,7 +4,7 @@ import pytest
 
 from ci_tools.model.case import GeneratedFile, files_of
 from ci_tools.model.target import CPU
-from ci_tools.suites.generators.dispatch.checked_case import case_of
+from ci_tools.suites.generators.dispatch.cases import case_of
 from ci_tools.suites.generators.dispatch.description import Dispatch
 from ci_tools.suites.generators.dispatch.element_types import Types
 from ci_tools.suites.generators.dispatch.operations import Attention, Convolution, Matmul

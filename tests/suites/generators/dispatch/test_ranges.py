@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.suites.generators.dispatch.ranges import LARGEST_SIZE, MOST_SIZES, parse_sizes
+from ci_tools.suites.generators.dispatch.element_types import LARGEST_SIZE, MOST_SIZES, parse_sizes
 from ci_tools.util.errors import UsageError
 
 

@@ -10,9 +10,9 @@ from scipy.special import softmax
 from ci_tools.model.tensors.dtypes import numpy_dtype
 from ci_tools.suites.generators.dispatch.description import Dispatch
 from ci_tools.suites.generators.dispatch.element_types import Types
+from ci_tools.suites.generators.dispatch.files import bounded_result, exact_result
 from ci_tools.suites.generators.dispatch.inputs import draw, is_exact
 from ci_tools.suites.generators.dispatch.operations import Attention, Convolution, Matmul
-from ci_tools.suites.generators.dispatch.reference import bounded_result, exact_result
 
 LAYOUTS = st.sampled_from("tn")
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ci_tools.mlir.write import Function, listing
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.suites.generators.dispatch import files
-from ci_tools.suites.generators.dispatch.program import mlir_of
+from ci_tools.suites.generators.dispatch.files import mlir_of
 from tests.support.cli import iree_ci
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.model.tensors.irpa import write_irpa
+from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.suites.generators.punet import files
-from ci_tools.suites.generators.punet.data import draw_weight
 from ci_tools.suites.generators.punet.network import build
-from ci_tools.suites.generators.punet.params import Params
+from ci_tools.suites.generators.punet.params import Params, draw_weight
 from ci_tools.suites.generators.punet.reference import Reference
 from tests.support.cli import iree_ci, write
 

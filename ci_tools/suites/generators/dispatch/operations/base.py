@@ -12,8 +12,12 @@ from ci_tools.model.case import Frozen
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import TensorType, numpy_dtype
 from ci_tools.model.tensors.tensor import Array
-from ci_tools.suites.generators.dispatch.element_types import Types, summing_error, types_named
-from ci_tools.suites.generators.dispatch.ranges import least_size
+from ci_tools.suites.generators.dispatch.element_types import (
+    Types,
+    least_size,
+    summing_error,
+    types_named,
+)
 from ci_tools.util.errors import UsageError
 
 Layout = Literal["t", "n"]  # row-major and column-major, as iree-dispatch-profiler writes them

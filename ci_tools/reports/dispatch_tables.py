@@ -1,0 +1,127 @@
+"""Lays out a case's dispatches, and those that differ from the base, as tables."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import PurePath
+
+from ci_tools.model.case import Location
+from ci_tools.model.dispatches import DispatchChange, DispatchRow
+from ci_tools.model.results import CaseResult
+from ci_tools.reports.markdown import code, table
+from ci_tools.util.text import counted
+
+_Cell = Callable[[DispatchRow], str]
+_LEFT = ("dispatch", "op", "shape", "types", "matcher", "source")
+
+NAMED = 5
+
+
+def in_columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> Iterator[str]:
+    """A line for each row. The columns whose numbers are in `right` are aligned to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if number in right else str.ljust for number in range(len(widths))]
+    for row in rows:
+        cells = (pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+        yield "  ".join(cells).rstrip()
+
+
+def dispatch_lines(rows: Sequence[DispatchRow], top: int | None) -> Iterator[str]:
+    """A column that is empty throughout is left out."""
+    is_timed = any(it.share is not None for it in rows)
+    columns: dict[str, _Cell] = {
+        "share": lambda it: "" if it.share is None else f"{it.share:.1%}",
+        "work": lambda it: "" if is_timed else f"{it.work_share:.1%}",
+        "calls": lambda it: str(it.calls),
+        "ms/call": lambda it: figure(it.time_ms),
+        "GFLOP/s": lambda it: figure(it.gflops),
+        "GB/s": lambda it: figure(it.gbytes_per_second),
+        "dispatch": lambda it: short_name(it.name),
+        "op": lambda it: it.op,
+        "shape": lambda it: it.shape,
+        "types": lambda it: it.types,
+        "VGPRs": lambda it: figure(it.vgprs),
+        "spills": lambda it: figure(it.spills),
+        "matcher": lambda it: it.matcher or "",
+        "source": lambda it: place(it.location),
+    }
+    shown, rest = rows[:top], rows[top:] if top else ()
+    table = {title: [cell(it) for it in shown] for title, cell in columns.items()}
+    yield from aligned({title: cells for title, cells in table.items() if any(cells)}, _LEFT)
+    if rest:
+        share = sum(it.share or 0 if is_timed else it.work_share for it in rest)
+        yield f"and {len(rest):,} more, with {share:.1%} together. --top 0 shows them all."
+    yield from (f"note: {short_name(it.name)}: {it.note}" for it in rows if it.note)
+
+
+def total_line(rows: Sequence[DispatchRow], model_ms: float | None) -> str:
+    calls = counted(sum(it.calls for it in rows), "call")
+    line = f"{counted(len(rows), 'distinct dispatch', 'distinct dispatches')}, {calls} a run"
+    if all(it.time_ms is None for it in rows):
+        return f"{line}, ranked by estimated work."
+    total = sum((it.time_ms or 0) * it.calls for it in rows)
+    whole = f", {total / model_ms:.0%} of the case's {figure(model_ms)} ms" if model_ms else ""
+    return f"{line}. Timed alone, they add up to {figure(total)} ms{whole}."
+
+
+def aligned(columns: dict[str, list[str]], left: Sequence[str]) -> Iterator[str]:
+    """The columns under their titles. Those whose title is not in `left` hold numbers."""
+    rows = [tuple(columns), *zip(*columns.values(), strict=True)]
+    return in_columns(rows, [number for number, title in enumerate(columns) if title not in left])
+
+
+def short_name(name: str) -> str:
+    """`main_dispatch_7`, without the summary that the compiler appends."""
+    start, marker, rest = name.partition("_dispatch_")
+    return start + marker + rest.partition("_")[0]
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def place(location: Location | None) -> str:
+    return f"{PurePath(location.file).name}:{location.line}" if location else ""
+
+
+def costliest(case: CaseResult) -> Sequence[DispatchChange]:
+    return case.versus.dispatches[:NAMED] if case.versus else ()
+
+
+def change_lines(changes: Sequence[DispatchChange]) -> Iterator[str]:
+    for it in changes:
+        cost = f"{_cost(it)} a run: " if it.cost_ms is not None else ""
+        where = f" at {place(it.location)}" if it.location else ""
+        yield f"{it.change:<7} {it.name}{where}"
+        yield f"        {cost}{_calls_and_times(it)}"
+        yield from (f"        {detail}" for detail in it.details)
+
+
+def change_table(case: CaseResult) -> str:
+    """Empty where no dispatch differs."""
+    if not (case.versus and (changes := costliest(case))):
+        return ""
+    rows = [
+        (
+            code(it.name, 120),
+            _cost(it),
+            _calls_and_times(it),
+            "; ".join(code(detail, 200) for detail in it.details[:4]) or it.change,
+        )
+        for it in changes
+    ]
+    header = (f"Dispatch of {code(case.id, 120)}", "Per run", "Calls", "What changed")
+    more = len(case.versus.dispatches) - len(changes)
+    rest = f"\n\n{more:,} more differ: `iree-ci diff` lists them." if more else ""
+    return table(header, rows) + rest
+
+
+def _cost(change: DispatchChange) -> str:
+    cost = change.cost_ms
+    return "not timed" if cost is None else f"{'+' * (cost > 0)}{figure(cost)} ms"
+
+
+def _calls_and_times(change: DispatchChange) -> str:
+    def side(calls: int, ms: float | None) -> str:
+        return counted(calls, "call") if ms is None else f"{calls:,} x {figure(ms)} ms"
+
+    base, head = side(change.base_calls, change.base_ms), side(change.head_calls, change.head_ms)
+    return {"added": head, "removed": base}.get(change.change, f"{base} → {head}")
