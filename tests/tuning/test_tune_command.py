@@ -13,7 +13,7 @@ from ci_tools.tuning import tune as tuning
 from ci_tools.tuning.candidates import candidate_of
 from ci_tools.tuning.tiles import parse_config
 from ci_tools.util import cancel
-from tests.dispatches.networks import suite
+from tests.run.networks import suite
 from tests.support.cli import iree_ci, write
 from tests.support.toolchains import build_tree
 

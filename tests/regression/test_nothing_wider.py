@@ -11,7 +11,7 @@ from ci_tools.model.results import GoldenCheck
 from ci_tools.suites.load import load_suites
 from ci_tools.suites.references import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
-from tests.accept.test_growth_and_goldens import failed, grew, loaded
+from tests.regression.test_growth_and_goldens import failed, grew, loaded
 from tests.suites.iree_test_suites import stand_ins as make
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, suite

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.dispatches.networks import suite
+from tests.run.networks import suite
 from tests.support import faults
 from tests.support.cli import iree_ci
 from tests.support.toolchains import build_tree
