@@ -28,7 +28,7 @@ from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.backends.protocol import describe_host
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.locate import RELEASE
@@ -68,7 +68,7 @@ class LiveComparison(Pipeline):
         self._heads[state.plan.case.id] = state.plan, state.built
         return prepared.then(lambda _: {"skipped": self._prepare_base(prepared)})
 
-    def sample(self, head: Stopwatch, tracer: Tracer) -> None:
+    def sample(self, head: Stopwatch, recorder: StageRecorder) -> None:
         case_id = head.plan.case.id
         base = self._bases.pop(case_id, None)
         if isinstance(base, BaseBuild):
@@ -77,7 +77,7 @@ class LiveComparison(Pipeline):
                 return
             except _BaseFailedError as error:
                 base = f"it failed here: {error}"
-        super().sample(head, tracer)
+        super().sample(head, recorder)
         if case_id in self._identical:
             self._times[case_id] = identical(head.samples, head.samples)
         if base is None:
@@ -87,7 +87,7 @@ class LiveComparison(Pipeline):
             time = replace(time, summary=f"{time.summary}. The base was not timed again, as {base}")
         self._times[case_id] = time
         if self._base_builds.was_named:
-            tracer.warnings.append(f"the base was not timed again, as {base}")
+            recorder.warnings.append(f"the base was not timed again, as {base}")
 
     def judge(self, result: CaseResult) -> CaseResult:
         machine = self._machines.get(result.sku) or machine_of(result.sku, describe_host(), ())

@@ -19,7 +19,7 @@ from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference
 from ci_tools.run.spec_coverage import covered_share
 from ci_tools.run.spec_proof import Spec
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.backends.registry import generic_flags
@@ -55,9 +55,9 @@ class Built:
     reference_outputs: Artifact | None = None  # what a Python reference gave
 
 
-def build(plan: Plan, tracer: Tracer) -> Built:
+def build(plan: Plan, recorder: StageRecorder) -> Built:
     if (bundle := plan.config.bundle) and plan.is_prebuilt:
-        return _from_bundle(plan, bundle, tracer)
+        return _from_bundle(plan, bundle, recorder)
     is_judged, outputs = (plan.runs or plan.bundling) and not plan.case.compile_only, None
     if bundle:
         if plan.config.toolchain.record().compiler_sha256 != bundle.index.toolchain.compiler_sha256:
@@ -68,31 +68,34 @@ def build(plan: Plan, tracer: Tracer) -> Built:
         outputs = bundle.artifact(name) if name else None
     elif is_judged and isinstance(plan.case.reference, PythonReference):
         # First, so that a mistake in it does not wait for a long compile.
-        outputs = compute_reference(plan, plan.case.reference, tracer)
+        outputs = compute_reference(plan, plan.case.reference, recorder)
     compiled: list[CompiledModule] = []
     weights: ScopedWeights = ()
     sources = []
     for index, planned in enumerate(plan.modules):
-        source, imported = import_source(plan, planned.module, tracer)
+        source, imported = import_source(plan, planned.module, recorder)
         sources.append(source)
-        compiled.append(_compile(plan, index, source, tracer))
+        compiled.append(_compile(plan, index, source, recorder))
         for name in planned.module.writes_weights.values():
             if name not in compiled[-1].written:
                 raise ToolError("setup", f"the compiler wrote no {name}. Add a flag that writes it")
         weights += imported + written_weights(planned.module, compiled[-1])
     if is_judged and not outputs and plan.case.reference in ("auto", "onnxruntime"):
-        outputs = judged_values(plan, sources[-1], imported, tracer.resolve)
+        outputs = judged_values(plan, sources[-1], imported, recorder.resolve)
     is_judged_on_cpu = is_judged and plan.case.reference == "cpu"
     kernels = tuple(kernel for module in compiled for kernel in module.facts.kernels)
-    dispatches, metrics = _dispatches(plan, sources, compiled, tracer), _metrics(compiled, kernels)
-    if (peak := peak_memory(plan, compiled, tracer.resolve)) is not None:
+    dispatches, metrics = (
+        _dispatches(plan, sources, compiled, recorder),
+        _metrics(compiled, kernels),
+    )
+    if (peak := peak_memory(plan, compiled, recorder.resolve)) is not None:
         metrics["peak_memory_bytes"] = peak
     if dispatches.records and any(it.spec and it.spec.file for it in plan.modules):
         metrics["spec_coverage"] = round(covered_share(dispatches.records), 4)
     return Built(
         tuple(module.artifact for module in compiled),
         weights,
-        _reference_modules(plan, sources, tracer) if is_judged_on_cpu else (),
+        _reference_modules(plan, sources, recorder) if is_judged_on_cpu else (),
         tuple(sources),
         metrics,
         kernels,
@@ -150,17 +153,19 @@ def plain_command(plan: Plan, tool: str, arguments: Sequence[str]) -> str:
     return shlex.join([str(path or tool), *arguments])
 
 
-def import_source(plan: Plan, module: Module, tracer: Tracer) -> tuple[Artifact, ScopedWeights]:
+def import_source(
+    plan: Plan, module: Module, recorder: StageRecorder
+) -> tuple[Artifact, ScopedWeights]:
     """The module's source as MLIR, and any weights that importing split off."""
-    source = tracer.resolve(module.source)
+    source = recorder.resolve(module.source)
     if suffix_of(label_of(module.source)) != ".onnx":
         return source, ()
-    tracer.enter("import")
+    recorder.enter("import")
     imported = onnx_import.import_onnx(
-        source, module.onnx_opset, plan.config.toolchain, plan.config.cache, tracer.budget
+        source, module.onnx_opset, plan.config.toolchain, plan.config.cache, recorder.budget
     )
     command = ["iree-import-onnx", str(source.path), *imported.arguments, "-o", "model.mlir"]
-    tracer.commands.append(shlex.join(command))
+    recorder.commands.append(shlex.join(command))
     return imported.source, ((onnx_import.SCOPE, imported.weights),) if imported.weights else ()
 
 
@@ -182,34 +187,34 @@ def chosen_spec(plan: Plan, planned: ModulePlan) -> Spec | None:
     return Spec(Path(planned.spec.file), plan.config.cache, flag)
 
 
-def tuned_job(plan: Plan, index: int, untuned: CompileJob, tracer: Tracer) -> CompileJob:
+def tuned_job(plan: Plan, index: int, untuned: CompileJob, recorder: StageRecorder) -> CompileJob:
     """The job with its spec, once that is proven to load and, where required, to match."""
     choice = plan.modules[index].spec
     if choice is None or (choice.file is None and not choice.required):
         return untuned
-    tracer.enter("spec")
+    recorder.enter("spec")
     if (spec := chosen_spec(plan, plan.modules[index])) is None:
         looked = "\n".join(choice.trail)
         raise ToolError("spec", f"{choice.why}. Add it with --spec-dir, or pass --no-spec", looked)
-    tracer.specs[index] = choice = replace(choice, sha256=spec.sha256)
-    tracer.files[str(spec.path)] = spec.sha256
+    recorder.specs[index] = choice = replace(choice, sha256=spec.sha256)
+    recorder.files[str(spec.path)] = spec.sha256
     job = spec.applied_to(untuned)
     try:
-        counts = spec.prove(untuned, plan.compiler, tracer.budget)
+        counts = spec.prove(untuned, plan.compiler, recorder.budget)
     except ToolError as error:
-        tracer.commands.append(_compile_command(plan, job, index))
-        blamed = error if error.cause == "spec" else _blame(plan, index, error, untuned, tracer)
+        recorder.commands.append(_compile_command(plan, job, index))
+        blamed = error if error.cause == "spec" else _blame(plan, index, error, untuned, recorder)
         raise blamed from None
     matched = {name: count for name, count in counts.items() if count}
     dead = tuple(name for name in counts if name not in matched)
-    tracer.specs[index] = replace(choice, matched=matched, dead=dead)
+    recorder.specs[index] = replace(choice, matched=matched, dead=dead)
     problem = f"the spec {choice.file} loads but matches nothing"
     if not matched and choice.required:
-        tracer.commands.append(_compile_command(plan, job, index))
+        recorder.commands.append(_compile_command(plan, job, index))
         listed = f" Dead matchers: {', '.join(dead)}." if dead else ""
         raise ToolError("spec", f"{problem}, and it is required.{listed} Fix it, or pass --no-spec")
     if not matched:
-        tracer.warnings.append(f"{problem}, so this compile is untuned")
+        recorder.warnings.append(f"{problem}, so this compile is untuned")
     return job
 
 
@@ -218,33 +223,33 @@ def written_weights(module: Module, compiled: CompiledModule) -> ScopedWeights:
     return tuple((scope, compiled.written[it]) for scope, it in named if it in compiled.written)
 
 
-def _compile(plan: Plan, index: int, source: Artifact, tracer: Tracer) -> CompiledModule:
+def _compile(plan: Plan, index: int, source: Artifact, recorder: StageRecorder) -> CompiledModule:
     _, dropped = plan.config.toolchain.adapted(plan.modules[index].flags)
     for flag in dropped:
         instead = f"it got {generic[0]}" if (generic := generic_flags(flag)) else "it was left out"
-        tracer.warnings.append(f"this compiler has no {flag}, so {instead}")
-    untuned = untuned_job(plan, source, index, tracer.resolve)
-    job = tuned_job(plan, index, untuned, tracer)
-    tracer.enter("compile")
-    tracer.commands.append(_compile_command(plan, job, index))
+        recorder.warnings.append(f"this compiler has no {flag}, so {instead}")
+    untuned = untuned_job(plan, source, index, recorder.resolve)
+    job = tuned_job(plan, index, untuned, recorder)
+    recorder.enter("compile")
+    recorder.commands.append(_compile_command(plan, job, index))
     try:
-        return plan.compiler.compile(job, tracer.budget)
+        return plan.compiler.compile(job, recorder.budget)
     except ToolError as error:
-        raise (error if job is untuned else _blame(plan, index, error, untuned, tracer)) from None
+        raise (error if job is untuned else _blame(plan, index, error, untuned, recorder)) from None
 
 
 def _blame(
-    plan: Plan, index: int, error: ToolError, untuned: CompileJob, tracer: Tracer
+    plan: Plan, index: int, error: ToolError, untuned: CompileJob, recorder: StageRecorder
 ) -> ToolError:
     """Compiles once without the spec, only to say whose fault the failure is."""
     try:
         plan.compiler.compile(untuned, Budget(plan.timeout))
     except ToolError:
-        tracer.stage = "compile"
+        recorder.stage = "compile"
         verdict = "It fails without the spec too, so the spec is not to blame"
         cause = error.cause
     else:
-        spec = tracer.specs[index].file
+        spec = recorder.specs[index].file
         cause, verdict = "spec", f"It compiles without the spec, so the spec is to blame: {spec}"
     return ToolError(cause, f"{error.reason}. {verdict}", error.log, error.location, error.problem)
 
@@ -255,7 +260,7 @@ def _compile_command(plan: Plan, job: CompileJob, index: int) -> str:
 
 
 def _reference_modules(
-    plan: Plan, sources: Sequence[Artifact], tracer: Tracer
+    plan: Plan, sources: Sequence[Artifact], recorder: StageRecorder
 ) -> tuple[Artifact, ...]:
     """The modules of `reference: cpu`, compiled for a generic processor and not the host's.
 
@@ -265,25 +270,28 @@ def _reference_modules(
     on_cpu = plan.as_reference(
         [f"--iree-llvmcpu-target-cpu={'x86-64-v3' if modern else 'generic'}"]
     )
-    jobs = (untuned_job(on_cpu, it, index, tracer.resolve) for index, it in enumerate(sources))
+    jobs = (untuned_job(on_cpu, it, index, recorder.resolve) for index, it in enumerate(sources))
     try:
-        return tuple(on_cpu.compiler.compile(job, tracer.budget).artifact for job in jobs)
+        return tuple(on_cpu.compiler.compile(job, recorder.budget).artifact for job in jobs)
     except ToolError as error:
         problem = f"the CPU reference does not compile: {error.reason}"
         raise ToolError("setup", problem, error.log) from None
 
 
 def _dispatches(
-    plan: Plan, sources: Sequence[Artifact], compiled: Sequence[CompiledModule], tracer: Tracer
+    plan: Plan,
+    sources: Sequence[Artifact],
+    compiled: Sequence[CompiledModule],
+    recorder: StageRecorder,
 ) -> BuiltDispatches:
     records = []
     for index, (source, module) in enumerate(zip(sources, compiled, strict=True)):
         matchers = {}
         if spec := chosen_spec(plan, plan.modules[index]):
-            job = untuned_job(plan, source, index, tracer.resolve)
-            matchers = spec.matchers_in(spec.configured(job, plan.compiler, tracer.budget))
+            job = untuned_job(plan, source, index, recorder.resolve)
+            matchers = spec.matchers_in(spec.configured(job, plan.compiler, recorder.budget))
         tiles = module.facts.configurations
-        records += records_of(plan, index, module.flow, tiles, source, matchers, tracer.resolve)
+        records += records_of(plan, index, module.flow, tiles, source, matchers, recorder.resolve)
     return BuiltDispatches(tuple(records), tuple(module.flow for module in compiled))
 
 
@@ -304,23 +312,23 @@ def _metrics(compiled: Sequence[CompiledModule], kernels: Sequence[Kernel]) -> d
     return metrics
 
 
-def _from_bundle(plan: Plan, bundle: Bundle, tracer: Tracer) -> Built:
+def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
     """What the bundle recorded, a failure included."""
     if (bundled := bundle.built.get(plan.case.id)) is None:
         raise InfrastructureError(f"{bundle.path} does not hold this case. Bundle it too.")
-    tracer.specs = dict(enumerate(bundled.specs or filter(None, [bundled.spec])))
-    tracer.files |= bundled.files
-    tracer.commands += bundled.commands
-    tracer.warnings += bundled.warnings
+    recorder.specs = dict(enumerate(bundled.specs or filter(None, [bundled.spec])))
+    recorder.files |= bundled.files
+    recorder.commands += bundled.commands
+    recorder.warnings += bundled.warnings
     failure = bundled.failure
-    tracer.enter(failure.stage if failure else "compile")
+    recorder.enter(failure.stage if failure else "compile")
     if failure and failure.cause:
         raise ToolError(failure.cause, failure.reason, failure.log, failure.location)
     if failure:
         raise InfrastructureError(f"when the bundle was made: {failure.reason}")
     weights = tuple((scope, bundle.artifact(name)) for scope, name in bundled.weights)
     if bundled.lacks_imported_weights and plan.runs:
-        imported = (import_source(plan, it.module, tracer)[1] for it in plan.modules)
+        imported = (import_source(plan, it.module, recorder)[1] for it in plan.modules)
         weights = (*chain.from_iterable(imported), *weights)
     return Built(
         tuple(map(bundle.artifact, bundled.modules)),

@@ -27,7 +27,7 @@ from ci_tools.run.request import Request
 from ci_tools.run.runner import begin_run, ended, with_repro
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.run.weights import embeds_weights, is_onnx, may_write_weights, public_files
 from ci_tools.toolchain.backends.protocol import cpu_features
 from ci_tools.toolchain.cache.artifacts import Artifact, is_url
@@ -44,11 +44,11 @@ class _Bundling(Pipeline):
         if not (built := state.built):
             return state
 
-        def add_modules(tracer: Tracer) -> dict[str, Built]:
-            timed = with_timing(state.plan, built, tracer.budget)
+        def add_modules(recorder: StageRecorder) -> dict[str, Built]:
+            timed = with_timing(state.plan, built, recorder.budget)
             is_verified = state.plan.case.verify and not state.plan.case.compile_only
             return {
-                "built": with_watching(state.plan, timed, tracer.budget) if is_verified else timed
+                "built": with_watching(state.plan, timed, recorder.budget) if is_verified else timed
             }
 
         return state.then(add_modules)

@@ -23,7 +23,7 @@ from ci_tools.run.identity import fingerprint
 from ci_tools.run.judged import Expected
 from ci_tools.run.plan import Plan
 from ci_tools.run.reference import expected_values
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
@@ -99,7 +99,7 @@ def confirmed(
     first: Outputs,
     judge: Callable[[Outputs], Comparisons],
     comparisons: Comparisons,
-    tracer: Tracer,
+    recorder: StageRecorder,
     folder: Path,
     known_as: str | None,
 ) -> Comparisons:
@@ -129,7 +129,7 @@ def confirmed(
         try:
             plain = judge(again("plain", "plain"))
         except ToolError as error:
-            tracer.warnings.append(f"iree-run-module fails in another way: {error.reason}")
+            recorder.warnings.append(f"iree-run-module fails in another way: {error.reason}")
     if plain is None or not all(it.passed for it in plain):
         if plain and known_as:
             cache.note(note, True)
@@ -144,9 +144,9 @@ def confirmed(
         return _noting(comparisons, f"{_UNWRITTEN}. {by_chance}")
     told = f"the device worker disagrees with iree-run-module, which is right: {wrong[0].summary}"
     if all(it.passed for it in judge(again("fresh", "in a new worker"))):
-        tracer.flaky = f"{told}. A new worker was right too"
+        recorder.flaky = f"{told}. A new worker was right too"
     else:
-        tracer.warnings.append(told)
+        recorder.warnings.append(told)
     return (*plain, *comparisons[len(plain) :])
 
 
@@ -165,9 +165,9 @@ def _noting(comparisons: Comparisons, note: str) -> Comparisons:
     return tuple(noted if it is first else it for it in comparisons)
 
 
-def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
-    case, resolve = plan.case, tracer.resolve
-    expected = expected_values(plan, built, call, resolve, tracer.budget)
+def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comparisons:
+    case, resolve = plan.case, recorder.resolve
+    expected = expected_values(plan, built, call, resolve, recorder.budget)
     is_wanted = expected.results or case.reference or (plan.keeper and plan.keeper.save_outputs)
     is_recordable = plan.keeper and case.format == "yaml"  # by `accept --record`
     if plan.is_timed and call.is_plain and not (is_wanted or is_recordable):
@@ -193,40 +193,40 @@ def check(plan: Plan, built: Built, call: Call, tracer: Tracer) -> Comparisons:
             outputs = call_outputs(
                 plan,
                 call,
-                tracer.budget,
+                recorder.budget,
                 folder,
                 watch=True,
                 as_npy=as_npy,
                 known_as=known_as,
-                on_device=tracer.on_device,
+                on_device=recorder.on_device,
             )
-            tracer.warnings += outputs.warnings
-            tracer.flaky, tracer.judgement = outputs.flaky, expected.judgement
+            recorder.warnings += outputs.warnings
+            recorder.flaky, recorder.judgement = outputs.flaky, expected.judgement
             if undefined := expected.judgement.undefined:
                 fix = "Give inputs that are in range, or `reference: none`"
                 raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
             if any(it.tensor for it in expected.results) or values_to_compare(
                 call, outputs, expected
             ):
-                tracer.enter("compare")
+                recorder.enter("compare")
                 comparisons = judge(outputs)
             if outputs.by_worker and not all(it.passed for it in comparisons):
                 comparisons = confirmed(
-                    plan, call, outputs, judge, comparisons, tracer, folder, known_as
+                    plan, call, outputs, judge, comparisons, recorder, folder, known_as
                 )
             if plan.keeper and (plan.keeper.save_outputs or not known_as):
-                tracer.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
-            tracer.gaps += gaps_in(case, expected, comparisons)
+                recorder.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
+            recorder.gaps += gaps_in(case, expected, comparisons)
             if outputs.by_worker:
-                tracer.warnings += _unchecked_writes(outputs, expected, values)
+                recorder.warnings += _unchecked_writes(outputs, expected, values)
             elif expected.written or any(map(may_write_in_place, built.sources)):
                 if expected.written or case.reference:
-                    tracer.gaps.append(_NEEDS_THE_WORKER)
+                    recorder.gaps.append(_NEEDS_THE_WORKER)
                 else:  # the worker would have had nothing to compare them with either
-                    tracer.warnings.append(_NEEDS_THE_WORKER)
+                    recorder.warnings.append(_NEEDS_THE_WORKER)
         finally:
             command = checking_command(plan, call, expected.results, values, comparisons)
-            tracer.commands.append(command)
+            recorder.commands.append(command)
     return comparisons
 
 

@@ -16,7 +16,7 @@ from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.state import CaseState
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 
 _UNCOUNTED = "how often it runs depends on data or on its callers"
 
@@ -80,12 +80,12 @@ def study_dispatches(case: Case, config: Config) -> Study:
     state = pipeline.build(CaseState.start(plan))
     built = state.built
 
-    def time_each(tracer: Tracer) -> None:
+    def time_each(recorder: StageRecorder) -> None:
         nonlocal times
         assert built
         if plan.runs or not built.dispatches.records:  # which raises, if they cannot be read
             inventory = inventory_of(plan, built)
-            times = time_dispatches(inventory, tracer.budget) if plan.runs else times
+            times = time_dispatches(inventory, recorder.budget) if plan.runs else times
 
     state = pipeline.time(state.then(time_each))
     if state.has_ended or built is None:

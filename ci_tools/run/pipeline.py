@@ -17,7 +17,7 @@ from ci_tools.run.plan import Plan, files_needed
 from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, time_call
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 
 DEFAULT_LIMIT = 500.0  # millions of operations
 _MATRIX_DISCOUNT = 8  # a matrix instruction does its many operations in one simulated step
@@ -37,7 +37,7 @@ def _millions_of_operations(built: Built) -> float:
 def within_simulation_limit(state: CaseState) -> CaseState:
     """Compiles before inputs and weights are generated, since a skipped case needs neither."""
     plan = state.plan
-    compiled = state.then(lambda tracer: {"built": build(plan, tracer)})
+    compiled = state.then(lambda recorder: {"built": build(plan, recorder)})
     if not compiled.built:
         return state
     work = _millions_of_operations(compiled.built)
@@ -67,21 +67,21 @@ class Pipeline:
         """Everything that needs no device."""
         plan = state.plan
 
-        def compile_modules(tracer: Tracer) -> dict[str, Any]:
-            tracer.enter("fetch")
+        def compile_modules(recorder: StageRecorder) -> dict[str, Any]:
+            recorder.enter("fetch")
             for file in files_needed(plan):
-                tracer.resolve(file)
-            identity = case_identity(plan, tracer.resolve)
-            tracer.identity = identity.key
-            tracer.watch(*identity.specs, *identity.companions)
-            tracer.files |= {str(file.path): file.sha256 for file in identity.companions}
+                recorder.resolve(file)
+            identity = case_identity(plan, recorder.resolve)
+            recorder.identity = identity.key
+            recorder.watch(*identity.specs, *identity.companions)
+            recorder.files |= {str(file.path): file.sha256 for file in identity.companions}
             if plan.runs:  # first, so that a bad file cannot hide behind an expected failure
                 for entry in plan.case.sequence:
-                    load(entry.inputs, tracer.resolve)
-                    load(entry.expect, tracer.resolve)
+                    load(entry.inputs, recorder.resolve)
+                    load(entry.expect, recorder.resolve)
                 for value in (*plan.case.values.values(), *plan.case.expect_values.values()):
-                    load([value], tracer.resolve)
-            built = build(plan, tracer)
+                    load([value], recorder.resolve)
+            built = build(plan, recorder)
             return {"built": replace(built, cached=state.built.cached) if state.built else built}
 
         if plan.is_simulated and plan.runs:
@@ -90,15 +90,15 @@ class Pipeline:
         return self.prepare(state) if plan.runs else state
 
     def prepare(self, state: CaseState) -> CaseState:
-        def prepare_own_call(tracer: Tracer) -> dict[str, Any]:
+        def prepare_own_call(recorder: StageRecorder) -> dict[str, Any]:
             assert state.built
-            tracer.enter("run")
-            call = prepare_call(state.plan, state.built, tracer.resolve, tracer.budget)
-            tracer.watch(*call.modules, *(file for _, file in call.weights))
+            recorder.enter("run")
+            call = prepare_call(state.plan, state.built, recorder.resolve, recorder.budget)
+            recorder.watch(*call.modules, *(file for _, file in call.weights))
             return {
                 "call": call,
-                "fingerprint": fingerprint(state.plan, call, tracer.resolve),
-                "demands": demands(state.plan, state.built, tracer.files),
+                "fingerprint": fingerprint(state.plan, call, recorder.resolve),
+                "demands": demands(state.plan, state.built, recorder.files),
             }
 
         return state.then(prepare_own_call)
@@ -108,16 +108,16 @@ class Pipeline:
         if not (built and call):
             return state
 
-        def compare(tracer: Tracer) -> dict[str, Any]:
-            comparisons = check(plan, built, call, tracer)
+        def compare(recorder: StageRecorder) -> dict[str, Any]:
+            comparisons = check(plan, built, call, recorder)
             is_wrong = not all(comparison.passed for comparison in comparisons)
             checks: tuple[DispatchCheck, ...] = ()
             if plan.case.verify:
                 from ci_tools.run.dispatches.verify import verify_dispatches  # slow to import
 
-                checks = verify_dispatches(plan, built, call, tracer, is_wrong=is_wrong)
+                checks = verify_dispatches(plan, built, call, recorder, is_wrong=is_wrong)
             if is_wrong or any(it.verdict == "wrong" for it in checks):
-                confirm_device(plan, tracer.device or plan.driver)
+                confirm_device(plan, recorder.device or plan.driver)
                 if plan.is_simulated:
                     raise_if_simulator_is_to_blame(
                         plan, built, comparisons, checks, Pipeline().checked
@@ -130,9 +130,9 @@ class Pipeline:
         plan, call = state.plan, state.call
         if not (call and state.wants_timing):
             return state
-        return state.then(lambda tracer: {"timing": time_call(plan, call, tracer, self.sample)})
+        return state.then(lambda recorder: {"timing": time_call(plan, call, recorder, self.sample)})
 
-    def sample(self, watch: Stopwatch, tracer: Tracer) -> None:
+    def sample(self, watch: Stopwatch, recorder: StageRecorder) -> None:
         """Takes the samples of a case, while its device is held."""
         watch.take(watch.planned - len(watch.samples))
 

@@ -18,7 +18,7 @@ from ci_tools.model.tensors.dtypes import fits_npy, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.judged import FILE, Script
 from ci_tools.run.plan import Plan
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.environment import helper_environment, tool_environment
@@ -45,29 +45,29 @@ class _Answer(msgspec.Struct):
     line: int | None = None
 
 
-def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) -> Artifact:
+def compute_reference(plan: Plan, reference: PythonReference, recorder: StageRecorder) -> Artifact:
     """One file with all that it gave. It needs no module or device, so bundles hold it."""
     case, cache = plan.case, plan.config.cache
-    file = tracer.resolve(reference.file).path
+    file = recorder.resolve(reference.file).path
     python = _interpreter(plan.config.options.reference_python or reference.environment)
     variables = case.env | plan.config.variables
     hubs = {name: it for name, it in helper_environment().items() if _FOR_HUBS.match(name)}
     environment = tool_environment() | hubs | variables
-    script = Script.of(case, tracer.resolve)
+    script = Script.of(case, recorder.resolve)
     steps = _steps_of(script)
     tensors = {
         name: tensor for name, tensor in script.tensors.items() if name not in script.numbers
     }
     weights = tuple(it.file for it in case.weights if isinstance(it.file, LocalFile))
     files = files_of((reference, weights, case.values, case.sequence))
-    hashes = [tracer.resolve(needed).sha256 for needed in files]
+    hashes = [recorder.resolve(needed).sha256 for needed in files]
 
     def call(folder: Path) -> None:
         plan.config.listener.working(case.id, "the Python reference")
         with cache.scratch() as scratch:
             request = {"file": str(file), "name": reference.name, "steps": steps}
             _write_request(request, tensors, scratch)
-            _run_child(python, environment, file, scratch, tracer)
+            _run_child(python, environment, file, scratch, recorder)
             for name in (FILE, _ANSWER):
                 (scratch / name).rename(folder / name)
 
@@ -76,7 +76,7 @@ def compute_reference(plan: Plan, reference: PythonReference, tracer: Tracer) ->
         str(file), reference.name, steps, _spelling_of(case), hashes, str(python), variables
     )
     folder = cache.for_this_job(key, call)
-    tracer.files |= {name: cache.digest(Path(name)) for name in _answer_in(folder).imported}
+    recorder.files |= {name: cache.digest(Path(name)) for name in _answer_in(folder).imported}
     return Artifact(folder / FILE, sha256_of_file(folder / FILE))
 
 
@@ -117,9 +117,9 @@ def _write_request(request: dict[str, Any], tensors: dict[str, Tensor], folder: 
 
 
 def _run_child(
-    python: Path, environment: dict[str, str], file: Path, folder: Path, tracer: Tracer
+    python: Path, environment: dict[str, str], file: Path, folder: Path, recorder: StageRecorder
 ) -> None:
-    budget = tracer.budget
+    budget = recorder.budget
     finished = run_process(
         [python, "-B", "-c", _START_CHILD, _CHILD, folder],
         timeout=budget.left,

@@ -2,7 +2,7 @@
 
 from ci_tools.run.build import import_source
 from ci_tools.run.plan import Plan
-from ci_tools.run.trace import Trace, Tracer
+from ci_tools.run.trace import StageRecorder, Trace
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.failure import explain
@@ -18,7 +18,9 @@ def is_bytecode(source: Artifact) -> bool:
 
 def is_unreadable(plan: Plan, reason: str) -> bool:
     """Whether the compile that failed for `reason` could not even parse its source."""
-    sources = (import_source(plan, it.module, Tracer(plan, Trace()))[0] for it in plan.modules)
+    sources = (
+        import_source(plan, it.module, StageRecorder(plan, Trace()))[0] for it in plan.modules
+    )
     return any(_fails_to_parse(plan, source, reason) for source in sources)
 
 

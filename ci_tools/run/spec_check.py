@@ -16,7 +16,7 @@ from ci_tools.run.outcome import Verdict, result_of
 from ci_tools.run.plan import Plan, plan_case
 from ci_tools.run.spec_coverage import covered_share, nearest_dispatch
 from ci_tools.run.state import CaseState
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import NothingSelectedError
@@ -54,31 +54,31 @@ def _check(plan: Plan) -> SpecCheck:
     records: list[DispatchRecord] = []
     near_misses: list[NearMiss] = []
 
-    def survey(index: int, job: CompileJob, tracer: Tracer) -> None:
+    def survey(index: int, job: CompileJob, recorder: StageRecorder) -> None:
         if not (spec := chosen_spec(plan, plan.modules[index])):
             return
-        configured = spec.configured(job, plan.compiler, tracer.budget)
-        flow = plan.compiler.flow(job, tracer.budget, with_weights=False)
+        configured = spec.configured(job, plan.compiler, recorder.budget)
+        flow = plan.compiler.flow(job, recorder.budget, with_weights=False)
         matchers = spec.matchers_in(configured)
-        own = records_of(plan, index, flow, {}, job.source, matchers, tracer.resolve)
+        own = records_of(plan, index, flow, {}, job.source, matchers, recorder.resolve)
         records.extend(own)
-        dead = tracer.specs[index].dead
+        dead = recorder.specs[index].dead
         near_misses.extend(nearest_dispatch(spec.text, it, own, configured) for it in dead)
 
-    def prove(tracer: Tracer) -> None:
+    def prove(recorder: StageRecorder) -> None:
         for index, planned in enumerate(plan.modules):
             if planned.spec and (planned.spec.file or planned.spec.required):
-                source, _ = import_source(plan, planned.module, tracer)
-                job = untuned_job(plan, source, index, tracer.resolve)
+                source, _ = import_source(plan, planned.module, recorder)
+                job = untuned_job(plan, source, index, recorder.resolve)
                 try:
-                    tuned_job(plan, index, job, tracer)
+                    tuned_job(plan, index, job, recorder)
                 finally:  # a required spec that matches nothing needs explaining most of all
-                    if tracer.specs[index].matched or tracer.specs[index].dead:
-                        survey(index, job, tracer)
+                    if recorder.specs[index].matched or recorder.specs[index].dead:
+                        survey(index, job, recorder)
             is_named = planned.module.spec and planned.module.spec.family
-            if is_named and not plan.config.options.spec and tracer.specs[index].is_untuned:
-                tracer.enter("spec")
-                raise _untuned(tracer.specs[index])
+            if is_named and not plan.config.options.spec and recorder.specs[index].is_untuned:
+                recorder.enter("spec")
+                raise _untuned(recorder.specs[index])
 
     state = CaseState.start(replace(plan, runs=False, obstacle=None)).then(prove)
     fired = sum(sum(spec.matched.values()) for spec in state.specs)

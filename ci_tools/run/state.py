@@ -11,7 +11,7 @@ from ci_tools.model.results import SpecRecord, Timing
 from ci_tools.run.build import Built
 from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
-from ci_tools.run.trace import Failure, Trace, Tracer
+from ci_tools.run.trace import Failure, StageRecorder, Trace
 from ci_tools.toolchain.call import Call
 from ci_tools.util.errors import CancelledError
 
@@ -77,14 +77,14 @@ class CaseState:
         trace = replace(self.trace, failure=Failure.of(error))
         return self if self.has_ended else replace(self, trace=trace)
 
-    def then(self, stage: Callable[[Tracer], dict[str, Any] | None]) -> "CaseState":
+    def then(self, stage: Callable[[StageRecorder], dict[str, Any] | None]) -> "CaseState":
         """After a stage, which returns the fields to set. What it raises costs only this case."""
         if self.has_ended:
             return self
-        tracer = Tracer(self.plan, self.trace)
+        recorder = StageRecorder(self.plan, self.trace)
         try:
-            with tracer.guarding():
-                fields = stage(tracer) or {}
-            return replace(self, **fields, trace=tracer.finish(None))
+            with recorder.guarding():
+                fields = stage(recorder) or {}
+            return replace(self, **fields, trace=recorder.finish(None))
         except (Exception, CancelledError) as error:
-            return replace(self, trace=tracer.finish(Failure.of(error)))
+            return replace(self, trace=recorder.finish(Failure.of(error)))

@@ -11,7 +11,7 @@ from ci_tools.model.case import Benchmark, Statistic
 from ci_tools.model.results import CachedFile, Timing
 from ci_tools.run.calling import OnDevice, call_command, held_device
 from ci_tools.run.plan import Plan
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.run.worker import worker_on
 from ci_tools.toolchain.backends.machine import lease_folder
 from ci_tools.toolchain.budget import Budget
@@ -82,16 +82,21 @@ class Stopwatch:
 
 
 def time_call(
-    plan: Plan, call: Call, tracer: Tracer, sample: Callable[[Stopwatch, Tracer], None]
+    plan: Plan,
+    call: Call,
+    recorder: StageRecorder,
+    sample: Callable[[Stopwatch, StageRecorder], None],
 ) -> Timing:
-    tracer.enter("benchmark")
+    recorder.enter("benchmark")
     flags = benchmark_flags(plan.case.benchmark or Benchmark())
     if call.is_plain:
-        tracer.commands.append(call_command(plan, "iree-benchmark-module", call, flags))
+        recorder.commands.append(call_command(plan, "iree-benchmark-module", call, flags))
     elif plan.case.benchmark and plan.case.benchmark.flags:
-        tracer.warnings.append("the benchmark's flags are for a tool that cannot make these calls")
-    with stopwatch(plan, call, tracer.budget, tracer.on_device) as watch:
-        sample(watch, tracer)
+        recorder.warnings.append(
+            "the benchmark's flags are for a tool that cannot make these calls"
+        )
+    with stopwatch(plan, call, recorder.budget, recorder.on_device) as watch:
+        sample(watch, recorder)
     return watch.timing()
 
 

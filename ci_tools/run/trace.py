@@ -73,7 +73,7 @@ class Trace:
     gaps: tuple[str, ...] = ()  # why a check could not have shown a fault, and what would help
 
 
-class Tracer:
+class StageRecorder:
     """Extends a trace during one stage. It never outlives that stage."""
 
     def __init__(self, plan: Plan, earlier: Trace) -> None:

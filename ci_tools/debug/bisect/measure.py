@@ -20,7 +20,7 @@ from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.readable import is_unreadable
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.failure import ToolError, signature_of
 from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.toolchain.github_api.environment import Commit
@@ -210,9 +210,9 @@ class _InTurns(Pipeline):
     min_effect: float = 0.0
     change: Change | None = None
 
-    def sample(self, watch: Stopwatch, tracer: Tracer) -> None:
+    def sample(self, watch: Stopwatch, recorder: StageRecorder) -> None:
         if not (self.base and self.base.call):
-            super().sample(watch, tracer)
+            super().sample(watch, recorder)
             return
         pair = in_turns(watch.beside(self.base.plan, self.base.call).sample, watch.sample)
         self.change = interleaved(pair, self.min_effect, watch.planned)

@@ -17,7 +17,7 @@ from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.readable import is_unreadable
 from ci_tools.run.state import CaseState
-from ci_tools.run.trace import Trace, Tracer
+from ci_tools.run.trace import StageRecorder, Trace
 from ci_tools.toolchain.call import Use
 from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util.errors import InfrastructureError, UsageError
@@ -79,7 +79,7 @@ def obstacle_to(result: CaseResult, state: CaseState) -> str | None:
 def failing_side(state: CaseState, scratch: Path) -> tuple[Builder, Candidate]:
     plan, resolve, call = state.plan, state.plan.config.resolve, state.call
     case = plan.case
-    source, weights = import_source(plan, plan.modules[0].module, Tracer(plan, Trace()))
+    source, weights = import_source(plan, plan.modules[0].module, StageRecorder(plan, Trace()))
     if plan.runs:
         weights += tuple((it.scope, resolve(it.file)) for it in case.weights)
     side = Builder(plan, source, chosen_spec(plan, plan.modules[0]), weights, scratch)

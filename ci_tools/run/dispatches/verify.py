@@ -22,7 +22,7 @@ from ci_tools.run.dispatches.watching import (
 )
 from ci_tools.run.outcome import unverified_lines
 from ci_tools.run.plan import Plan
-from ci_tools.run.trace import Tracer
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
@@ -37,45 +37,51 @@ Checks = tuple[DispatchCheck, ...]
 
 
 def verify_dispatches(
-    plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong: bool = False
+    plan: Plan, built: Built, call: Call, recorder: StageRecorder, *, is_wrong: bool = False
 ) -> Checks:
     """A check for each distinct dispatch in the order in which they run.
 
     Where its results are known to be wrong, no failure here may take the place of that verdict.
     """
     try:
-        return _verified(plan, built, call, tracer, is_wrong=is_wrong)
+        return _verified(plan, built, call, recorder, is_wrong=is_wrong)
     except ToolError as error:
         if not is_wrong:
             raise
-        tracer.enter("compare")
-        tracer.warnings.append(error.reason)
+        recorder.enter("compare")
+        recorder.warnings.append(error.reason)
         return ()
 
 
-def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong: bool) -> Checks:
-    tracer.enter("run")
+def _verified(
+    plan: Plan, built: Built, call: Call, recorder: StageRecorder, *, is_wrong: bool
+) -> Checks:
+    recorder.enter("run")
     if not plan.is_prebuilt:
-        built = with_watching(plan, built, tracer.budget)
+        built = with_watching(plan, built, recorder.budget)
     inventory = inventory_of(plan, built)
     checks: dict[str, DispatchCheck] = {}
     apart = 0.0
     for module in built.dispatches.watching:
-        with watched(inventory, module, call, tracer.budget) as copy:
-            tracer.enter("compare")
+        with watched(inventory, module, call, recorder.budget) as copy:
+            recorder.enter("compare")
             # The longest first, so that no core is left with one at the end.
             seen = sorted(copy.seen, key=lambda it: -(it.dispatch.record.bytes or 0))
             found = within_budget(
-                plan, "verifying dispatches", lambda it, _: _checked(plan, it), seen, tracer.budget
+                plan,
+                "verifying dispatches",
+                lambda it, _: _checked(plan, it),
+                seen,
+                recorder.budget,
             )
             checks |= {it.dispatch.record.key: check for it, check in zip(seen, found, strict=True)}
             if seen:
                 with plan.config.cache.scratch() as folder:
                     real = up_to(call, seen[0].dispatch.function)
-                    results = make_call(plan, real, tracer.budget, folder)
+                    results = make_call(plan, real, recorder.budget, folder)
                     pairs = zip(results[::-1], copy.own_results[::-1], strict=False)
                     apart = max([apart, *(_distance(*pair) for pair in pairs)])
-    tracer.enter("compare")
+    recorder.enter("compare")
     is_clear = apart > (0 if is_wrong else _noise_of(inventory))
     for it in filter(inventory.is_substituted, inventory.dispatches):
         checks[it.record.key] = _of_substitute(it, apart if is_clear else 0)
@@ -91,8 +97,8 @@ def _verified(plan: Plan, built: Built, call: Call, tracer: Tracer, *, is_wrong:
         if apart > _noise_of(inventory) and not is_wrong:
             cause = "Look for a race, or for memory that is read before it is written"
             raise ToolError("mismatch", f"{told}, in which no dispatch is wrong. {cause}")
-        tracer.warnings.append(told)
-    tracer.gaps += unverified_lines(ordered)
+        recorder.warnings.append(told)
+    recorder.gaps += unverified_lines(ordered)
     return ordered
 
 
