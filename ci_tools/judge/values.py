@@ -51,6 +51,10 @@ class OutOfBoundsError(UndefinedBehaviourError):
     """An index lies outside its tensor."""
 
 
+class UnspecifiedError(UndefinedBehaviourError):
+    """Several results would be right. That is no fault, but none can be expected."""
+
+
 class UninitialisedError(UndefinedBehaviourError):
     """An element that nothing has written is used."""
 

@@ -17,7 +17,12 @@ from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
 from ci_tools.judge.precision import WIDE, Precision
 from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
-from ci_tools.judge.values import EvaluationError, Parameters, UndefinedBehaviourError
+from ci_tools.judge.values import (
+    EvaluationError,
+    Parameters,
+    UndefinedBehaviourError,
+    UnspecifiedError,
+)
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
 from ci_tools.model.case import Location
@@ -162,7 +167,8 @@ class Judging:
             is_own = place and place.file == self.job.source_name and not self._is_onnx_file
             return _Evaluation(
                 problem=self._with_real_path(str(error)),
-                is_undefined=isinstance(error, UndefinedBehaviourError),
+                is_undefined=isinstance(error, UndefinedBehaviourError)
+                and not isinstance(error, UnspecifiedError),
                 location=Location(str(self.original.path), place.line)
                 if place and is_own
                 else None,

@@ -15,6 +15,7 @@ from ci_tools.judge.precision import format_of
 from ci_tools.judge.values import (
     Poisoned,
     UndefinedBehaviourError,
+    UnspecifiedError,
     UnsupportedError,
     Value,
     alike,
@@ -233,7 +234,7 @@ def _sort(frame: Frame, operation: Operation) -> list[Value]:
     is_tied = np.zeros(order.shape, bool)  # with the element before
     is_tied[..., 1:] = defined(forward) == defined(backward)
     runs = np.cumsum(~is_tied).reshape(order.shape)
-    error = UndefinedBehaviourError(operation, "may put elements with equal keys in any order")
+    error = UnspecifiedError(operation, "may put elements with equal keys in any order")
     results = []
     for array, (left, right) in zip(arrays, pairs, strict=True):
         is_open = np.isin(runs, runs[..., 1:][is_tied[..., 1:] & (left != right)])
