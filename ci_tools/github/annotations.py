@@ -49,12 +49,15 @@ def annotations_of(reader: Reader) -> list[Annotation]:
     for first, *rest in groups.values():
         more = f" and {len(rest)} more" if rest else ""
         merged.append(replace(first, title=first.title[:_TITLE_CHARACTERS] + more))
-    return sorted(merged, key=lambda it: it.level != "error")
+    return sorted(merged, key=lambda annotation: annotation.level != "error")
 
 
 def split_for_step(found: list[Annotation]) -> tuple[list[Annotation], list[Annotation]]:
     """Those that a step can show, and the rest."""
-    errors, warnings = ([it for it in found if it.level == level] for level in get_args(Level))
+    errors, warnings = (
+        [annotation for annotation in found if annotation.level == level]
+        for level in get_args(Level)
+    )
     return errors[:PER_STEP] + warnings[:PER_STEP], errors[PER_STEP:] + warnings[PER_STEP:]
 
 
@@ -101,6 +104,6 @@ def _warnings(case: CaseResult) -> Iterator[str]:
         yield f"flaky: {case.reason}"
     if case.versus and case.versus.transition in ("newly skipped", "newly unchecked"):
         yield f"{case.versus.transition}: {case.reason}"
-    yield from (it.summary for it in case.changes if it.verdict == "notice")
+    yield from (change.summary for change in case.changes if change.verdict == "notice")
     yield from (f"spec: {spec_phrase(spec)}" for spec in case.all_specs if spec.fallback)
     yield from case.warnings

@@ -165,7 +165,7 @@ class Poster:
         sha = subject.sha or (results.run.commit if results else None)
         if not sha and not pulls:
             raise UsageError("there is no pull request or commit to report on. Give --pr or --sha.")
-        current = [it for it in pulls if not sha or _is_at(it, sha)]
+        current = [pull for pull in pulls if not sha or _is_at(pull, sha)]
         if pulls and not current:
             moved = f"the head of #{pulls[0].number} has moved to {pulls[0].head.sha[:12]}"
             self.terminal.say(f"Skipped: these results are of {(sha or '')[:12]}, and {moved}.")

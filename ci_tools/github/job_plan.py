@@ -50,9 +50,9 @@ class JobPlan(msgspec.Struct, frozen=True):
     is_baseline_a_history: bool = False  # which only the report reads
 
     def job(self, name: str) -> PlannedJob:
-        if job := next((it for it in self.jobs if it.name == name), None):
+        if job := next((job for job in self.jobs if job.name == name), None):
             return job
-        known = (it.name for it in self.jobs)
+        known = (job.name for job in self.jobs)
         raise UsageError(f"the plan has no job {name!r}. {suggest(name, known)}")
 
     def bundle_artifact(self, job: str) -> str:
@@ -76,7 +76,7 @@ def write_plan(plan: JobPlan, folder: Path) -> None:
 def read_plan(folder: Path) -> JobPlan:
     """The plan, with its paths moved from the planning job's checkout to this one."""
     plan = read_stored(folder / _NAME, JobPlan, "plan", FORMAT)
-    there, here = (msgspec.json.encode(it)[1:-1] for it in (plan.workspace, str(Path.cwd())))
+    there, here = (msgspec.json.encode(path)[1:-1] for path in (plan.workspace, str(Path.cwd())))
     moved = re.sub(
         rb"(?<![\w/.-])" + re.escape(there) + rb'(?=["/])',
         lambda _: here,

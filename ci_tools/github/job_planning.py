@@ -109,7 +109,7 @@ def plan_jobs(
         fetched, base = _fetch_baseline(asked, name, config, plan / job_plan.BASELINE)
         durations = request.selection.durations or (str(plan / job_plan.BASELINE) if base else None)
         save_durations(durations, plan / job_plan.DURATIONS)
-        targets = targets_named(it for it in skus if it != "auto")
+        targets = targets_named(sku for sku in skus if sku != "auto")
         jobs = split_into_jobs(request, targets, runners, shards, shard_seconds, durations)
         is_history = bool(asked and history.is_store(asked))
         made = JobPlan(
@@ -219,7 +219,7 @@ def _must_rebuild(
     if not any(case.timing for case in base.cases if case.sku == target.sku):
         return False
     prefix = plan.bundle_artifact(f"{target.sku}-")
-    kept = sum(it.name.startswith(prefix) for it in fetched.artifacts)
+    kept = sum(artifact.name.startswith(prefix) for artifact in fetched.artifacts)
     return mode == "run" or kept < max(1, sum(part.sku == target.sku for part in base.parts))
 
 
@@ -228,8 +228,8 @@ def _weights_on_gpu(request: Request, target: Target) -> job_plan.Weights:
     inside = [Path(path) for path in paths if Path(path).is_relative_to(Path.cwd())]
     if not inside or is_upload_asked_for():
         return "none"
-    tracked = (ask_git("ls-files", "--", it.name, folder=it.parent) for it in inside)
-    return "checkout" if all(it.exists() for it in inside) and all(tracked) else "setup"
+    tracked = (ask_git("ls-files", "--", path.name, folder=path.parent) for path in inside)
+    return "checkout" if all(path.exists() for path in inside) and all(tracked) else "setup"
 
 
 def _planned(job: Job, mode: Mode, rebuilds_base: bool, weights: job_plan.Weights) -> PlannedJob:

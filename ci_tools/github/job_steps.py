@@ -74,7 +74,11 @@ def request_to_triage(name: str, plan: Path, part: Path) -> Request | None:
     planned = read_plan(plan)
     request = _request_of(planned.job(name), planned, None)
     new = [case for case in read_results(part).cases if _is_new_fault(case)]
-    public = [it for it in new if is_upload_asked_for() or not (it.case and names_weights(it.case))]
+    public = [
+        case
+        for case in new
+        if is_upload_asked_for() or not (case.case and names_weights(case.case))
+    ]
     if not public:
         why = "a reproducer would hold weights. Set upload-weights to allow that"
         click.echo(f"Nothing is triaged: {why if new else 'no compile or result is newly wrong'}.")
@@ -145,7 +149,7 @@ def _kept_bundles(job: PlannedJob, plan: JobPlan, folder: Path, config: Config) 
     if not (fetched := read_fetched(folder / BASELINE)):
         return
     prefix, own = plan.bundle_artifact(f"{job.sku}-"), plan.bundle_artifact(job.name)
-    for artifact in sorted(fetched.artifacts, key=lambda it: it.name != own):
+    for artifact in sorted(fetched.artifacts, key=lambda artifact: artifact.name != own):
         if not artifact.name.startswith(prefix):
             continue
         with config.cache.scratch() as scratch:

@@ -118,12 +118,12 @@ def _cases(
 def _cached(result: CaseResult, start: CaseState) -> CaseState | None:
     """Prepare the very modules that were timed, which serve even if their source was edited."""
     timed = result.timing.modules if result.timing else ()
-    modules = tuple(found for it in timed if (found := _in_cache(it, start.plan.config.cache)))
+    modules = tuple(found for file in timed if (found := _in_cache(file, start.plan.config.cache)))
     if not modules or len(modules) < len(timed):
         return None
-    beside = (it.path.with_name(FLOW) for it in modules)
+    beside = (module.path.with_name(FLOW) for module in modules)
     digest = start.plan.config.cache.digest
-    flows = tuple(Artifact(it, digest(it)) if it.is_file() else None for it in beside)
+    flows = tuple(Artifact(flow, digest(flow)) if flow.is_file() else None for flow in beside)
     built = Built(modules, dispatches=BuiltDispatches(result.dispatches, flows))
     return Pipeline().prepare(replace(start, built=built))
 

@@ -41,7 +41,11 @@ def write_base_bundle(
             del wanted[case_id]
 
     for bundle in kept if wanted else ():
-        ids = [it for it, row in wanted.items() if _was_timed(bundle, bundle.built.get(it), row)]
+        ids = [
+            case_id
+            for case_id, row in wanted.items()
+            if _was_timed(bundle, bundle.built.get(case_id), row)
+        ]
         take(bundle, ids, "is taken from its own run's bundle")
         if not wanted:
             break
@@ -73,13 +77,16 @@ def _changed(head: Bundle, comparer: Comparer) -> dict[str, Row]:
 
 
 def _was_timed(bundle: Bundle, bundled: BundledCase | None, row: Row) -> bool:
-    timed = [it.sha256 for it in row.result.timing.modules] if row.result.timing else None
-    return bundled is not None and [bundle.artifact(it).sha256 for it in bundled.modules] == timed
+    timed = [module.sha256 for module in row.result.timing.modules] if row.result.timing else None
+    return (
+        bundled is not None
+        and [bundle.artifact(module).sha256 for module in bundled.modules] == timed
+    )
 
 
 def _call_of(case: Case | None) -> str:
     """A hash of all that is timed besides the modules. Local files count by name alone."""
-    calls = case and tuple(replace(it, expect=()) for it in case.sequence)
+    calls = case and tuple(replace(call, expect=()) for call in case.sequence)
     parts = case and (calls, case.values, case.run_flags, case.weights, case.benchmark)
 
     def by_name(file: File) -> File:
@@ -109,6 +116,6 @@ def _rebuilt(
         bundle = open_bundle(scratch / "base.bundle", head.cache)
     return bundle, [
         case_id
-        for case_id, it in bundle.built.items()
-        if it.modules and files.are_the_bases(it.files.values(), results[case_id])
+        for case_id, bundled in bundle.built.items()
+        if bundled.modules and files.are_the_bases(bundled.files.values(), results[case_id])
     ]

@@ -67,7 +67,10 @@ def machine_differences(base: MachineFacts, head: MachineFacts) -> list[Differen
 
 def unlike(base: MachineFacts, head: MachineFacts) -> list[str]:
     """The differences as phrases."""
-    return [f"{it.what} was {it.base}, and is {it.head}" for it in machine_differences(base, head)]
+    return [
+        f"{fact.what} was {fact.base}, and is {fact.head}"
+        for fact in machine_differences(base, head)
+    ]
 
 
 @dataclass(frozen=True)
@@ -78,12 +81,12 @@ class Head:
 
     def includes(self, run: RunRecord) -> bool:
         return bool(run.id) and any(
-            (run.id, run.started) == (it.id, it.started) for it in self.runs
+            (run.id, run.started) == (own.id, own.started) for own in self.runs
         )
 
     def shares_commit(self, run: RunRecord) -> bool:
         """Whether the run is of head's commit. Outside a repository, every run is."""
-        return any(run.commit == it.commit for it in self.runs)
+        return any(run.commit == own.commit for own in self.runs)
 
     def has_tools_of(self, run: RunRecord) -> bool:
         """Return whether the run had head's tools, flags and specs, whatever its commit."""
@@ -96,19 +99,27 @@ class Head:
 
 def has_regressed(case: CaseResult) -> bool:
     """Whether any metric regressed, even if the case's cause is another failure."""
-    return case.cause == "regression" or any(it.verdict == "regressed" for it in case.changes)
+    return case.cause == "regression" or any(
+        change.verdict == "regressed" for change in case.changes
+    )
 
 
 def was_edited_since(case: CaseResult) -> bool:
     """Whether a source that the case read now holds something else."""
     sources = (module.source for module in (case.case.modules if case.case else ()))
-    paths = (it.path for it in sources if isinstance(it, LocalFile) and it.path in case.files)
-    return any(Path(it).is_file() and sha256_of_file(Path(it)) != case.files[it] for it in paths)
+    paths = (
+        source.path
+        for source in sources
+        if isinstance(source, LocalFile) and source.path in case.files
+    )
+    return any(
+        Path(path).is_file() and sha256_of_file(Path(path)) != case.files[path] for path in paths
+    )
 
 
 def before_regression(case: CaseResult) -> CaseResult:
     """A regressed case with the numbers that it was held to, where its baseline is not at hand."""
-    for change in (it for it in case.changes if it.verdict == "regressed"):
+    for change in (change for change in case.changes if change.verdict == "regressed"):
         if change.metric.startswith(MATCHER):
             fired = {change.metric.removeprefix(MATCHER): int(change.base)}
             specs = tuple(_having_fired(spec, fired) for spec in case.specs)
@@ -191,7 +202,7 @@ class SkuBaseline:
             past.lapsed = tuple(dict.fromkeys(past.lapsed + lapsed))
             past.points.append((place, result.metrics))
             if samples_of(result):
-                past.timed = [*(it for it in past.timed if it.machine != machine), row]
+                past.timed = [*(other for other in past.timed if other.machine != machine), row]
 
     def series(self, past: Past, metric: str, machine: MachineFacts) -> list[tuple[int, float]]:
         """Each value with its run's place. Times are only those of that machine."""
@@ -315,7 +326,9 @@ def carry_forward(results: Results, baseline: Baseline) -> Results:
         if sku in ran:
             continue
         latest = (earlier.cases[case_id].latest.result for case_id in earlier.current)
-        rows = tuple(CarriedCase(it.id, it.outcome, it.reason, it.metrics) for it in latest)
+        rows = tuple(
+            CarriedCase(case.id, case.outcome, case.reason, case.metrics) for case in latest
+        )
         carried[sku] = Carried(sku, earlier.runs[-1].commit, earlier.runs[-1].started, None, rows)
     aged = (
         replace(rows, age_seconds=_seconds_between(rows.started, results.run.started))

@@ -135,5 +135,5 @@ def _add_history(baseline: Baseline, text: str, merge_base: str | None) -> None:
                 attempts.append(results)
             else:
                 baseline.add(results)
-    for results in [it for it in attempts if it.run.label not in baseline.skus]:
+    for results in [attempt for attempt in attempts if attempt.run.label not in baseline.skus]:
         baseline.add(results)

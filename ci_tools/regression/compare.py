@@ -50,9 +50,11 @@ def series_of(
     """Those worth a plot: the time, and any count or size that has ever moved."""
     if len(past.points) < 2:
         return ()
-    found = (one_series(earlier, past, it, machine, accepted, min_effect) for it in TRACKED)
+    found = (one_series(earlier, past, metric, machine, accepted, min_effect) for metric in TRACKED)
     return tuple(
-        it for it in found if len(it.values if it.metric == METRIC else set(it.values)) > 1
+        series
+        for series in found
+        if len(series.values if series.metric == METRIC else set(series.values)) > 1
     )
 
 
@@ -75,7 +77,7 @@ def one_series(
             if RULES[metric](step.before, step.after, min_effect) in ("regressed", "improved")
         ]
     case_id = past.latest.result.id if steps else ""
-    marked = tuple(accepted.mark(earlier.sku, case_id, metric, it, min_effect) for it in steps)
+    marked = tuple(accepted.mark(earlier.sku, case_id, metric, step, min_effect) for step in steps)
     return Series(metric, tuple(place for place, _ in points), values, marked)
 
 
@@ -111,7 +113,8 @@ class Comparer:
         changes = self.accepted.apply(head, changes, least, lapsed)
         if head.outcome in ("xfail", "skip"):  # a known failure cannot regress
             changes = [
-                replace(it, verdict="notice") if it.verdict == "regressed" else it for it in changes
+                replace(change, verdict="notice") if change.verdict == "regressed" else change
+                for change in changes
             ]
         changes.sort(key=lambda change: _WORST_FIRST.index(change.verdict))
         head = _failed_by(head, [change for change in changes if change.verdict == "regressed"])
@@ -166,7 +169,10 @@ class Comparer:
     def results(self, results: Results) -> Results:
         """Cases that were compared as they ran keep that verdict, which rests on more evidence."""
         records = {record.sku: record for record in results.baselines}
-        notices = [*(it for it in results.notices if it != _NONE_KNOWN), *self.baseline.notices]
+        notices = [
+            *(notice for notice in results.notices if notice != _NONE_KNOWN),
+            *self.baseline.notices,
+        ]
         machines = {}
         afresh = set()  # the SKUs with no case that has met its base yet
         for alone in results.by_sku():
@@ -188,10 +194,12 @@ class Comparer:
                 )
             records[run.label] = replace(record, removed=removed)
         cases = tuple(
-            it if it.versus and it.label not in afresh else self.case(it, machines[it.label])
-            for it in results.cases
+            case
+            if case.versus and case.label not in afresh
+            else self.case(case, machines[case.label])
+            for case in results.cases
         )
-        if {it.versus.base_outcome for it in cases if it.versus} == {None}:
+        if {case.versus.base_outcome for case in cases if case.versus} == {None}:
             notices.append(_NONE_KNOWN)
         if untimed := len(without_base_time(cases)):
             notices.append(
@@ -210,7 +218,9 @@ class Comparer:
         if (earlier := self.baseline.skus.get(sku)) is None:
             return BaselineRecord(sku, self.baseline.source)
         apart = [] if machine in earlier.machines else unlike(earlier.machines[-1], machine)
-        runs = tuple(PastRun(it.commit, it.started, it.toolchain.release) for it in earlier.runs)
+        runs = tuple(
+            PastRun(run.commit, run.started, run.toolchain.release) for run in earlier.runs
+        )
         found = differences(earlier, head)
         return BaselineRecord(sku, self.baseline.source, runs, tuple(apart), differences=found)
 
@@ -238,7 +248,9 @@ class Comparer:
         ids = {case.id for case in head.cases}
         suites = {case_id.partition("/")[0] for case_id in ids}
         return tuple(
-            it for it in earlier.current if it not in ids and it.partition("/")[0] in suites
+            case_id
+            for case_id in earlier.current
+            if case_id not in ids and case_id.partition("/")[0] in suites
         )
 
 

@@ -26,12 +26,16 @@ class CaseDiff:
 
     @property
     def cost_ms(self) -> float:
-        return sum(it.cost_ms or 0 for it in self.dispatches)
+        return sum(dispatch.cost_ms or 0 for dispatch in self.dispatches)
 
 
 def shared_cases(base: Results, head: Results) -> Iterator[tuple[CaseResult, CaseResult]]:
-    earlier = {(it.label, it.id): it for it in base.cases}
-    return ((earlier[it.label, it.id], it) for it in head.cases if (it.label, it.id) in earlier)
+    earlier = {(case.label, case.id): case for case in base.cases}
+    return (
+        (earlier[case.label, case.id], case)
+        for case in head.cases
+        if (case.label, case.id) in earlier
+    )
 
 
 def diff_runs(base: StoredRun, head: StoredRun, config: Config, *, timed: bool) -> list[CaseDiff]:
@@ -47,7 +51,7 @@ def diff_runs(base: StoredRun, head: StoredRun, config: Config, *, timed: bool) 
             changes = timed_changes(_side(base, before, config), _side(head, after, config))
         if changes:
             found.append(CaseDiff(before, after, changes))
-    return sorted(found, key=lambda it: -it.cost_ms)
+    return sorted(found, key=lambda diff: -diff.cost_ms)
 
 
 def _as_timed_by_the_run(
@@ -56,7 +60,7 @@ def _as_timed_by_the_run(
     """What head's own run found, if this base is the one that it was compared with."""
     kept = head.versus.dispatches if head.versus else ()
     is_its_base = head.versus and head.versus.base_fingerprint == base.fingerprint
-    is_whole = len(kept) >= len(changes) and any(it.cost_ms is not None for it in kept)
+    is_whole = len(kept) >= len(changes) and any(change.cost_ms is not None for change in kept)
     return kept if is_its_base and is_whole else ()
 
 

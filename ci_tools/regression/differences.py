@@ -26,9 +26,9 @@ def differences(earlier: SkuBaseline, head: Results) -> tuple[Difference, ...]:
 
 def _of_runs(base: RunRecord, head: RunRecord) -> Iterator[Difference]:
     old, new = base.toolchain, head.toolchain
-    versions = [it.compiler_version or it.release or it.runtime for it in (old, new)]
+    versions = [tools.compiler_version or tools.release or tools.runtime for tools in (old, new)]
     if versions[0] != versions[1]:
-        yield Difference("IREE", *(it or "unknown" for it in versions))
+        yield Difference("IREE", *(version or "unknown" for version in versions))
     else:  # two builds of one version, as from a build tree
         for what, before, after in (
             ("IREE's compiler build", old.compiler_sha256, new.compiler_sha256),
@@ -36,13 +36,13 @@ def _of_runs(base: RunRecord, head: RunRecord) -> Iterator[Difference]:
         ):
             if before and after and before != after:
                 yield Difference(what, f"sha256:{before[:6]}", f"sha256:{after[:6]}")
-    flags = (_portable(it.options.compile_flag, it) for it in (base, head))
+    flags = (_portable(run.options.compile_flag, run) for run in (base, head))
     yield from _of_settings("flag", *flags)
     yield from _of_settings("variable", base.options.env, head.options.env)
     if base.options.run_wrapper != head.options.run_wrapper:
-        yield Difference("run wrapper", *(it.options.run_wrapper or "" for it in (base, head)))
+        yield Difference("run wrapper", *(run.options.run_wrapper or "" for run in (base, head)))
     yield from machine_differences(
-        *(machine_of(head.sku, it.host, it.devices) for it in (base, head))
+        *(machine_of(head.sku, run.host, run.devices) for run in (base, head))
     )
 
 
@@ -51,7 +51,9 @@ def _of_cases(
 ) -> Iterator[Difference]:
     if base.case and head.case:
         flags = (
-            _portable((*(flag for it in case.modules for flag in it.flags), *case.run_flags), run)
+            _portable(
+                (*(flag for module in case.modules for flag in module.flags), *case.run_flags), run
+            )
             for case, run in ((base.case, base_run), (head.case, head_run))
         )
         yield from _of_settings("flag", *flags)
@@ -60,11 +62,13 @@ def _of_cases(
             "flag", _target_flags(base, base_run), _target_flags(head, head_run)
         )
     # A case that stopped before its spec was chosen has none on record.
-    if all(it.all_specs or "module_bytes" in it.metrics for it in (base, head)):
-        before, after = ([it for it in side.all_specs if it.file] for side in (base, head))
-        if [it.sha256 for it in before] != [it.sha256 for it in after]:
+    if all(side.all_specs or "module_bytes" in side.metrics for side in (base, head)):
+        before, after = ([spec for spec in side.all_specs if spec.file] for side in (base, head))
+        if [spec.sha256 for spec in before] != [spec.sha256 for spec in after]:
             is_edit = _names(before) == _names(after)
-            yield Difference("spec", *(_names(it, with_hash=is_edit) for it in (before, after)))
+            yield Difference(
+                "spec", *(_names(specs, with_hash=is_edit) for specs in (before, after))
+            )
 
 
 def _target_flags(result: CaseResult, run: RunRecord) -> tuple[str, ...]:
@@ -83,8 +87,8 @@ def _target_flags(result: CaseResult, run: RunRecord) -> tuple[str, ...]:
 
 def _names(specs: Sequence[SpecRecord], *, with_hash: bool = False) -> str:
     return ", ".join(
-        PurePosixPath(it.file or "").name + (f"@{(it.sha256 or '')[:6]}" if with_hash else "")
-        for it in specs
+        PurePosixPath(spec.file or "").name + (f"@{(spec.sha256 or '')[:6]}" if with_hash else "")
+        for spec in specs
     )
 
 
@@ -96,9 +100,11 @@ def _portable(flags: Iterable[str], run: RunRecord) -> list[str]:
 
 def _of_settings(what: str, base: Sequence[str], head: Sequence[str]) -> Iterator[Difference]:
     """Each is NAME or NAME=VALUE. One whose value changed is one difference, and not two."""
-    gone = [it for it in base if it not in head]
-    for new in (it for it in head if it not in base):
-        old = next((it for it in gone if it.partition("=")[0] == new.partition("=")[0]), "")
-        gone = [it for it in gone if it != old]
+    gone = [setting for setting in base if setting not in head]
+    for new in (setting for setting in head if setting not in base):
+        old = next(
+            (setting for setting in gone if setting.partition("=")[0] == new.partition("=")[0]), ""
+        )
+        gone = [setting for setting in gone if setting != old]
         yield Difference(what, old, new)
     yield from (Difference(what, old, "") for old in gone)

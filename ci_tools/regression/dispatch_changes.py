@@ -24,11 +24,11 @@ from ci_tools.util.errors import InfrastructureError
 
 # What two dispatches must share to be the same one, from the surest to the loosest.
 _LIKENESS: tuple[Callable[[DispatchRecord], object], ...] = (
-    lambda it: it.identity,
-    lambda it: (it.op, it.shape, it.types),
-    lambda it: (it.op, it.shape),
-    lambda it: it.location and (it.op, it.location.line),
-    lambda it: it.location and (it.shape, it.location.line),
+    lambda record: record.identity,
+    lambda record: (record.op, record.shape, record.types),
+    lambda record: (record.op, record.shape),
+    lambda record: record.location and (record.op, record.location.line),
+    lambda record: record.location and (record.shape, record.location.line),
 )
 _SHOWN_OPERATIONS = 4
 _REGISTERS = {"vgprs": "VGPRs", "agprs": "AGPRs", "spills": "spills", "lds_bytes": "LDS bytes"}
@@ -54,7 +54,7 @@ class Pair:
 
     @property
     def added_work(self) -> int:
-        before, after = (work_per_run(it) if it else 0 for it in (self.base, self.head))
+        before, after = (work_per_run(record) if record else 0 for record in (self.base, self.head))
         return after - before
 
     def change(self, base_ms: Mapping[str, float], head_ms: Mapping[str, float]) -> DispatchChange:
@@ -83,7 +83,7 @@ def pair_dispatches(
     head_kernels: Iterable[Kernel] = (),
 ) -> list[Pair]:
     """Every dispatch of either side, once."""
-    kernels = [{it.name: it for it in side} for side in (base_kernels, head_kernels)]
+    kernels = [{kernel.name: kernel for kernel in side} for side in (base_kernels, head_kernels)]
     left, right, pairs = list(base), list(head), []
     for likeness in _LIKENESS:
         alike: dict[object, list[DispatchRecord]] = {}
@@ -91,26 +91,28 @@ def pair_dispatches(
             alike.setdefault(likeness(old), []).append(old)
         alike.pop(None, None)
         candidates = [(old, new) for new in right for old in alike.get(likeness(new), ())]
-        for old, new in sorted(candidates, key=lambda it: -_resemblance(*it)):
+        for old, new in sorted(candidates, key=lambda pair: -_resemblance(*pair)):
             if old in left and new in right:
                 left.remove(old)
                 right.remove(new)
                 registers = _registers(kernels[0].get(old.name), kernels[1].get(new.name))
                 pairs.append(Pair(old, new, (*_details(old, new), *registers)))
-    return [*pairs, *(Pair(None, it) for it in right), *(Pair(it, None) for it in left)]
+    return [*pairs, *(Pair(None, new) for new in right), *(Pair(old, None) for old in left)]
 
 
 def costliest_first(
     pairs: Iterable[Pair], base_ms: Mapping[str, float], head_ms: Mapping[str, float]
 ) -> tuple[DispatchChange, ...]:
     """By the time that each adds. One that was not timed goes by its work, before any savings."""
-    changes = [(it.change(base_ms, head_ms), it.added_work) for it in pairs]
+    changes = [(pair.change(base_ms, head_ms), pair.added_work) for pair in pairs]
 
     def cost(change: DispatchChange, work: int) -> tuple[float, int]:
         at_most = (change.head_ms or 0) * change.head_calls  # where only head was timed
         return at_most if change.cost_ms is None else change.cost_ms, work
 
-    return tuple(it for it, _ in sorted(changes, key=lambda it: cost(*it), reverse=True))
+    return tuple(
+        change for change, _ in sorted(changes, key=lambda entry: cost(*entry), reverse=True)
+    )
 
 
 def _resemblance(base: DispatchRecord, head: DispatchRecord) -> float:
@@ -138,7 +140,9 @@ def _details(base: DispatchRecord, head: DispatchRecord) -> Iterator[str]:
 
 
 def _registers(base: Kernel | None, head: Kernel | None) -> Iterator[str]:
-    sides = {word: (getattr(base, it, 0), getattr(head, it, 0)) for it, word in _REGISTERS.items()}
+    sides = {
+        word: (getattr(base, name, 0), getattr(head, name, 0)) for name, word in _REGISTERS.items()
+    }
     moved = [f"{word} {old} → {new}" for word, (old, new) in sides.items() if old != new]
     if base and head and moved:
         yield f"registers: {', '.join(moved)}"
@@ -171,7 +175,7 @@ def pairs_of(base: CaseResult, head: CaseResult) -> list[Pair]:
 
 def recorded_changes(base: CaseResult, head: CaseResult) -> tuple[DispatchChange, ...]:
     """From the two results alone, so with no times."""
-    return costliest_first((it for it in pairs_of(base, head) if it.differs), {}, {})
+    return costliest_first((pair for pair in pairs_of(base, head) if pair.differs), {}, {})
 
 
 def timed_changes(base: Side, head: Side) -> tuple[DispatchChange, ...]:
@@ -180,26 +184,28 @@ def timed_changes(base: Side, head: Side) -> tuple[DispatchChange, ...]:
     With another compiler or other flags, it also times those that read the same.
     """
     pairs = pairs_of(base.result, head.result)
-    differing = [it for it in pairs if it.differs]
+    differing = [pair for pair in pairs if pair.differs]
     may_have_moved = len(pairs) > 1 and not _is_built_alike(base, head)
-    alike = [it for it in pairs if may_have_moved and not it.differs]
+    alike = [pair for pair in pairs if may_have_moved and not pair.differs]
     if not (head.plan and (differing or alike)):
         return costliest_first(differing, {}, {})
     budget, timers = Budget(head.plan.timeout), []
     try:
-        timers.append(_timer(base, [it.base for it in (*differing, *alike)], budget))
+        timers.append(_timer(base, [pair.base for pair in (*differing, *alike)], budget))
         alike = alike if timers[0] else []
-        timers.append(_timer(head, [it.head for it in (*differing, *alike)], budget))
-        present = [it for it in timers if it]
+        timers.append(_timer(head, [pair.head for pair in (*differing, *alike)], budget))
+        present = [timer for timer in timers if timer]
         time_in_turns(present, _SAMPLES, budget)
         if alike := _moved(alike, timers):
-            keys = {side.key for it in (*differing, *alike) for side in (it.base, it.head) if side}
-            time_in_turns([replace(it, wanted=keys) for it in present], 2 * _SAMPLES, budget)
-            differing += [replace(it, details=(_OTHER_BINARY,)) for it in _moved(alike, timers)]
+            keys = {
+                side.key for pair in (*differing, *alike) for side in (pair.base, pair.head) if side
+            }
+            time_in_turns([replace(timer, wanted=keys) for timer in present], 2 * _SAMPLES, budget)
+            differing += [replace(pair, details=(_OTHER_BINARY,)) for pair in _moved(alike, timers)]
     except (ToolError, InfrastructureError) as error:  # the verdict stands without an explanation
         head.plan.config.listener.notice(f"{head.result.id}: timing its dispatches failed: {error}")
         return costliest_first(differing, {}, {})
-    return costliest_first(differing, *(it.times.ms if it else {} for it in timers))
+    return costliest_first(differing, *(timer.times.ms if timer else {} for timer in timers))
 
 
 def _is_built_alike(base: Side, head: Side) -> bool:
@@ -207,9 +213,9 @@ def _is_built_alike(base: Side, head: Side) -> bool:
 
     def recipe(plan: Plan) -> object:
         tools, modules = plan.config.toolchain.record(), plan.modules
-        files = [sorted(it.module.flag_files) for it in modules]
+        files = [sorted(planned.module.flag_files) for planned in modules]
         compiler = plan.config.options.bundle or tools.compiler_sha256
-        return compiler, tools.runtime_sha256, [it.flags for it in modules], files
+        return compiler, tools.runtime_sha256, [planned.flags for planned in modules], files
 
     if base.result.fingerprint and base.result.fingerprint == head.result.fingerprint:
         return True
@@ -226,14 +232,16 @@ def _timer(
         return None
     recorded = replace(built.dispatches, records=side.result.dispatches)
     inventory = inventory_of(plan, replace(built, dispatches=recorded))
-    keys = {it.key for it in records if it}
+    keys = {record.key for record in records if record}
     return timer_for(
-        inventory, budget, [it for it in inventory.dispatches if it.record.key in keys]
+        inventory,
+        budget,
+        [dispatch for dispatch in inventory.dispatches if dispatch.record.key in keys],
     )
 
 
 def _moved(pairs: Sequence[Pair], timers: Sequence[DispatchTimer | None]) -> list[Pair]:
-    base, head = (it.times if it else DispatchTimes() for it in timers)
+    base, head = (timer.times if timer else DispatchTimes() for timer in timers)
     timed = [
         (pair, base.samples_ms[pair.base.key], head.samples_ms[pair.head.key], pair.head.calls)
         for pair in pairs

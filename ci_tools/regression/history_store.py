@@ -79,7 +79,7 @@ def slim(case: CaseResult) -> CaseResult:
     versus = case.versus
     # A skipped case has the base's numbers there, and a regressed one those that it was held to.
     is_needed = versus and (
-        versus.not_run or any(it.verdict == "regressed" for it in versus.changes)
+        versus.not_run or any(change.verdict == "regressed" for change in versus.changes)
     )
     return CaseResult(
         id=case.id,
@@ -150,7 +150,7 @@ class BranchStore:
         for attempt in range(1, _ATTEMPTS + 1):
             if not (new := sorted(files.keys() - self._names_at(tip))):
                 return []
-            commit = self._commit(tip, {it: blobs[it] for it in (new if tip else blobs)})
+            commit = self._commit(tip, {name: blobs[name] for name in (new if tip else blobs)})
             pushed = self._git.attempt(
                 "push", "--quiet", "--no-verify", self._remote, f"{commit}:{self._ref}"
             )
@@ -219,7 +219,7 @@ class FolderStore:
             fix = "`iree-ci history add` starts one; a branch is written branch:NAME."
             raise UsageError(f"{self.label} is not a history: it has no {MARKER}. {fix}")
         check_marker(read_bytes(marker), str(marker))
-        return [it.relative_to(self._folder).as_posix() for it in self._folder.glob("runs/*/*")]
+        return [path.relative_to(self._folder).as_posix() for path in self._folder.glob("runs/*/*")]
 
     def read(self, names: Sequence[str]) -> Iterator[bytes]:
         return (read_bytes(self._folder / name, limits.RESULTS_BYTES) for name in names)
@@ -281,7 +281,9 @@ def newest_runs(text: str, count: int, sku: str | None, keywords: str | None) ->
                 raise NothingSelectedError(f"{store.label} has no {sku} runs. {fix}")
             entries = known[sku]
         for results in read_runs(store, recent(entries, count)):
-            yield replace(results, cases=tuple(it for it in results.cases if is_wanted(it.id)))
+            yield replace(
+                results, cases=tuple(case for case in results.cases if is_wanted(case.id))
+            )
 
 
 def recent(entries: Sequence[Entry], count: int) -> list[Entry]:
@@ -297,7 +299,9 @@ def up_to_merge_base(
     age = _ancestors(checkout, target)
     chosen = []
     for sku, own in _by_sku(entries).items():
-        shared = sorted((it for it in own if it.commit in age), key=lambda it: -age[it.commit])
+        shared = sorted(
+            (entry for entry in own if entry.commit in age), key=lambda entry: -age[entry.commit]
+        )
         if not shared and any(entry.commit != "none" for entry in own):
             notice(
                 f"No {sku} run in the history is of a commit that this checkout descends from, so "

@@ -65,7 +65,7 @@ def with_kept_baseline(case: CaseResult, comparer: Comparer, out: Path | None) -
 
 def with_kept_baselines(results: Results, comparer: Comparer, out: Path | None) -> Results:
     return replace(
-        results, cases=tuple(with_kept_baseline(it, comparer, out) for it in results.cases)
+        results, cases=tuple(with_kept_baseline(case, comparer, out) for case in results.cases)
     )
 
 
@@ -94,7 +94,7 @@ def add_kept_baselines(baseline: Baseline, results: Iterable[Path]) -> None:
             continue
         stored = read_stored(path, _Judged, "results", RESULTS_FORMAT, limits.RESULTS_BYTES)
         if baseline.head.shares_commit(stored.run):
-            names = (it.versus.kept for it in stored.cases if it.versus and it.versus.kept)
+            names = (case.versus.kept for case in stored.cases if case.versus and case.versus.kept)
             kept |= {folder / Path(name).name for name in names}
     _add_excerpts(baseline, sorted(filter(Path.is_file, kept)))
 

@@ -105,12 +105,14 @@ class LiveComparison(Pipeline):
         """Adds what only the whole run shows, such as the cases that were removed."""
         results = self.comparer.results(results)
         regressed = [
-            it for it in results.cases if it.cause == "regression" and it.id in self._heads
+            case for case in results.cases if case.cause == "regression" and case.id in self._heads
         ]
-        regressed.sort(key=lambda it: it.stage != "benchmark")
+        regressed.sort(key=lambda case: case.stage != "benchmark")
         # Only now, since it compiles, which would disturb the cases that are being timed.
-        explained = {it.id: self._explained(it) for it in regressed[:_MOST_EXPLAINED]}
-        results = replace(results, cases=tuple(explained.get(it.id, it) for it in results.cases))
+        explained = {case.id: self._explained(case) for case in regressed[:_MOST_EXPLAINED]}
+        results = replace(
+            results, cases=tuple(explained.get(case.id, case) for case in results.cases)
+        )
         return with_kept_baselines(results, self.comparer, self._out)
 
     def _explained(self, result: CaseResult) -> CaseResult:

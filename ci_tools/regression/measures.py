@@ -111,7 +111,9 @@ def measure_changes(
 
 def movement(metric: str, base: float, head: float) -> str:
     digits = 10 if metric == "cosine" else 4
-    before, after = (f"{it:.0f}" if it == int(it) else f"{it:.{digits}g}" for it in (base, head))
+    before, after = (
+        f"{value:.0f}" if value == int(value) else f"{value:.{digits}g}" for value in (base, head)
+    )
     share = f", {head / base - 1:+.1%}" if base and metric not in QUALITY_RULES else ""
     return f"{metric} {'rose' if head > base else 'fell'} from {before} to {after}{share}"
 
@@ -125,7 +127,7 @@ def stopped_matchers(base: CaseResult, head: CaseResult) -> list[Change]:
     if "module_bytes" not in head.metrics:
         return []
     fired = fired_matchers(head.all_specs)
-    dead = {it for spec in head.all_specs for it in spec.dead}
+    dead = {name for spec in head.all_specs for name in spec.dead}
     changes = []
     for name, count in fired_matchers(base.all_specs).items():
         if name not in fired:

@@ -48,7 +48,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
             seen[job].add((case.label, case.id))
             if (other := cases.setdefault((case.label, case.id), case)) is not case:
                 cases[case.label, case.id] = min(
-                    other, case, key=lambda it: WORST_FIRST.index(it.outcome)
+                    other, case, key=lambda result: WORST_FIRST.index(result.outcome)
                 )
     present = {label for label, _ in cases} | {part.label for part in parts}
     problems += _shard_problems(parts)
@@ -94,7 +94,7 @@ def _missing_skus(
     return [
         f"{_MISSING} SKU: there are no results for {sku}. Run its jobs again."
         for sku in expected
-        if sku not in ran and not any(it and it.is_one_of((sku,)) for it in targets)
+        if sku not in ran and not any(target and target.is_one_of((sku,)) for target in targets)
     ]
 
 
@@ -104,7 +104,7 @@ def _shard_problems(parts: Sequence[RunRecord]) -> list[str]:
         chosen = part.selection
         if chosen.shard:
             # Runners keep their checkouts in different places, so only names can be compared.
-            names = (PurePath(it).name for it in (*part.suites, *part.suite_options.config))
+            names = (PurePath(path).name for path in (*part.suites, *part.suite_options.config))
             split = (
                 part.loaded_for or part.sku,
                 part.simulated,
@@ -126,10 +126,14 @@ def _shard_problems(parts: Sequence[RunRecord]) -> list[str]:
             continue
         total = totals[0]
         if missing := [
-            f"{it}/{total}" for it in range(1, min(total, 10**6) + 1) if (it, total) not in shards
+            f"{number}/{total}"
+            for number in range(1, min(total, 10**6) + 1)
+            if (number, total) not in shards
         ]:
             problems.append(f"{_MISSING} shard {_some(missing)} of {what}. Run that job again.")
-        if doubled := [f"{it}/{total}" for (it, _), times in sorted(shards.items()) if times > 1]:
+        if doubled := [
+            f"{number}/{total}" for (number, _), times in sorted(shards.items()) if times > 1
+        ]:
             problems.append(f"Duplicated shard {_some(doubled)} of {what}. Give each one once.")
         if len({part.commit for part in members if part.commit}) > 1:
             problems.append(
@@ -163,7 +167,7 @@ def _join(records: dict[str, BaselineRecord], record: BaselineRecord) -> list[in
     """Shards may have seen different histories. Returns where this one's runs now are."""
     known = records.setdefault(record.sku, record)
     runs = (*known.runs, *(run for run in record.runs if run not in known.runs))
-    found = [it.differences for it in (known, record) if it.differences is not None]
+    found = [side.differences for side in (known, record) if side.differences is not None]
     records[record.sku] = replace(
         known,
         differences=tuple(dict.fromkeys(sum(found, ()))) if found else None,

@@ -64,7 +64,7 @@ def locate_replayable(text: str, config: Config, case_id: str | None, *, trust: 
     """Like `locate_results`, for results that will be run. Of several, those with the failure."""
     if not (uploads := _uploads_named(text, config)):
         return locate_results(text, config)
-    paths = {uploads.fetch(it, config.cache): it.name for it in uploads.artifacts}
+    paths = {uploads.fetch(artifact, config.cache): artifact.name for artifact in uploads.artifacts}
     asked = find_target(config.options.sku)
 
     def fit(path: Path) -> tuple[bool, bool, bool]:
@@ -85,7 +85,7 @@ def _locate(text: str, config: Config) -> tuple[Path, Uploads | None]:
     plain = [artifact for artifact in uploads.artifacts if artifact.name == ARTIFACT]
     artifact, *others = plain or uploads.artifacts
     if others:
-        names = ", ".join(f"#{it.name}" for it in uploads.artifacts)
+        names = ", ".join(f"#{artifact.name}" for artifact in uploads.artifacts)
         raise UsageError(f"{uploads.url} has several results. Add one of {names}.")
     config.listener.notice(
         f"{text} is {artifact.name} of commit {uploads.run.head_sha[:12]}, from {uploads.url}"

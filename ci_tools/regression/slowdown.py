@@ -222,7 +222,9 @@ def _expectation(recorded: Recorded, head: Sequence[float], min_effect: float) -
         steps = noisy_steps(medians, min_effect)
         noise = SIGMAS * run_to_run_sigma([math.log(value) for value in medians])
         return steps[-1].after if steps else median(medians), max(min_effect, math.expm1(noise))
-    sigma = max(robust_sigma([math.log(it) for it in side]) for side in (recorded.samples, head))
+    sigma = max(
+        robust_sigma([math.log(sample) for sample in side]) for side in (recorded.samples, head)
+    )
     return medians[-1], max(min_effect, recorded.drift, math.expm1(min(SIGMAS * sigma, 5)))
 
 

@@ -62,7 +62,7 @@ def test_the_action_installs_its_own_checkout_under_a_python_with_a_fixed_rpath(
 
 def test_a_caller_grants_what_the_reusable_workflow_asks_for():
     """GitHub refuses to start the run otherwise, and actionlint does not look."""
-    jobs = {it.name: yaml.safe_load(it.read_text())["jobs"] for it in WORKFLOWS.iterdir()}
+    jobs = {path.name: yaml.safe_load(path.read_text())["jobs"] for path in WORKFLOWS.iterdir()}
     asked = {pair for job in jobs["suites.yml"].values() for pair in job["permissions"].items()}
     for caller in ("pull-request.yml", "nightly.yml"):
         assert set(jobs[caller]["suites"]["permissions"].items()) == asked

@@ -66,7 +66,7 @@ def test_an_expired_baseline_gives_way_to_an_ancestor(github, pull):
 
 @pytest.mark.parametrize("variable", [True, False])
 def test_the_baseline_is_of_this_workflow(github, pull, monkeypatch, variable):
-    ours, nightly = ({"path": f".github/workflows/{it}.yml"} for it in ("iree", "nightly"))
+    ours, nightly = ({"path": f".github/workflows/{name}.yml"} for name in ("iree", "nightly"))
     upload(github, BASE, "ours", event="merge_group", **ours)
     upload(github, BASE, "a nightly", **nightly)
     if variable:
@@ -161,7 +161,7 @@ def wheels(version):
             f"{name}.dist-info/METADATA": f"Name: iree-base-{part}\nVersion: {version}\n",
             f"{name}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n",
             f"{name}.dist-info/RECORD": "",
-            **{f"{folder}/{it}": f'#!/bin/sh\nexec "{real_tool(it)}" "$@"\n' for it in tools},
+            **{f"{folder}/{tool}": f'#!/bin/sh\nexec "{real_tool(tool)}" "$@"\n' for tool in tools},
         }
         tag = "cp310-cp310" if "dev" in version else "py3-none"
         platform = "linux_x86_64" if "dev" in version else "any"
@@ -212,10 +212,14 @@ def test_a_toolchain_comes_packed_from_a_run_of_our_own(github):
 def test_a_toolchain_comes_from_the_nightlies(server, own_cache, monkeypatch):
     files = wheels("3.9.0rc20250102") | wheels("3.10.0rc20250105")
     files["iree_base_compiler-3.10.0rc20250106-py3-none-any.whl"] = b"with no runtime"
-    page = "".join(f"<a href={server.add(f'/{it}', files[it])}>{it}</a>" for it in files).encode()
+    page = "".join(
+        f"<a href={server.add(f'/{name}', files[name])}>{name}</a>" for name in files
+    ).encode()
     server.files["/links"] = page
     server.faults += [
-        lambda it: it.serve(headers={"Content-Type": "text/html"} if it.path == "/links" else {})
+        lambda request: request.serve(
+            headers={"Content-Type": "text/html"} if request.path == "/links" else {}
+        )
     ] * 20
     monkeypatch.setenv("IREE_CI_NIGHTLIES_URL", f"{server.url}/links")
     monkeypatch.setenv("PIP_NO_INDEX", "1")

@@ -52,7 +52,9 @@ def test_one_comment_is_kept_among_many(github, pull):
     assert f"iree-ci repro {github.url}/team/kernels/actions/runs/77" in ours["body"]
     (check,) = github.checks
     assert (check["head_sha"], check["conclusion"]) == (HEAD, "failure")
-    assert [(it["path"], it["start_line"]) for it in check["annotations"]] == [("ci/suite.yaml", 3)]
+    assert [(note["path"], note["start_line"]) for note in check["annotations"]] == [
+        ("ci/suite.yaml", 3)
+    ]
 
     saved(GOOD)
     assert "was updated" in iree_ci("comment").text
@@ -268,7 +270,7 @@ def test_a_fork_cannot_flood_or_hide_a_failed_run(github, fork_run):
     for number in range(2):
         github.add_artifact(fork_run, f"iree-ci-results-{number}", saved(GOOD))
     iree_ci("comment")
-    assert ["ended in: failure" in it["body"] for it in github.comments] == [True, True]
+    assert ["ended in: failure" in comment["body"] for comment in github.comments] == [True, True]
     for number in range(2, 40):
         github.add_artifact(fork_run, f"iree-ci-results-{number}", saved(GOOD))
     iree_ci("comment")

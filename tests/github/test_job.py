@@ -39,7 +39,11 @@ def clocked_tools():
 
 def times(done):
     return {
-        name: next((it["verdict"], it["method"]) for it in changes if it["metric"] == "time_ms")
+        name: next(
+            (change["verdict"], change["method"])
+            for change in changes
+            if change["metric"] == "time_ms"
+        )
         for name, case in done.cases.items()
         if (changes := case["versus"].get("changes"))
     }
@@ -94,7 +98,7 @@ def test_an_edited_source_is_found_in_git_and_two_jobs_times_fail_nothing(github
 @unpacks_tar
 def test_the_base_is_timed_with_the_toolchain_that_its_run_built(github):
     tools = clocked_tools()
-    theirs = {it.name: f'#!/bin/sh\nexec "{it}" "$@"\n' for it in (tools / "tools").iterdir()}
+    theirs = {tool.name: f'#!/bin/sh\nexec "{tool}" "$@"\n' for tool in (tools / "tools").iterdir()}
     for name, script in theirs.items():
         write(f"build/tools/{name}", script).chmod(0o755)
     run = github.add_run(BASE)

@@ -31,7 +31,7 @@ def make_case(name, module, weights=None, root="/a"):
 
 
 def ids(shards):
-    return [sorted(it.id for it in shard) for shard in shards]
+    return [sorted(case.id for case in shard) for shard in shards]
 
 
 @given(SHAPES, st.integers(1, 8))
@@ -78,7 +78,7 @@ def test_jobs_have_labels_and_none_is_empty(step):
 
 def test_every_job_splits_by_the_planned_durations(github):
     times = {"a": 10, "b": 10, "c": 40, "d": 10}  # e is new
-    base = saved(*(case(f"s/{name}", "pass", seconds=it) for name, it in times.items()))
+    base = saved(*(case(f"s/{name}", "pass", seconds=seconds) for name, seconds in times.items()))
     run = github.add_run(sha("base"))
     github.add_artifact(run, "iree-ci-results", base)
     suite = suite_of("abcde")

@@ -94,7 +94,7 @@ def test_names_can_issue_no_command_in_any_output(step):
     ):
         text = iree_ci(*words).text
         assert "add-mask" in text
-        assert {it.name for it in commands_in(text)} <= {"group", "endgroup", "error"}
+        assert {command.name for command in commands_in(text)} <= {"group", "endgroup", "error"}
 
 
 @given(st.lists(st.sampled_from([":", "::", "#", "##[", "[", "]", "\n", "\r", " ", "\xa0", "a"])))
@@ -131,8 +131,8 @@ def test_five_thousand_failures_stay_inside_every_limit(step, github, set_event)
     log = iree_ci("report", "part", "--out", "merged").text
     shown = annotations_in(log)
     assert len(shown) == len(annotations_in(log, "warning")) == 10
-    assert all(": fail at" in it.properties["title"] for it in shown)
-    assert max(len(it.message.encode("utf-16-le")) // 2 for it in shown) <= 4096
+    assert all(": fail at" in command.properties["title"] for command in shown)
+    assert max(len(command.message.encode("utf-16-le")) // 2 for command in shown) <= 4096
     (notice,) = annotations_in(log, "notice")
     assert "5,010 more errors and 20 more warnings" in notice.message
     assert "Left out: 4,920 more" in log
@@ -152,8 +152,8 @@ def test_five_thousand_failures_stay_inside_every_limit(step, github, set_event)
     assert len(check["annotations"]) == 200
     # The step has shown twenty, and the diff must not show those twice.
     assert "Left out: 4,830 more annotations" in check["output"]["summary"]
-    assert not {it.properties["title"] for it in shown} & {
-        it["title"] for it in check["annotations"]
+    assert not {command.properties["title"] for command in shown} & {
+        note["title"] for note in check["annotations"]
     }
 
 
@@ -175,7 +175,7 @@ def test_the_terminal_shows_changes_from_the_baseline():
 def test_cancelling_stops_children_and_reports_in_time(step, tmp_path, number):
     write("a.mlir", model())
     write("b.mlir", model() + "// hang")
-    cases = [{"id": it, "source": f"{it}.mlir", "inputs": ["2xf32=1"]} for it in "ab"]
+    cases = [{"id": name, "source": f"{name}.mlir", "inputs": ["2xf32=1"]} for name in "ab"]
     suite = write("s.yaml", json.dumps({"name": "s", "cases": cases}))
     hang = f"trap '' INT TERM; sleep 300 & echo $$ $! > {tmp_path}/p; mv {tmp_path}/p{{,ids}}; wait"
     tools = build_tree("tools", iree_compile=on_models(f'if grep -q hang "$1"; then {hang}; fi'))
@@ -193,7 +193,7 @@ def test_cancelling_stops_children_and_reports_in_time(step, tmp_path, number):
             assert select.select([child], [], [], 5)[0]  # it is readable once the child has ended
             os.close(child)
     cases = json.loads(Path("iree-ci-results/results.json").read_text())["cases"]
-    assert [it["cause"] for it in cases] == [None, "interrupted"]
+    assert [case["cause"] for case in cases] == [None, "interrupted"]
     assert read_outputs(step.outputs)["verdict"] == "interrupted"
     assert "Interrupted" in step.summary.read_text()
     assert commands_in(log)[-1].name == "endgroup"

@@ -217,8 +217,10 @@ def test_two_calls_keep_apart_and_need_no_baseline(team, github):
     assert checks == {"iree-ci (a)": "failure", "iree-ci (a-b)": "success"}, run.log
     assert len(github.comments) == 2
     red, green = run.results("iree-ci-results-a"), run.results("iree-ci-results-a-b")
-    assert [(it["id"], it["cause"]) for it in red["cases"]] == [("wrong/weighted", "mismatch")]
-    assert [it["outcome"] for it in green["cases"]] == ["pass"]
+    assert [(case["id"], case["cause"]) for case in red["cases"]] == [
+        ("wrong/weighted", "mismatch")
+    ]
+    assert [case["outcome"] for case in green["cases"]] == ["pass"]
     assert "rate limit" in str(green["notices"])
     assert any(name.endswith("weighted.mlir") for name in run.files("iree-ci-results-a"))
     assert not any(holds(blob, weights) for blob in github.blobs.values())
@@ -286,7 +288,7 @@ def test_the_nightly_records_history_in_a_workspace_that_another_user_owns(team)
 def examples():
     text = (PROJECT / "docs/github.md").read_text()
     blocks = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
-    return [it.replace("OWNER/iree-ci", TOOLS).replace("COMMIT", "main") for it in blocks]
+    return [block.replace("OWNER/iree-ci", TOOLS).replace("COMMIT", "main") for block in blocks]
 
 
 def test_the_shortest_workflow_in_the_docs_on_a_self_hosted_runner(team, github):

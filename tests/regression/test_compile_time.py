@@ -28,4 +28,4 @@ def test_only_more_cpu_time_is_noticed(clock, cpu, noticed):
     base = record("base", case(compile_seconds=10, compile_cpu_seconds=10))
     head = record("head", case(compile_seconds=clock, compile_cpu_seconds=cpu))
     changes = iree_ci("report", head, "--baseline", base).case["versus"].get("changes", [])
-    assert [it["metric"] for it in changes] == noticed
+    assert [change["metric"] for change in changes] == noticed

@@ -95,20 +95,20 @@ def test_the_cases_of_one_entry_are_accepted_one_by_one(kind, xfail):
     path = write("s.yaml", f"cases:\n- {entry}\n- {{id: z, source: m.mlir}}\n")
     before = loaded(path)
     accept(list(map(failed, before[:-1])))
-    assert [len(it.xfails) for it in loaded(path)[:-1]] == [len(before[0].xfails) + 1] * 24
+    assert [len(case.xfails) for case in loaded(path)[:-1]] == [len(before[0].xfails) + 1] * 24
     assert iree_ci("accept", "out", "--json").json["accepted"] == []
     for passing in (slice(1, 24, 2), slice(0, 24, 2)):
         accept(list(map(passed, loaded(path)[passing])))
-        assert [it.xfails for it in loaded(path)[passing]] == [before[0].xfails] * 12
+        assert [case.xfails for case in loaded(path)[passing]] == [before[0].xfails] * 12
     assert loaded(path)[-1].xfails == () and path.read_text().count("# why") == xfail.count("# why")
 
 
 def test_cases_that_pass_again_leave_a_shared_list():
-    names = [f"m/n={it}" for it in range(24)]
+    names = [f"m/n={n}" for n in range(24)]
     xfail = {"stage": "compile", "reason": "a * b", "cases": names}
     path = suite({"id": "m", "source": "m${n}.mlir", "matrix": {"n": [*range(24)]}, "xfail": xfail})
     accept(list(map(passed, loaded(path)[2:])))
-    assert [len(it.xfails) for it in loaded(path)] == [1, 1] + [0] * 22
+    assert [len(case.xfails) for case in loaded(path)] == [1, 1] + [0] * 22
     accept(list(map(passed, loaded(path)[:2])))
     assert "xfail" not in path.read_text()
 
@@ -144,15 +144,15 @@ def test_a_partitions_time_is_never_the_golden_of_a_whole_card(goldens, checks):
     results = timed_on_a_partition(loaded(path)[0], *checks)
     iree_ci("accept", results)
     found = [
-        (it.value, it.measured_with and it.measured_with.partition)
-        for it in loaded(path)[0].goldens
+        (golden.value, golden.measured_with and golden.measured_with.partition)
+        for golden in loaded(path)[0].goldens
     ]
     assert found == [(2, None)] * bool(goldens) + [(11, "CPX NPS4")]
     assert iree_ci("accept", results, "--json").json["diff"] == ""
 
 
 def test_a_configs_lists_stay_sorted():
-    names = [f"c{it:02}" for it in range(30)]
+    names = [f"c{n:02}" for n in range(30)]
     for name in names:
         make.onnx_case(name)
     config = make.config(expected_compile_failures=["c05x", "c20x"], expected_run_failures=names)
@@ -179,8 +179,8 @@ def test_a_golden_of_several_skus_moves_for_the_one_that_ran(goldens):
     iree_ci("accept", "iree-ci-results")
     (case,) = loaded(path)
     values = [
-        golden_for("dispatch_count", case.goldens, target_named(it)).value
-        for it in ("cpu", "mi300x")
+        golden_for("dispatch_count", case.goldens, target_named(sku)).value
+        for sku in ("cpu", "mi300x")
     ]
     assert values == [1, 0] and path.read_text().count("# why") == goldens.count("# why")
 
@@ -204,7 +204,7 @@ def test_one_variant_of_a_matrix_can_be_expected_to_fail():
     entry = {"id": "m-${n}", "matrix": {"n": [1, 2]}, "source": "m${n}.mlir"}
     path = suite({"source": "m.mlir"}, entry, {"source": "m.mlir"})
     iree_ci("accept", record("out", failed(loaded(path)[2])))
-    assert [len(it.xfails) for it in loaded(path)] == [0, 0, 1, 0]
+    assert [len(case.xfails) for case in loaded(path)] == [0, 0, 1, 0]
 
 
 def test_a_recorded_time_names_its_partition():

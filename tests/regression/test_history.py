@@ -40,11 +40,11 @@ def fill(store, cases, commits=None):
     runs = [
         record(
             f"../runs/{day}" if commits else f"runs/{day}",
-            it,
+            result,
             day=day,
             commit=commits[day - 1] if commits else None,
         )
-        for day, it in enumerate(cases, 1)
+        for day, result in enumerate(cases, 1)
     ]
     done = iree_ci("history", "add", *runs, "--to", store)
     assert done.code == 0, done.text
@@ -123,7 +123,7 @@ def test_the_baseline_ends_at_the_merge_base(origin, store):
     later = commit()
     git("checkout", "-q", "topic")
     own = commit()
-    fill(store, [case(dispatch_count=it) for it in (9, 5, 2, 3)], [*shared, later, own])
+    fill(store, [case(dispatch_count=count) for count in (9, 5, 2, 3)], [*shared, later, own])
     head = record("../head", case(dispatch_count=4))
     done = iree_ci("report", head, "--baseline", store, "--merge-base", "main", "--out", "../out")
     assert (done.code, done.case["versus"]["history"][0]["values"]) == (0, [9, 5])
@@ -173,14 +173,14 @@ def test_export_is_the_newest_run_in_the_actions_format():
     fill("past", [case(ms=1, dispatch_count=7), case(ms=2, dispatch_count=8)])
     assert iree_ci("history", "export", "past", "--output", "rows.json").code == 0
     rows = json.loads(Path("rows.json").read_text())
-    assert [(it["name"], it["unit"], it["value"]) for it in rows] == [
+    assert [(row["name"], row["unit"], row["value"]) for row in rows] == [
         ("cpu s/a dispatch_count", "dispatches", 8),
         ("cpu s/a time_ms", "ms", 2),
     ]
 
 
 def test_only_whole_runs_are_stored():
-    one, two = (record(f"r{it}", case(f"c{it}"), shard=(it, 2)) for it in (1, 2))
+    one, two = (record(f"r{n}", case(f"c{n}"), shard=(n, 2)) for n in (1, 2))
     assert "Missing shard 2/2" in iree_ci("history", "add", one, "--to", "past").stderr
     assert "added 1 run " in iree_ci("history", "add", one, two, "--to", "past").stdout
 
@@ -189,7 +189,7 @@ def test_no_name_in_results_leaves_the_folder():
     iree_ci(
         "history", "add", record("r", case(ms=1), sku="../../x", commit="../y"), "--to", "in/past"
     )
-    assert [it.name for it in Path("in").iterdir()] == ["past"]
+    assert [path.name for path in Path("in").iterdir()] == ["past"]
     assert values("in/past") == [1]
 
 

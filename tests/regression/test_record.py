@@ -67,7 +67,9 @@ def test_recorded_cases_pass_until_the_model_changes():
     iree_ci("accept", "iree-ci-results", "--record", "--dry-run")
     assert not Path("s.data").exists()
     accepted = iree_ci("accept", "iree-ci-results", "--record", "--json").json
-    assert [(it["id"], "NaN" in it["text"]) for it in accepted["declined"]] == [("s/nan", True)]
+    assert [(note["id"], "NaN" in note["text"]) for note in accepted["declined"]] == [
+        ("s/nan", True)
+    ]
     text = Path("s.yaml").read_text()
     assert "Nothing to update" in iree_ci("accept", "iree-ci-results", "--record").text
     plain, calls, *_ = yaml.safe_load(text)["cases"]

@@ -18,7 +18,9 @@ def compare(base, head, *options):
 
 
 def changes(done):
-    return {it["metric"]: it["verdict"] for it in done.case["versus"].get("changes", ())}
+    return {
+        change["metric"]: change["verdict"] for change in done.case["versus"].get("changes", ())
+    }
 
 
 def test_shards_and_skus_merge_from_a_folder_of_artifacts():
@@ -28,7 +30,7 @@ def test_shards_and_skus_merge_from_a_folder_of_artifacts():
     for _ in range(2):  # the first report must not be taken for a part
         done = iree_ci("report", "all", "--out", "all/merged")
         assert (done.code, done.results["problems"]) == (1, [])
-    rows = {(it["sku"], it["id"], it["outcome"]) for it in done.results["cases"]}
+    rows = {(case["sku"], case["id"], case["outcome"]) for case in done.results["cases"]}
     assert rows == {("cpu", "s/a", "pass"), ("cpu", "s/b", "pass"), ("mi300x", "s/a", "fail")}
 
 
@@ -68,7 +70,7 @@ def test_a_broken_link_among_results_fails_the_report():
     ],
 )
 def test_an_incomplete_set_fails_though_every_case_passed(parts, problem):
-    folders = [record(f"p{index}", case(f"c{index}"), **it) for index, it in enumerate(parts)]
+    folders = [record(f"p{index}", case(f"c{index}"), **part) for index, part in enumerate(parts)]
     done = iree_ci("report", *folders, "--out", "out")
     assert done.code == 1
     assert problem in " ".join(done.results["problems"])

@@ -53,7 +53,9 @@ def run(*options, out="head"):
 
 
 def time_of(done):
-    return next(it for it in done.case["versus"]["changes"] if it["metric"] == "time_ms")
+    return next(
+        change for change in done.case["versus"]["changes"] if change["metric"] == "time_ms"
+    )
 
 
 def assert_reported(done, *numbers):
@@ -61,7 +63,9 @@ def assert_reported(done, *numbers):
     (suite,) = JUnitXml.fromfile(str(done.out / "junit.xml"))
     ((failure,),) = (test.result for test in suite)
     assert isinstance(failure, Failure)
-    rows = [it for it in (done.out / "summary.md").read_text().splitlines() if it.startswith("|")]
+    rows = [
+        line for line in (done.out / "summary.md").read_text().splitlines() if line.startswith("|")
+    ]
     assert any(all(number in row for number in numbers) for row in rows)
     assert all(number in failure.message for number in numbers)
 

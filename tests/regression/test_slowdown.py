@@ -14,7 +14,7 @@ def machine(seed, factor, sigma):
 
     def pair():
         load = source.lognormvariate(0, 0.5)
-        return tuple(load * it * source.lognormvariate(0, sigma) for it in (1, factor))
+        return tuple(load * scale * source.lognormvariate(0, sigma) for scale in (1, factor))
 
     return pair
 

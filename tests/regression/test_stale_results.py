@@ -18,7 +18,9 @@ def baseline(name, dispatches, case_id="c0"):
 
 def test_shards_that_were_split_differently_fail_the_report():
     path = suite(RIGHT, RIGHT, WRONG, name="s")
-    times = (replace(case(f"c{index}"), seconds=it) for index, it in enumerate((10, 1, 1)))
+    times = (
+        replace(case(f"c{index}"), seconds=seconds) for index, seconds in enumerate((10, 1, 1))
+    )
     iree_ci("run", path, "--shard", "1/2", "--durations", record("t", *times), "--out", "all/1")
     iree_ci("run", path, "--shard", "2/2", "--out", "all/2")
     done = iree_ci("report", "all", "--out", "merged")
@@ -64,8 +66,8 @@ def test_part_of_a_bundled_shard_is_not_taken_for_the_whole():
 def test_an_expected_sku_may_be_a_gfx_target():
     gpu = record("gpu", case("a"), sku="mi300x")
     codes = [
-        iree_ci("report", gpu, "--expect-sku", it, "--out", "out").code
-        for it in ("gfx942", "gfx90a")
+        iree_ci("report", gpu, "--expect-sku", sku, "--out", "out").code
+        for sku in ("gfx942", "gfx90a")
     ]
     assert codes == [0, 1]
 

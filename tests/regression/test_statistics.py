@@ -110,4 +110,4 @@ def test_creep_is_found_although_no_run_differs_from_the_last():
 
 
 def test_every_change_of_a_count_is_a_step():
-    assert [(it.index, it.after) for it in exact_steps([3, 3, 4, 4, 3])] == [(2, 4), (4, 3)]
+    assert [(step.index, step.after) for step in exact_steps([3, 3, 4, 4, 3])] == [(2, 4), (4, 3)]

@@ -138,28 +138,34 @@ class Finding:
         """The one that the run checked. Times may have several, for different conditions."""
         goldens = list(self.case.goldens)
         if metric == "time_ms":
-            checked = [it.golden for it in self.result.goldens if it.metric == metric]
-            goldens = [it for it in self.goldens_for_its_partition() if it.value in checked]
+            checked = [check.golden for check in self.result.goldens if check.metric == metric]
+            goldens = [
+                golden for golden in self.goldens_for_its_partition() if golden.value in checked
+            ]
         return golden_for(metric, goldens, self.target)
 
     def goldens_for_its_partition(self) -> list[Golden]:
         return [
-            it
-            for it in self.case.goldens
-            if ((it.measured_with or Conditions()).partition or "") == self.partition
+            golden
+            for golden in self.case.goldens
+            if ((golden.measured_with or Conditions()).partition or "") == self.partition
         ]
 
     def disproved(self) -> list[ExpectedFailure]:
         """The expected failures that did not come true."""
         if self.result.outcome == "xfail":
             return []
-        here = [it for it in self.case.xfails if it.applies(self.target, simulated=False)]
+        here = [
+            failure for failure in self.case.xfails if failure.applies(self.target, simulated=False)
+        ]
         if self.failed_at:
             reached = STAGES[: STAGES.index(self.failed_at) + 1]
-            return [it for it in here if any(stage in reached for stage in it.stages)]
+            return [
+                failure for failure in here if any(stage in reached for stage in failure.stages)
+            ]
         passed = {"import", "compile"} | ({"run"} if self.ran else set())
         passed |= {"benchmark"} if self.result.timing else set()
-        return [it for it in here if self._got_through(set(it.stages), passed)]
+        return [failure for failure in here if self._got_through(set(failure.stages), passed)]
 
     def _got_through(self, stages: set[Stage], passed: set[str]) -> bool:
         if stages == {"compare"}:
@@ -288,7 +294,7 @@ def _rounded_up(time: float) -> float:
 
 def _partition(result: CaseResult, run: RunRecord) -> str:
     """Cases are timed on the largest kind of GPU that the run had for their SKU."""
-    gpus = [it for it in run.devices if it.target.is_one_of((result.sku,))] or run.devices
+    gpus = [gpu for gpu in run.devices if gpu.target.is_one_of((result.sku,))] or run.devices
     largest = largest_of(gpus)
     return largest.partition if largest and _target(result.sku).is_gpu else ""
 

@@ -134,14 +134,18 @@ def _record_values(
 
 def _file_names(finding: Finding) -> Iterator[tuple[KeptTensor, str]]:
     """An argument that was written in place can be expected only if the case names it."""
-    names = (*finding.case.values, *(name for it in finding.case.calls for name in it.results))
-    kept = [it for it in finding.result.outputs if it.value in (None, *names)]
+    names = (*finding.case.values, *(name for call in finding.case.calls for name in call.results))
+    kept = [tensor for tensor in finding.result.outputs if tensor.value in (None, *names)]
     if not kept:
         raise CannotAcceptError("the run kept no result of it. Run it with --save-outputs")
-    for number, it in enumerate(kept):
-        stem = f"output_{number}" if it.value is None else f"value_{it.value.replace('/', '_')}"
-        suffix = ".bin" if is_packed(TensorType.parse(it.type).dtype) else ".npy"
-        yield it, folder_of(stem + suffix).name
+    for number, tensor in enumerate(kept):
+        stem = (
+            f"output_{number}"
+            if tensor.value is None
+            else f"value_{tensor.value.replace('/', '_')}"
+        )
+        suffix = ".bin" if is_packed(TensorType.parse(tensor.type).dtype) else ".npy"
+        yield tensor, folder_of(stem + suffix).name
 
 
 def _verified(kept: KeptTensor, results_folder: Path, *, is_only: bool) -> Path:
