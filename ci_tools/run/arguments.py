@@ -23,7 +23,7 @@ from ci_tools.util.text import counted
 
 def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> Call:
     case, cache = plan.case, plan.config.cache
-    weights = (*built.weights, *((it.scope, resolve(it.file)) for it in case.weights))
+    weights = (*built.weights, *((given.scope, resolve(given.file)) for given in case.weights))
     steps = []
     for entry in case.sequence:
         try:
@@ -38,14 +38,18 @@ def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> 
                 f"{counted(function.results, 'result')}, and `results` names {len(entry.results)}"
             )
             raise ToolError("setup", f"{function.name} has {counts}. Give a name for each")
-        arguments = tuple(Use(it.use) if it.use else as_argument(it, cache) for it in inputs)
+        arguments = tuple(
+            Use(item.use) if item.use else as_argument(item, cache) for item in inputs
+        )
         steps.append(Invocation(function, arguments, entry.results, entry.repeat))
     texts = tuple(item for item in steps[-1].inputs if isinstance(item, str))
     flags = without(case.run_flags, "--device")
     call = Call(built.modules, steps[-1].function, weights, texts, flags)
     if not case.calls:
         return call
-    values = {name: as_argument(load([it], resolve)[0], cache) for name, it in case.values.items()}
+    values = {
+        name: as_argument(load([value], resolve)[0], cache) for name, value in case.values.items()
+    }
     return replace(call, steps=tuple(steps), values=values, read=tuple(case.expect_values))
 
 

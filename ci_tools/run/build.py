@@ -90,7 +90,7 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
     )
     if (peak := peak_memory(plan, compiled, recorder.resolve)) is not None:
         metrics["peak_memory_bytes"] = peak
-    if dispatches.records and any(it.spec and it.spec.file for it in plan.modules):
+    if dispatches.records and any(planned.spec and planned.spec.file for planned in plan.modules):
         metrics["spec_coverage"] = round(covered_share(dispatches.records), 4)
     return Built(
         tuple(module.artifact for module in compiled),
@@ -220,7 +220,9 @@ def tuned_job(plan: Plan, index: int, untuned: CompileJob, recorder: StageRecord
 
 def written_weights(module: Module, compiled: CompiledModule) -> ScopedWeights:
     named = module.writes_weights.items()
-    return tuple((scope, compiled.written[it]) for scope, it in named if it in compiled.written)
+    return tuple(
+        (scope, compiled.written[name]) for scope, name in named if name in compiled.written
+    )
 
 
 def _compile(plan: Plan, index: int, source: Artifact, recorder: StageRecorder) -> CompiledModule:
@@ -270,7 +272,9 @@ def _reference_modules(
     on_cpu = plan.as_reference(
         [f"--iree-llvmcpu-target-cpu={'x86-64-v3' if modern else 'generic'}"]
     )
-    jobs = (untuned_job(on_cpu, it, index, recorder.resolve) for index, it in enumerate(sources))
+    jobs = (
+        untuned_job(on_cpu, source, index, recorder.resolve) for index, source in enumerate(sources)
+    )
     try:
         return tuple(on_cpu.compiler.compile(job, recorder.budget).artifact for job in jobs)
     except ToolError as error:
@@ -307,8 +311,12 @@ def _metrics(compiled: Sequence[CompiledModule], kernels: Sequence[Kernel]) -> d
     if None not in counts:
         metrics["dispatch_count"] = sum(count or 0 for count in counts)
     if kernels:
-        metrics |= {name: max(getattr(it, name) for it in kernels) for name in _KERNEL_PEAKS}
-        metrics |= {name: sum(getattr(it, name) for it in kernels) for name in _KERNEL_TOTALS}
+        metrics |= {
+            name: max(getattr(kernel, name) for kernel in kernels) for name in _KERNEL_PEAKS
+        }
+        metrics |= {
+            name: sum(getattr(kernel, name) for kernel in kernels) for name in _KERNEL_TOTALS
+        }
     return metrics
 
 
@@ -328,7 +336,7 @@ def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
         raise InfrastructureError(f"when the bundle was made: {failure.reason}")
     weights = tuple((scope, bundle.artifact(name)) for scope, name in bundled.weights)
     if bundled.lacks_imported_weights and plan.runs:
-        imported = (import_source(plan, it.module, recorder)[1] for it in plan.modules)
+        imported = (import_source(plan, planned.module, recorder)[1] for planned in plan.modules)
         weights = (*chain.from_iterable(imported), *weights)
     return Built(
         tuple(map(bundle.artifact, bundled.modules)),
@@ -338,6 +346,6 @@ def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
         bundled.metrics,
         bundled.kernels,
         cached=True,
-        reference_outputs=bundle.artifact(it) if (it := bundled.reference_outputs) else None,
+        reference_outputs=bundle.artifact(name) if (name := bundled.reference_outputs) else None,
         dispatches=BuiltDispatches.from_bundle(bundle, bundled.dispatches),
     )

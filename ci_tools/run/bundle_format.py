@@ -213,7 +213,7 @@ def combine(chosen: Sequence[tuple[Bundle, Sequence[str]]], path: Path) -> None:
     local_files: dict[str, str] = {}
     left_out: dict[str, str | None] = {}
     for bundle, ids in chosen:
-        taken = [bundle.built[it] for it in ids]
+        taken = [bundle.built[case_id] for case_id in ids]
         # Among them is the name of each file that a case needs.
         texts = set(texts_in(msgspec.to_builtins(taken), with_keys=True))
         own_files = {path: name for path, name in bundle.index.local_files.items() if path in texts}
@@ -262,7 +262,9 @@ def shaping_options(suite_options: SuiteOptions, options: RunOptions) -> dict[st
     for name, value in (asdict(suite_options) | {"spec_dir": options.spec_dir}).items():
         if value and not isinstance(value, bool):  # the switches act on a loaded case
             values = value if isinstance(value, tuple) else (value,)
-            shaping[f"--{name.replace('_', '-')}"] = " ".join(PurePath(it).name for it in values)
+            shaping[f"--{name.replace('_', '-')}"] = " ".join(
+                PurePath(path).name for path in values
+            )
     return shaping
 
 
@@ -279,7 +281,7 @@ def _difference_on(target: Target, bundle: Bundle) -> str | None:
         return None
     if bundle.index.unlike_skus is None:
         # All that such an early bundle shows of other SKUs is the cases that it left to them.
-        left = (it.id for it in bundle.cases for skip in it.skips if _leaves_to(skip, target))
+        left = (case.id for case in bundle.cases for skip in case.skips if _leaves_to(skip, target))
         return next((f"{case_id} is only for that SKU" for case_id in left), None)
     return bundle.index.unlike_skus.get(target.sku)
 

@@ -19,15 +19,21 @@ def unlike_skus(
     made_for = config.target
     if made_for.sku != made_for.arch:
         return {}
-    skus = {it for it in TARGETS.values() if it.arch == made_for.arch and it != made_for}
+    skus = {
+        other for other in TARGETS.values() if other.arch == made_for.arch and other != made_for
+    }
     bundled, unlike = _resolved(cases, config) if skus else {}, {}
-    for target in sorted(skus, key=lambda it: it.sku):
+    for target in sorted(skus, key=lambda other: other.sku):
         try:
             direct = _resolved(cases_for(target), config.varied(sku=target.sku))
         except CiError as error:
             unlike[target.sku] = f"the suites do not load for it ({error})"
             continue
-        if ids := [it for it in {**bundled, **direct} if bundled.get(it) != direct.get(it)]:
+        if ids := [
+            case_id
+            for case_id in {**bundled, **direct}
+            if bundled.get(case_id) != direct.get(case_id)
+        ]:
             unlike[target.sku] = f"{ids[0]} has other settings or another spec there"
     return unlike
 
@@ -36,6 +42,6 @@ def _resolved(cases: Sequence[Case], config: Config) -> dict[str, object]:
     resolved: dict[str, object] = {}
     for case in cases:
         modules = plan_case(case, config, compile_only=True).modules
-        specs = [it.spec and (it.spec.file, it.spec.required) for it in modules]
+        specs = [planned.spec and (planned.spec.file, planned.spec.required) for planned in modules]
         resolved[case.id] = (replace(case, warnings=()), specs)
     return resolved

@@ -98,7 +98,10 @@ def write_bundle(
     if not cancel.is_requested():
         members = bundle.Members()
         for_host = any(
-            flag.endswith("=host") for it in plans for module in it.modules for flag in module.flags
+            flag.endswith("=host")
+            for plan in plans
+            for module in plan.modules
+            for flag in module.flags
         )
         with_weights = with_weights and may_write_weights()
         carried = {path: file for state in states for path, file in _local_files(state)}
@@ -113,7 +116,8 @@ def write_bundle(
             target=config.target,
             toolchain=run.toolchain,
             cases=tuple(
-                _bundled(it, results[it.plan.case.id], members, with_weights) for it in states
+                _bundled(state, results[state.plan.case.id], members, with_weights)
+                for state in states
             ),
             local_files={
                 path: members.add(file)
@@ -165,14 +169,16 @@ def _bundled(
     recipes: tuple[bundle.ModuleRecipe, ...] = ()
     control = control_module(state.plan) if built.modules and not case.compile_only else None
     has_onnx = any(map(is_onnx, case.modules))
-    weights = [it for it in built.weights if with_weights or not (has_onnx and it[0] == SCOPE)]
+    weights = [
+        scoped for scoped in built.weights if with_weights or not (has_onnx and scoped[0] == SCOPE)
+    ]
     if state.built and not with_weights and _embeds_weights(state, built):
         recipes = tuple(
             bundle.ModuleRecipe(planned.flags, planned.module.flag_files, planned.spec)
             for planned in state.plan.modules
         )
         weights, built = [], Built((), reference_outputs=built.reference_outputs)
-    small = (it for it in built.sources[:1] if it.path.stat().st_size <= _SOURCE_BYTES)
+    small = (source for source in built.sources[:1] if source.path.stat().st_size <= _SOURCE_BYTES)
     return bundle.BundledCase(
         case=structs.replace(case, timeout=state.plan.config.options.timeout or case.timeout),
         failure=failure,

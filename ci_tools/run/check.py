@@ -59,18 +59,26 @@ def checking_command(
     count = sum(step.function.results for step in call.sequence)
     named = dict(enumerate(values, count))
     checks: dict[int | str, Check] = {}
-    for it in comparisons:
-        if it.measures:  # the script judges only element by element
+    for comparison in comparisons:
+        if comparison.measures:  # the script judges only element by element
             continue
-        item = values[named[it.output]] if it.output in named else results[it.output]
+        item = (
+            values[named[comparison.output]]
+            if comparison.output in named
+            else results[comparison.output]
+        )
         expected = as_argument(item, plan.config.cache)
-        checks[named.get(it.output, it.output)] = (expected, _one_threshold(it), it.rtol)
+        checks[named.get(comparison.output, comparison.output)] = (
+            expected,
+            _one_threshold(comparison),
+            comparison.rtol,
+        )
     return call_script(plan, call, checks)
 
 
 def _plain_expectations(expected: Sequence[Loaded], comparisons: Comparisons) -> list[str]:
     """Flags that make the plain command judge as we did, as far as it can."""
-    if any(it.measures for it in comparisons):  # it judges only element by element
+    if any(comparison.measures for comparison in comparisons):  # it judges only element by element
         return []
     flags = []
     for item in expected:
@@ -79,7 +87,11 @@ def _plain_expectations(expected: Sequence[Loaded], comparisons: Comparisons) ->
         if item.argument is None or item.primitive or misread:
             return []
         flags.append(f"--expected_output={item.argument}")
-    atols = {it.type.rpartition("x")[2]: _one_threshold(it) for it in comparisons if it.elements}
+    atols = {
+        comparison.type.rpartition("x")[2]: _one_threshold(comparison)
+        for comparison in comparisons
+        if comparison.elements
+    }
     return flags + [
         f"--expected_{dtype}_threshold={atol:g}"
         for dtype, atol in atols.items()
@@ -109,7 +121,7 @@ def confirmed(
     the worker finds just the same, or each known failure would cost a process on every run.
     """
     cache, note = plan.config.cache, key_of("confirmed", known_as, comparisons)
-    wrong = [it for it in comparisons if not it.passed]
+    wrong = [comparison for comparison in comparisons if not comparison.passed]
 
     def again(name: str, way: Way) -> Outputs:
         (place := folder / name).mkdir()
@@ -124,16 +136,21 @@ def confirmed(
 
     plain = None
     # The tool returns no arguments, so it has no say on one that was written in place.
-    can_confirm = call.is_plain and all(it.output < len(first.results) for it in wrong)
+    can_confirm = call.is_plain and all(
+        comparison.output < len(first.results) for comparison in wrong
+    )
     if can_confirm and not (known_as and cache.recall(note, bool)):
         try:
             plain = judge(again("plain", "plain"))
         except ToolError as error:
             recorder.warnings.append(f"iree-run-module fails in another way: {error.reason}")
-    if plain is None or not all(it.passed for it in plain):
+    if plain is None or not all(comparison.passed for comparison in plain):
         if plain and known_as:
             cache.note(note, True)
-        may_be_poison = any(it.nans or is_integer(it.type.rpartition("x")[2]) for it in wrong)
+        may_be_poison = any(
+            comparison.nans or is_integer(comparison.type.rpartition("x")[2])
+            for comparison in wrong
+        )
         return (
             _noting(comparisons, _UNWRITTEN)
             if may_be_poison and depends_on_memory()
@@ -143,7 +160,7 @@ def confirmed(
         by_chance = "iree-run-module disagrees, since its memory happened to suit"
         return _noting(comparisons, f"{_UNWRITTEN}. {by_chance}")
     told = f"the device worker disagrees with iree-run-module, which is right: {wrong[0].summary}"
-    if all(it.passed for it in judge(again("fresh", "in a new worker"))):
+    if all(comparison.passed for comparison in judge(again("fresh", "in a new worker"))):
         recorder.flaky = f"{told}. A new worker was right too"
     else:
         recorder.warnings.append(told)
@@ -153,16 +170,16 @@ def confirmed(
 def _are_equal(one: Outputs, other: Outputs) -> bool:
     def contents(outputs: Outputs) -> list[np.ndarray]:
         tensors = (*outputs.results, *outputs.values.values())
-        return [it.array.reshape(-1).view("uint8") for it in tensors]
+        return [tensor.array.reshape(-1).view("uint8") for tensor in tensors]
 
     ours, theirs = contents(one), contents(other)
     return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 def _noting(comparisons: Comparisons, note: str) -> Comparisons:
-    first = next(it for it in comparisons if not it.passed)
+    first = next(comparison for comparison in comparisons if not comparison.passed)
     noted = replace(first, summary=f"{first.summary}. {note}")
-    return tuple(noted if it is first else it for it in comparisons)
+    return tuple(noted if comparison is first else comparison for comparison in comparisons)
 
 
 def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comparisons:
@@ -205,12 +222,12 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
             if undefined := expected.judgement.undefined:
                 fix = "Give inputs that are in range, or `reference: none`"
                 raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
-            if any(it.tensor for it in expected.results) or values_to_compare(
+            if any(item.tensor for item in expected.results) or values_to_compare(
                 call, outputs, expected
             ):
                 recorder.enter("compare")
                 comparisons = judge(outputs)
-            if outputs.by_worker and not all(it.passed for it in comparisons):
+            if outputs.by_worker and not all(comparison.passed for comparison in comparisons):
                 comparisons = confirmed(
                     plan, call, outputs, judge, comparisons, recorder, folder, known_as
                 )
@@ -232,12 +249,14 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
 
 def _unchecked_writes(outputs: Outputs, expected: Expected, checked: Collection[str]) -> list[str]:
     compared = [
-        it for it, item in zip(outputs.results, expected.results, strict=False) if item.tensor
+        result
+        for result, item in zip(outputs.results, expected.results, strict=False)
+        if item.tensor
     ]
     fix = "Name it in `values` and `expect_values`, or give a `reference`"
     return [
         f"{name} is written in place, and nothing checks it. {fix}"
         for name in outputs.written
         if name not in checked  # and it is not just where a checked result is stored
-        and not any(np.array_equal(outputs.values[name].array, it.array) for it in compared)
+        and not any(np.array_equal(outputs.values[name].array, result.array) for result in compared)
     ]

@@ -85,7 +85,9 @@ class Config:
         )
         # Finding the tools again takes time.
         if options.keys().isdisjoint(("toolchain", "offline", "env")):
-            vars(other).update({it: vars(self)[it] for it in vars(self).keys() & _OF_THE_TOOLS})
+            vars(other).update(
+                {name: vars(self)[name] for name in vars(self).keys() & _OF_THE_TOOLS}
+            )
         if not options.keys().isdisjoint(("run_wrapper", "simulate", "check_races")):
             vars(other).pop("machine", None)
         return other

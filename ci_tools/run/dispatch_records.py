@@ -56,7 +56,7 @@ def records_of(
     note = key_of("dispatches", own_code(), printed.sha256, calls)
     if (records := cache.recall(note, list[DispatchRecord])) is None:
         try:
-            records = [it.record for it in _read(flow, index, calls)]
+            records = [dispatch.record for dispatch in _read(flow, index, calls)]
         except UnreadableError:
             records = []
         cache.note(note, records)
@@ -84,7 +84,7 @@ def peak_memory(plan: Plan, compiled: Sequence[CompiledModule], resolve: Resolve
             with suppress(UnreadableError):
                 each = _public(Module.parse(host)) if calls is None else ()
                 peak = peak_bytes(
-                    host, [*((it, ()) for it in each), *(it[:2] for it in calls or ())]
+                    host, [*((name, ()) for name in each), *(call[:2] for call in calls or ())]
                 )
             if peak is None:
                 return None
@@ -94,8 +94,8 @@ def peak_memory(plan: Plan, compiled: Sequence[CompiledModule], resolve: Resolve
 
 
 def _public(module: Module) -> list[str]:
-    names = (it.symbol for it in module.operations if it.located.startswith("util.func public"))
-    return [it for it in names if it and not it.endswith(ASYNC)]
+    names = (op.symbol for op in module.operations if op.located.startswith("util.func public"))
+    return [name for name in names if name and not name.endswith(ASYNC)]
 
 
 def _read(flow: str, index: int, calls: Sequence[_Call] | None) -> list[DistinctDispatch]:
@@ -103,11 +103,15 @@ def _read(flow: str, index: int, calls: Sequence[_Call] | None) -> list[Distinct
     launches: list[Launch] = []
     if calls is None:  # which of its functions run, and how often, is up to another module
         for name in _public(module):
-            launches += (replace(it, is_counted=False) for it in find_launches(module, name))
+            launches += (
+                replace(launch, is_counted=False) for launch in find_launches(module, name)
+            )
     for call in calls or ():
         found = find_launches(module, call.function, call.arguments)
-        launches += (replace(it, count=it.count * call.repeat) for it in found)
-    return [replace(it, module_index=index) for it in distinct_dispatches(module, launches)]
+        launches += (replace(launch, count=launch.count * call.repeat) for launch in found)
+    return [
+        replace(dispatch, module_index=index) for dispatch in distinct_dispatches(module, launches)
+    ]
 
 
 def _calls(plan: Plan, index: int, flow: str, resolve: Resolve) -> list[_Call] | None:
@@ -118,8 +122,10 @@ def _calls(plan: Plan, index: int, flow: str, resolve: Resolve) -> list[_Call] |
     is_dynamic = "hal.buffer_view.dim" in flow
     calls = []
     for call in case.sequence:
-        inputs = [case.values.get(it.use, _UNKNOWN) if it.use else it for it in call.inputs]
-        has_numbers = any(not it.file and "=" not in it.text for it in inputs)
+        inputs = [
+            case.values.get(value.use, _UNKNOWN) if value.use else value for value in call.inputs
+        ]
+        has_numbers = any(not value.file and "=" not in value.text for value in inputs)
         arguments = _arguments(plan, inputs, resolve) if is_dynamic or has_numbers else []
         calls.append(_Call(call.function, arguments, call.repeat))
     return calls
@@ -127,7 +133,7 @@ def _calls(plan: Plan, index: int, flow: str, resolve: Resolve) -> list[_Call] |
 
 def _arguments(plan: Plan, inputs: Sequence[Value], resolve: Resolve) -> list[Argument]:
     """The shape of each tensor, and each whole number."""
-    if not plan.runs and any(isinstance(it, RemoteFile) for it in files_of(tuple(inputs))):
+    if not plan.runs and any(isinstance(file, RemoteFile) for file in files_of(tuple(inputs))):
         return []
     try:
         loaded = load_values(inputs, lambda file: resolve(file).path)
@@ -162,19 +168,20 @@ class BuiltDispatches:
     def bundled(self, members: Members) -> BundledDispatches:
         def stored(modules: Sequence[DispatchModule]) -> tuple[BundledDispatchModule, ...]:
             return tuple(
-                BundledDispatchModule(members.add(it.artifact), it.keys, it.repeats)
-                for it in modules
+                BundledDispatchModule(members.add(module.artifact), module.keys, module.repeats)
+                for module in modules
             )
 
-        flows = tuple(members.add(it) if it else None for it in self.flows)
+        flows = tuple(members.add(flow) if flow else None for flow in self.flows)
         return BundledDispatches(self.records, flows, stored(self.timing), stored(self.watching))
 
     @classmethod
     def from_bundle(cls, bundle: Bundle, bundled: BundledDispatches) -> "BuiltDispatches":
         def opened(modules: Sequence[BundledDispatchModule]) -> tuple[DispatchModule, ...]:
             return tuple(
-                DispatchModule(bundle.artifact(it.module), it.keys, it.repeats) for it in modules
+                DispatchModule(bundle.artifact(module.module), module.keys, module.repeats)
+                for module in modules
             )
 
-        flows = tuple(bundle.artifact(it) if it else None for it in bundled.flows)
+        flows = tuple(bundle.artifact(name) if name else None for name in bundled.flows)
         return cls(bundled.records, flows, opened(bundled.timing), opened(bundled.watching))

@@ -28,33 +28,33 @@ def ranked(
     untimed: Mapping[str, str],
 ) -> list[DispatchRow]:
     """The costliest first. `ms` has the time of a call, and `untimed` why there is none, by key."""
-    by_name = {it.name: it for it in kernels}
-    all_ms = sum(ms.get(it.key, 0) * it.calls for it in records) or 1
+    by_name = {kernel.name: kernel for kernel in kernels}
+    all_ms = sum(ms.get(record.key, 0) * record.calls for record in records) or 1
     all_work = sum(map(work_per_run, records)) or 1
     rows = []
-    for it in records:
-        time, kernel = ms.get(it.key), by_name.get(it.name)
+    for record in records:
+        time, kernel = ms.get(record.key), by_name.get(record.name)
         row = DispatchRow(
-            name=it.name,
-            op=it.op,
-            shape=it.shape,
-            calls=it.calls,
+            name=record.name,
+            op=record.op,
+            shape=record.shape,
+            calls=record.calls,
             time_ms=time,
-            share=None if time is None else time * it.calls / all_ms,
-            matcher=it.matcher,
-            types=it.types,
-            location=it.location,
-            flops=it.flops,
-            bytes=it.bytes,
-            work_share=work_per_run(it) / all_work,
-            gflops=it.flops / time / 1e6 if time and it.flops else None,
-            gbytes_per_second=it.bytes / time / 1e6 if time and it.bytes else None,
+            share=None if time is None else time * record.calls / all_ms,
+            matcher=record.matcher,
+            types=record.types,
+            location=record.location,
+            flops=record.flops,
+            bytes=record.bytes,
+            work_share=work_per_run(record) / all_work,
+            gflops=record.flops / time / 1e6 if time and record.flops else None,
+            gbytes_per_second=record.bytes / time / 1e6 if time and record.bytes else None,
             vgprs=kernel.vgprs if kernel else None,
             spills=kernel.spills if kernel else None,
-            tiles=it.tiles,
-            fused=it.fused,
-            identity=it.identity,
-            note=untimed.get(it.key, "" if it.is_counted else _UNCOUNTED),
+            tiles=record.tiles,
+            fused=record.fused,
+            identity=record.identity,
+            note=untimed.get(record.key, "" if record.is_counted else _UNCOUNTED),
         )
         rows.append(row)
     return sorted(rows, key=lambda row: (-(row.share or 0), -row.work_share))

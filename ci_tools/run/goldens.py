@@ -49,9 +49,9 @@ def unmet_conditions(golden: Golden, plan: Plan, specs: Sequence[SpecRecord]) ->
     used = [spec.sha256 for spec in specs if spec.sha256] or ["none"]
     if wanted.spec and not all(digest.startswith(wanted.spec) for digest in used):
         unmet.append("untuned" if wanted.spec == "none" else "with another tuning spec")
-    inputs = (it for call in plan.case.sequence for it in call.inputs if not it.use)
+    inputs = (value for call in plan.case.sequence for value in call.inputs if not value.use)
     given = (*inputs, *plan.case.values.values())
-    if wanted.inputs and any(it.file or not _ZEROS.fullmatch(it.text) for it in given):
+    if wanted.inputs and any(value.file or not _ZEROS.fullmatch(value.text) for value in given):
         unmet.append("on inputs of zeros")
     partition = next((gpu.partition for gpu in plan.devices), "")
     if partition != (wanted.partition or ""):
@@ -65,7 +65,7 @@ def check_goldens(
 ) -> tuple[list[GoldenCheck], list[str]]:
     """Every check, so that one run shows every golden to update, and a warning for each gap."""
     checks, warnings = [], []
-    fitting = [it for it in plan.case.goldens if not unmet_conditions(it, plan, specs)]
+    fitting = [golden for golden in plan.case.goldens if not unmet_conditions(golden, plan, specs)]
     for metric in dict.fromkeys(golden.metric for golden in plan.case.goldens):
         nearest, measured = golden_for(metric, plan.case.goldens, plan.target), metrics.get(metric)
         golden = golden_for(metric, fitting, plan.target)

@@ -97,10 +97,10 @@ def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
     compiled = () if plan.is_prebuilt else plan.modules
     files = [
         *files_needed(plan),
-        *(it for one in compiled for it in one.module.flag_files.values()),
+        *(file for one in compiled for file in one.module.flag_files.values()),
     ]
-    read = {label_of(it): resolve(it) for it in files if not isinstance(it, GeneratedFile)}
-    chosen = (Path(it.spec.file) for it in compiled if it.spec and it.spec.file)
+    read = {label_of(file): resolve(file) for file in files if not isinstance(file, GeneratedFile)}
+    chosen = (Path(planned.spec.file) for planned in compiled if planned.spec and planned.spec.file)
     try:
         specs = tuple(watched(path, cache) for path in chosen)
         companions = tuple(
@@ -112,7 +112,7 @@ def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
         return CaseIdentity("")  # the stage that needs the file says what is wrong with it
     key = key_of(
         plan.case,
-        [(it.flags, it.spec, _named_by(it.flags, cache)) for it in compiled],
+        [(planned.flags, planned.spec, _named_by(planned.flags, cache)) for planned in compiled],
         (plan.target, plan.devices, plan.runs),
         [(name, file.sha256) for name, file in read.items()],
         [file.sha256 for file in (*specs, *companions)],
@@ -126,7 +126,9 @@ def fingerprint(plan: Plan, call: Call, resolve: Resolve) -> str:
     """Equal where the same code runs in the same way on the same data, wherever its files lie."""
     case = plan.case
     unlisted = settings_of(case, _COVERED)
-    inherited = {name: it for name, it in recorded_environment().items() if name not in _PLACING}
+    inherited = {
+        name: value for name, value in recorded_environment().items() if name not in _PLACING
+    }
     further = (
         map_files(unlisted, lambda file: LocalFile("", resolve(file).sha256)),
         settings_of(plan.config.options, _BEFORE_THE_CALL),
@@ -176,7 +178,9 @@ def settings_of(struct: Struct, leaving: Collection[str]) -> dict[str, object]:
     usual = dict(zip(reversed(names), reversed(defaults), strict=False))
     values = ((name, getattr(struct, name)) for name in names if name not in leaving)
     return {
-        name: it for name, it in values if it != {} and (name not in usual or it != usual[name])
+        name: value
+        for name, value in values
+        if value != {} and (name not in usual or value != usual[name])
     }
 
 
@@ -205,7 +209,7 @@ def _named_at_run(plan: Plan) -> list[str]:
     if launcher.prefix:
         environment = launcher.environment()
         found = (shutil.which(word, path=environment["PATH"]) for word in launcher.prefix)
-        hashes += map(cache.digest, follow((Path(it) for it in found if it), environment))
+        hashes += map(cache.digest, follow((Path(path) for path in found if path), environment))
     return hashes
 
 

@@ -23,7 +23,9 @@ _PLAIN_NAME = re.compile(r'[^.\\"<>|*?:][^\\"<>|*?:]{0,59}|[\w.=,+-]{60,200}', r
 def folder_of(case_id: str) -> PurePosixPath:
     """The id as a relative path, with only those of its parts changed that must be."""
     parts = case_id.split("/")
-    return PurePosixPath(*(it if _PLAIN_NAME.fullmatch(it) else safe_name(it) for it in parts))
+    return PurePosixPath(
+        *(part if _PLAIN_NAME.fullmatch(part) else safe_name(part) for part in parts)
+    )
 
 
 class Keeper:
@@ -43,7 +45,7 @@ class Keeper:
         compared_values: Sequence[str],
     ) -> tuple[KeptTensor, ...]:
         """`compared_values` name the comparisons that follow those of the results."""
-        wrong = {it.output for it in comparisons if not it.passed}
+        wrong = {comparison.output for comparison in comparisons if not comparison.passed}
         numbers = {name: at for at, name in enumerate(compared_values, len(outputs.results))}
         kept = []
         for number, step, value, tensor in _tensors(call, outputs):

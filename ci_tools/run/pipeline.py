@@ -116,7 +116,7 @@ class Pipeline:
                 from ci_tools.run.dispatches.verify import verify_dispatches  # slow to import
 
                 checks = verify_dispatches(plan, built, call, recorder, is_wrong=is_wrong)
-            if is_wrong or any(it.verdict == "wrong" for it in checks):
+            if is_wrong or any(verified.verdict == "wrong" for verified in checks):
                 confirm_device(plan, recorder.device or plan.driver)
                 if plan.is_simulated:
                     raise_if_simulator_is_to_blame(

@@ -123,7 +123,9 @@ class Plan:
     def expected_failures(self) -> list[ExpectedFailure]:
         """Those of the case that apply here."""
         return [
-            it for it in self.case.xfails if it.applies(self.target, simulated=self.is_simulated)
+            expected
+            for expected in self.case.xfails
+            if expected.applies(self.target, simulated=self.is_simulated)
         ]
 
     @property
@@ -161,7 +163,9 @@ class Plan:
 
     def with_flags(self, flags: Sequence[str]) -> "Plan":
         """With exactly these flags for each module."""
-        return replace(self, modules=tuple(replace(it, flags=tuple(flags)) for it in self.modules))
+        return replace(
+            self, modules=tuple(replace(planned, flags=tuple(flags)) for planned in self.modules)
+        )
 
     def as_reference(self, flags: Sequence[str] = ()) -> "Plan":
         """Untuned, with these flags in place of the case's. On the CPU, unless they name a GPU."""
@@ -194,8 +198,10 @@ def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan
     devices = tuple(config.machine.devices_for(target)) if runs else ()
     if case.benchmark:  # on cards of one kind, so that its times can be compared
         largest = largest_of(devices)
-        devices = tuple(it for it in devices if largest and it.partition == largest.partition)
-    tuned = [it for it in case.modules if it.spec] or (case.modules[:1] if options.spec else [])
+        devices = tuple(gpu for gpu in devices if largest and gpu.partition == largest.partition)
+    tuned = [module for module in case.modules if module.spec] or (
+        case.modules[:1] if options.spec else []
+    )
     modules = tuple(
         ModulePlan(
             structs.replace(module, flag_files=module.flag_files | config.flag_files),

@@ -29,7 +29,7 @@ def main(folder: Path) -> None:
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [it.lineno for it in frames if it.filename == request["file"]]
+        lines = [frame.lineno for frame in frames if frame.filename == request["file"]]
         lines += [error.lineno] if isinstance(error, SyntaxError) else []
         answer = {
             "problem": f"{type(error).__name__}: {error}",
@@ -48,7 +48,7 @@ def _load(file: Path, name: str) -> Callable[[Any], Any]:
         raise MistakeError(f"{sys.executable} has no NumPy. Install it there")
     exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
     if not hasattr(module, name):
-        own = (key for key, it in vars(module).items() if inspect.getmodule(it) is module)
+        own = (key for key, value in vars(module).items() if inspect.getmodule(value) is module)
         raise MistakeError(
             f"{file.name} has no {name!r}. It defines: {', '.join(own) or 'nothing'}"
         )
@@ -76,14 +76,14 @@ def _make_calls(method: Callable[[Any], Any], request: dict[str, Any], folder: P
         function = method(step["function"])
         for _ in range(step["repeat"]):
             returned = function(
-                *(values[it] if isinstance(it, str) else it for it in step["inputs"])
+                *(values[given] if isinstance(given, str) else given for given in step["inputs"])
             )
-            results = [_as_array(it) for it in _flattened(returned)]
+            results = [_as_array(leaf) for leaf in _flattened(returned)]
             if len(results) < len(step["results"]):
                 counts = f"{len(results)} results, and `results` names {len(step['results'])}"
                 raise MistakeError(f"call {place} gives {counts}. Return them all")
             values.update(zip(step["results"], results))  # noqa: B905 (Python 3.9)
-        saved.update({f"result {place} {at}": it.copy() for at, it in enumerate(results)})
+        saved.update({f"result {place} {at}": result.copy() for at, result in enumerate(results)})
         named.update({name: f"result {place} {at}" for at, name in enumerate(step["results"])})
     for name, result in named.items():
         if values[name].tobytes() != saved[result].tobytes():

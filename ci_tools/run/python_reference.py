@@ -51,14 +51,14 @@ def compute_reference(plan: Plan, reference: PythonReference, recorder: StageRec
     file = recorder.resolve(reference.file).path
     python = _interpreter(plan.config.options.reference_python or reference.environment)
     variables = case.env | plan.config.variables
-    hubs = {name: it for name, it in helper_environment().items() if _FOR_HUBS.match(name)}
+    hubs = {name: value for name, value in helper_environment().items() if _FOR_HUBS.match(name)}
     environment = tool_environment() | hubs | variables
     script = Script.of(case, recorder.resolve)
     steps = _steps_of(script)
     tensors = {
         name: tensor for name, tensor in script.tensors.items() if name not in script.numbers
     }
-    weights = tuple(it.file for it in case.weights if isinstance(it.file, LocalFile))
+    weights = tuple(given.file for given in case.weights if isinstance(given.file, LocalFile))
     files = files_of((reference, weights, case.values, case.sequence))
     hashes = [recorder.resolve(needed).sha256 for needed in files]
 
@@ -101,8 +101,11 @@ def _steps_of(script: Script) -> list[dict[str, Any]]:
 
 def _spelling_of(case: Case) -> list[object]:
     """How the inputs are written, without the files that they name."""
-    values = [*case.values.values(), *(it for entry in case.sequence for it in entry.inputs)]
-    return [*case.values, *((it.text, it.mode, it.name, bool(it.file)) for it in values)]
+    values = [*case.values.values(), *(value for entry in case.sequence for value in entry.inputs)]
+    return [
+        *case.values,
+        *((value.text, value.mode, value.name, bool(value.file)) for value in values),
+    ]
 
 
 def _write_request(request: dict[str, Any], tensors: dict[str, Tensor], folder: Path) -> None:

@@ -19,7 +19,8 @@ def is_bytecode(source: Artifact) -> bool:
 def is_unreadable(plan: Plan, reason: str) -> bool:
     """Whether the compile that failed for `reason` could not even parse its source."""
     sources = (
-        import_source(plan, it.module, StageRecorder(plan, Trace()))[0] for it in plan.modules
+        import_source(plan, planned.module, StageRecorder(plan, Trace()))[0]
+        for planned in plan.modules
     )
     return any(_fails_to_parse(plan, source, reason) for source in sources)
 

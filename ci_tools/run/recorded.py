@@ -122,7 +122,8 @@ def recorded_cases(
     # Merged results hold a case once per SKU. One is run: that asked for, or else the worst.
     asked = find_target(sku)
     first = min(
-        chosen, key=lambda it: (not asked or it.sku != asked.sku, WORST_FIRST.index(it.outcome))
+        chosen,
+        key=lambda case: (not asked or case.sku != asked.sku, WORST_FIRST.index(case.outcome)),
     )
     if results.parts:
         chosen = [case for case in chosen if case.sku == first.sku]
@@ -138,7 +139,9 @@ def replay_options(run: RunRecord, asked: RunOptions) -> RunOptions:
     if folder.is_absolute() and (recorded.bundle or not folder.is_dir()):
         toolchain = None
     defaults = asdict(RunOptions())
-    dropped = {name: it for name, it in defaults.items() if name in LOCAL_OPTIONS | NOT_REPLAYED}
+    dropped = {
+        name: value for name, value in defaults.items() if name in LOCAL_OPTIONS | NOT_REPLAYED
+    }
     sku = sku_to_repeat(recorded.sku, run.sku) if find_target(run.sku) else "auto"
     kept = replace(recorded, **dropped, sku=sku, toolchain=toolchain)
     kept = replace(kept, compile_flag=run.as_compiled().options.compile_flag)
@@ -146,9 +149,9 @@ def replay_options(run: RunRecord, asked: RunOptions) -> RunOptions:
         kept = replace(kept, simulate=recorded.wants_simulator, simulator=None)
     if not os.access(recorded.reference_python or "/", os.X_OK):
         kept = replace(kept, reference_python=None)
-    changes = {name: it for name, it in asdict(asked).items() if it != defaults[name]}
+    changes = {name: value for name, value in asdict(asked).items() if value != defaults[name]}
     # Each variable is replaced by itself, and not all of them by one.
-    variables = {it.partition("=")[0]: it for it in (*recorded.env, *asked.env)}
+    variables = {setting.partition("=")[0]: setting for setting in (*recorded.env, *asked.env)}
     return replace(kept, **changes | {"env": tuple(variables.values())})
 
 
@@ -172,7 +175,7 @@ class RecordedFiles:
             return file
 
         case = map_files(recorded.case, locate)
-        own = {*map(label_of, files_of(recorded.case)), *(it.file for it in recorded.all_specs)}
+        own = {*map(label_of, files_of(recorded.case)), *(spec.file for spec in recorded.all_specs)}
         for name, digest in recorded.files.items():  # such as a model's external data
             if name not in own and not is_url(name) and (state := self._state(name, digest)):
                 self.differences.append(f"{name} {state}")

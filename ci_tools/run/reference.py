@@ -57,7 +57,7 @@ def _from_suite(plan: Plan, call: Call, resolve: Resolve) -> Expected:
             problem = f"{step.function.name} has {counts}"
             raise ToolError("setup", f"{problem}. Use (ignored) to pass over one")
         results += own or [Loaded(None, "(ignored)")] * count
-    values = {name: load([it], resolve)[0] for name, it in plan.case.expect_values.items()}
+    values = {name: load([value], resolve)[0] for name, value in plan.case.expect_values.items()}
     if not any(entry.expect for entry in plan.case.sequence):
         results = []
     origin = f"values recorded with {plan.case.recorded}" if plan.case.recorded else _SUITE

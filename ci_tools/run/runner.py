@@ -130,7 +130,7 @@ def run_cases(
 
     with cancel.deferred():
         while (
-            remaining := [it for it in plans if it.case.id not in results]
+            remaining := [plan for plan in plans if plan.case.id not in results]
         ) and not stop.is_set():
             attempt += 1
             execute(remaining, stages, on_end, stop)

@@ -37,7 +37,9 @@ def execute(
     """
     active = (plan for plan in plans if not plan.skip and not plan.obstacle)
     distinct = len({repr(module) for plan in active for module in plan.modules})
-    states = [CaseState.start(replace(it, crowded=distinct >= 2 * it.config.jobs)) for it in plans]
+    states = [
+        CaseState.start(replace(plan, crowded=distinct >= 2 * plan.config.jobs)) for plan in plans
+    ]
     schedule = _Schedule(states, pipeline or Pipeline(), on_end, stop or threading.Event())
     with cancel.deferred(), cancel.scope() as scope:
         return schedule.run(scope)

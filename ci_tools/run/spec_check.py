@@ -31,7 +31,9 @@ class SpecCheck(NamedTuple):
 
 def check_specs(cases: Sequence[Case], config: Config) -> list[SpecCheck]:
     plans = [plan_case(case, config) for case in cases]
-    tuned = [plan for plan in plans if not plan.skip and any(it.spec for it in plan.modules)]
+    tuned = [
+        plan for plan in plans if not plan.skip and any(planned.spec for planned in plan.modules)
+    ]
     if not tuned:
         raise NothingSelectedError("no selected case has a `spec`. Name one with --spec FILE.")
     with Workers(config.jobs) as pool:
@@ -63,7 +65,9 @@ def _check(plan: Plan) -> SpecCheck:
         own = records_of(plan, index, flow, {}, job.source, matchers, recorder.resolve)
         records.extend(own)
         dead = recorder.specs[index].dead
-        near_misses.extend(nearest_dispatch(spec.text, it, own, configured) for it in dead)
+        near_misses.extend(
+            nearest_dispatch(spec.text, matcher, own, configured) for matcher in dead
+        )
 
     def prove(recorder: StageRecorder) -> None:
         for index, planned in enumerate(plan.modules):

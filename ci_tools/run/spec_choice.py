@@ -35,7 +35,7 @@ def spec_place(place: Path, family: str, sku: str) -> Path:
 
 def advice_for_siblings(family: str, target: Target) -> list[str]:
     """How other SKUs of its architecture come to use a spec that was written for this one."""
-    others = [it.name for it in AMD_SKUS if it.arch == target.arch and it.name != target.sku]
+    others = [sku.name for sku in AMD_SKUS if sku.arch == target.arch and sku.name != target.sku]
     if not others or target.sku == target.arch:
         return []
     setting = f"spec: {{family: {family}, fallback: [{target.sku}]}}"

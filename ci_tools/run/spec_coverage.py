@@ -34,16 +34,25 @@ class _Demands:
 
 def covered_share(records: Sequence[DispatchRecord]) -> float:
     """Of the estimated work of a run."""
-    covered = sum(work_per_run(it) for it in records if it.matcher)
+    covered = sum(work_per_run(record) for record in records if record.matcher)
     return covered / (sum(map(work_per_run, records)) or 1)
 
 
 def largest_missed(records: Sequence[DispatchRecord]) -> list[MissedDispatch]:
     total = sum(map(work_per_run, records)) or 1
-    missed = sorted((it for it in records if not it.matcher), key=work_per_run, reverse=True)
+    missed = sorted(
+        (record for record in records if not record.matcher), key=work_per_run, reverse=True
+    )
     return [
-        MissedDispatch(it.name, it.op, it.shape, it.types, it.calls, work_per_run(it) / total)
-        for it in missed[:_LARGEST_MISSED]
+        MissedDispatch(
+            record.name,
+            record.op,
+            record.shape,
+            record.types,
+            record.calls,
+            work_per_run(record) / total,
+        )
+        for record in missed[:_LARGEST_MISSED]
     ]
 
 
@@ -52,7 +61,7 @@ def nearest_dispatch(
 ) -> NearMiss:
     """`configured` has each dispatch's IR as the spec saw it."""
     wanted = _demands(_with_includes(spec, matcher))
-    candidates = [it for it in records if wanted.op in (None, it.op)]
+    candidates = [record for record in records if wanted.op in (None, record.op)]
     if not candidates:
         return NearMiss(matcher, None, (f"the case has no {wanted.op or 'dispatch'}",))
 
@@ -72,12 +81,14 @@ def nearest_dispatch(
 
 
 def _sizes(record: DispatchRecord) -> list[int]:
-    return [int(it) for it in record.shape.split("x") if it.isdecimal()]
+    return [int(size) for size in record.shape.split("x") if size.isdecimal()]
 
 
 def _with_includes(spec: str, matcher: str) -> str:
     text = mlir.without_comments(spec)
-    bodies = {it.name: text[it.body : it.end] for it in named_sequences(text)}
+    bodies = {
+        sequence.name: text[sequence.body : sequence.end] for sequence in named_sequences(text)
+    }
     parts, pending = [], [matcher]
     while pending:
         parts.append(_CONFIGURATION.sub("", bodies.pop(pending.pop(), "")))
@@ -92,20 +103,20 @@ def _demands(text: str) -> _Demands:
     if op is None and "reduction" in text and len(maps) == 3:
         op = "convolution" if "+" in " ".join(maps[0].results) else "matmul"
     types = _TYPE.findall(text)
-    sizes = [int(it) for listed in _SIZES.findall(text) for it in re.findall(r"-?\d+", listed)]
+    sizes = [int(size) for listed in _SIZES.findall(text) for size in re.findall(r"-?\d+", listed)]
     shapes = dict.fromkeys(f"{shape}{element}" for _, shape, element in types if shape)
-    if not sizes and len(maps) <= len(listed := [it[1] for it in types if it[2]]):
+    if not sizes and len(maps) <= len(listed := [found[1] for found in types if found[2]]):
         loops: dict[int | None, str] = {}
         for indexing, shape in zip(maps, listed, strict=False):
             loops |= zip(indexing.plain, shape.split("x"), strict=False)
-        sizes = [int(it) for loop, it in loops.items() if loop is not None and it.isdecimal()]
+        sizes = [int(size) for loop, size in loops.items() if loop is not None and size.isdecimal()]
     multiples = (f"{axis} a multiple of {unit}" for axis, unit in _MULTIPLE.findall(text))
     return _Demands(
         op,
         frozenset(plain or element for plain, _, element in types),
-        tuple(it for it in sizes if it > 0),
+        tuple(size for size in sizes if size > 0),
         tuple(map(_spelt, maps)),
-        (*(f"an operand of {it}" for it in shapes), *multiples),
+        (*(f"an operand of {shape}" for shape in shapes), *multiples),
     )
 
 
@@ -128,4 +139,6 @@ def _differences(wanted: _Demands, record: DispatchRecord, configured: str) -> I
 def _spelt(indexing: AffineMap) -> str:
     """With its loops called d0, d1 and so on."""
     names = {name: f"d{at}" for at, name in enumerate(indexing.variables)}
-    return re.sub(r"\w+", lambda it: names.get(it[0], it[0]), f"({', '.join(indexing.results)})")
+    return re.sub(
+        r"\w+", lambda word: names.get(word[0], word[0]), f"({', '.join(indexing.results)})"
+    )

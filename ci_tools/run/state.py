@@ -33,7 +33,7 @@ class CaseState:
     def start(cls, plan: Plan) -> "CaseState":
         if plan.skip:
             return cls(plan, Trace(warnings=plan.case.warnings), skipped=plan.skip)
-        specs = {index: it.spec for index, it in enumerate(plan.modules) if it.spec}
+        specs = {index: planned.spec for index, planned in enumerate(plan.modules) if planned.spec}
         trace = Trace(warnings=plan.case.warnings, specs=specs)
         if plan.obstacle:
             trace = replace(trace, stage="run", failure=Failure("setup", plan.obstacle))
@@ -57,13 +57,15 @@ class CaseState:
     def metrics(self) -> dict[str, float]:
         metrics = dict(self.built.metrics if self.built else {})
         if compared := self.comparisons:
-            if all(it.has_finite_error for it in compared):
-                metrics["max_error"] = max(it.max_error for it in compared)
-            used = max(it.tolerance_used for it in compared)
+            if all(comparison.has_finite_error for comparison in compared):
+                metrics["max_error"] = max(comparison.max_error for comparison in compared)
+            used = max(comparison.tolerance_used for comparison in compared)
             # A NaN, or an error where none is allowed, is no share of anything.
-            if "max_error" in metrics and (used > 1 or all(it.passed for it in compared)):
+            if "max_error" in metrics and (
+                used > 1 or all(comparison.passed for comparison in compared)
+            ):
                 metrics["tolerance_used"] = used
-            metrics |= {it.name: it.value for it in worst_measures(compared)}
+            metrics |= {measure.name: measure.value for measure in worst_measures(compared)}
         if self.timing and (benchmark := self.plan.case.benchmark):
             milliseconds = metrics["time_ms"] = statistics.median(self.timing.samples_ms)
             if benchmark.flops:

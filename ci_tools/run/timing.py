@@ -64,7 +64,7 @@ class Stopwatch:
             times = self.plan.runtime.benchmark(self.call, self.device, flags, budget, self.folder)
         else:
             whole = worker_on(self.plan, self.device).benchmark(self.call, budget, self.folder)
-            times = [it / self.benchmark.batch_size for it in whole]
+            times = [ms / self.benchmark.batch_size for ms in whole]
         self.repetitions.append(tuple(times))
         self.samples.append(max(_STATISTICS[self.benchmark.statistic](times), _SHORTEST_MS))
         return self.samples[-1]

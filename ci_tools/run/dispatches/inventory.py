@@ -39,7 +39,7 @@ class Inventory:
         """Compiles a program at the `flow` phase with the flags of that module, and these."""
         job = untuned_job(self.plan, self._stored(program), module_index)
         added = (FROM_FLOW, *flags)
-        kept = (it for it in job.flags if not it.startswith(_SUBSTITUTES))
+        kept = (flag for flag in job.flags if not flag.startswith(_SUBSTITUTES))
         return replace(job, flags=(*without(tuple(kept), *map(name_of, added)), *added))
 
     def is_substituted(self, dispatch: DistinctDispatch) -> bool:
@@ -50,7 +50,7 @@ class Inventory:
             option, _, value = flag.partition("=")
             if option.startswith(_SUBSTITUTES):
                 files = Path(value).glob("*") if option.endswith("-from") else ()
-                if any(map(name.search, (value, *(it.name for it in files)))):
+                if any(map(name.search, (value, *(file.name for file in files)))):
                     return True
         return False
 
@@ -71,11 +71,11 @@ class Inventory:
 
 def inventory_of(plan: Plan, built: Built) -> Inventory:
     """Each dispatch's `record` is the one that the case's result has."""
-    recorded = {it.key: it for it in built.dispatches.records}
+    recorded = {record.key: record for record in built.dispatches.records}
     found = [
-        replace(it, record=recorded.get(it.record.key, it.record))
+        replace(dispatch, record=recorded.get(dispatch.record.key, dispatch.record))
         for index in range(len(built.modules))
-        for it in _of_module(plan, built.dispatches.flows, index)
+        for dispatch in _of_module(plan, built.dispatches.flows, index)
     ]
     return Inventory(plan, built, tuple(found))
 

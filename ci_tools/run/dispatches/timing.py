@@ -80,7 +80,9 @@ class DispatchTimer:
         listener, case = self.plan.config.listener, self.plan.case
         for done, module in enumerate(self.modules):
             listener.progressed(case.id, "timing dispatches", done, len(self.modules))
-            keys = [it for it in module.keys if it in self.wanted and it not in self.times.untimed]
+            keys = [
+                key for key in module.keys if key in self.wanted and key not in self.times.untimed
+            ]
             self._sample(module, keys, watch, budget)
         listener.progressed(case.id, "timing dispatches", len(self.modules), len(self.modules))
 
@@ -214,7 +216,7 @@ def time_in_turns(
     timers: Sequence[DispatchTimer], samples: int, budget: Budget
 ) -> list[DispatchTimes]:
     """Time several builds on one device, which stays held. They alternate in going first."""
-    if first := next((it for it in timers if it.modules), None):
+    if first := next((timer for timer in timers if timer.modules), None):
         with stopwatch(first.plan, _call_of(first.plan, first.modules[0].artifact)) as watch:
             for turn in range(samples):
                 for timer in timers[:: -1 if turn % 2 else 1]:
@@ -229,16 +231,22 @@ def timer_for(
     plan = inventory.plan
     chosen = inventory.dispatches if dispatches is None else dispatches
     unsized = "its sizes depend on data, or on inputs that the case does not give"
-    untimed = {it.record.key: unsized for it in chosen if not it.is_sized}
+    untimed = {dispatch.record.key: unsized for dispatch in chosen if not dispatch.is_sized}
     replaced = "a flag substitutes its code, which fits only the whole module"
-    untimed |= {it.record.key: replaced for it in chosen if inventory.is_substituted(it)}
+    untimed |= {
+        dispatch.record.key: replaced for dispatch in chosen if inventory.is_substituted(dispatch)
+    }
     if plan.is_prebuilt:
         modules = list(inventory.built.dispatches.timing)
         held = {key for module in modules for key in module.keys}
         absent = "the bundle does not hold it alone"
-        untimed = {it.record.key: absent for it in chosen if it.record.key not in held} | untimed
+        untimed = {
+            dispatch.record.key: absent for dispatch in chosen if dispatch.record.key not in held
+        } | untimed
     else:
-        groups = list(_groups(plan, [it for it in chosen if it.record.key not in untimed]))
+        groups = list(
+            _groups(plan, [dispatch for dispatch in chosen if dispatch.record.key not in untimed])
+        )
         made = within_budget(
             plan,
             "compiling dispatches",
@@ -248,7 +256,7 @@ def timer_for(
         )
         modules = [module for compiled, _ in made for module in compiled]
         untimed |= {key: why for _, failed in made for key, why in failed.items()}
-    wanted = {it.record.key for it in chosen}
+    wanted = {dispatch.record.key for dispatch in chosen}
     return DispatchTimer(plan, modules, wanted, DispatchTimes(untimed=untimed))
 
 
@@ -299,7 +307,7 @@ def _groups(
 ) -> Iterator[Sequence[DistinctDispatch]]:
     """Those that can share a module, dealt out so that each module gets some of the large ones."""
     alike: dict[tuple[int, int], list[DistinctDispatch]] = {}
-    for dispatch in sorted(dispatches, key=lambda it: -estimated_work(it.record)):
+    for dispatch in sorted(dispatches, key=lambda dispatch: -estimated_work(dispatch.record)):
         alike.setdefault((dispatch.module_index, _repeats(plan, dispatch)), []).append(dispatch)
     for group in alike.values():
         count = -(-len(group) // _PER_MODULE)
@@ -325,12 +333,12 @@ def _compiled(
         return first[0] + second[0], {**first[1], **second[1]}
     # Such as where the spec of an earlier build has since been edited.
     unlike = {
-        it.record.key: "the compiler gives it other tiles now, or alone"
-        for it in group
-        if (alone := compiled.facts.configurations.get(it.name))
-        and it.record.tiles not in ("", alone.tiles)
+        dispatch.record.key: "the compiler gives it other tiles now, or alone"
+        for dispatch in group
+        if (alone := compiled.facts.configurations.get(dispatch.name))
+        and dispatch.record.tiles not in ("", alone.tiles)
     }
-    keys = tuple(it.record.key for it in group)
+    keys = tuple(dispatch.record.key for dispatch in group)
     return [DispatchModule(compiled.artifact, keys, repeats)], unlike
 
 

@@ -66,15 +66,17 @@ def _verified(
         with watched(inventory, module, call, recorder.budget) as copy:
             recorder.enter("compare")
             # The longest first, so that no core is left with one at the end.
-            seen = sorted(copy.seen, key=lambda it: -(it.dispatch.record.bytes or 0))
+            seen = sorted(copy.seen, key=lambda launch: -(launch.dispatch.record.bytes or 0))
             found = within_budget(
                 plan,
                 "verifying dispatches",
-                lambda it, _: _checked(plan, it),
+                lambda launch, _: _checked(plan, launch),
                 seen,
                 recorder.budget,
             )
-            checks |= {it.dispatch.record.key: check for it, check in zip(seen, found, strict=True)}
+            checks |= {
+                launch.dispatch.record.key: check for launch, check in zip(seen, found, strict=True)
+            }
             if seen:
                 with plan.config.cache.scratch() as folder:
                     real = up_to(call, seen[0].dispatch.function)
@@ -83,15 +85,15 @@ def _verified(
                     apart = max([apart, *(_distance(*pair) for pair in pairs)])
     recorder.enter("compare")
     is_clear = apart > (0 if is_wrong else _noise_of(inventory))
-    for it in filter(inventory.is_substituted, inventory.dispatches):
-        checks[it.record.key] = _of_substitute(it, apart if is_clear else 0)
+    for dispatch in filter(inventory.is_substituted, inventory.dispatches):
+        checks[dispatch.record.key] = _of_substitute(dispatch, apart if is_clear else 0)
     for dispatch in inventory.dispatches:
         if obstacle := obstacle_to_watching(plan, dispatch):
             checks.setdefault(dispatch.record.key, unverified(dispatch, obstacle))
     # One that has no check lies on a branch that these inputs do not take.
     keys = (dispatch.record.key for dispatch in inventory.dispatches)
     ordered = tuple(checks[key] for key in keys if key in checks)
-    if apart and all(it.verdict != "wrong" for it in ordered):
+    if apart and all(check.verdict != "wrong" for check in ordered):
         # Right dispatches in the copy vouch for the case's module only if the two agree.
         told = f"the module's results are {apart:.2%} away from those of the copy that was verified"
         if apart > _noise_of(inventory) and not is_wrong:
@@ -105,7 +107,7 @@ def _verified(
 def _checked(plan: Plan, seen: Seen) -> DispatchCheck:
     """The same operands and results get the same verdict, so it is kept."""
     cache, record = plan.config.cache, seen.dispatch.record
-    contents = [_digest(it) for it in (*seen.operands, *seen.results)]
+    contents = [_digest(tensor) for tensor in (*seen.operands, *seen.results)]
     note = key_of("checked", own_code(), record.identity, record.location, contents)
     if (check := cache.recall(note, DispatchCheck)) is None:
         check = check_dispatch(seen.dispatch, seen.operands, seen.results, blames_program=True)
@@ -125,15 +127,15 @@ def _distance(real: Tensor, copy: Tensor) -> float:
     if real.array.shape != copy.array.shape:
         return np.inf
     with np.errstate(all="ignore"):
-        got, wanted = (it.array.astype("complex128").ravel() for it in (real, copy))
+        got, wanted = (tensor.array.astype("complex128").ravel() for tensor in (real, copy))
         finite = np.isfinite(wanted)
         share = np.linalg.norm((got - wanted)[finite]) / (np.linalg.norm(wanted[finite]) or 1.0)
     return float(share) if np.isfinite(share) else np.inf
 
 
 def _noise_of(inventory: Inventory) -> float:
-    records = [it.record for it in inventory.dispatches]
-    described = " ".join(f"{it.fused} {it.types}" for it in records)
+    records = [dispatch.record for dispatch in inventory.dispatches]
+    described = " ".join(f"{record.fused} {record.types}" for record in records)
     if _AMPLIFIES_NOISE.search(described):
         return _ANY_FINITE
     return _NOISE_IN_16_BITS if "f16" in described or "truncf" in described else _NOISE

@@ -49,12 +49,14 @@ def obstacle_to_watching(plan: Plan, dispatch: DistinctDispatch) -> str | None:
 def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
     """The build, with the modules that watch the first call of each distinct dispatch."""
     inventory = _with_weights(inventory_of(plan, built), budget)
-    wanted = [it for it in inventory.dispatches if not obstacle_to_watching(plan, it)]
+    wanted = [
+        dispatch for dispatch in inventory.dispatches if not obstacle_to_watching(plan, dispatch)
+    ]
 
     def compiled(batch: Sequence[DistinctDispatch], share: Budget) -> DispatchModule:
         job = inventory.job(_probed(plan, batch).text, batch[0].module_index)
         module = plan.compiler.compile(job, share).artifact
-        return DispatchModule(module, tuple(it.record.key for it in batch))
+        return DispatchModule(module, tuple(dispatch.record.key for dispatch in batch))
 
     with _as_ours():
         doing = "compiling a copy that shows its dispatches"
@@ -67,7 +69,10 @@ def watched(
     inventory: Inventory, module: DispatchModule, call: Call, budget: Budget
 ) -> Iterator[Watched]:
     """Makes the case's call on a watching module. The tensors last until the block ends."""
-    plan, by_key = inventory.plan, {it.record.key: it for it in inventory.dispatches}
+    plan, by_key = (
+        inventory.plan,
+        {dispatch.record.key: dispatch for dispatch in inventory.dispatches},
+    )
     batch = [by_key[key] for key in module.keys]
     with plan.config.cache.scratch() as folder:
         with _as_ours():
@@ -82,14 +87,14 @@ def watched(
         for dispatch in batch:
             count = len(dispatch.site.operands)
             own = [next(values) for _ in dispatch.site.values]
-            if all(it.array.shape != probes.NEVER_RAN for it in own):
+            if all(tensor.array.shape != probes.NEVER_RAN for tensor in own):
                 seen.append(Seen(dispatch, own[:count], own[count:]))
         yield Watched(results[: probed.own_results], seen)
 
 
 def up_to(call: Call, function: str | None) -> Call:
     """A sequence of calls, cut off after the first of that function."""
-    names = [it.function.name for it in call.steps]
+    names = [step.function.name for step in call.steps]
     end = names.index(function) + 1 if function in names else None
     return replace(call, steps=call.steps[:end], read=())
 
@@ -109,17 +114,20 @@ def _as_ours() -> Iterator[None]:
 
 
 def _probed(plan: Plan, batch: Sequence[DistinctDispatch]) -> probes.Probed:
-    called = {it.function for it in plan.case.calls if it.function}
-    sites = [it.site for it in batch]
+    called = {call.function for call in plan.case.calls if call.function}
+    sites = [dispatch.site for dispatch in batch]
     return probes.with_probes(batch[0].module, batch[0].function, sites, called)
 
 
 def _with_weights(inventory: Inventory, budget: Budget) -> Inventory:
     """The recorded IR lacks large constants. Where there are some, it is printed again."""
     plan, index = inventory.plan, len(inventory.plan.modules) - 1
-    last = [it.module for it in inventory.dispatches if it.module_index == index]
+    last = [dispatch.module for dispatch in inventory.dispatches if dispatch.module_index == index]
     used = (
-        name for it in last[:1] for op in it.operations for name in _RESOURCE.findall(op.located)
+        name
+        for module in last[:1]
+        for op in module.operations
+        for name in _RESOURCE.findall(op.located)
     )
     if all(name in last[0].resources for name in used):
         return inventory
@@ -128,8 +136,10 @@ def _with_weights(inventory: Inventory, budget: Budget) -> Inventory:
     flow = plan.compiler.flow(spec.applied_to(job) if spec else job, budget, with_weights=True)
     with _as_ours():
         whole = read_dispatches(plan, index, flow.path.read_text(), plan.config.resolve)
-    keys = {it.record.key for it in inventory.dispatches}
-    return replace(inventory, dispatches=tuple(it for it in whole if it.record.key in keys))
+    keys = {dispatch.record.key for dispatch in inventory.dispatches}
+    return replace(
+        inventory, dispatches=tuple(dispatch for dispatch in whole if dispatch.record.key in keys)
+    )
 
 
 def _batches(dispatches: Sequence[DistinctDispatch]) -> Iterator[list[DistinctDispatch]]:
