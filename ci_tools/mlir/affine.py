@@ -38,9 +38,9 @@ class AffineMap:
 
     @cached_property
     def plain(self) -> tuple[int | None, ...]:
-        """For each result, the variable that it is, or None if it is computed."""
+        """Return for each result the variable that it is, or None if it is computed."""
         known = self.variables
-        return tuple(known.index(it) if it in known else None for it in self.results)
+        return tuple(known.index(result) if result in known else None for result in self.results)
 
     @cached_property
     def used(self) -> frozenset[int]:

@@ -117,7 +117,7 @@ def _numbers(words: Sequence[str], element: str) -> Array:
 def cropped_constants(
     texts: Sequence[str], resources: Mapping[str, str], sizes: Mapping[int, int]
 ) -> tuple[list[str], dict[str, str]]:
-    """The texts, with their types left as they are, and the resources.
+    """Crop the constants in the texts and the resources, and leave their types as they are.
 
     The compiler does not check a blob against its type, so one that cannot be cropped raises.
     """

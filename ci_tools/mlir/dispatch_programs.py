@@ -22,7 +22,7 @@ _MOST_OVERHEAD = 0.9  # of a call's time; more can only be noise
 
 
 def program_alone(dispatch: DistinctDispatch) -> str:
-    """FUNCTION takes the dispatch's operands, and returns its results. Sizes are the site's.
+    """Write a program whose FUNCTION launches the dispatch at its site's sizes.
 
     Only its tensors are arguments. A scalar that the host would compute from data is 1.
     """
@@ -30,7 +30,7 @@ def program_alone(dispatch: DistinctDispatch) -> str:
 
 
 def trial_program(dispatch: DistinctDispatch) -> str:
-    """Both `program_alone` and `timing_program`, so that the kernel timed is the one verified."""
+    """Join `program_alone` and `timing_program`, so that the kernel timed is the one verified."""
     return _module([dispatch], [*_timing([dispatch]), *_alone(dispatch)])
 
 
@@ -40,10 +40,10 @@ def may_divide_by_integers(dispatch: DistinctDispatch) -> bool:
 
 def _alone(dispatch: DistinctDispatch) -> list[str]:
     site = dispatch.site
-    tensors = [(index, it) for index, it in enumerate(site.operands) if not it.is_scalar]
+    tensors = [(index, value) for index, value in enumerate(site.operands) if not value.is_scalar]
     lines = [
-        f"%operand{index} = hal.tensor.import %view{index} : {_VIEW} -> {dispatch.type_of(it)}"
-        for index, it in tensors
+        f"%operand{index} = hal.tensor.import %view{index} : {_VIEW} -> {dispatch.type_of(value)}"
+        for index, value in tensors
     ]
     lines += _launch(dispatch, site.tied)
     results = range(len(site.results))
@@ -51,14 +51,14 @@ def _alone(dispatch: DistinctDispatch) -> list[str]:
         kind = dispatch.type_of(result)
         lines.append(f"%out{index} = hal.tensor.export %result{index} : {kind} -> {_VIEW}")
     views = ", ".join(_VIEW for _ in results)
-    lines.append(f"util.return {', '.join(f'%out{it}' for it in results)} : {views}")
+    lines.append(f"util.return {', '.join(f'%out{index}' for index in results)} : {views}")
     arguments = ", ".join(f"%view{index}: {_VIEW}" for index, _ in tensors)
     header = f"util.func public @{FUNCTION}({arguments}) -> ({views}) {{"
     return [header, *lines, "}"]
 
 
 def timing_program(dispatches: Sequence[DistinctDispatch]) -> str:
-    """Has a function without arguments for each dispatch, named by `timed_function`, and IDLE.
+    """Write a program with IDLE, and a function named by `timed_function` for each dispatch.
 
     Operands and results live in globals, so that a call allocates and copies nothing.
     """
@@ -86,7 +86,7 @@ def _timing(dispatches: Sequence[DistinctDispatch]) -> list[str]:
 
 
 def launch_ms(call_ms: float, idle_ms: float, repeats: int) -> float:
-    """The time of one launch, from those of a timed function and of IDLE."""
+    """Return the time of one launch, from those of a timed function and of IDLE."""
     return (call_ms - min(idle_ms, _MOST_OVERHEAD * call_ms)) / repeats
 
 
@@ -101,7 +101,7 @@ class _Buffers:
         self._names: dict[tuple[str, str, bool, int], str] = {}
 
     def take(self, kind: str, content: str, taken: Counter[str], *, written: bool) -> str:
-        """One that this dispatch has not `taken` yet. None reads what another has written."""
+        """Name a global that this dispatch has not `taken`. None reads what another has written."""
         taken[kind] += 1
         key = (kind, content, written, taken[kind])
         return self._names.setdefault(key, f"buffer{len(self._names)}")
@@ -120,7 +120,10 @@ class _Buffers:
 
 
 def _timed(dispatch: DistinctDispatch, pool: _Buffers) -> Iterator[str]:
-    """Each result is written into an operand, which the kernel cannot tell from a new tensor."""
+    """Yield the body of a timed function.
+
+    Each result is written into an operand, which the kernel cannot tell from a new tensor.
+    """
     site, taken = dispatch.site, Counter[str]()
     fresh = [result for result, tie in zip(site.results, site.tied, strict=True) if tie is None]
     appended = iter(range(len(site.operands), len(site.operands) + len(fresh)))
@@ -142,7 +145,7 @@ def _timed(dispatch: DistinctDispatch, pool: _Buffers) -> Iterator[str]:
 
 
 def _launch(dispatch: DistinctDispatch, ties: Sequence[int | None]) -> Iterator[str]:
-    """Defines %resultN from the tensors %operandN. Ties past the site's operands add operands."""
+    """Define %resultN from the tensors %operandN. Ties past the site's operands add operands."""
     site, known = dispatch.site, dispatch.integers
     for index, name in enumerate(site.workload):
         yield f"%workload{index} = arith.constant {known[name]} : index"
@@ -152,16 +155,16 @@ def _launch(dispatch: DistinctDispatch, ties: Sequence[int | None]) -> Iterator[
             yield f"%scalar{index} = arith.constant {literal}"
             # The model's kernel does not know the value either.
             yield f"%operand{index} = util.optimization_barrier %scalar{index} : {value.type}"
-    kinds = [dispatch.type_of(it) for it in site.operands]
+    kinds = [dispatch.type_of(value) for value in site.operands]
     returned = []
     for result, tie in zip(site.results, ties, strict=True):
         kind = dispatch.type_of(result)
         if tie is not None and tie >= len(site.operands):
             kinds.append(kind)
         returned.append(kind if tie is None else f"%operand{tie} as {kind}")
-    results = ", ".join(f"%result{it}" for it in range(len(returned)))
-    operands = ", ".join(f"%operand{it}" for it in range(len(kinds)))
-    workload = ", ".join(f"%workload{it}" for it in range(len(site.workload)))
+    results = ", ".join(f"%result{index}" for index in range(len(returned)))
+    operands = ", ".join(f"%operand{index}" for index in range(len(kinds)))
+    workload = ", ".join(f"%workload{index}" for index in range(len(site.workload)))
     callee = f'@"{site.executable}"::@"{site.name}"{f"[{workload}]" if workload else ""}'
     signature = f"({', '.join(kinds)}) -> ({', '.join(returned)})"
     yield f"{results} = flow.dispatch {callee}({operands}) : {signature}"
@@ -169,9 +172,18 @@ def _launch(dispatch: DistinctDispatch, ties: Sequence[int | None]) -> Iterator[
 
 def _module(dispatches: Sequence[DistinctDispatch], lines: Sequence[str]) -> str:
     module = dispatches[0].module
-    wanted = {it.site.executable for it in dispatches}
-    kept = (it for it in module.operations if it.symbol in wanted or _is_device(it.located))
-    code = [mlir.without_locations(module.header), *(it.text for it in kept), *lines, "}"]
+    wanted = {dispatch.site.executable for dispatch in dispatches}
+    kept = (
+        operation
+        for operation in module.operations
+        if operation.symbol in wanted or _is_device(operation.located)
+    )
+    code = [
+        mlir.without_locations(module.header),
+        *(operation.text for operation in kept),
+        *lines,
+        "}",
+    ]
     return with_resources("\n".join(code), module.resources)
 
 

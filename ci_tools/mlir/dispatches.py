@@ -56,19 +56,19 @@ class Dispatch:
 
     @property
     def is_observable(self) -> bool:
-        """Whether all its values can be read. Only the target knows an encoded tensor's layout."""
-        return all(it.is_scalar or element_of(it.type) for it in self.values)
+        """Say whether all its values can be read. Only the target knows an encoding's layout."""
+        return all(value.is_scalar or element_of(value.type) for value in self.values)
 
     @property
     def elements(self) -> int:
-        return sum(math.prod(size or 1 for size in sizes_of(it.type)) for it in self.values)
+        return sum(math.prod(size or 1 for size in sizes_of(value.type)) for value in self.values)
 
 
 @mlir.reading("a call")
 def find_dispatches(module: Module, function: str | None) -> list[Dispatch]:
-    """The dispatches of the function, its callees and its initialisers, in textual order."""
+    """List the dispatches of the function, its callees and its initialisers, in textual order."""
     entry = module.function(function).symbol or ""
-    used = {id(it) for it in reachable(module.operations, {entry})}
+    used = {id(operation) for operation in reachable(module.operations, {entry})}
     found: list[Dispatch] = []
     for number, operation in enumerate(module.operations):
         if id(operation) in used and not operation.located.startswith("flow.executable"):
@@ -78,8 +78,10 @@ def find_dispatches(module: Module, function: str | None) -> list[Dispatch]:
 
 @mlir.reading("an executable")
 def kernel_of(module: Module, dispatch: Dispatch) -> Operation:
-    """The function, inside the executable, that the dispatch runs."""
-    executable = next(it for it in module.operations if it.symbol == dispatch.executable)
+    """Return the function, inside the executable, that the dispatch runs."""
+    executable = next(
+        operation for operation in module.operations if operation.symbol == dispatch.executable
+    )
     for inner in executable.body:
         for function in inner.body if inner.located.startswith("builtin.module") else ():
             if function.symbol == dispatch.name:
@@ -89,7 +91,7 @@ def kernel_of(module: Module, dispatch: Dispatch) -> Operation:
 
 @mlir.reading("a dispatch")
 def standalone(module: Module, dispatch: Dispatch, seen: Sequence[Tensor], symbol: str) -> str:
-    """A program whose function `symbol` computes the dispatch from its tensor operands.
+    """Write a program whose function `symbol` computes the dispatch from its tensor operands.
 
     `seen` holds the operands and results of one real call, which fix the sizes and the scalars.
     """
@@ -117,7 +119,9 @@ def standalone(module: Module, dispatch: Dispatch, seen: Sequence[Tensor], symbo
     for index, name in enumerate(written):
         lines.append(f"%made{index} = tensor.cast {latest[name]} : {types[name]} to {static[name]}")
     returned = ", ".join(static[name] for name in written)
-    lines.append(f"return {', '.join(f'%made{it}' for it in range(len(written)))} : {returned}")
+    lines.append(
+        f"return {', '.join(f'%made{index}' for index in range(len(written)))} : {returned}"
+    )
     body = mlir.indented("\n".join(lines))
     code = f"func.func @{symbol}({', '.join(arguments)}) -> ({returned}) {{\n{body}\n}}"
     return with_resources(code, module.resources)
@@ -126,7 +130,7 @@ def standalone(module: Module, dispatch: Dispatch, seen: Sequence[Tensor], symbo
 def _on_tensors(
     body: Sequence[Operation], types: Mapping[str, str], latest: dict[str, str]
 ) -> Iterator[str]:
-    """Rewrites loads and stores as tensor slices. `latest` tracks each binding's last value."""
+    """Rewrite loads and stores as tensor slices. `latest` tracks each binding's last value."""
     same: dict[str, str] = {}
     for number, operation in enumerate(body):
         text = mlir.renamed(operation.text, same)

@@ -78,8 +78,8 @@ def _call(
     module: Module, number: int, arguments: Sequence[Argument], caller: _Scope
 ) -> Iterator[Visit]:
     given = list(zip(module.operations[number].signature()[0], arguments, strict=False))
-    integers = {name: it for name, it in given if isinstance(it, int)}
-    shapes = {name: it for name, it in given if isinstance(it, tuple)}
+    integers = {name: value for name, value in given if isinstance(value, int)}
+    shapes = {name: value for name, value in given if isinstance(value, tuple)}
     depth = caller.depth + 1
     return _body(module, _Scope(number, caller.count, caller.is_counted, depth, integers, shapes))
 
@@ -102,8 +102,10 @@ def _region(module: Module, rows: Sequence[str], span: range, scope: _Scope) -> 
         yield Visit((scope.function, row), text, integers, scope.count, scope.is_counted)
         if (called := _CALL.search(text)) and scope.depth < _DEEPEST_CALL:
             names = mlir.split_list(called[2])
-            arguments = [integers.get(it, scope.shapes.get(it)) for it in names]
-            number = [it.symbol for it in module.operations].index(called[1].strip('"'))
+            arguments = [integers.get(name, scope.shapes.get(name)) for name in names]
+            number = [operation.symbol for operation in module.operations].index(
+                called[1].strip('"')
+            )
             yield from _call(module, number, arguments, scope)
         elif size := _DIM.match(text):
             if int(size[3]) < len(shape := scope.shapes.get(size[2], ())):
@@ -121,7 +123,7 @@ def _control(module: Module, rows: Sequence[str], span: range, scope: _Scope) ->
     header, integers = rows[span.start].strip(), scope.integers
     times = None
     if loop := _FOR.search(header):
-        start, stop, step = (integers.get(it) for it in loop.groups())
+        start, stop, step = (integers.get(name) for name in loop.groups())
         if start is not None and stop is not None and step:
             times = len(range(start, stop, step))
     elif branch := _IF.search(header):
@@ -133,7 +135,9 @@ def _control(module: Module, rows: Sequence[str], span: range, scope: _Scope) ->
     if times != 0:
         inner = scope.nested(times)
         carried = _CARRIED.findall(header)
-        inner.integers.update({name: integers[it] for name, it in carried if it in integers})
+        inner.integers.update(
+            {name: integers[value] for name, value in carried if value in integers}
+        )
         yield from _region(module, rows, span[1:], inner)
 
 
@@ -144,7 +148,7 @@ def _end_of_region(rows: Sequence[str], first: int) -> int:
 
 
 def host_code(printed: str) -> str:
-    """A module at the `stream` phase without its kernels, commands, aliases and locations."""
+    """Strip a module at the `stream` phase of its kernels, commands, aliases and locations."""
     kept, closer = [], None
     start = _MODULE.search(printed)  # after the aliases, which may span lines
     for line in printed[start.start() if start else 0 :].partition("\n{-#\n")[0].split("\n"):
@@ -160,17 +164,17 @@ def host_code(printed: str) -> str:
 
 @mlir.reading("the host's code")
 def peak_bytes(host: str, calls: Iterable[tuple[str | None, Sequence[Argument]]]) -> int | None:
-    """Weights and state, and the most that any call holds at once. None if data decides a size."""
+    """Add weights and state to the most that any call holds. Return None if data decides a size."""
     module = Module.parse(host)
     loading = _usage(walk_initialisers(module))
     running = [_usage(walk_function(module, *call)) for call in calls]
     if loading is None or None in running:
         return None
-    return max([loading[0], *(loading[1] + it[0] for it in running if it)])
+    return max([loading[0], *(loading[1] + usage[0] for usage in running if usage)])
 
 
 def _usage(visits: Iterable[Visit]) -> tuple[int, int] | None:
-    """The most bytes that are live at once, and those that are left at the end."""
+    """Return the most bytes that are live at once, and those that are left at the end."""
     peak = live = 0
     for visit in visits:
         sign = -1 if _FREES in visit.text else 1 if _TAKES.search(visit.text) else 0
@@ -197,12 +201,12 @@ class Launch:
 def find_launches(
     module: Module, function: str | None, arguments: Sequence[Argument] = ()
 ) -> list[Launch]:
-    """In the order in which they run, starting with those of the initialisers."""
-    dispatches = {it.position: it for it in find_dispatches(module, function)}
+    """List the launches in the order in which they run, starting with the initialisers'."""
+    dispatches = {dispatch.position: dispatch for dispatch in find_dispatches(module, function)}
     launches = []
     for visit in chain(walk_initialisers(module), walk_function(module, function, arguments)):
         if dispatch := dispatches.get(visit.position):
             names = mlir.VALUE.findall(visit.text)
-            known = {it: visit.integers[it] for it in names if it in visit.integers}
+            known = {name: visit.integers[name] for name in names if name in visit.integers}
             launches.append(Launch(dispatch, known, visit.times, visit.is_counted, function))
     return launches

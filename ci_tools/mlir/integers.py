@@ -39,14 +39,14 @@ def integers_defined_by(text: str, known: Integers) -> dict[str, int]:
     if not (found := _OPERATION.match(text.replace("\n", " "))):
         return {}
     name, rest = found.groups()
-    results, operands = results_of(text), [known.get(it) for it in VALUE.findall(rest)]
+    results, operands = results_of(text), [known.get(value) for value in VALUE.findall(rest)]
     if _UNCHANGED.fullmatch(name):
         pairs = zip(results, operands, strict=False)
         return {result: value for result, value in pairs if value is not None}
     if None in operands:
         return {}
     try:
-        value = _computed(name, rest, [it or 0 for it in operands])
+        value = _computed(name, rest, [operand or 0 for operand in operands])
     except ZeroDivisionError:
         return {}
     return {} if value is None else {results[0]: value}

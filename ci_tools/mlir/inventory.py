@@ -93,6 +93,8 @@ def _shape_of(operation: Operation, shapes: Mapping[str, Shape], known: Integers
 
 @dataclass(frozen=True)
 class Work:
+    """What a kernel computes, and how much arithmetic that takes."""
+
     op: str
     root: Operation | None  # None for a plain copy
     shape: tuple[int, ...] | None  # of the root's loops
@@ -118,12 +120,12 @@ def work_of(kernel: Kernel) -> Work:
 
 
 def estimated_work(record: DispatchRecord) -> int:
-    """Of one call, in FLOPs: its arithmetic, or its memory traffic if that would take longer."""
+    """Return one call's FLOPs, or their equivalent in memory traffic if that takes longer."""
     return max(record.flops or 0, _FLOPS_PER_BYTE * (record.bytes or 0))
 
 
 def work_per_run(record: DispatchRecord) -> int:
-    """The estimated work of all its calls."""
+    """Return the estimated work of all its calls."""
     return estimated_work(record) * record.calls
 
 
@@ -190,26 +192,26 @@ class DistinctDispatch:
 
     @property
     def is_sized(self) -> bool:
-        """Whether its sizes follow from those of the case's inputs, and not from any data."""
-        indices = [it.name for it in self.site.operands if it.type == "index"]
-        sizes = mlir.VALUE.findall(" ".join(it.sizes for it in self.site.values))
-        return all(it in self.integers for it in (*self.site.workload, *sizes, *indices))
+        """Say whether its sizes follow from those of the case's inputs, and not from any data."""
+        indices = [value.name for value in self.site.operands if value.type == "index"]
+        sizes = mlir.VALUE.findall(" ".join(value.sizes for value in self.site.values))
+        return all(name in self.integers for name in (*self.site.workload, *sizes, *indices))
 
     def type_of(self, value: Operand) -> str:
-        """With the dynamic sizes filled in."""
+        """Return the value's type, with its dynamic sizes filled in."""
         return _sized_type(value, self.integers)
 
 
 @mlir.reading("a dispatch")
 def distinct_dispatches(module: Module, launches: Iterable[Launch]) -> list[DistinctDispatch]:
-    """In the order in which they first run."""
+    """List the distinct dispatches in the order in which they first run."""
     groups: dict[tuple[str, ...], list[Launch]] = {}
     for launch in launches:
-        types = (_sized_type(it, launch.integers) for it in launch.dispatch.values)
+        types = (_sized_type(value, launch.integers) for value in launch.dispatch.values)
         groups.setdefault((launch.dispatch.name, *types), []).append(launch)
     found = []
     for (_, *sized), group in groups.items():
-        first = next((it for it in group if it.count), group[0])
+        first = next((launch for launch in group if launch.count), group[0])
         record = _record(module, first, sized, group)
         found.append(
             DistinctDispatch(record, module, first.dispatch, first.integers, first.function)
@@ -222,9 +224,9 @@ def _record(
 ) -> DispatchRecord:
     site = first.dispatch
     function = kernel_of(module, site)
-    kernel = read_kernel(function, [first.integers.get(it.name) for it in site.operands])
+    kernel = read_kernel(function, [first.integers.get(value.name) for value in site.operands])
     work = work_of(kernel)
-    tensors = [it for it in types if it.startswith("tensor<")]
+    tensors = [kind for kind in types if kind.startswith("tensor<")]
     elements = elements_in(" ".join(tensors))
     if work.root:
         operands = (*work.root.ins, *work.root.outs)
@@ -240,12 +242,12 @@ def _record(
         op=work.op,
         shape="x".join("?" if size is None else str(size) for size in sizes) or "1",
         types="x".join(elements),
-        calls=sum(it.count for it in launches),
+        calls=sum(launch.count for launch in launches),
         identity=key_of(function.text.replace(site.name, ""), types)[:16],
         fused=" ".join(work.fused),
         flops=work.flops,
-        bytes=None if None in moved else sum(it or 0 for it in moved),
-        is_counted=all(it.is_counted for it in launches),
+        bytes=None if None in moved else sum(count or 0 for count in moved),
+        is_counted=all(launch.is_counted for launch in launches),
         location=(work.root or function).location,
     )
 

@@ -42,6 +42,8 @@ _OUTPUT_STORAGE = re.compile(
 
 @dataclass(frozen=True)
 class Block:
+    """One block of a region."""
+
     label: str  # empty for an entry block that is printed without one
     arguments: tuple[str, ...]
     operations: tuple["Operation", ...]
@@ -364,29 +366,45 @@ class Module:
 
     def printed(self) -> str:
         aliases = [f"{name} = {text}" for name, text in self.locations.items()]
-        operations = [it.located for it in self.operations]
+        operations = [operation.located for operation in self.operations]
         return with_resources("\n".join([*aliases, self.header, *operations, "}"]), self.resources)
 
     @property
     def public_functions(self) -> list[Operation]:
-        """Without the asynchronous forms of those that have two."""
-        functions = [it for it in self.operations if it.located.startswith(_FUNCTIONS)]
-        public = [it for it in functions if " private " not in it.located.partition("@")[0]]
-        doubles = {f"{it.symbol}{ASYNC}" for it in public}
-        return [it for it in public if it.symbol not in doubles]
+        """List the public functions, without the asynchronous forms of those that have two."""
+        functions = [
+            operation for operation in self.operations if operation.located.startswith(_FUNCTIONS)
+        ]
+        public = [
+            function
+            for function in functions
+            if " private " not in function.located.partition("@")[0]
+        ]
+        doubles = {f"{function.symbol}{ASYNC}" for function in public}
+        return [function for function in public if function.symbol not in doubles]
 
     def function(self, name: str | None) -> Operation:
-        """The function of that name. With no name, the only public one."""
-        named = (it for it in self.operations if it.located.startswith(_FUNCTIONS))
-        functions = [it for it in named if it.symbol == name] if name else self.public_functions
+        """Return the function of that name, or with no name the only public one."""
+        named = (
+            operation for operation in self.operations if operation.located.startswith(_FUNCTIONS)
+        )
+        functions = (
+            [function for function in named if function.symbol == name]
+            if name
+            else self.public_functions
+        )
         if len(functions) != 1:
             raise UnreadableError(f"it has no single function {name or 'to call'}")
         return functions[0]
 
     def implementation(self, name: str | None) -> Operation:
-        """The function, or the one to which the torch front end has moved its body."""
+        """Return the function, or the one to which the torch front end has moved its body."""
         function = self.function(name)
-        inner = (it for it in self.operations if it.symbol == f"{function.symbol}{ASYNC}")
+        inner = (
+            operation
+            for operation in self.operations
+            if operation.symbol == f"{function.symbol}{ASYNC}"
+        )
         return next(inner, function)
 
     def places(self, located: str) -> frozenset[str]:
@@ -467,12 +485,12 @@ def _split(lines: Iterable[str]) -> list[tuple[int, str]]:
 
 
 def reachable(definitions: Sequence[Operation], symbols: set[str]) -> list[Operation]:
-    """The definitions of the symbols, with all that those use or are initialised by."""
+    """Return the definitions of the symbols, with all that those use or are initialised by."""
     kept: set[int] = set()
     while fresh := [
         index
-        for index, it in enumerate(definitions)
-        if index not in kept and not symbols.isdisjoint(_defined_by(it))
+        for index, definition in enumerate(definitions)
+        if index not in kept and not symbols.isdisjoint(_defined_by(definition))
     ]:
         kept.update(fresh)
         symbols = symbols.union(*(symbols_in(definitions[index].text) for index in fresh))
@@ -486,7 +504,7 @@ def _defined_by(operation: Operation) -> set[str | None]:
 
 
 def with_resources(code: str, resources: Mapping[str, str]) -> str:
-    """The code, followed by the `dense_resource` blobs that it uses."""
+    """Return the code, followed by the `dense_resource` blobs that it uses."""
     used = dict.fromkeys(re.findall(r"dense_resource<([^>]*)>", code)) if resources else {}
     entries = ",\n".join(f"  {name}: {resources[name]}" for name in used if name in resources)
     trailer = f"{{-# dialect_resources: {{ builtin: {{\n{entries}\n}} }} #-}}\n"

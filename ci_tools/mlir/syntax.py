@@ -39,7 +39,7 @@ class UnreadableError(Exception):
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Turns the errors that unfamiliar syntax causes into UnreadableError, which callers handle."""
+    """Turn the errors that unfamiliar syntax causes into UnreadableError, which callers handle."""
     try:
         yield
     except (ValueError, LookupError, StopIteration) as error:
@@ -47,7 +47,7 @@ def reading(what: str) -> Iterator[None]:
 
 
 def without_comments(text: str) -> str:
-    """Overwrites comments with spaces, so that all else keeps its offset."""
+    """Overwrite comments with spaces, so that all else keeps its offset."""
     return _COMMENT.sub(lambda found: found[1] or " " * len(found[0]), text)
 
 
@@ -61,7 +61,7 @@ def without_locations(text: str) -> str:
 
 
 def bare_code(text: str) -> str:
-    """The text without comments, locations, strings and names that its author chose.
+    """Return the text without comments, locations, strings and names that its author chose.
 
     Search this for a type or an operation, so that `@from_bf16` is not taken for one.
     """
@@ -72,7 +72,7 @@ def bare_code(text: str) -> str:
 
 
 def closing(text: str, opening: int) -> int:
-    """The index just past the bracket that closes the one at `opening`."""
+    """Return the index just past the bracket that closes the one at `opening`."""
     opener, depth = text[opening], 0
     for found in _BRACKET.finditer(text, opening):
         depth += (found[0] == opener) - (found[0] == _CLOSERS[opener])
@@ -97,18 +97,18 @@ def split_list(text: str, *separators: str) -> list[str]:
 
 
 def type_list(text: str) -> list[str]:
-    """The types in `T`, `(T, U)` or `()`."""
+    """Return the types in `T`, `(T, U)` or `()`."""
     return split_list(text[1:-1] if text.startswith("(") else text)
 
 
 def attribute(key: str, text: str) -> str | None:
-    """The value of the first `key = ` that has brackets, such as `[1, 2]` or `#a.b<...>`."""
+    """Return the value of the first `key = ` that has brackets, such as `[1, 2]` or `#a.b<...>`."""
     found = re.search(rf"(?<![\w.]){key} = ([#\w.]*)[<\[{{]", text)
     return text[found.start(1) : closing(text, found.end(1))] if found else None
 
 
 def results_of(text: str) -> tuple[str, ...]:
-    """The values that an operation defines: `%0:2 = ...` gives %0#0 and %0#1."""
+    """Return the values that an operation defines: `%0:2 = ...` gives %0#0 and %0#1."""
     names: list[str] = []
     for group in split_list(text.partition(" = ")[0]) if text.startswith("%") else ():
         name, _, count = group.partition(":")
@@ -117,12 +117,12 @@ def results_of(text: str) -> tuple[str, ...]:
 
 
 def renamed(text: str, names: Mapping[str, str]) -> str:
-    """The text with each value in `names`, such as `%0`, replaced."""
+    """Return the text with each value in `names`, such as `%0`, replaced."""
     return VALUE.sub(lambda found: names.get(found[0], found[0]), text) if names else text
 
 
 def symbols_in(text: str) -> set[str]:
-    """The symbols that the text defines or uses, without `@` and quotes."""
+    """Return the symbols that the text defines or uses, without `@` and quotes."""
     return {name.strip('"') for name in re.findall(rf"{SYMBOL.pattern}|{STRING}", text) if name}
 
 

@@ -67,40 +67,40 @@ def width_of(element: str) -> int:
 
 
 def float_types_in(text: str) -> set[str]:
-    """The floating-point types of 8 to 64 bits that a program uses, alone or as elements."""
+    """Return the float types of 8 to 64 bits that a program uses, alone or as elements."""
     return set(_FLOAT.findall(bare_code(text)))
 
 
 def element_of(kind: str) -> str | None:
-    """The element type of a tensor that can be passed to a function, and None for all else."""
+    """Return the element type of a tensor that can be passed to a function, or else None."""
     found = _BUILTIN.fullmatch(kind) or _TORCH.fullmatch(kind)
     name = _COMPLEX.get(found[2], found[2]) if found else None
     return name if name in NAMES else None
 
 
 def elements_in(text: str) -> list[str]:
-    """The element type of each builtin tensor type, as it is spelt, whatever its encoding."""
+    """List the element type of each builtin tensor type, as it is spelt, whatever its encoding."""
     return _ELEMENT.findall(text)
 
 
 def sizes_of(kind: str) -> list[int | None]:
-    """The shape of a tensor type, with None for each dynamic size."""
+    """Return the shape of a tensor type, with None for each dynamic size."""
     found = _SIZES.search(kind)
     words = re.findall(r"\d+|\?", found[0]) if found else []
     return [None if word == "?" else int(word) for word in words]
 
 
 def with_shape(kind: str, shape: tuple[int, ...]) -> str:
-    """The tensor type with these static sizes."""
+    """Return the tensor type with these static sizes."""
     sizes = iter(shape)
     return _SIZES.sub(lambda found: re.sub(r"\d+|\?", lambda _: str(next(sizes)), found[0]), kind)
 
 
 def resized(text: str, sizes: dict[int, int]) -> str:
-    """Changes sizes in every tensor type, and where slices and reshapes spell them out."""
+    """Change sizes in every tensor type, and where slices and reshapes spell them out."""
 
     def change(part: str) -> str:
-        return re.sub(r"(?<![%\d_#])\d+", lambda it: str(sizes.get(int(it[0]), it[0])), part)
+        return re.sub(r"(?<![%\d_#])\d+", lambda size: str(sizes.get(int(size[0]), size[0])), part)
 
     text = _SIZES.sub(lambda found: change(found[0]), text)
     text = re.sub(r"(?<=stablehlo\.slice )\S+ \[[^\]]*\]", lambda found: change(found[0]), text)

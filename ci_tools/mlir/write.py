@@ -25,12 +25,12 @@ class Node:
 
 
 def listing(*nodes: Node) -> str:
-    """`%a, %b : type, type`, as in `ins` and `outs`."""
-    return f"{', '.join(it.name for it in nodes)} : {', '.join(it.type for it in nodes)}"
+    """Return `%a, %b : type, type`, as in `ins` and `outs`."""
+    return f"{', '.join(node.name for node in nodes)} : {', '.join(node.type for node in nodes)}"
 
 
 def arithmetic(verb: str, dtype: str) -> str:
-    """`add` is arith.addf or arith.addi."""
+    """Return an operation's name for the type: `add` gives arith.addf or arith.addi."""
     return f"arith.{verb}{'i' if is_integer(dtype) else 'f'}"
 
 
@@ -48,7 +48,7 @@ def conversion(value: str, source: str, result: str) -> str:
 
 
 def row_and_column(row: int, column: int) -> list[str]:
-    """Lines for the body of a generic, which define %row and %column from these loops."""
+    """Return lines for the body of a generic, which define %row and %column from these loops."""
     return [f"%row = linalg.index {row} : index", f"%column = linalg.index {column} : index"]
 
 
@@ -66,8 +66,8 @@ class Function:
         self._uses: Counter[str] = Counter()
 
     def text(self, name: str, result: Node) -> str:
-        """The finished func.func."""
-        arguments = ", ".join(f"{it.name}: {it.type}" for it in self._arguments)
+        """Return the finished func.func."""
+        arguments = ", ".join(f"{node.name}: {node.type}" for node in self._arguments)
         body = textwrap.indent("\n".join([*self.lines, f"return {listing(result)}"]), "  ")
         return f"func.func @{name}({arguments}) -> {result.type} {{\n{body}\n}}\n"
 
@@ -77,7 +77,10 @@ class Function:
         return self._arguments[-1]
 
     def emit(self, operation: str, shape: Shape, dtype: str, name: str = "value") -> Node:
-        """`$T` in the operation stands for the result's type. A name in use gets a suffix."""
+        """Add an operation.
+
+        `$T` in the operation stands for the result's type. A name in use gets a suffix.
+        """
         self._uses[name] += 1
         unique = name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
         node = Node(f"%{len(self.lines) if self._compact else unique}", shape, dtype)
@@ -99,9 +102,12 @@ class Function:
         return self.emit(fill, shape, dtype, "zeros")
 
     def indexing_maps(self, loops: str, terms: Sequence[str]) -> str:
-        """An axis is a letter with optional digits, so `bk1` is the two axes b and k1."""
+        """Write the attribute.
+
+        An axis is a letter with optional digits, so `bk1` is the two axes b and k1.
+        """
         domain = ", ".join(_axes(loops))
-        maps = [f"affine_map<({domain}) -> ({', '.join(_axes(it))})>" for it in terms]
+        maps = [f"affine_map<({domain}) -> ({', '.join(_axes(term))})>" for term in terms]
         wrap = "" if self._compact else "\n      "
         return f"indexing_maps = [{wrap}{(',' + (wrap or ' ')).join(maps)}]"
 
@@ -116,7 +122,7 @@ class Function:
         /,
         **sizes: int,
     ) -> Node:
-        """A linalg.generic, indexed like einsum: `mk,nk->mn`. `sizes` are those of new axes.
+        """Add a linalg.generic, indexed like einsum: `mk,nk->mn`. `sizes` are those of new axes.
 
         The body calls the operands %a, %b, ... and the output %out, or %sum if compact. Its
         last line is yielded.
@@ -131,7 +137,7 @@ class Function:
         maps = self.indexing_maps(result + "".join(summed), [*terms, result])
         kinds = ", ".join(['"parallel"'] * len(kept) + ['"reduction"'] * len(summed))
         entries = filter(None, [maps, f"iterator_types = [{kinds}]", attributes])
-        elements = [f"%{chr(ord('a') + i)}: {it.dtype}" for i, it in enumerate(operands)]
+        elements = [f"%{chr(ord('a') + i)}: {node.dtype}" for i, node in enumerate(operands)]
         elements.append(f"%{'sum' if self._compact else 'out'}: {dtype}")
         ins = f"ins({listing(*operands)}) " if operands else ""
         lines = [
@@ -156,7 +162,7 @@ class Function:
     def contraction(
         self, op: str, operands: Sequence[Node], shape: Shape, dtype: str, *attributes: str
     ) -> Node:
-        """A named linalg operation, such as `matmul`, that sums into zeros."""
+        """Add a named linalg operation, such as `matmul`, that sums into zeros."""
         entries = ", ".join(filter(None, attributes))
         parts = [
             f"linalg.{op} {{{entries}}}" if entries else f"linalg.{op}",
@@ -166,13 +172,13 @@ class Function:
         return self.emit(self._line_break.join(parts), shape, dtype, "sums")
 
     def pad(self, x: Node, axes: Sequence[int], before: int, after: int) -> Node:
-        """Adds zeros at both ends of these axes."""
+        """Add zeros at both ends of these axes."""
         every = range(len(x.shape))
         low, high = ([width * (axis in axes) for axis in every] for width in (before, after))
         indices = [chr(ord("i") + axis) if self._compact else f"i{axis}" for axis in every]
         lines = [
             f"tensor.pad {x.name} low{low} high{high} {{",
-            f"^bb0({', '.join(f'%{it}: index' for it in indices)}):",
+            f"^bb0({', '.join(f'%{index}: index' for index in indices)}):",
             f"  tensor.yield {self.scalar(0, x.dtype, 'border')} : {x.dtype}",
             f"}} : {x.type} to $T",
         ]
@@ -195,7 +201,7 @@ class Function:
         return self.emit(f"tensor.expand_shape {x.name} {how} : {x.type} into $T", shape, x.dtype)
 
     def join_axes(self, x: Node, axis: int) -> Node:
-        """Merges the axis with the next."""
+        """Merge the axis with the next."""
         shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
         how = _reassociation(len(x.shape), axis)
         return self.emit(f"tensor.collapse_shape {x.name} {how} : {x.type} into $T", shape, x.dtype)
@@ -210,7 +216,7 @@ class Function:
         return parts
 
     def as_one_dispatch(self, result: Node) -> Node:
-        """Moves everything so far into one dispatch region, which the compiler may not split."""
+        """Move everything so far into one dispatch region, which the compiler may not split."""
         inner = textwrap.indent("\n".join([*self.lines, f"flow.return {listing(result)}"]), "  ")
         self.lines = []
         region = f"flow.dispatch.region -> ($T) {{\n{inner}\n}}"

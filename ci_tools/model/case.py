@@ -123,7 +123,9 @@ class Tolerance(Frozen, frozen=True):
 
     @property
     def has_measures(self) -> bool:
-        return any(it is not None for it in (self.cosine, self.psnr, self.wrong_share, self.top_k))
+        return any(
+            limit is not None for limit in (self.cosine, self.psnr, self.wrong_share, self.top_k)
+        )
 
 
 class ErrorLimit(Frozen, frozen=True):
@@ -140,6 +142,8 @@ class ErrorLimit(Frozen, frozen=True):
 
 
 class ExpectedFailure(Frozen, frozen=True):
+    """A suite's `xfail`: where, and how, a case is known to fail."""
+
     stages: tuple[Stage, ...]
     reason: str
     skus: tuple[str, ...] = ()
@@ -178,6 +182,8 @@ class Golden(Frozen, frozen=True):
 
 
 class Benchmark(Frozen, frozen=True):
+    """How to time a case."""
+
     flags: tuple[str, ...] = ()
     samples: int | None = None  # processes; None leaves it to the run
     statistic: Statistic = "median"  # over the repetitions inside one process
@@ -204,6 +210,8 @@ class Variant(Frozen, frozen=True):
 
 
 class Case(Frozen, frozen=True):
+    """One program to compile, run and check."""
+
     id: str
     modules: tuple[Module, ...]  # loaded in order; the last holds the function
     function: str | None = None
@@ -235,7 +243,7 @@ class Case(Frozen, frozen=True):
 
     @property
     def sequence(self) -> tuple[CaseCall, ...]:
-        """Its calls, also where it makes just one."""
+        """Return its calls, also where it makes just one."""
         return self.calls or (CaseCall(self.function, self.inputs, self.expect),)
 
     @property
@@ -256,7 +264,7 @@ T = TypeVar("T")
 
 
 def files_of(item: object) -> Iterator[File]:
-    """Every file that a case, or any part of one, refers to."""
+    """Yield every file that a case, or any part of one, refers to."""
     if isinstance(item, LocalFile | RemoteFile | GeneratedFile):
         yield item
     if isinstance(item, Struct):
@@ -270,7 +278,7 @@ def files_of(item: object) -> Iterator[File]:
 
 
 def map_files(item: T, change: Callable[[File], File]) -> T:
-    """A copy of a case, or any part of one, with every file passed through `change`."""
+    """Return a copy of a case, or any part of one, with every file passed through `change`."""
     changed: Any = item
     if isinstance(item, Struct):
         changed = type(item)(*(map_files(part, change) for part in structs.astuple(item)))
@@ -285,7 +293,7 @@ def map_files(item: T, change: Callable[[File], File]) -> T:
 
 
 def label_of(file: File) -> str:
-    """The path, URL or name by which a person knows the file."""
+    """Return the path, URL or name by which a person knows the file."""
     if isinstance(file, LocalFile):
         return file.path
     return file.url if isinstance(file, RemoteFile) else file.name

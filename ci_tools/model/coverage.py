@@ -36,6 +36,8 @@ class Totals(Struct, frozen=True):
 
 
 class PatchFile(Struct, frozen=True):
+    """The coverage of one file's changed lines."""
+
     path: str
     patch: Totals
     missing: Ranges = ()
@@ -50,6 +52,8 @@ class IndirectLoss(Struct, frozen=True):
 
 
 class Flag(Struct, frozen=True):
+    """The coverage of the reports that share a flag."""
+
     name: str
     project: Totals
     patch: Totals | None = None
@@ -80,21 +84,21 @@ class Coverage(Struct, frozen=True, kw_only=True):
         return all(threshold.passed for threshold in self.thresholds)
 
     def has_news(self) -> bool:
-        """Whether there is anything for the change's author to look at."""
+        """Return whether there is anything for the change's author to look at."""
         uncovered = self.patch is not None and self.patch.hits < self.patch.lines
         moved = self.base is not None and self.base.percent != self.project.percent
         return uncovered or moved or bool(self.warnings) or not self.passed()
 
 
 def change_in_points(base: Totals | None, head: Totals) -> float | None:
-    """Between the percentages as shown, so that a reader's own subtraction agrees."""
+    """Subtract the percentages as they are shown, so that a reader's own subtraction agrees."""
     if base is None or base.percent is None or head.percent is None:
         return None
     return round(head.percent - base.percent, 2)
 
 
 def read_coverage(given: Path) -> Coverage:
-    """Takes the file, or the folder that holds it."""
+    """Read coverage.json, given the file or the folder that holds it."""
     return read_stored(
         given / COVERAGE_FILE if given.is_dir() else given, Coverage, "coverage", FORMAT
     )

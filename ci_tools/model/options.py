@@ -4,6 +4,8 @@ from ci_tools.model.case import Frozen
 
 
 class Selection(Frozen, frozen=True):
+    """Which of the suites' cases a run takes."""
+
     keywords: str | None = None
     markers: str | None = None
     only: tuple[str, ...] = ()
@@ -62,5 +64,5 @@ class RunOptions(Frozen, frozen=True):
 
     @property
     def is_simulated(self) -> bool:
-        """A run that only compiles is the same with and without a simulator."""
+        """Say whether the simulator runs. A run that only compiles is the same without it."""
         return self.wants_simulator and not self.compile_only

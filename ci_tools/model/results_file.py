@@ -31,7 +31,7 @@ class _Runs(msgspec.Struct):
 
 
 def results_path(given: Path) -> Path:
-    """Commands take the file or the folder that holds it."""
+    """Return the path of results.json, given the file or the folder that holds it."""
     return given / NAME if given.is_dir() else given
 
 
@@ -40,12 +40,12 @@ def is_unfinished(folder: Path) -> bool:
 
 
 def is_invalidated(path: Path) -> bool:
-    """Whether a later run has begun in the folder of these results, and has not finished."""
+    """Return whether a later run has begun in the folder of these results, and has not finished."""
     return path.name == NAME and os.path.lexists(path.with_name(UNFINISHED))
 
 
 def read_results(given: Path) -> Results:
-    """Those of the folder's latest run."""
+    """Read the results of the folder's latest run, which must have finished."""
     if is_invalidated(path := results_path(given)):
         problem = "the run here was killed, stopped early or is still going"
         raise BadFileError(path.parent, None, f"{problem}. Run it again, or add --resume.")
@@ -53,18 +53,18 @@ def read_results(given: Path) -> Results:
 
 
 def read_earlier_results(given: Path) -> Results:
-    """For what a run takes from its predecessor, such as a baseline or durations."""
+    """Read results even if a later run has begun there, as it does for a baseline or durations."""
     return read_stored(results_path(given), Results, "results", FORMAT, limits.RESULTS_BYTES)
 
 
 def read_runs(path: Path) -> tuple[RunRecord, ...]:
-    """The run, and then any that it was merged from, without their cases."""
+    """Read the run, and then any that it was merged from, without their cases."""
     stored = read_stored(path, _Runs, "results", FORMAT, limits.RESULTS_BYTES)
     return stored.run, *stored.parts
 
 
 def write_results(results: Results, folder: Path) -> None:
-    """Case by case, so that the text of a large run is never in memory at once."""
+    """Write results.json case by case, so that a large run's text is never in memory at once."""
     before, _, after = msgspec.json.encode(replace(results, cases=())).partition(b'"cases":[]')
     with replacing(folder / NAME) as temporary, temporary.open("wb") as stream:
         stream.write(before + b'"cases":[')
@@ -74,7 +74,7 @@ def write_results(results: Results, folder: Path) -> None:
 
 
 def in_force(folder: Path) -> Path | None:
-    """The baseline that is set aside there, or None if the folder's results do not name it."""
+    """Return the baseline that is set aside there, unless the folder's results do not name it."""
     aside, latest = folder / SET_ASIDE, folder / NAME
     if not os.path.lexists(aside):
         return None
@@ -88,7 +88,7 @@ def in_force(folder: Path) -> Path | None:
 
 
 def make_room(folder: Path, baseline: str | None) -> None:
-    """Before a run: sets the folder's results aside if they are, or are part of, the baseline."""
+    """Set the folder's results aside before a run, if they are, or are part of, the baseline."""
     if baseline and Path(baseline).resolve() == folder.resolve() / SET_ASIDE:
         return
     if not _is_part_of(baseline, folder):
@@ -98,7 +98,7 @@ def make_room(folder: Path, baseline: str | None) -> None:
 
 
 def outlives(results: Results, folder: Path) -> bool:
-    """Whether the folder's baseline must stay: these results are red, or only of a part of it."""
+    """Say whether the folder's baseline must stay: these results are red, or cover only a part."""
     if not (folder / SET_ASIDE).is_file():
         return False
     if results.exit_code():
@@ -109,15 +109,17 @@ def outlives(results: Results, folder: Path) -> bool:
         return False
     if _scope(earlier.run) == _scope(results.run):
         return False
-    reached = {(it.sku or results.run.sku, it.id): STAGES.index(it.stage) for it in results.cases}
+    reached = {
+        (case.sku or results.run.sku, case.id): STAGES.index(case.stage) for case in results.cases
+    }
     return any(
-        reached.get((it.sku or earlier.run.sku, it.id), -1) < STAGES.index(it.stage)
-        for it in earlier.cases
+        reached.get((case.sku or earlier.run.sku, case.id), -1) < STAGES.index(case.stage)
+        for case in earlier.cases
     )
 
 
 def linked(results: Results, folder: Path) -> Results:
-    """The results, saying that the folder's baseline is still in force."""
+    """Return the results, marked to say that the folder's baseline is still in force."""
     return replace(results, run=replace(results.run, set_aside=sha256_of_file(folder / SET_ASIDE)))
 
 
@@ -130,7 +132,10 @@ def _is_part_of(baseline: str | None, folder: Path) -> bool:
 
 
 def _scope(run: RunRecord) -> tuple[object, ...]:
-    """What a run was asked to cover. One that names no suites, such as a merge, cannot say."""
+    """Return what a run was asked to cover.
+
+    One that names no suites, such as a merge, cannot say.
+    """
     return (
         run.sku,
         run.suites or run.id,

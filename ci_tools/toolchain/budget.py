@@ -10,6 +10,8 @@ from ci_tools.util.process import Finished, run_process
 
 
 class Budget:
+    """The seconds that a case may spend in tools, and how many it has spent."""
+
     def __init__(self, seconds: float, spent: float = 0.0) -> None:
         self.seconds = seconds
         self.spent = spent
@@ -35,6 +37,6 @@ class Budget:
 
 
 def out_of_time(seconds: float, doing: str) -> ToolError:
-    """For work of our own, which no tool's timeout ends."""
+    """Return the error for work of our own that ran over, which no tool's timeout ends."""
     problem = f"the time limit of {seconds:g} s ran out while {doing}"
     return ToolError("timeout", f"{problem}. Raise it with --timeout")

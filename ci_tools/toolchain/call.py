@@ -10,6 +10,8 @@ from ci_tools.toolchain.cache.artifacts import Artifact
 
 
 class Function(Struct, frozen=True, omit_defaults=True):
+    """A function that a compiled module exports."""
+
     name: str
     argument_types: tuple[str, ...]  # as the VM has them, without fences: a tensor is a reference
     results: int
@@ -53,7 +55,7 @@ class Call:
 
     @property
     def is_plain(self) -> bool:
-        """Whether iree-run-module can make it."""
+        """Return whether iree-run-module can make it."""
         return not self.steps and not self.function.hides_fences
 
     @property
@@ -64,7 +66,7 @@ class Call:
         return f"input {index}" + (f" of call {step}" if len(self.steps) > 1 else "")
 
     def arguments_by_name(self) -> dict[str, str]:
-        """All that goes to the device: the named values, and each step's own inputs."""
+        """Return all that goes to the device: the named values, and each step's own inputs."""
         return dict(self.values) | {
             self.name_of_input(place, index): item
             for place, step in enumerate(self.sequence)
@@ -73,7 +75,7 @@ class Call:
         }
 
     def results_by_name(self) -> dict[str, int]:
-        """For each name that a result gets, the place of the last such among all the results."""
+        """Map each name that a result gets to the place of the last such among all results."""
         places: dict[str, int] = {}
         first = 0
         for step in self.steps:
@@ -82,14 +84,17 @@ class Call:
         return places
 
     def arguments(self, device: str, module_names: Sequence[str] = ()) -> list[str]:
-        """For IREE's tools."""
+        """Return the arguments that make IREE's tools run this call."""
         return [
             f"--device={device}",
             *(
                 f"--parameters={f'{scope}=' if scope else ''}{file.path}"
                 for scope, file in self.weights
             ),
-            *(f"--module={name}" for name in module_names or [str(it.path) for it in self.modules]),
+            *(
+                f"--module={name}"
+                for name in module_names or [str(module.path) for module in self.modules]
+            ),
             f"--function={self.function.name}",
             *(f"--input={text}" for text in self.inputs),
             *self.flags,
@@ -98,6 +103,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Outputs:
+    """What a call gave back."""
+
     results: list[Tensor]  # of each step in turn
     values: Mapping[str, Tensor] = field(default_factory=dict)  # those asked for, or that changed
     written: tuple[str, ...] = ()  # the arguments that were written in place

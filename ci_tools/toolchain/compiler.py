@@ -47,6 +47,8 @@ _RECIPE = 6  # raise it when entries gain facts, so that older ones are not reus
 
 @dataclass(frozen=True)
 class CompileJob:
+    """A source and its flags: all that one run of iree-compile is given."""
+
     source: Artifact
     flags: tuple[str, ...]
     named_files: dict[str, Artifact] = field(default_factory=dict)  # by the flag value
@@ -55,11 +57,14 @@ class CompileJob:
 
     @property
     def source_name(self) -> str:
-        """Modules embed their source's name. One fixed name keeps them the same on every host."""
+        """Return the name to compile it under.
+
+        Modules embed their source's name, so a fixed one keeps them the same on every host.
+        """
         return self.stem + (".mlirbc" if self.source.path.suffix == ".mlirbc" else ".mlir")
 
     def plain_flags(self) -> list[str]:
-        """The flags, with each file that they name given by its real path."""
+        """Return the flags, with each file that they name given by its real path."""
         return self.flags_with(lambda file: str(file.path))
 
     def flags_with(self, name: Callable[[Artifact], str]) -> list[str]:
@@ -67,12 +72,14 @@ class CompileJob:
         if not files:
             return list(self.flags)
         return [
-            renamed(it, lambda text: name(files[text]) if text in files else None)
-            for it in self.flags
+            renamed(flag, lambda text: name(files[text]) if text in files else None)
+            for flag in self.flags
         ]
 
 
 class ModuleFacts(Struct, frozen=True):
+    """What a compile showed about a module, which the cache keeps beside it."""
+
     seconds: float = 0.0
     dispatch_count: int | None = None
     kernels: tuple[Kernel, ...] = ()
@@ -96,6 +103,8 @@ class CompiledModule:
 
 
 class Compiler:
+    """Runs one toolchain's iree-compile, and caches what it makes."""
+
     def __init__(
         self,
         toolchain: Toolchain,
@@ -134,7 +143,7 @@ class Compiler:
         return CompiledModule(module, outcome.facts, entry.was_cached, written, flow, host)
 
     def flow(self, job: CompileJob, budget: Budget, *, with_weights: bool) -> Artifact:
-        """The module once its dispatches are formed, with its locations."""
+        """Return the module once its dispatches are formed, with its locations."""
         flags = ir_record.LOCATED if with_weights else ir_record.FLOW_PRINTING
         entry = self._cache.ensure(
             "programs",
@@ -170,7 +179,7 @@ class Compiler:
     def invoke(
         self, job: CompileJob, extra: Sequence[str], budget: Budget, folder: Path
     ) -> Finished:
-        """Runs the compiler inside `folder`, so that whatever its flags write lands there."""
+        """Run the compiler inside `folder`, so that whatever its flags write lands there."""
         flags = [*without(job.plain_flags(), *_STATISTICS), *extra]
         is_ours_to_choose = flag_value(flags, _ONE_THREAD) is None
         is_small = job.source.path.stat().st_size < _SMALL_SOURCE_BYTES
@@ -193,13 +202,13 @@ class Compiler:
         return error
 
     def control_job(self, job: CompileJob) -> CompileJob:
-        """The control program under the job's flags. A spec is judged by a compile without it."""
+        """Return the control program under the job's flags, without any tuning spec."""
         job, source = job.untuned or job, control.control_source(self._cache)
         flags = without(job.flags, "--compile-from")
         return replace(job, source=source, flags=flags, stem=control.NAME)
 
     def _key(self, job: CompileJob, purpose: str, read: Sequence[Artifact]) -> str:
-        """A hash of all that `invoke` gives the compiler."""
+        """Return a hash of all that `invoke` gives the compiler."""
         flags = without(job.flags_with(lambda file: file.sha256), *_STATISTICS)
         # A file of flags may ask for the host's processor too.
         may_be_for_host = any(
@@ -216,7 +225,7 @@ class Compiler:
         )
 
     def _files_read(self, job: CompileJob) -> list[Artifact]:
-        """The job's own, and any others that the real command leads to."""
+        """List the job's own files, and any others that the real command leads to."""
         known = [job.source, *job.named_files.values()]
         others = [
             *named_by_flags(job.plain_flags(), folders=True),
@@ -233,7 +242,7 @@ class Compiler:
 
     @contextmanager
     def _unchanged(self, read: Sequence[Artifact]) -> Iterator[None]:
-        """Neither a module nor a failure counts if what it came from has changed meanwhile."""
+        """Raise after the block if an input changed, since no module or failure then counts."""
         try:
             yield
         finally:
@@ -241,7 +250,7 @@ class Compiler:
             check_unchanged(read, self._cache)
 
     def _on_evidence(self, job: CompileJob, error: ToolError, budget: Budget) -> ToolError:
-        """Runs a control, and blames the case's flags for the failure if the control fails too."""
+        """Run a control, and blame the case's flags for the failure if the control fails too."""
         own = self.control_job(job)
         flags, _ = self.toolchain.adapted(self._target_flags)
         plain = replace(own, flags=flags, named_files={})

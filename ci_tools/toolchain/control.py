@@ -34,6 +34,8 @@ _PARTICULARS = re.compile(r"\S*/\S*|`[^`]*`|'[^']*'|\d+")
 
 @dataclass(frozen=True)
 class Control:
+    """One way to try the trivial program."""
+
     conditions: str  # a hash of all that it is tried under
     attempt: Callable[[], object]  # raises ToolError
 
@@ -50,7 +52,7 @@ class Controls:
     def fault_of_flags(
         self, own: Control, plain: Control, symptom: str | None, what: str
     ) -> ToolError | None:
-        """How the control fails under the case's flags, if it does. Raises if it fails without.
+        """Return how the control fails under the case's flags. Raise if it fails without them.
 
         A control that passed serves each later failure with the same `symptom`. Any other may
         mean that the machine has broken since, so it gets a new one, as does a symptom of None.
@@ -63,7 +65,7 @@ class Controls:
         raise InfrastructureError(f"{problem}. {_likely_fix()}")
 
     def fault(self, control: Control, symptom: str | None) -> ToolError | None:
-        """How the control fails, if it does. It is tried once for each `symptom`."""
+        """Return how the control fails, if it does. It is tried once for each `symptom`."""
         key = control.conditions
         with self._guard:
             lock = self._locks[key]
@@ -79,14 +81,14 @@ class Controls:
 
 
 def symptom_of(error: ToolError) -> str | None:
-    """What a failure has in common with others of its kind. None if a machine could cause it."""
+    """Return what a failure shares with others of its kind, or None if a machine could cause it."""
     if error.cause not in ("refused", "setup") or blames_the_system(error.log):
         return None
     return _PARTICULARS.sub("", error.reason)
 
 
 def blame_flags(error: ToolError, fault: ToolError) -> ToolError:
-    """The case's failure as a fault of the suite, which is never expected, accepted or cached."""
+    """Recast a failure as a fault of the suite, which is never expected, accepted or cached."""
     same = fault.reason.rpartition(": ")[2] in error.reason
     reason = (
         f"{error.reason.rstrip('.')}. A trivial program fails under this case's flags too"
@@ -102,7 +104,7 @@ def control_source(cache: Cache) -> Artifact:
 
 
 def control_budget(case_seconds: float) -> Budget:
-    """A control has its own time limit, since the case may have used up all of its time."""
+    """Return a time limit of the control's own, since the case may have used up all of its time."""
     return Budget(min(max(case_seconds, _LEAST_SECONDS), _MOST_SECONDS))
 
 

@@ -50,7 +50,7 @@ _OBJECT_PATH = re.compile(rb'path *= *"(/[^"\n\0]{1,4096})"')
 
 
 def adapt(flags: Sequence[str], known: frozenset[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The flags as this compiler spells them, and those left out because it lacks them."""
+    """Return the flags as this compiler spells them, and those left out because it lacks them."""
     adapted, dropped = [], []
     for flag in flags:
         name = name_of(flag)
@@ -82,7 +82,7 @@ def is_writing(flag: str) -> bool:
 
 
 def paths_read_by(flag: str, base: Path) -> dict[str, Path]:
-    """The parts of a flag that name an existing file or folder to read, and where those are."""
+    """Map each part of a flag that names an existing file or folder to read to its path."""
     if flag.startswith("-") and is_writing(flag):
         return {}
     value = flag.rpartition("=")[2] if "=" in flag else ""
@@ -97,7 +97,10 @@ def paths_read_by(flag: str, base: Path) -> dict[str, Path]:
 
 
 def files_read_by(flags: Sequence[str], base: Path) -> dict[str, File]:
-    """A file that is a flag's whole value goes by that value, and any other by its path."""
+    """Return the files that the flags read.
+
+    A file that is a flag's whole value goes by that value, and any other by its path.
+    """
     files: dict[str, File] = {}
     for flag in flags:
         for text, path in paths_read_by(flag, base).items():
@@ -109,7 +112,7 @@ def files_read_by(flags: Sequence[str], base: Path) -> dict[str, File]:
 
 
 def named_by_flags(flags: Sequence[str], *, folders: bool = False) -> list[Path]:
-    """The files that a tool can read through these flags, wherever it runs."""
+    """Return the files that a tool can read through these flags, wherever it runs."""
     found: dict[Path, None] = {}
     pending = list(flags)
     for flag in pending:  # which grows by the lines of each file of flags
@@ -124,13 +127,13 @@ def named_by_flags(flags: Sequence[str], *, folders: bool = False) -> list[Path]
 
 
 def named_by_source(source: Artifact, cache: Cache) -> list[Path]:
-    """The objects, such as hand-written kernels, that a program links by their absolute paths."""
+    """List the objects, such as hand-written kernels, that a program links by absolute paths."""
     with source.path.open("rb") as stream:
         if os.fstat(stream.fileno()).st_size < _SCAN_EACH_TIME_BYTES:
             names = list(map(os.fsdecode, _OBJECT_PATH.findall(stream.read())))
         elif (known := cache.recall(note := key_of("objects", source.sha256), list[str])) is None:
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
-                names = [it.decode(errors="replace") for it in _OBJECT_PATH.findall(text)]
+                names = [name.decode(errors="replace") for name in _OBJECT_PATH.findall(text)]
             cache.note(note, names)
         else:
             names = known
@@ -138,13 +141,16 @@ def named_by_source(source: Artifact, cache: Cache) -> list[Path]:
 
 
 def anchored(flag: str, base: Path) -> str:
-    """With what it reads made absolute, since the compiler runs in a folder of its own."""
+    """Make the paths that a flag reads absolute, since the compiler runs in a folder of its own."""
     paths = paths_read_by(flag, base)
     return renamed(flag, lambda text: str(paths[text]) if text in paths else None)
 
 
 def renamed(flag: str, new_name: Callable[[str], str | None]) -> str:
-    """A file is named by a flag's whole value, by what follows a scope, or by a word inside."""
+    """Return the flag with each file that it names renamed.
+
+    A file is named by a flag's whole value, by what follows a scope, or by a word inside.
+    """
     for value in (flag.partition("=")[2], flag.rpartition("=")[2]):
         if value and (name := new_name(value)):
             return flag.removesuffix(value) + name

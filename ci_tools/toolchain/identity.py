@@ -47,7 +47,7 @@ def is_binary(path: Path) -> bool:
 def observe(
     command: Sequence[str | Path], environment: Mapping[str, str], seconds: float, cache: Cache
 ) -> Observed:
-    """Runs a harmless command, while the loader and bash log each file that they start or load."""
+    """Run a harmless command, while the loader and bash log each file that they start or load."""
     with cache.scratch() as folder:
         (folder / "start.sh").write_text(
             'exec 97>>"$LD_DEBUG_OUTPUT.bash"; BASH_XTRACEFD=97; '
@@ -58,17 +58,19 @@ def observe(
         finished = run_process(command, timeout=seconds, cwd=folder, env={**logging, **environment})
         log = "\n".join(os.fsdecode(path.read_bytes()) for path in folder.glob("log.*"))
     names = sorted({"".join(groups) for groups in _LOADED.findall(log)})
-    found = (it if "/" in it else shutil.which(it, path=environment["PATH"]) for it in names)
-    return Observed(finished, tuple(_of_interest(Path(it) for it in found if it)))
+    found = (
+        name if "/" in name else shutil.which(name, path=environment["PATH"]) for name in names
+    )
+    return Observed(finished, tuple(_of_interest(Path(path) for path in found if path)))
 
 
 def follow(programs: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
-    """The programs, and for each script among them what it starts or reads, in turn."""
+    """Return the programs, and for each script among them what it starts or reads, in turn."""
     found = list(dict.fromkeys(programs))
     for path in found:  # which grows
         if len(found) < _MOST_FOLLOWED and not is_binary(path):
             named = _of_interest(_named_in(path, environment))
-            found += [it for it in dict.fromkeys(named) if it not in found]
+            found += [other for other in dict.fromkeys(named) if other not in found]
     return found
 
 
@@ -110,7 +112,7 @@ def _meanings(word: str, script: Path, environment: Mapping[str, str]) -> Iterat
 
 
 def _of_interest(paths: Iterable[Path]) -> Iterator[Path]:
-    """Leaves out the system's shell and C library, which do not affect what is compiled."""
+    """Leave out the system's shell and C library, which do not affect what is compiled."""
     for path in paths:
         is_system = _SYSTEM_FOLDERS.match(str(path)) and not _OF_A_COMPILER.search(str(path))
         is_virtual = str(path).startswith(("/proc/", "/sys/"))
@@ -121,6 +123,8 @@ def _of_interest(paths: Iterable[Path]) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class ToolIdentity:
+    """The files that run when a tool is started, and one hash of them all."""
+
     digest: str  # unlike any other, when what runs is not known, so that nothing is reused
     files: tuple[Artifact, ...]
     is_known: bool
@@ -130,7 +134,10 @@ class ToolIdentity:
 def identify_compiler(
     shim: Path, environment: Mapping[str, str], seconds: float, cache: Cache
 ) -> ToolIdentity:
-    """iree-compile is a shim, so the library and the linker beside it count too."""
+    """Identify the compiler.
+
+    iree-compile is a shim, so the library and the linker beside it count too.
+    """
     own = [watched(path, cache) for path in (shim, *_parts_beside(shim))]
     seen = observe([shim, "--version"], environment, seconds, cache)
     behind = follow([shim, *seen.files], environment)
@@ -138,10 +145,12 @@ def identify_compiler(
     behind += [part for path in natives for part in _parts_beside(path)]
     if not any(path.name in _LINKERS for path in behind):
         folders = [
-            str(it.resolve().parent / to) for it in natives for to in ("", "../llvm-project/bin")
+            str(native.resolve().parent / to)
+            for native in natives
+            for to in ("", "../llvm-project/bin")
         ]
         search = os.pathsep.join([*folders, environment["PATH"]])
-        behind += [Path(it) for name in _LINKERS if (it := shutil.which(name, path=search))]
+        behind += [Path(found) for name in _LINKERS if (found := shutil.which(name, path=search))]
     about = seen.finished.stdout if seen.finished.ok else None
     # A program that does not start has not loaded the library that lies beside it.
     said = [] if is_binary(shim) and about is not None else [about]
@@ -187,8 +196,8 @@ def _identity(
 
 
 def _natives(paths: Iterable[Path]) -> list[Path]:
-    """IREE's own programs and libraries."""
-    named = (it for it in paths if "iree" in f"{it.name} {it.resolve().name}".lower())
+    """Return IREE's own programs and libraries."""
+    named = (path for path in paths if "iree" in f"{path.name} {path.resolve().name}".lower())
     return list(filter(is_binary, named))
 
 

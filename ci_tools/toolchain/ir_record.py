@@ -41,7 +41,7 @@ class Configuration(Struct, frozen=True):
 
 
 def recording_flags(flags: Sequence[str], compiler: Path, source: Path) -> list[str]:
-    """Empty where the job has its own flags that print IR, which these would disturb."""
+    """Return the flags that print the IR, or none where they would disturb the job's own."""
     if any(
         re.match(r"--(?:mlir-(?:print|elide)|dump-|iree-hal-dump-|compile-to)", flag)
         for flag in flags
@@ -60,7 +60,7 @@ def refuses_recording(output: str) -> bool:
 
 
 def gather(folder: Path) -> dict[str, Configuration]:
-    """Writes FLOW, the module at that phase, and HOST. Returns each dispatch's configuration."""
+    """Write FLOW and HOST from what was printed, and return each dispatch's configuration."""
     printed = folder / _FOLDER
     configurations: dict[str, Configuration] = {}
     if flow := _latest(printed, _AFTER_FLOW):
@@ -75,7 +75,7 @@ def gather(folder: Path) -> dict[str, Configuration]:
 
 
 def functions_in(printed: str) -> Iterator[tuple[str, str]]:
-    """The name of each function, and the text from there to the next."""
+    """Yield the name of each function, and the text from there to the next."""
     parts = _FUNCTION.split(printed)
     return zip((name.strip('"') for name in parts[1::2]), parts[2::2], strict=True)
 
@@ -85,7 +85,9 @@ def configurations_in(printed: str) -> dict[str, Configuration]:
     for name, text in functions_in(printed):
         try:
             lines = mlir.without_locations(text.partition("\n#loc")[0]).split("\n")
-            computing = [mlir.VALUE.sub("%", it.strip()) for it in lines if _COMPUTING.search(it)]
+            computing = [
+                mlir.VALUE.sub("%", line.strip()) for line in lines if _COMPUTING.search(line)
+            ]
             found[name] = Configuration(_tiles(lines), key_of(computing)[:16])
         except mlir.UnreadableError:
             continue
@@ -93,13 +95,16 @@ def configurations_in(printed: str) -> dict[str, Configuration]:
 
 
 def _latest(printed: Path, before: str) -> str:
-    """Constants are evaluated by a compile of their own, which may print before the real one."""
-    paths = sorted(printed.glob(f"*/*{before}.mlir"), key=lambda it: it.stat().st_mtime_ns)
+    """Return the IR that was last printed before a pass.
+
+    Constants are evaluated by a compile of their own, which may print before the real one.
+    """
+    paths = sorted(printed.glob(f"*/*{before}.mlir"), key=lambda path: path.stat().st_mtime_ns)
     return paths[-1].read_text(errors="replace").partition("\n")[2] if paths else ""
 
 
 def _tiles(lines: Sequence[str]) -> str:
-    """The root operation's configuration is the one that says most."""
+    """Describe the pipeline and the tiles. The longest configuration is the root op's."""
     translation = mlir.attribute("translation_info", lines[0]) or ""
     lowerings = (mlir.attribute("lowering_config", line) or "" for line in lines)
     words = f"{translation} {max(lowerings, key=len)}"

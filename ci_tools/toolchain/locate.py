@@ -46,6 +46,8 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Installation:
+    """Where a toolchain's tools and Python packages are."""
+
     origin: str  # as --toolchain names it, or "installed"
     tool_folders: tuple[Path, ...]
     python_paths: tuple[Path, ...] = ()  # where its `iree` packages are, for the ONNX importer
@@ -119,7 +121,7 @@ def _find_python(version: str) -> str | None:
 
 
 def _from_packages(origin: str, *sites: Path, python: str = sys.executable) -> Installation:
-    """The toolchain in folders that wheels were installed into."""
+    """Return the toolchain in folders that wheels were installed into."""
     folders = tuple(site / inner for site in sites for inner in _IN_WHEELS)
     return Installation(origin, folders, sites, python)
 
@@ -162,7 +164,7 @@ def _not_cached(what: str) -> InfrastructureError:
 
 
 def _nightly(day: str, cache: Cache, offline: bool) -> str:
-    """The version of that day's nightly, or of the newest."""
+    """Return the version of that day's nightly, or of the newest."""
     note = key_of("nightly", day)
     if (day or offline) and (known := cache.recall(note, str)):
         return known
@@ -219,7 +221,7 @@ def _from_tar(path: Path, cache: Cache) -> Installation:
 
 
 def _unpacked(tree: Path, origin: str) -> Installation:
-    """A tar file holds the tree's contents, or the tree under its own name."""
+    """Return the toolchain from a tar file, which holds a tree or only the tree's contents."""
     inner = list(tree.glob("*"))
     is_wrapped = len(inner) == 1 and inner[0].is_dir() and inner[0].name != "iree"
     try:

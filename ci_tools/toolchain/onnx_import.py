@@ -61,7 +61,7 @@ class Imported:
 
 
 def content_of(model: Artifact, cache: Cache) -> list[str]:
-    """Hashes of the model and of the external data files that it names."""
+    """Return hashes of the model and of the external data files that it names."""
     return [model.sha256, *map(cache.digest, external_data(model, cache))]
 
 
@@ -92,7 +92,7 @@ def import_onnx(
         try:
             _run_importer(model.path, arguments, installation, budget, folder)
         except ToolError as error:
-            own, plain = (_control(it, installation, cache, budget) for it in (arguments, ()))
+            own, plain = (_control(given, installation, cache, budget) for given in (arguments, ()))
             what = "even a trivial ONNX model cannot be imported here"
             fault = toolchain.controls.fault_of_flags(own, plain, symptom_of(error), what)
             raise (blame_flags(error, fault) if fault else error) from None
@@ -148,7 +148,10 @@ def _control(
 
 
 def _import_fix(installation: Installation) -> str:
-    """Unlike the tools, the importer needs the Python that its bindings were built for."""
+    """Say how to make the importer start.
+
+    Unlike the tools, the importer needs the Python that its bindings were built for.
+    """
     bindings = (
         path
         for folder in installation.python_paths
@@ -164,7 +167,7 @@ def _import_fix(installation: Installation) -> str:
 
 
 def _describe(model: Artifact, cache: Cache) -> list[str]:
-    """The opset, then the names of the external data files."""
+    """Return the opset, then the names of the external data files."""
     note = key_of(_DESCRIBE, model.sha256)
     if lines := cache.recall(note, list[str]):
         return lines

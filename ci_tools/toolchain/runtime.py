@@ -30,13 +30,15 @@ _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
 
 class Runtime:
+    """Runs one toolchain's iree-run-module and iree-benchmark-module."""
+
     def __init__(self, toolchain: Toolchain, cache: Cache, launcher: Launcher) -> None:
         self.launcher = launcher
         self.toolchain = toolchain
         self._cache = cache
 
     def function(self, module: Artifact, name: str | None, budget: Budget) -> Function:
-        """The function of that name, or the module's only one."""
+        """Return the function of that name, or the module's only one."""
         exported = self._exports(module, budget)
         # A function that has only its asynchronous form goes by either name.
         public = [
@@ -55,7 +57,10 @@ class Runtime:
     def run(
         self, call: Call, device: str, budget: Budget, folder: Path, *, as_npy: bool = True
     ) -> list[Tensor]:
-        """The results, backed by files in `folder`. Clear `as_npy` where .npy cannot hold one."""
+        """Return the results, backed by files in `folder`.
+
+        Clear `as_npy` where .npy cannot hold one.
+        """
         command = [str(self.toolchain.tool("iree-run-module")), *call.arguments(device)]
         paths = [folder / f"output_{index}.npy" for index in range(call.function.results)]
         try:
@@ -81,7 +86,7 @@ class Runtime:
     def benchmark(
         self, call: Call, device: str, flags: Sequence[str], budget: Budget, folder: Path
     ) -> list[float]:
-        """The time of each repetition in one process, in milliseconds."""
+        """Return the time of each repetition in one process, in milliseconds."""
         report = folder / "benchmark.json"
         report.unlink(missing_ok=True)
         command = [
@@ -110,7 +115,10 @@ class Runtime:
     def _run_raw(
         self, command: list[str], paths: list[Path], budget: Budget, folder: Path
     ) -> list[Tensor]:
-        """A raw file has no shape and a printed tensor no exact values, so this takes two runs."""
+        """Read results through raw files.
+
+        A raw file has no shape and a printed tensor no exact values, so this takes two runs.
+        """
         printed = ""
         for extra in (["--output_max_element_count=0"], [f"--output=@{path}" for path in paths]):
             finished = self.launcher.run([*command, *extra], budget, folder)

@@ -34,6 +34,8 @@ class _CompilerFacts(Struct):
 
 
 class Toolchain:
+    """An installation of IREE: its tools, their versions and the flags that they take."""
+
     def __init__(
         self,
         installation: Installation,
@@ -70,7 +72,7 @@ class Toolchain:
 
     @cached_property
     def device_libraries(self) -> list[Path]:
-        """The bitcode beside the compiler, which it links into code for a GPU."""
+        """Return the bitcode beside the compiler, which it links into code for a GPU."""
         folders = {file.path.resolve().parent for file in self._identity("compiler").files}
         return sorted(
             path for folder in folders for path in folder.glob("iree_platform_libs/*/*.bc")
@@ -82,17 +84,17 @@ class Toolchain:
 
     @property
     def unknown_parts(self) -> list[str]:
-        """Of the compiler and the runtime, those used so far that hide what they really run."""
-        return [part for part, it in list(self._identities.items()) if not it.is_known]
+        """List those of the compiler and the runtime, used so far, that hide what they run."""
+        return [part for part, identity in list(self._identities.items()) if not identity.is_known]
 
     def check_unchanged(self) -> None:
-        """Raises InfrastructureError if it was rebuilt or replaced since it was identified."""
+        """Raise InfrastructureError if it was rebuilt or replaced since it was identified."""
         for identity in list(self._identities.values()):
             check_unchanged(identity.files, self._cache)
 
     @cached_property
     def runtime_version(self) -> str:
-        """Empty unless the runtime is from a wheel, since only that records its version."""
+        """Return the runtime's version, or nothing, since only a wheel records it."""
         runner = self.find("iree-run-module")
         record = runner.resolve().with_name("version.py") if runner else None
         text = record.read_text() if record and record.is_file() else ""
@@ -121,7 +123,7 @@ class Toolchain:
 
     @property
     def release(self) -> tuple[int, ...] | None:
-        """(major, minor, patch), where the tools say."""
+        """Return (major, minor, patch), where the tools say."""
         version = (
             self._compiler_facts.version if self.find("iree-compile") else self.runtime_version
         )
@@ -140,7 +142,7 @@ class Toolchain:
         )
 
     def check_fit(self) -> None:
-        """Raises when the runtime cannot load what the compiler writes."""
+        """Raise if the runtime cannot load what the compiler writes."""
         compiler, runner = self.tool("iree-compile"), self.tool("iree-run-module")
         version = self._compiler_facts.version
         note = key_of("fit", self.compiler_digest, self.runtime_digest)

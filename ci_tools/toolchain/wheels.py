@@ -27,7 +27,7 @@ def nightlies_url() -> str:
 
 
 def nightly_versions() -> list[str]:
-    """Oldest first, and only those for which both wheels were built."""
+    """List the nightlies for which both wheels were built, oldest first."""
     with http.request("GET", nightlies_url()) as answer:
         if answer.status != 200:
             problem = f"{nightlies_url()} answered {answer.status}"
@@ -40,7 +40,10 @@ def nightly_versions() -> list[str]:
 
 
 def repository_of(name: RunName) -> str:
-    """IREE's, unless it is a run of the workflow's own. No two repositories share a run's id."""
+    """Return IREE's repository, unless the run is of the workflow's own.
+
+    No two repositories share a run's id.
+    """
     own = os.environ.get("GITHUB_REPOSITORY")
     if name.repository or name.kind != "run" or own in (None, "", REPOSITORY):
         return name.repository or REPOSITORY
@@ -52,13 +55,16 @@ def repository_of(name: RunName) -> str:
 
 
 def tar_in(folder: Path) -> Path | None:
-    """The packed tree, where that is what the artifact holds."""
-    packed = (it for it in sorted(folder.rglob("*")) if it.name.endswith(TAR_SUFFIXES))
+    """Return the packed tree, where that is what the artifact holds."""
+    packed = (path for path in sorted(folder.rglob("*")) if path.name.endswith(TAR_SUFFIXES))
     return None if any(folder.rglob("iree_*.whl")) else next(packed, None)
 
 
 def find_wheels(github: GitHub, name: RunName) -> tuple[WorkflowRun, Artifact]:
-    """A run whose tests failed still serves, since its wheels are uploaded first."""
+    """Find the run and the artifact that hold the wheels.
+
+    A run whose tests failed still serves, since its wheels are uploaded first.
+    """
     wanted = name.artifact or _ARTIFACT
     state = f"has no artifact {wanted!r}"
     # A team that names its own artifact has its own workflow too.
@@ -73,7 +79,7 @@ def find_wheels(github: GitHub, name: RunName) -> tuple[WorkflowRun, Artifact]:
 
 
 def wheels_in(folder: Path, origin: str) -> list[Path]:
-    """The compiler's and the runtime's. Until late 2024 their names lacked `base`."""
+    """Return the compiler's and the runtime's wheels. Until late 2024 their names lacked `base`."""
     wheels = []
     for part in ("compiler", "runtime"):
         if not (found := sorted(folder.rglob(f"iree_*{part}-*.whl"))):

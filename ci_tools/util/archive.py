@@ -17,7 +17,7 @@ TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 
 
 def unpack_zip(path: Path, folder: Path, most_bytes: int) -> None:
-    """Writes plain files inside `folder` only, and nothing at all if any member is unfit."""
+    """Write plain files inside `folder` only, and nothing at all if any member is unfit."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
@@ -40,7 +40,7 @@ def unpack_zip(path: Path, folder: Path, most_bytes: int) -> None:
 
 
 def unpack_tar(path: Path, folder: Path, most_bytes: int) -> None:
-    """Keeps modes and links. It leaves out links that lead outside, as a build tree's often do."""
+    """Unpack with modes and links, except links that lead outside, as a build tree's often do."""
     if not hasattr(tarfile, "data_filter"):
         raise BadFileError(path, None, "unpacking it needs Python 3.11.4 or later. Upgrade.")
     try:
@@ -58,7 +58,10 @@ def unpack_tar(path: Path, folder: Path, most_bytes: int) -> None:
 
 
 def _check(members: list[zipfile.ZipInfo], path: Path, most_bytes: int) -> None:
-    if len(members) > limits.ARCHIVE_MEMBERS or sum(it.file_size for it in members) > most_bytes:
+    if (
+        len(members) > limits.ARCHIVE_MEMBERS
+        or sum(member.file_size for member in members) > most_bytes
+    ):
         most = f"{limits.ARCHIVE_MEMBERS:,} files and {most_bytes >> 20:,} MiB"
         raise BadFileError(path, None, f"it unpacks to over the limit of {most}. Split it.")
     for member in members:

@@ -104,7 +104,7 @@ def sleep(seconds: float) -> None:
 
 @contextmanager
 def following(on_step: OnStep) -> Iterator[None]:
-    """Hears of each `step` that this thread takes inside the block."""
+    """Call `on_step` for each `step` that this thread takes inside the block."""
     token = _on_step.set(on_step)
     try:
         yield

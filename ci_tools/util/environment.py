@@ -65,7 +65,7 @@ def recorded_environment(settings: Sequence[str] = ()) -> dict[str, str]:
 
 
 def tool_environment(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """For the tools under test: an allow-list."""
+    """Return the environment for the tools under test, which is an allow-list."""
     names = _FOR_TOOLS + _HOUSEKEEPING
     return {"PATH": os.defpath} | {name: environ[name] for name in names if name in environ}
 
@@ -75,5 +75,5 @@ def rocm_path(environ: Mapping[str, str] = os.environ) -> str:
 
 
 def helper_environment() -> dict[str, str]:
-    """For pip and git, which need the user's settings: everything but secrets."""
+    """Return everything but secrets, for pip and git, which need the user's settings."""
     return {name: value for name, value in os.environ.items() if not _SECRET.search(name)}

@@ -58,7 +58,7 @@ class CancelledError(BaseException):
 
 
 def suggest(word: str, choices: Iterable[str], most_listed: int = 30) -> str:
-    """A sentence that offers the nearest spellings, or else the choices."""
+    """Return a sentence that offers the nearest spellings, or else the choices."""
     known = sorted(set(choices))
     if near := difflib.get_close_matches(word.lower(), known, n=3, cutoff=0.6):
         return f"Did you mean {' or '.join(repr(choice) for choice in near)}?"
@@ -69,7 +69,7 @@ def suggest(word: str, choices: Iterable[str], most_listed: int = 30) -> str:
 
 
 def describe_os_error(error: OSError) -> str:
-    """An operating-system error as one sentence, with the usual fix."""
+    """Return an operating-system error as one sentence, with the usual fix."""
     fixes = {
         "No space left on device": "Free some space, for instance with `iree-ci cache trim`.",
         "Disk quota exceeded": "Free some space, for instance with `iree-ci cache trim`.",
@@ -82,12 +82,12 @@ def describe_os_error(error: OSError) -> str:
 
 
 def readable(text: str) -> str:
-    """With each such byte written out, for what is shown or recorded and never opened."""
+    """Escape the bytes that are not UTF-8, in what is shown or recorded and never opened."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def check_storable(*values: object) -> None:
-    """Refuses now what would stop the results from being written at the end."""
+    """Refuse now what would stop the results from being written at the end."""
     try:
         msgspec.json.encode(values)
     except UnicodeEncodeError as error:

@@ -12,7 +12,7 @@ import msgspec
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path that replaces `path` on success: readers never see half a file."""
+    """Yield a temporary path that replaces `path` on success: readers never see half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
@@ -39,7 +39,7 @@ def sha256_of_file(path: Path) -> str:
 
 
 def key_of(*parts: object) -> str:
-    """A hash of JSON-like values and structs, for naming what is derived from them."""
+    """Return a hash of JSON-like values and structs, for naming what is derived from them."""
     try:
         data = msgspec.json.encode(parts, order="deterministic")
     except UnicodeEncodeError:  # a variable or a path that is not UTF-8
@@ -48,13 +48,13 @@ def key_of(*parts: object) -> str:
 
 
 def safe_name(text: str) -> str:
-    """A file name that cannot leave its folder. Different texts give different names."""
+    """Return a file name that cannot leave its folder. Different texts give different names."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip(".-")[-100:]
     return text if text and plain == text else f"{key_of(text)[:8]}-{plain}"
 
 
 def absolute(path: str | Path, base: Path | None = None) -> Path:
-    """Absolute and tidy. A symbolic link stays as the user named it, unless `..` follows it."""
+    """Return a tidy absolute path. A symbolic link stays as named, unless `..` follows it."""
     whole = (base or Path.cwd()) / os.path.expanduser(path)  # noqa: PTH111
     if ".." not in whole.parts:
         return Path(os.path.normpath(whole))
@@ -68,7 +68,7 @@ def absolute(path: str | Path, base: Path | None = None) -> Path:
 
 
 def under(root: Path, path: str) -> Iterator[Path]:
-    """The files in `root` that `path`, from a checkout elsewhere, may be. The likeliest first."""
+    """Yield the files in `root` that `path`, from a checkout elsewhere, may be, likeliest first."""
     parts = Path(path).parts
     places = (root.joinpath(*parts[start:]) for start in range(1, len(parts)))
     return filter(os.path.isfile, places)

@@ -31,6 +31,8 @@ class RefusedCheckoutError(InfrastructureError):
 
 @dataclass(frozen=True)
 class Repository:
+    """A git checkout."""
+
     folder: Path
     index: Path | None = None  # used instead of the user's own
 

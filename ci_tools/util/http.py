@@ -26,6 +26,8 @@ class NetworkError(InfrastructureError):
 
 @dataclass(frozen=True)
 class Response:
+    """An answer whose body has not been read yet."""
+
     url: str
     status: int
     headers: Mapping[str, str]  # looked up in any case
@@ -58,7 +60,7 @@ def request(
     body: bytes | None = None,
     timeout: float | None = None,
 ) -> Iterator[Response]:
-    """One request, with no retry. `token` goes to the URL's own origin and nowhere else."""
+    """Make one request, with no retry. `token` goes to the URL's own origin and nowhere else."""
     redirects: list[Mapping[str, str]] = []
     while True:
         cancel.check()

@@ -10,7 +10,7 @@ from ci_tools.util import cancel
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
-    """A descriptor that holds the lock until it is closed, or None when another has it."""
+    """Return a descriptor that holds the lock until it is closed, or None if another has it."""
     while True:
         descriptor = _open(path)
         try:
@@ -26,7 +26,7 @@ def try_lock(path: Path, *, shared: bool = False) -> int | None:
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, remove: bool = False) -> Iterator[None]:
-    """Waits for the lock, in a way that an interrupt can end."""
+    """Wait for the lock, in a way that an interrupt can end, and hold it for the block."""
     pause = 0.002
     while (descriptor := try_lock(path, shared=shared)) is None:
         cancel.sleep(pause)

@@ -35,7 +35,7 @@ class IdleWatch:
         self._ticks: int | None = None
 
     def is_idle(self) -> bool:
-        """Whether the group has only slept for that long. Cheap to ask often."""
+        """Return whether the group has only slept for that long. Cheap to ask often."""
         now = time.monotonic()
         if now - self._looked < _LOOK_EVERY_SECONDS:
             return False
@@ -58,6 +58,8 @@ class IdleWatch:
 
 @dataclass(frozen=True)
 class Finished:
+    """How a process ended, and what it printed."""
+
     argv: tuple[str, ...]
     code: int
     stdout: str
@@ -76,19 +78,19 @@ class Finished:
 
     @property
     def last_line(self) -> str:
-        """Where Python puts the message of an exception."""
+        """Return the last line, which is where Python puts the message of an exception."""
         return self.output.rpartition("\n")[2]
 
     @property
     def was_cut(self) -> bool:
-        """Whether the middle of its output is missing."""
+        """Return whether the middle of its output is missing."""
         return any(
-            re.search(r"\n\[\d+ bytes left out\]\n", it) for it in (self.stdout, self.stderr)
+            re.search(r"\n\[\d+ bytes left out\]\n", text) for text in (self.stdout, self.stderr)
         )
 
     @property
     def signal_name(self) -> str | None:
-        """The signal that ended it, also as a wrapping shell reports one."""
+        """Return the signal that ended it, also as a wrapping shell reports one."""
         number = -self.code if self.code < 0 else self.code - 128
         return signal.Signals(number).name if 0 < number < 32 else None
 
@@ -102,7 +104,7 @@ def run_process(
     most_output: int = limits.TOOL_OUTPUT_BYTES,
     most_idle: float | None = None,
 ) -> Finished:
-    """Runs to the end or the deadline, and leaves nothing of the process's group behind.
+    """Run a command to its end or its deadline, and leave nothing of its group behind.
 
     With `most_idle`, it also times out once it has used no processor for that many seconds.
     """

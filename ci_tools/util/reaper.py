@@ -10,7 +10,7 @@ from contextlib import suppress
 
 
 def kill_session(leader: int) -> None:
-    """Kills the leader's group, and any group that a launcher such as mirage has split off."""
+    """Kill the leader's group, and any group that a launcher such as mirage has split off."""
     with suppress(OSError):
         os.killpg(leader, signal.SIGKILL)
     with suppress(FileNotFoundError):

@@ -131,7 +131,10 @@ class _Scrubber:
         return _TENSOR_DATA.sub("...", _TOKEN.sub("***", self._without(self._in_prose, text)))
 
     def record(self, item: Any, is_prose: bool | None = False) -> Any:
-        """`is_prose` is None where nothing is prose, whatever its field is called."""
+        """Scrub each text in the item.
+
+        `is_prose` is None where nothing is prose, whatever its field is called.
+        """
         if not item:
             return item
         if isinstance(item, str):
@@ -157,7 +160,7 @@ class _Scrubber:
         return self.record(value, None if is_as_written else in_prose or name in _PROSE)
 
     def _is_clean(self, item: object) -> bool:
-        """Searching the JSON is far quicker than walking a large run's results."""
+        """Say whether the item's JSON has nothing to scrub, which is far quicker than a walk."""
         try:
             data = msgspec.json.encode(item)
         except (TypeError, UnicodeEncodeError):
@@ -225,7 +228,7 @@ def _with_bare_urls(text: str) -> str:
 
 
 def _withhold_query(found: re.Match[str]) -> str:
-    """A short hash keeps two files apart whose URLs differ only in the query."""
+    """Replace a query by a short hash, which keeps apart two URLs that differ only there."""
     if _PUBLIC_QUERY.fullmatch(found[2]):
         return found[0]
     digest = hashlib.sha256(found[2].encode(errors="replace")).hexdigest()

@@ -13,7 +13,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def and_more(shown: Sequence[str], count: int, between: str = ", ") -> str:
-    """The first few of `count` items, as in `a, b and 3 more`."""
+    """Join the first few of `count` items, as in `a, b and 3 more`."""
     more = f" and {count - len(shown):,} more" if count > len(shown) else ""
     return between.join(shown) + more
 
@@ -23,7 +23,7 @@ def strip_ansi(text: str) -> str:
 
 
 def shorten(text: str, most: int = limits.LOG_CHARACTERS) -> str:
-    """Keeps both ends, since tools put the cause first and the verdict last."""
+    """Cut out the middle of a long text, since tools put the cause first and the verdict last."""
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"

@@ -58,7 +58,7 @@ class NamedTensors:
             self.names = self._npz_names() if self.is_ordered else list(self._header()[0])
 
     def read(self, name: str | None) -> Tensor:
-        """With no name, the only tensor."""
+        """Read the tensor of that name, or with no name the only one."""
         if name is None and len(self.names) == 1:
             name = self.names[0]
         if name is None:
@@ -80,7 +80,9 @@ class NamedTensors:
 
     def _npz_names(self) -> list[str]:
         with zipfile.ZipFile(self._path) as archive:
-            return [it.removesuffix(".npy") for it in archive.namelist() if it.endswith(".npy")]
+            return [
+                name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")
+            ]
 
     def _npz_member(self, name: str) -> Tensor:
         label = f"{self._label}:{name}"
@@ -105,7 +107,7 @@ class NamedTensors:
         return tensor
 
     def _header(self) -> tuple[dict[str, msgspec.Raw], int]:
-        """The entries, and where their data starts."""
+        """Return the entries, and where their data starts."""
         with self._path.open("rb") as stream:
             (length,) = struct.unpack("<Q", stream.read(8))
             if length > limits.DOCUMENT_BYTES:
@@ -128,7 +130,7 @@ class NamedTensors:
 
 
 def write_irpa(parameters: Iterable[tuple[str, Array]], path: Path) -> None:
-    """Streams the arrays first and the index last, so only one array is in memory at a time."""
+    """Write a parameter archive with its index last, so only one array is in memory at a time."""
     entries, names = bytearray(), bytearray()
     with path.open("wb") as stream:
         stream.write(bytes(_STORAGE_START))

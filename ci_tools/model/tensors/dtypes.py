@@ -36,7 +36,7 @@ _SHAPED = re.compile(r"((?:\d{1,19}x)*)([a-z*][A-Za-z0-9]*)", re.ASCII)
 
 
 def bits_of(dtype: str) -> int:
-    """The bits that one element takes in a buffer."""
+    """Return the bits that one element takes in a buffer."""
     return 8 if dtype == "i1" else int(re.findall(r"\d+", dtype)[0])
 
 
@@ -54,7 +54,7 @@ def fits_npy(dtype: str) -> bool:
 
 @cache
 def numpy_dtype(dtype: str) -> Any:
-    """Packed integers are held a byte each."""
+    """Return the NumPy dtype that holds an element. Packed integers are held a byte each."""
     import numpy as np
 
     if dtype in _EXTENDED:
@@ -67,7 +67,7 @@ def numpy_dtype(dtype: str) -> Any:
 
 
 def dtype_name(dtype: Any) -> str:
-    """IREE's name for a NumPy dtype."""
+    """Return IREE's name for a NumPy dtype."""
     if dtype.name in _BY_NUMPY_NAME:
         return _BY_NUMPY_NAME[dtype.name]
     if dtype.kind == "V" and not dtype.names and f"*{dtype.itemsize * 8}" in _OPAQUE:
@@ -77,12 +77,14 @@ def dtype_name(dtype: Any) -> str:
 
 @dataclass(frozen=True)
 class TensorType:
+    """A static shape and an element type."""
+
     shape: tuple[int, ...]
     dtype: str
 
     @classmethod
     def parse(cls, text: str) -> "TensorType":
-        """Reads `2x3xf32`, or `f32` for rank 0."""
+        """Read `2x3xf32`, or `f32` for rank 0."""
         match = _SHAPED.fullmatch(text.strip())
         if not match:
             raise TensorError(f"{text[:60]!r} is not a shape and type. Write it like 2x3xf32.")
@@ -96,7 +98,7 @@ class TensorType:
         return parsed
 
     def checked(self) -> "TensorType":
-        """Itself, unless a size is negative or the whole is over our limits."""
+        """Return the same type. Raise if a size is negative or the whole is over our limits."""
         return self.parse(str(self))
 
     @property

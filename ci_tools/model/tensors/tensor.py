@@ -30,12 +30,12 @@ _MAP_FROM_BYTES = 1 << 20
 
 
 def is_torch_pickle(start: bytes) -> bool:
-    """Whether `torch.save` wrote it. The test is strict enough not to match raw tensor data."""
+    """Say whether `torch.save` wrote it. The test is strict enough not to match raw tensor data."""
     return bool(_BY_TORCH.match(start))
 
 
 def may_be_pickle(start: bytes) -> bool:
-    """A looser test, for a file that is already known to be in none of our formats."""
+    """Say whether a file that is known to be in none of our formats starts like a pickle."""
     return bool(_PROTOCOL.match(start)) or is_torch_pickle(start)
 
 
@@ -63,7 +63,7 @@ class Tensor:
 
 
 def read_raw(path: Path, kind: TensorType, offset: int = 0) -> Tensor:
-    """The caller has checked that the file is long enough."""
+    """Read a tensor's raw bytes. The caller has checked that the file is long enough."""
     if not is_packed(kind.dtype):
         flat = _read(path, numpy_dtype(kind.dtype), kind.size, offset)
         return Tensor(flat.reshape(kind.shape), kind.dtype)
@@ -76,7 +76,7 @@ def read_raw(path: Path, kind: TensorType, offset: int = 0) -> Tensor:
 
 
 def write_raw(tensor: Tensor, path: Path) -> None:
-    """Little-endian and row-major, as IREE's tools read it."""
+    """Write a tensor's bytes little-endian and row-major, as IREE's tools read them."""
     array = tensor.array
     if is_packed(tensor.dtype):
         bits = bits_of(tensor.dtype)
@@ -90,7 +90,10 @@ def write_raw(tensor: Tensor, path: Path) -> None:
 
 
 def read_npy(path: Path, offset: int = 0, label: str = "") -> tuple[Tensor, int]:
-    """The array at `offset`, and where the next one starts. Messages call the file `label`."""
+    """Return the array at `offset`, and where the next one starts.
+
+    Messages call the file `label`.
+    """
     label = label or str(path)
     with path.open("rb") as stream:
         stream.seek(offset)

@@ -41,7 +41,7 @@ class Inline:
 
 
 def parse_value(text: str, to_file: Callable[[str], File]) -> Value:
-    """Checks a value, and splits off the path or URL that it names."""
+    """Check a value, and split off the path or URL that it names."""
     text = text.strip()
     match = _FROM_FILE.fullmatch(text)
     if not match or _is_inline(match):
@@ -64,7 +64,7 @@ def holds_named_tensors(path_or_url: str) -> bool:
 
 
 def _is_inline(match: re.Match[str]) -> bool:
-    """`+5`, `2xf32=+1 +2` and `*16=...` start like file references."""
+    """Say whether it only starts like a file reference, as `+5`, `2xf32=+1 +2` and `*16=` do."""
     if match[2] == "*":
         return bool(re.match(r"\d+=", match[3]))
     return match[2] == "+" and bool(_FLOAT.fullmatch(re.split(r"[\s,]", match[3])[0]))
@@ -91,7 +91,7 @@ def parse_inline(text: str) -> Inline:
 
 
 def parse_number(word: str, dtype: str) -> int | float:
-    """Refuses one that the type cannot hold."""
+    """Read a number, and refuse one that the type cannot hold."""
     return _integer(word, dtype) if is_integer(dtype) else _float(word, dtype)
 
 
@@ -153,6 +153,8 @@ class Allowance(NamedTuple):
 
 @dataclass(frozen=True)
 class Loaded:
+    """A value, read and ready to pass or to compare with."""
+
     tensor: Tensor | None  # None for (ignored)
     argument: str | None  # how IREE's tools can be given it as it stands, if they can
     primitive: bool = False  # a bare number, whose type is whatever the function says
@@ -192,7 +194,7 @@ def load_values(values: Sequence[Value], path_of: Callable[[File], Path]) -> lis
 
 
 def same_elements(one: str, other: str) -> bool:
-    """Whether two type names can mean the same bits: IREE's integers are often signless."""
+    """Return whether two type names can mean the same bits: IREE's integers are often signless."""
     if one == other:
         return True
     if bits_of(one) != bits_of(other):
@@ -231,20 +233,20 @@ def _raw(value: Value, path: Path, offset: int, label: str) -> tuple[Loaded, int
 
 
 def _named(value: Value, file: NamedTensors, start: int, label: str) -> tuple[list[Loaded], int]:
-    """The tensors that the value picks, and the index of the one after them."""
+    """Return the tensors that the value picks, and the index of the one after them."""
     names: Sequence[str | None] = [value.name]
     if value.mode != "@":
         names = file.names[start : start + 1 if value.mode == "+" else None]
         if not (names and file.is_ordered):
             why = "has no more tensors" if file.is_ordered else "keeps its tensors in no order"
             raise TensorError(f"{label} {why}. Name each one, as in @FILE:NAME.")
-    tensors = [_as_claimed(file.read(it), value, f"{label} holds a tensor") for it in names]
+    tensors = [_as_claimed(file.read(name), value, f"{label} holds a tensor") for name in names]
     end = file.names.index(names[-1] or file.names[0]) + 1
     return [Loaded(tensor, None) for tensor in tensors], end
 
 
 def _as_claimed(tensor: Tensor, value: Value, what: str) -> Tensor:
-    """Checked against any type that the value gives, which opaque data then takes."""
+    """Check the tensor against any type that the value gives, which opaque data then takes."""
     if not value.text:
         return tensor
     claimed = TensorType.parse(value.text.removeprefix("&"))
@@ -269,7 +271,7 @@ def _npy(value: Value, path: Path, offset: int, label: str) -> tuple[Loaded, int
 def _check_nothing_is_left(
     values: Sequence[Value], positions: dict[Path, int], path_of: Callable[[File], Path]
 ) -> None:
-    """Surplus raw bytes mean a wrong type: f64 data read as f32 runs, on nonsense."""
+    """Refuse surplus raw bytes, which mean a wrong type: f64 data read as f32 runs, on nonsense."""
     last_use = {path_of(value.file): value for value in values if value.file}
     for path, value in last_use.items():
         is_raw = value.text and not holds_named_tensors(path.name)

@@ -13,6 +13,8 @@ DEVICE_FLAGS = (
 
 
 class Cpu(Backend):
+    """The backend for the host's processor."""
+
     name = platform = "cpu"
     drivers = dict.fromkeys(("local", "llvm-cpu", "vmvx"), "local-task")
     targets = {"cpu": CPU}

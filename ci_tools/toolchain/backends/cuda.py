@@ -53,7 +53,7 @@ def parse_nvidia_smi(text: str) -> list[Device]:
 
 
 def _visible(devices: list[Device], wanted: str | None) -> list[Device]:
-    """Applies CUDA_VISIBLE_DEVICES: indices or UUID prefixes. A bad item ends the list."""
+    """Apply CUDA_VISIBLE_DEVICES: indices or UUID prefixes. A bad item ends the list."""
     if wanted is None:
         return devices
     chosen: list[Device] = []

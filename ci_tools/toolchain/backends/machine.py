@@ -24,7 +24,7 @@ _MENTION_AFTER_POLLS = 250
 
 
 class Machine:
-    """Each backend is probed once, and only when it is asked about."""
+    """The devices of this host. Each backend is probed once, and only when it is asked about."""
 
     def __init__(
         self,
@@ -40,8 +40,13 @@ class Machine:
 
     @property
     def devices(self) -> list[Device]:
-        """Those that `--sku auto` considers."""
-        return [gpu for it in BACKENDS.values() if it.is_automatic for gpu in self._devices_of(it)]
+        """Return the devices that `--sku auto` considers."""
+        return [
+            gpu
+            for backend in BACKENDS.values()
+            if backend.is_automatic
+            for gpu in self._devices_of(backend)
+        ]
 
     def describe(self) -> str:
         return ", ".join(sorted({gpu.sku or gpu.arch for gpu in self.devices})) or "none"
@@ -60,7 +65,7 @@ class Machine:
     def is_still_listed(self, device: Device) -> bool:
         if device.simulated or device.found_by == WRAPPER:
             return True
-        return device.key in {it.key for it in backend_of(device.target).detect(self._probe)}
+        return device.key in {gpu.key for gpu in backend_of(device.target).detect(self._probe)}
 
     def target(self, sku: str) -> Target:
         """Return what --sku means here.
@@ -96,7 +101,7 @@ class Machine:
 
 
 def _behind_wrapper(target: Target) -> Device:
-    """A placeholder for the GPU that a wrapper may provide, where none is visible to us."""
+    """Return a placeholder for the GPU that a wrapper may provide, where none is visible to us."""
     sku = None if target.sku == target.arch else target.sku
     key = f"wrapped-{target.sku}"
     return Device(target.backend, target.arch, sku, uri=target.backend, key=key, found_by=WRAPPER)
@@ -112,10 +117,12 @@ def lease_folder() -> Path:
 
 
 class DevicePool:
+    """Leases each device to one case at a time, across all jobs on the host."""
+
     def __init__(
         self, on_wait: Callable[[str], None] = lambda _: None, own_folder: Path | None = None
     ) -> None:
-        """`own_folder` holds the locks of simulated devices, which no other job waits for."""
+        """Keep the locks of simulated devices in `own_folder`, where no other job waits."""
         self._own_folder = own_folder
         self._on_wait = on_wait
         self._lost: dict[str, str] = {}
@@ -126,7 +133,7 @@ class DevicePool:
 
     @contextmanager
     def lease(self, devices: Sequence[Device]) -> Iterator[Device]:
-        """Whichever of them is free first."""
+        """Hold whichever of the devices is free first."""
         descriptor, device = self._acquire(devices)
         self._ours.add(device.key)
         try:

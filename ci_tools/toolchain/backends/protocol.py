@@ -24,7 +24,7 @@ def usable_cores() -> int:
 
 @cache
 def cpu_identity() -> dict[str, str]:
-    """All that `target-cpu=host` can depend on."""
+    """Return all that `target-cpu=host` can depend on."""
     try:
         with Path("/proc/cpuinfo").open() as stream:
             first = stream.read(16384).partition("\n\n")[0]
@@ -56,7 +56,7 @@ class Probe:
     problems: list[str] = field(default_factory=list)  # tools that hung
 
     def output_of(self, tool: str, *arguments: str, also_in: str = "") -> str:
-        """What a tool prints, or nothing where it is not installed."""
+        """Return what a tool prints, or nothing where it is not installed."""
         folders = filter(None, (self.environ.get("PATH", os.defpath), also_in))
         if (path := shutil.which(tool, path=os.pathsep.join(folders))) is None:
             return ""
@@ -69,13 +69,15 @@ class Probe:
 
 
 class DeviceFault(NamedTuple):
+    """A failure that a GPU's driver reported."""
+
     cause: Cause
     what: str  # the rest of a sentence that starts with the tool's name
     hangs_tools: bool = False  # whether IREE's own tools may wait for ever after it
 
 
 class Backend(Protocol):
-    """Subclass it to inherit the defaults, and list an instance in `registry.BACKENDS`."""
+    """One kind of device. Subclass it for the defaults, and list it in `registry.BACKENDS`."""
 
     name: str  # as `Target.backend` has it
     platform: str  # another name for it in suites, and its runner label
@@ -90,10 +92,10 @@ class Backend(Protocol):
     lost_device: str = "(?!)"  # a pattern for the driver's ways of saying that the GPU is gone
 
     def detect(self, probe: Probe) -> list[Device]:
-        """The devices that this process may use."""
+        """Return the devices that this process may use."""
 
     def target_flags(self, flags: Sequence[str]) -> list[str]:
-        """The flags that choose this backend, for `flags` that choose none."""
+        """Return the flags that choose this backend, for `flags` that choose none."""
         return [f"--iree-hal-target-device={self.name}"]
 
     def compiler_target(self, target: Target) -> str | None:
@@ -108,13 +110,13 @@ class Backend(Protocol):
         return True
 
     def code_runs_on(self, arch: str, target: Target) -> bool:
-        """Whether code for `arch`, the value of one of `arch_flags`, is code for the target."""
+        """Say whether code for `arch`, the value of one of `arch_flags`, fits the target."""
         return True
 
     def fault_in(self, log: str) -> DeviceFault | None:
-        """What the driver says went wrong, where that is more than a refusal of the program."""
+        """Return what the driver says went wrong, if that is more than a refusal."""
         return None
 
     def kernels_in(self, folder: Path) -> list[Kernel]:
-        """Each dispatch's registers and memory, from the folder that the compiler ran in."""
+        """Read each dispatch's registers and memory from the folder that the compiler ran in."""
         return []

@@ -55,7 +55,7 @@ def check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
 
 
 def stray_answer(path: Path) -> str | None:
-    """The start of a download that cannot be what its suffix says, quoted. Otherwise None."""
+    """Quote the start of a download that cannot be what its suffix says, or return None."""
     start = _start_of(path)
     if path.suffix == ".mlir":
         fits = bool(_MLIR.match(start))
@@ -73,6 +73,8 @@ def _start_of(path: Path) -> bytes:
 
 @dataclass(frozen=True)
 class Artifact:
+    """A file on this machine, with the hash of its content."""
+
     path: Path
     sha256: str
     stamp: Stamp | None = field(default=None, compare=False)  # from before it was hashed
@@ -99,12 +101,14 @@ def parse_mirror(text: str) -> tuple[str, str]:
 
 
 def suffix_of(name: str) -> str:
-    """IREE's tools tell formats apart by suffix, so a stored file keeps its own."""
+    """Return the suffix that a stored file must keep, since IREE's tools tell formats by it."""
     suffix = PurePosixPath(urlsplit(name).path if is_url(name) else name).suffix.lower()
     return suffix if re.fullmatch(r"\.[a-z0-9]{1,12}", suffix) else ""
 
 
 class ArtifactStore:
+    """Gives a checked local copy of each file that a suite names, downloading it if needed."""
+
     def __init__(
         self,
         cache: Cache,

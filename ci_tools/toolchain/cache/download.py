@@ -39,7 +39,7 @@ class _MaybeTooLargeError(Exception):
 
 
 def download(url: str, part: Path, cache: Cache, on_progress: OnProgress) -> str:
-    """Fills `part`, keeping what an earlier attempt left there, and returns its SHA-256."""
+    """Fill `part`, keeping what an earlier attempt left there, and return its SHA-256."""
     failures = furthest = 0
     in_pieces = False
     for _ in range(_MOST_RESUMES):
@@ -128,7 +128,7 @@ def _receive(
 
 
 def _disagreement(response: http.Response, part: Path, digest: str) -> str | None:
-    """Which of the host's own checksums the file fails, if any."""
+    """Return which of the host's own checksums the file fails, if any."""
     for headers in (*response.redirects, response.headers):
         linked = headers.get("X-Linked-Etag", "").removeprefix("W/").strip('"')
         if re.fullmatch(r"[0-9a-f]{64}", linked) and linked != digest:
@@ -145,7 +145,7 @@ def _disagreement(response: http.Response, part: Path, digest: str) -> str | Non
 
 
 def _version_of(response: http.Response) -> str:
-    """What shows that two ranges belong to one file. A weak ETag does not."""
+    """Return what shows that two ranges belong to one file. A weak ETag does not."""
     etag = response.headers.get("ETag", "")
     return etag if etag and not etag.startswith("W/") else response.headers.get("Last-Modified", "")
 

@@ -33,7 +33,7 @@ _SETTLED_SECONDS = 0.05  # a file this fresh can change again with no change of 
 
 
 def hand_over(paths: Iterable[Path], cache: Path) -> None:
-    """What root makes goes to the cache's owner. A setgid cache's folders open to its group."""
+    """Give what root made to the cache's owner, and open a setgid cache's folders to its group."""
     owner = cache.stat()
     for_owner = os.geteuid() == 0 and owner.st_uid != 0
     for_group = owner.st_mode & stat.S_ISGID and owner.st_mode & stat.S_IWGRP
@@ -58,12 +58,16 @@ class StoredFile(msgspec.Struct, array_like=True):
 
 
 class Manifest(msgspec.Struct):
+    """An entry's files, and the facts that its builder returned."""
+
     files: dict[str, StoredFile]
     facts: Any = None
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One published folder of the cache."""
+
     folder: Path
     manifest: Manifest
     was_cached: bool
@@ -82,7 +86,10 @@ def cache_folder(given: str | None) -> Path:
 
 
 class Cache:
-    """Use it in a `with` block: until that ends, trimming spares whatever this job has used."""
+    """One job's handle on the cache.
+
+    Use it in a `with` block: until that ends, trimming spares whatever this job has used.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -141,7 +148,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on the cache's own disk, gone afterwards even if the job is killed."""
+        """Yield a folder on the cache's own disk, gone afterwards even if the job is killed."""
         folder = self._workspace / os.urandom(6).hex()
         folder.mkdir()
         self._share([folder])
@@ -152,7 +159,7 @@ class Cache:
 
     @contextmanager
     def guarded(self, check: Callable[[], None]) -> Iterator[None]:
-        """On this thread, `check` can stop each entry from being published by raising."""
+        """Call `check` before this thread publishes an entry. It can stop that by raising."""
         outer = getattr(self._guard, "checks", ())
         self._guard.checks = (*outer, check)
         try:
@@ -170,7 +177,10 @@ class Cache:
         return None
 
     def ensure(self, kind: str, key: str, build: Callable[[Path], object]) -> Entry:
-        """The entry, built by only one job. `build` fills a folder and returns facts to keep."""
+        """Return the entry, built by only one job.
+
+        `build` fills a folder and returns facts to keep.
+        """
         if entry := self.find(kind, key):
             return entry
         with self.lock(key):
@@ -195,7 +205,7 @@ class Cache:
     def publish(
         self, kind: str, key: str, built: Path, facts: object, known: dict[str, str] | None = None
     ) -> Entry:
-        """Moves a folder into place. The caller holds the key's lock. `known` saves rehashing."""
+        """Move a folder into place. The caller holds the key's lock. `known` saves rehashing."""
         files = {}
         for path in built.rglob("*"):
             if path.is_file():
@@ -217,7 +227,7 @@ class Cache:
                 folder.rename(bin_ / "entry")
 
     def intact_manifest(self, folder: Path, *, rehash: bool = False) -> Manifest | None:
-        """None when the entry is absent or damaged."""
+        """Return an entry's manifest, or None if the entry is absent or damaged."""
         try:
             manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
             for name, stored in manifest.files.items():
@@ -234,7 +244,7 @@ class Cache:
         return manifest
 
     def recall(self, key: str, kind: type[T]) -> T | None:
-        """A small fact that `note` kept, which can always be worked out again."""
+        """Return a small fact that `note` kept, which can always be worked out again."""
         for root in reversed(self._readable):
             with suppress(OSError):
                 os.utime(root / "notes" / key)  # the mark of use that trimming goes by
@@ -247,7 +257,10 @@ class Cache:
         self._share([self.root / "notes" / key])
 
     def digest(self, path: Path) -> str:
-        """A file's SHA-256. A large file is hashed again only when its inode says it changed."""
+        """Return a file's SHA-256.
+
+        A large file is hashed again only when its inode says it changed.
+        """
         stat = path.stat()
         if stat.st_size < _REHASH_BELOW_BYTES:
             return sha256_of_file(path)

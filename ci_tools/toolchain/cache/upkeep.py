@@ -86,7 +86,7 @@ def trim(cache: Cache, most_bytes: int | None, most_age_seconds: float | None) -
 
 
 def sweep(cache: Cache) -> None:
-    """Deletes the scratch folders of jobs that were killed."""
+    """Delete the scratch folders of jobs that were killed."""
     with cache.trim_lock(shared=False):
         dead = [job for job, alive in _jobs(cache) if not alive]
     for job in dead:

@@ -23,16 +23,22 @@ class NoArtifactError(InfrastructureError):
 
 
 def artifacts_of(github: GitHub, run_id: int) -> list[Artifact]:
-    """Expired ones included. Of several attempts' uploads under one name, the last counts."""
+    """List a run's artifacts, expired ones too.
+
+    Of several attempts' uploads under one name, the last counts.
+    """
     listed = github.pages(f"actions/runs/{run_id}/artifacts", Artifact, "artifacts")
-    newest = {artifact.name: artifact for artifact in sorted(listed, key=lambda it: it.id)}
+    newest = {artifact.name: artifact for artifact in sorted(listed, key=lambda upload: upload.id)}
     return [newest[name] for name in sorted(newest)]
 
 
 def unpack_artifact(
     github: GitHub, artifact: Artifact, folder: Path, cache: Cache, most_bytes: int
 ) -> None:
-    """`most_bytes` bounds both the download and what it unpacks to."""
+    """Download an artifact into a folder.
+
+    `most_bytes` bounds both the download and what it unpacks to.
+    """
     label = f"artifact {artifact.name!r}"
     too_large = BadFileError(label, None, f"over the limit of {most_bytes >> 20} MiB. Split it.")
     expired = NoArtifactError(f"{label} has expired. Run the workflow again, or take a newer run.")
@@ -94,7 +100,7 @@ class Uploads:
             )
 
     def fetch(self, artifact: Artifact, cache: Cache) -> Path:
-        """Downloads into the cache, outside the workspace. Returns the path of results.json."""
+        """Download an artifact into the cache, and return the path of its results.json."""
         key = key_of(self.url, artifact.id, artifact.digest)
 
         def unpack(folder: Path) -> None:
@@ -109,7 +115,7 @@ class Uploads:
 
 
 def find_uploads(github: GitHub, name: RunName) -> Uploads:
-    """The results artifacts of the best matching run whose artifacts have not expired."""
+    """Return the results artifacts of the best matching run whose artifacts have not expired."""
     seen: set[str] = set()
     expired = False
     for run in find_runs(github, name):
@@ -117,7 +123,7 @@ def find_uploads(github: GitHub, name: RunName) -> Uploads:
         seen |= {artifact.name for artifact in listed}
         wanted = [artifact for artifact in listed if _is_wanted(artifact.name, name.artifact)]
         if alive := [artifact for artifact in wanted if not artifact.expired]:
-            others = [it for it in listed if not it.expired and it not in alive]
+            others = [other for other in listed if not other.expired and other not in alive]
             return Uploads(github, run, alive, others)
         expired |= bool(wanted)
     what = f"{name.kind} {name.value}".strip()

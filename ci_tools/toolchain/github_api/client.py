@@ -38,7 +38,7 @@ class RefusedError(InfrastructureError):
 
     @property
     def is_denial(self) -> bool:
-        """Whether the token lacks permission. GitHub reports that as 403 or 404."""
+        """Return whether the token lacks permission. GitHub reports that as 403 or 404."""
         return self.status in (403, 404)
 
 
@@ -48,6 +48,8 @@ class _RateLimitError(Exception):
 
 
 class GitHub:
+    """A client for one repository."""
+
     def __init__(self, repository: str, api_url: str, token: str | None) -> None:
         self.repository = repository
         self._api_url = api_url
@@ -60,19 +62,22 @@ class GitHub:
         return cls(environment.repository(repository), environment.api_url(), environment.token())
 
     def get(self, path: str, kind: type[T], **query: str | int) -> T:
-        """`path` follows /repos/OWNER/NAME/, unless it starts with a slash."""
+        """Return the decoded answer.
+
+        `path` follows /repos/OWNER/NAME/, unless it starts with a slash.
+        """
         return self.call("GET", self.url(path, query), lambda answer: _decode(answer, kind))
 
     def pages(
         self, path: str, kind: type[T], key: str | None = None, **query: str | int
     ) -> Iterator[T]:
-        """Every item of a list, fetched as needed. `key` names the list in a wrapped answer."""
+        """Yield every item of a list, as needed. `key` names the list in a wrapped answer."""
         item: Any = kind
         shape: Any = msgspec.defstruct("Page", [(key, list[item])]) if key else list[item]
         url = self.url(path, {"per_page": 100, **query})
         for _ in range(_MOST_PAGES):
             page, links = self.call(
-                "GET", url, lambda it: (_decode(it, shape), it.headers.get("Link", ""))
+                "GET", url, lambda answer: (_decode(answer, shape), answer.headers.get("Link", ""))
             )
             yield from getattr(page, key) if key else page
             if not (following := re.search(r'<([^>]*)>;\s*rel="next"', links)):
@@ -84,23 +89,28 @@ class GitHub:
         raise InfrastructureError(f"{path} has over {_MOST_PAGES} pages. Check GITHUB_API_URL.")
 
     def runs(self, workflow: str | None, **query: str) -> Iterator[WorkflowRun]:
-        """Newest first: those of the workflow with that file name, or else of all."""
+        """Yield the runs of the workflow with that file name, or else of all, newest first."""
         path = f"actions/workflows/{quote(workflow, safe='')}/runs" if workflow else "actions/runs"
         return self.pages(path, WorkflowRun, "workflow_runs", **query)
 
     def file_at(self, commit: str, path: str, most_bytes: int) -> bytes:
-        """The content of one of the repository's files."""
+        """Return the content of one of the repository's files."""
         url = self.url(f"contents/{quote(path)}", {"ref": commit})
-        return self.call("GET", url, lambda it: it.read(most_bytes), accept=_RAW)
+        return self.call("GET", url, lambda answer: answer.read(most_bytes), accept=_RAW)
 
     def write(
         self, method: str, path: str, body: object, kind: type[T], *, once: bool = False
     ) -> T:
-        """`once` is for a write that must not be repeated when its answer is lost."""
+        """Send a change, and return the decoded answer.
+
+        `once` is for a write that must not be repeated when its answer is lost.
+        """
         cancel.sleep(max(0.0, self._next_write - time.monotonic()))
         try:
             data = msgspec.json.encode(scrubbed(body))
-            return self.call(method, self.url(path), lambda it: _decode(it, kind), data, once=once)
+            return self.call(
+                method, self.url(path), lambda answer: _decode(answer, kind), data, once=once
+            )
         finally:
             self._next_write = time.monotonic() + WRITE_GAP_SECONDS
 
@@ -118,8 +128,10 @@ class GitHub:
         once: bool = False,
         accept: str = _JSON,
     ) -> T:
-        """Passes a good answer to `receive`. Each attempt starts from `url`, so that a download
-        gets a new signed link."""
+        """Make a request, with retries, and pass a good answer to `receive`.
+
+        Each attempt starts from `url`, so that a download gets a new signed link.
+        """
         attempt = 0
         while True:
             attempt += 1
@@ -171,7 +183,7 @@ class _ErrorBody(msgspec.Struct):
 
 
 def _rate_limit_wait(answer: http.Response, said: str, backoff: int) -> float | None:
-    """The seconds that a rate limit asks us to wait, or None for any other refusal."""
+    """Return the seconds that a rate limit asks us to wait, or None for any other refusal."""
     after, reset = (answer.headers.get(name, "") for name in ("Retry-After", "X-RateLimit-Reset"))
     if after.isdecimal():
         return float(after)

@@ -65,7 +65,7 @@ class WorkflowRun(Struct):
     path: str = ""  # of its workflow file
 
     def is_from(self, repository: str) -> bool:
-        """False for a fork's run, which may share a branch name or a commit with ours."""
+        """Say whether the run is the repository's own. A fork's may share its branch or commit."""
         source = self.head_repository.full_name if self.head_repository else ""
         return source.lower() == repository.lower()
 
@@ -115,7 +115,7 @@ def token() -> str | None:
 
 
 def repository(given: str | None = None) -> str:
-    """OWNER/NAME: as given, or the workflow's, or that of the checkout's `origin`."""
+    """Return OWNER/NAME: as given, or the workflow's, or that of the checkout's `origin`."""
     name = given or os.environ.get("GITHUB_REPOSITORY")
     if not name:
         remote = ask_git("remote", "get-url", "origin") or ""

@@ -30,7 +30,10 @@ _SPELLED = re.compile(rf"(run|commit|latest):(?:({environment.REPOSITORY})@)?(\S
 
 
 def runs_at_merge_base(github: GitHub, workflow: str | None) -> Iterator[WorkflowRun]:
-    """Nearest first. Another workflow ran other cases or tools, so only this one's count."""
+    """Yield the runs at the merge base or shortly before it, nearest first.
+
+    Another workflow ran other cases or tools, so only this one's count.
+    """
     if commit := _merge_base(github):
         yield from islice(_nearest(github, commit, workflow or _own_workflow(github)), MOST_RUNS)
 
@@ -60,7 +63,7 @@ def _usable(runs: Iterable[WorkflowRun], repository: str) -> list[WorkflowRun]:
 
 
 def _own_workflow(github: GitHub) -> str | None:
-    """The file name of the workflow that started this run. None at a desk."""
+    """Return the file name of the workflow that started this run, or None at a desk."""
     path = os.environ.get("GITHUB_WORKFLOW_REF", "")
     if not path and (run_id := os.environ.get("GITHUB_RUN_ID", "")).isdecimal():
         with suppress(RefusedError):
@@ -69,7 +72,7 @@ def _own_workflow(github: GitHub) -> str | None:
 
 
 def _merge_base(github: GitHub) -> str | None:
-    """The newest commit that is in what was tested, and not part of the change."""
+    """Return the newest commit that is in what was tested, and not part of the change."""
     event = environment.event()
     tested = os.environ.get("GITHUB_SHA")
     if event.pull_request and (base := event.pull_request.base):
@@ -88,6 +91,8 @@ def _merge_base(github: GitHub) -> str | None:
 
 @dataclass(frozen=True)
 class RunName:
+    """How a user named a workflow run, such as `latest:main`."""
+
     kind: str  # run, commit, latest (of a branch) or merge-base
     value: str = ""  # for a merge base, the workflow's file name, if it is not this one
     repository: str | None = None
@@ -95,7 +100,7 @@ class RunName:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether it will always mean the same commit."""
+        """Return whether it will always mean the same commit."""
         return self.kind == "run" or (self.kind == "commit" and is_full_sha(self.value))
 
 
@@ -104,12 +109,12 @@ def is_full_sha(text: str) -> bool:
 
 
 def run_name(text: str) -> RunName | None:
-    """Like `parse_run_name`, but an existing file or folder of that name wins."""
+    """Parse a run's name, unless a file or a folder of that name exists."""
     return None if os.path.lexists(text) else parse_run_name(text)
 
 
 def parse_run_name(text: str) -> RunName | None:
-    """None when `text` does not name a workflow run, and so may be a path."""
+    """Parse a run's name. Return None if the text is none, and so may be a path."""
     name, _, fragment = text.strip().partition("#")
     # A link copied from a job's page may end in #step:4:12 or #summary-123.
     is_anchor = re.fullmatch(r"step:.*|summary-[0-9]+|artifacts|", fragment)
@@ -136,7 +141,7 @@ def parse_run_name(text: str) -> RunName | None:
 
 
 def find_runs(github: GitHub, name: RunName, workflow: str | None = None) -> Iterator[WorkflowRun]:
-    """The runs that `name` may mean, best first. A fork's run is found only by its id."""
+    """Yield the runs that `name` may mean, best first. A fork's run is found only by its id."""
 
     def runs(**query: str) -> Iterator[WorkflowRun]:
         return (run for run in github.runs(workflow, **query) if run.is_from(github.repository))

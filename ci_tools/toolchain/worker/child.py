@@ -46,7 +46,7 @@ class Device:
         return buffer if is_bare else rt.HalBufferView(buffer, tensor["shape"], tensor["type"])
 
     def download(self, held: Any) -> Any:
-        """The bytes of a buffer or a view of one."""
+        """Return the bytes of a buffer or a view of one."""
         is_view = isinstance(held, rt.HalBufferView)
         buffer = held.get_buffer() if is_view else held
         if not (size := held.byte_length if is_view else buffer.byte_length()):
@@ -72,7 +72,10 @@ class Device:
         done.wait()
 
     def wait_for_allocation(self, submit: Callable[[Any], object]) -> None:
-        """IREE's HIP driver may never tell the host that one has ended, but does tell the queue."""
+        """Wait for an allocation.
+
+        IREE's HIP driver may never tell the host that one has ended, but does tell the queue.
+        """
         if not self._is_hip:
             self.wait_for(submit)
             return
@@ -114,7 +117,9 @@ class Poisoner:
             results = rt.VmVariantList(1)
 
             def invoke(fence: Any) -> None:
-                arguments = [fence if at == signal else it for at, it in enumerate(given)]
+                arguments = [
+                    fence if at == signal else argument for at, argument in enumerate(given)
+                ]
                 self._context.invoke(real, listed(arguments), results)
 
             if signal is None:
@@ -132,16 +137,21 @@ class Poisoner:
 
 
 class Worker:
+    """Answers the requests for one device."""
+
     def __init__(self, uri: str) -> None:
         self._device, self._instance = Device(uri), rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device.handle)
         self._poisoner = Poisoner(self._instance, self._hal, self._device)
 
     def run(self, request: Json) -> Json:
-        """Each request has a context of its own, so no global outlives it."""
+        """Make the calls, and save what they gave.
+
+        Each request has a context of its own, so no global outlives it.
+        """
         self._poisoner.byte, self._poisoner.allocated = request["poison"], 0
         context, module = self._load(request, poisoned=True)
-        given = {name: self._device.upload(it) for name, it in request["values"].items()}
+        given = {name: self._device.upload(tensor) for name, tensor in request["values"].items()}
         values, results = dict(given), []
         named: Json = {}  # each named result, as it was returned
         paths = (Path(request["folder"], f"tensor_{index}.bin") for index in range(sys.maxsize))
@@ -172,11 +182,16 @@ class Worker:
         return {"results": results, "values": final, "written": written, "allocated": used}
 
     def time(self, request: Json) -> Json:
-        """Each pass starts from new globals and values. Only its calls are timed."""
+        """Time passes over all the calls.
+
+        Each pass starts from new globals and values. Only its calls are timed.
+        """
 
         def one_pass() -> float:
             context, module = self._load(request, poisoned=False)
-            values = {name: self._device.upload(it) for name, it in request["values"].items()}
+            values = {
+                name: self._device.upload(tensor) for name, tensor in request["values"].items()
+            }
             started = time.perf_counter()
             for step in request["steps"]:
                 self._repeat(context, module, step, values)
@@ -192,7 +207,7 @@ class Worker:
         return {"times": times}
 
     def time_briefly(self, request: Json) -> Json:
-        """The least time of each step. Workers load side by side, and take turns to time."""
+        """Return the least time of each step. Workers load side by side, and take turns to time."""
         context, module = self._load(request, poisoned=False)
         brief, least = request["brief"], []
 
@@ -227,13 +242,13 @@ class Worker:
         return rt.VmContext(self._instance, [*services, *modules]), modules[-1]
 
     def _repeat(self, context: Any, module: Any, step: Json, values: Json) -> list[Any]:
-        """The results of the last turn."""
+        """Make one step's call as often as it asks, and return the last turn's results."""
         function = module.lookup_function(step["function"])
         takes, _, kinds = convention_of(function).replace("v", "").partition("_")
         if "f" in takes and not self._poisoner.passes_floats:
             raise TypeError("this release's bindings cannot pass a bare f32")
         for _ in range(step["repeat"]):
-            arguments = [values[it] if isinstance(it, str) else it for it in step["inputs"]]
+            arguments = [values[item] if isinstance(item, str) else item for item in step["inputs"]]
             returned = rt.VmVariantList(len(kinds))
             if step["fenced"]:
                 done = rt.HalFence.create_at(self._device.handle.create_semaphore(0), 1)
@@ -274,7 +289,7 @@ def differ(one: Any, other: Any, chunk: int = 1 << 24) -> bool:
 
 
 def convention_of(function: Any) -> str:
-    """Such as `0ri_r`. The bindings give it only in the function's description."""
+    """Return a calling convention such as `0ri_r`, which only the function's repr gives."""
     return str(re.findall(r"\((0[a-zA-Z_]*)\)", repr(function))[0])
 
 
@@ -287,7 +302,7 @@ def tensor_in(variants: Any, at: int) -> Any:
 
 def listed(arguments: list[Any]) -> Any:
     variants = rt.VmVariantList(len(arguments))
-    for argument in (it.item() if isinstance(it, np.ndarray) else it for it in arguments):
+    for argument in (item.item() if isinstance(item, np.ndarray) else item for item in arguments):
         if isinstance(argument, int):
             variants.push_int(argument)
         elif isinstance(argument, float):
@@ -303,7 +318,7 @@ def reply(message: Json) -> None:
 
 
 def exit_on_hip_fault() -> None:
-    """Ends this process once a kernel has faulted, in case ROCm does not abort it.
+    """End this process once a kernel has faulted, in case ROCm does not abort it.
 
     From then on every call into HIP fails, yet IREE's driver goes on waiting for the kernel.
     """

@@ -45,7 +45,9 @@ _CODES = {
     for name in NAMES
 }
 # Whole-byte signed results are named as they are when iree-run-module writes them as .npy files.
-_NAMES = {code: it if is_packed(it) else it.removeprefix("s") for it, code in _CODES.items()}
+_NAMES = {
+    code: name if is_packed(name) else name.removeprefix("s") for name, code in _CODES.items()
+}
 _INLINE_BYTES = 4096
 
 NAME = "the device worker"
@@ -62,12 +64,15 @@ _STATUS = re.compile(
 
 
 def loaded(argument: str) -> Loaded:
-    """What an --input of iree-run-module means."""
+    """Load what an --input of iree-run-module means."""
     return load_values([parse_value(argument, LocalFile)], lambda file: Path(label_of(file)))[0]
 
 
 def described(argument: str, spare: Path) -> dict[str, Any] | int | float:
-    """A file is read in place. `spare` is written only for a large literal."""
+    """Describe an --input for the worker.
+
+    A file is read in place. `spare` is written only for a large literal.
+    """
     value, item = parse_value(argument, LocalFile), loaded(argument)
     assert item.tensor
     array, kind = item.tensor.array, item.tensor.type
@@ -113,6 +118,8 @@ class NoWorkerError(InfrastructureError):
 
 @dataclass(frozen=True)
 class DeviceWorker:
+    """Makes calls on one device, through the pool's workers."""
+
     pool: WorkerPool
     toolchain: Toolchain
     launcher: Launcher
@@ -129,23 +136,23 @@ class DeviceWorker:
         poison: int = POISON,
         fresh: bool = False,
     ) -> Outputs:
-        """With `watch`, the arguments are read back to see which were written in place."""
+        """Make the call. With `watch`, read the arguments back to see which were written."""
         request = _request(call, folder) | {"watch": watch, "poison": poison, "timed": False}
         reply, log = self._ask(call, request, budget, fresh=fresh)
         try:
-            results = [saved(it) for it in reply["results"]]
-            values = {name: saved(it) for name, it in reply["values"].items()}
+            results = [saved(facts) for facts in reply["results"]]
+            values = {name: saved(facts) for name, facts in reply["values"].items()}
         except TensorError as error:
             raise NoWorkerError(str(error)) from error
         return Outputs(results, values, tuple(reply["written"]), by_worker=True, log=log)
 
     def benchmark(self, call: Call, budget: Budget, folder: Path) -> list[float]:
-        """The time of each repetition in milliseconds, in a process that does nothing else."""
+        """Return each repetition's milliseconds, from a process that does nothing else."""
         reply, _ = self._ask(call, _request(call, folder) | {"timed": True}, budget, fresh=True)
         return list(reply["times"])
 
     def time_briefly(self, call: Call, budget: Budget, folder: Path, ms: float) -> list[float]:
-        """The least time of each step over about `ms` milliseconds, in a worker that is kept.
+        """Return each step's least time over about `ms` milliseconds, in a worker that is kept.
 
         Those that are given the same folder never time at the same moment.
         """
@@ -164,7 +171,7 @@ class DeviceWorker:
                 answer, finished = worker.ask(json.dumps(request).encode() + b"\n", left)
                 reply = json.loads(answer or "{}")
                 used = reply.get("allocated", 0) + sum(
-                    it.path.stat().st_size for _, it in call.weights
+                    file.path.stat().st_size for _, file in call.weights
                 )
                 is_large = self.is_shared and used >= _KEPT_BELOW_BYTES
                 if request["timed"] or is_large or _may_have_harmed_the_device(reply):
@@ -210,7 +217,10 @@ class DeviceWorker:
 
 
 def _may_have_harmed_the_device(reply: dict[str, Any]) -> bool:
-    """A call that the runtime turned down has launched nothing. Any other failure may stick."""
+    """Say whether the reply is a failure that may outlast its call.
+
+    A call that the runtime turned down has launched nothing. Any other failure may stick.
+    """
     turned_down = r"[^;]*: (INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|INCOMPATIBLE);"
     return "error" in reply and not re.match(turned_down, reply["error"])
 
@@ -239,7 +249,7 @@ def _request(call: Call, folder: Path) -> dict[str, Any]:
     return {
         "modules": [str(module.path) for module in call.modules],
         "weights": [(scope, str(file.path)) for scope, file in call.weights],
-        "values": {name: it for name, it in given.items() if isinstance(it, dict)},
+        "values": {name: value for name, value in given.items() if isinstance(value, dict)},
         "steps": steps,
         "read": call.read,
         "folder": str(folder),

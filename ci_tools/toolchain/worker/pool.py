@@ -35,7 +35,7 @@ class CannotStartError(Exception):
 
 
 def find_bindings(toolchain: Toolchain) -> Path | None:
-    """The Python extension of the very runtime that iree-run-module is, if there is one.
+    """Return the Python extension of the very runtime that iree-run-module is, if there is one.
 
     So a wrapper script has none, and nor has a tree whose tools were built again without it.
     """
@@ -46,7 +46,7 @@ def find_bindings(toolchain: Toolchain) -> Path | None:
         return in_wheel
     in_tree = (tool.parents[1] / "runtime/bindings/python/iree/_runtime_libs").glob(_BINDINGS)
     oldest = tool.stat().st_mtime - _SAME_BUILD_SECONDS
-    return next((it for it in in_tree if it.stat().st_mtime >= oldest), None)
+    return next((path for path in in_tree if path.stat().st_mtime >= oldest), None)
 
 
 class WorkerPool:
@@ -70,7 +70,7 @@ class WorkerPool:
 
     @contextmanager
     def worker(self, kind: WorkerKind, timeout: float, *, fresh: bool) -> Iterator[WorkerProcess]:
-        """One that is the caller's alone. Closing it keeps it from being used again."""
+        """Yield a worker that is the caller's alone. Closing it keeps it from being used again."""
         if fresh:
             self.close_idle(kind.device)
         worker = self._take(kind) or self._start(kind, timeout)
@@ -81,10 +81,10 @@ class WorkerPool:
                 self._idle.append((kind, worker, time.monotonic() + kind.idle_seconds))
 
     def close_idle(self, device: str | None = None) -> None:
-        """Those on one device, or all."""
+        """Close the idle workers of one device, or of all."""
         with self._lock:
-            closing = [it for it in self._idle if device in (None, it[0].device)]
-            self._idle = [it for it in self._idle if it not in closing]
+            closing = [idle for idle in self._idle if device in (None, idle[0].device)]
+            self._idle = [idle for idle in self._idle if idle not in closing]
         for _, worker, _ in closing:
             worker.close()
 
@@ -96,7 +96,7 @@ class WorkerPool:
                 if is_spent or len(self._idle) > _MOST_IDLE:
                     self._idle.remove(entry)
                     worker.close()
-            if mine := next((it for it in reversed(self._idle) if it[0] == kind), None):
+            if mine := next((idle for idle in reversed(self._idle) if idle[0] == kind), None):
                 self._idle.remove(mine)
         return mine[1] if mine else None
 
@@ -108,7 +108,9 @@ class WorkerPool:
         if greeting is None:
             why = finished.last_line or "it did not answer"
             # A device may come back. Bindings that do not fit will not.
-            if any(it in finished.stderr for it in ("ImportError", "NotFoundError", "Attribute")):
+            if any(
+                sign in finished.stderr for sign in ("ImportError", "NotFoundError", "Attribute")
+            ):
                 self._unusable[kind] = why
             raise CannotStartError(why)
         return worker

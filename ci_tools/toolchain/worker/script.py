@@ -35,14 +35,17 @@ def check(name, actual, expected, atol, rtol):
 def script_for(
     call: Call, device: str, module_names: Sequence[str], checks: Mapping[int | str, Check]
 ) -> str:
-    """`checks` are by a result's place among all results, or by a value's name."""
+    """Return the script.
+
+    `checks` are by a result's place among all results, or by a value's name.
+    """
     lines = ["import iree.runtime as rt, numpy as np"]
     lines += [f"rt.flags.parse_flags(*{list(call.flags)!r})"] * bool(call.flags)
     lines += [f"device, vm = rt.get_device({device!r}), rt.VmInstance()"]
     lines += ["modules = [rt.create_hal_module(vm, device)]"]
     if scopes := dict.fromkeys(scope for scope, _ in call.weights):
         lines += [f"weights = {{scope: rt.ParameterIndex() for scope in {list(scopes)!r}}}"]
-        lines += [f"weights[{scope!r}].load({str(it.path)!r})" for scope, it in call.weights]
+        lines += [f"weights[{scope!r}].load({str(file.path)!r})" for scope, file in call.weights]
         providers = "(it.create_provider(scope=scope) for scope, it in weights.items())"
         lines += [f"modules.append(rt.create_io_parameters_module(vm, *{providers}))"]
     lines += [f"modules += [rt.VmModule.mmap(vm, name) for name in {list(module_names)!r}]"]
@@ -69,7 +72,9 @@ def script_for(
             lines.append(_checked(label, f"results[{index}]", checks.get(first + index)))
         first += step.function.results
     named = (name for name in checks if isinstance(name, str))
-    return "\n".join([*lines, *(_checked(it, f"values[{it!r}]", checks[it]) for it in named)])
+    return "\n".join(
+        [*lines, *(_checked(name, f"values[{name!r}]", checks[name]) for name in named)]
+    )
 
 
 def _checked(label: str, actual: str, check: Check | None) -> str:
@@ -79,7 +84,7 @@ def _checked(label: str, actual: str, check: Check | None) -> str:
 
 
 def _array(argument: str) -> str:
-    """An expression for the array."""
+    """Return a Python expression for the array that an --input means."""
     value, tensor = parse_value(argument, LocalFile), loaded(argument).tensor
     assert tensor
     if value.file and not value.text:

@@ -29,10 +29,11 @@ def decode(
     on_unknown_key: Callable[[BadFileError], None] | None = None,
     name: str = "the file",
 ) -> T:
-    """Numbers and booleans may be given as text, and a list of one as its only item.
+    """Convert parsed data to `kind`.
 
-    An unknown key is an error, unless `on_unknown_key` is there to be told of it instead.
-    `name` is what a message calls `data`.
+    Numbers and booleans may be given as text, and a list of one as its only item. An unknown key is
+    an error, unless `on_unknown_key` is there to be told of it instead. `name` is what a message
+    calls `data`.
     """
     decoder = _Decoder(path, on_unknown_key)
     value: T = decoder.convert(data, _type_info(kind), name, line or line_of(data))  # type: ignore[arg-type]

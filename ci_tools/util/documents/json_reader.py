@@ -31,7 +31,7 @@ def parse_json(text: str, path: Path) -> Span:
 
 
 def read_json(path: Path, on_duplicate: Callable[[BadFileError], None]) -> Any:
-    """Of two values for one key the last wins, as it does in Python's own reader."""
+    """Read a file as data with lines. Of two values for one key the last wins, as in Python."""
     text = read_text(path)
     line_ends = [found.start() for found in re.finditer("\n", text)]
 

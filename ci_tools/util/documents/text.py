@@ -28,7 +28,7 @@ def read_bytes(path: Path, most_bytes: int = limits.DOCUMENT_BYTES) -> bytes:
 
 
 def read_text(path: Path, most_bytes: int = limits.DOCUMENT_BYTES) -> str:
-    """The text, with no byte-order mark and with plain line feeds."""
+    """Return the text, with no byte-order mark and with plain line feeds."""
     return decode_text(read_bytes(path, most_bytes), path)
 
 
@@ -54,7 +54,7 @@ def read_stored(
 
 
 def decode_stored(data: bytes, origin: Path | str, kind: type[T], what: str, newest: int) -> T:
-    """Checks the version first, so that a file from the future is not called malformed."""
+    """Decode a file of ours, checking its version first, so that a newer one is not called bad."""
     if not data.startswith(b'{"'):  # an editor or a shell may have re-encoded it
         data = decode_text(data, origin).encode()
     try:

@@ -37,6 +37,8 @@ class Span:
 
 
 class LineDict(dict[str, Any]):
+    """A mapping that knows its own line, and that of each key."""
+
     __slots__ = ("line", "lines")
 
     def __init__(self, line: int | None = None) -> None:
@@ -51,6 +53,8 @@ class LineDict(dict[str, Any]):
 
 
 class LineList(list[Any]):
+    """A list that knows its own line, and that of each item."""
+
     __slots__ = ("line", "lines")
 
     def __init__(self, line: int | None = None) -> None:
@@ -59,18 +63,18 @@ class LineList(list[Any]):
 
 
 def listed(value: T | list[T] | None) -> list[T]:
-    """The items, where a lone value stands for a list of one."""
+    """Return the items, where a lone value stands for a list of one."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def line_of(container: object, key: str | int | None = None) -> int | None:
-    """The line of an entry, else of its container, else None for plain data."""
+    """Return the line of an entry, else of its container, else None for plain data."""
     lines: dict[Any, int] = getattr(container, "lines", {})
     return lines.get(key) or getattr(container, "line", None)
 
 
 def texts_in(value: object, *, with_keys: bool = False) -> Iterator[str]:
-    """Every string at any depth."""
+    """Yield every string at any depth."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):
