@@ -14,7 +14,7 @@ from ci_tools.model.options import SuiteOptions
 from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
 from ci_tools.reports.causes import Group
 from ci_tools.reports.streams import in_actions
-from ci_tools.run.repro_command import repro_command
+from ci_tools.run.commands import repro_command
 from ci_tools.toolchain.github_api.environment import this_run_url
 
 _OF_THE_MACHINE = ("--cache-dir", "--offline", "--mirror", "--save-outputs", "--simulator")

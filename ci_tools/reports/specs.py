@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
 from ci_tools.model.results import CaseResult, SpecRecord
-from ci_tools.run.spec_coverage import covered_share
+from ci_tools.run.dispatch_records import covered_share
 
 
 class SpecUse(Struct, frozen=True):

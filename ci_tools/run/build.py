@@ -12,21 +12,21 @@ from msgspec.structs import replace
 from ci_tools.model.case import Module, PythonReference, label_of
 from ci_tools.model.results import Kernel
 from ci_tools.run.bundle_format import Bundle
+from ci_tools.run.commands import compile_command
 from ci_tools.run.config import Resolve
-from ci_tools.run.dispatch_records import BuiltDispatches, peak_memory, records_of
+from ci_tools.run.dispatch_records import BuiltDispatches, covered_share, peak_memory, records_of
 from ci_tools.run.judged import FILE, Judgement, Script, input_hashes, judges_identity, write_judged
 from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference
-from ci_tools.run.spec_coverage import covered_share
 from ci_tools.run.spec_proof import Spec
-from ci_tools.run.trace import StageRecorder
+from ci_tools.run.trace import StageRecorder, Trace
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.backends.registry import generic_flags
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
-from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.packages import require_onnx
@@ -38,6 +38,8 @@ _KERNEL_TOTALS = ("spills", "matrix_instructions")
 
 
 ScopedWeights = tuple[tuple[str, Artifact], ...]
+_LEAST_SECONDS_TO_PARSE = 60
+_BYTECODE_MAGIC = b"ML\xefR"
 
 
 @dataclass(frozen=True)
@@ -142,17 +144,6 @@ def judged_values(
         return Artifact.in_entry(entry, FILE)
 
 
-def module_name(index: int) -> str:
-    """What the plain commands call a module."""
-    return f"module{index or ''}.vmfb"
-
-
-def plain_command(plan: Plan, tool: str, arguments: Sequence[str]) -> str:
-    """Names the tool by its path, unless it is the one on PATH."""
-    path = plan.config.options.toolchain and plan.config.toolchain.find(tool)
-    return shlex.join([str(path or tool), *arguments])
-
-
 def import_source(
     plan: Plan, module: Module, recorder: StageRecorder
 ) -> tuple[Artifact, ScopedWeights]:
@@ -202,7 +193,7 @@ def tuned_job(plan: Plan, index: int, untuned: CompileJob, recorder: StageRecord
     try:
         counts = spec.prove(untuned, plan.compiler, recorder.budget)
     except ToolError as error:
-        recorder.commands.append(_compile_command(plan, job, index))
+        recorder.commands.append(compile_command(plan, job, index))
         blamed = error if error.cause == "spec" else _blame(plan, index, error, untuned, recorder)
         raise blamed from None
     matched = {name: count for name, count in counts.items() if count}
@@ -210,7 +201,7 @@ def tuned_job(plan: Plan, index: int, untuned: CompileJob, recorder: StageRecord
     recorder.specs[index] = replace(choice, matched=matched, dead=dead)
     problem = f"the spec {choice.file} loads but matches nothing"
     if not matched and choice.required:
-        recorder.commands.append(_compile_command(plan, job, index))
+        recorder.commands.append(compile_command(plan, job, index))
         listed = f" Dead matchers: {', '.join(dead)}." if dead else ""
         raise ToolError("spec", f"{problem}, and it is required.{listed} Fix it, or pass --no-spec")
     if not matched:
@@ -225,6 +216,20 @@ def written_weights(module: Module, compiled: CompiledModule) -> ScopedWeights:
     )
 
 
+def is_unreadable(plan: Plan, reason: str) -> bool:
+    """Whether the compile that failed for `reason` could not even parse its source."""
+    sources = (
+        import_source(plan, planned.module, StageRecorder(plan, Trace()))[0]
+        for planned in plan.modules
+    )
+    return any(_fails_to_parse(plan, source, reason) for source in sources)
+
+
+def is_bytecode(source: Artifact) -> bool:
+    with source.path.open("rb") as stream:
+        return stream.read(len(_BYTECODE_MAGIC)) == _BYTECODE_MAGIC
+
+
 def _compile(plan: Plan, index: int, source: Artifact, recorder: StageRecorder) -> CompiledModule:
     _, dropped = plan.config.toolchain.adapted(plan.modules[index].flags)
     for flag in dropped:
@@ -233,7 +238,7 @@ def _compile(plan: Plan, index: int, source: Artifact, recorder: StageRecorder) 
     untuned = untuned_job(plan, source, index, recorder.resolve)
     job = tuned_job(plan, index, untuned, recorder)
     recorder.enter("compile")
-    recorder.commands.append(_compile_command(plan, job, index))
+    recorder.commands.append(compile_command(plan, job, index))
     try:
         return plan.compiler.compile(job, recorder.budget)
     except ToolError as error:
@@ -254,11 +259,6 @@ def _blame(
         spec = recorder.specs[index].file
         cause, verdict = "spec", f"It compiles without the spec, so the spec is to blame: {spec}"
     return ToolError(cause, f"{error.reason}. {verdict}", error.log, error.location, error.problem)
-
-
-def _compile_command(plan: Plan, job: CompileJob, index: int) -> str:
-    arguments = [str(job.source.path), *job.plain_flags(), "-o", module_name(index)]
-    return plain_command(plan, "iree-compile", arguments)
 
 
 def _reference_modules(
@@ -349,3 +349,18 @@ def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
         reference_outputs=bundle.artifact(name) if (name := bundled.reference_outputs) else None,
         dispatches=BuiltDispatches.from_bundle(bundle, bundled.dispatches),
     )
+
+
+def _fails_to_parse(plan: Plan, source: Artifact, reason: str) -> bool:
+    """iree-opt must fail as the compiler did, since it lacks the dialects of plugins."""
+    if (tool := plan.config.toolchain.find("iree-opt")) is None:
+        return False
+    with plan.config.cache.scratch() as folder:
+        command = [str(tool), str(source.path), "--emit-bytecode", "-o", "read.mlirbc"]
+        finished = Budget(max(plan.timeout, _LEAST_SECONDS_TO_PARSE)).run(command, folder)
+    if finished.ok:
+        return False
+    error = explain(finished, "iree-opt")
+    if error.cause == "crash":  # on text, that is a bug in a parser or a verifier
+        return is_bytecode(source) and "crashed" in reason
+    return error.cause == "refused" and error.reason.split(": ", 1)[-1][:60] in reason

@@ -15,7 +15,6 @@ from ci_tools.model.target import Target
 from ci_tools.run import bundle_format as bundle
 from ci_tools.run.build import Built
 from ci_tools.run.bundle_format import shaping_options
-from ci_tools.run.bundle_skus import unlike_skus
 from ci_tools.run.config import Config
 from ci_tools.run.control import control_module
 from ci_tools.run.dispatches.timing import with_timing
@@ -30,9 +29,11 @@ from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder
 from ci_tools.run.weights import embeds_weights, is_onnx, may_write_weights, public_files
 from ci_tools.toolchain.backends.protocol import cpu_features
+from ci_tools.toolchain.backends.registry import TARGETS
 from ci_tools.toolchain.cache.artifacts import Artifact, is_url
 from ci_tools.toolchain.onnx_import import SCOPE
 from ci_tools.util import cancel
+from ci_tools.util.errors import CiError
 
 _SOURCE_BYTES = 1 << 20  # a source up to this size travels too, for hints and for `repro`
 
@@ -128,7 +129,7 @@ def write_bundle(
             cpu_features=tuple(sorted(cpu_features())) if for_host else (),
             left_out=left_out,
             made_with=shaping_options(run.suite_options, config.options),
-            unlike_skus=unlike_skus(cases, config, cases_for or (lambda _: cases)),
+            unlike_skus=_unlike_skus(cases, config, cases_for or (lambda _: cases)),
         )
         bundle.write_bundle_file(path, index, members)
     return Results(run=ended(run, started), cases=tuple(results[case.id] for case in cases))
@@ -199,3 +200,38 @@ def _bundled(
         dispatches=built.dispatches.bundled(members),
         recipes=recipes,
     )
+
+
+def _unlike_skus(
+    cases: Sequence[Case], config: Config, cases_for: Callable[[Target], Sequence[Case]]
+) -> dict[str, str]:
+    """What differs on each of them. A suite may have other settings, cases or specs per SKU."""
+    made_for = config.target
+    if made_for.sku != made_for.arch:
+        return {}
+    skus = {
+        other for other in TARGETS.values() if other.arch == made_for.arch and other != made_for
+    }
+    bundled, unlike = _resolved(cases, config) if skus else {}, {}
+    for target in sorted(skus, key=lambda other: other.sku):
+        try:
+            direct = _resolved(cases_for(target), config.varied(sku=target.sku))
+        except CiError as error:
+            unlike[target.sku] = f"the suites do not load for it ({error})"
+            continue
+        if ids := [
+            case_id
+            for case_id in {**bundled, **direct}
+            if bundled.get(case_id) != direct.get(case_id)
+        ]:
+            unlike[target.sku] = f"{ids[0]} has other settings or another spec there"
+    return unlike
+
+
+def _resolved(cases: Sequence[Case], config: Config) -> dict[str, object]:
+    resolved: dict[str, object] = {}
+    for case in cases:
+        modules = plan_case(case, config, compile_only=True).modules
+        specs = [planned.spec and (planned.spec.file, planned.spec.required) for planned in modules]
+        resolved[case.id] = (replace(case, warnings=()), specs)
+    return resolved

@@ -1,51 +1,67 @@
-"""Makes a call on a device that is held for as long as it runs."""
+"""Prepares a case's call, makes it on a device, and has a failure of the worker confirmed."""
 
-import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from ci_tools.model.case import Value
-from ci_tools.model.target import Device
+from ci_tools.model.tensors.dtypes import NAMES, TensorError
 from ci_tools.model.tensors.tensor import Tensor
-from ci_tools.model.tensors.values import Loaded, load_values
-from ci_tools.run.build import module_name, plain_command
-from ci_tools.run.config import Resolve
-from ci_tools.run.control import blame_on_evidence, control_module, run_control
+from ci_tools.model.tensors.values import Loaded, parse_number
+from ci_tools.run.build import Built
+from ci_tools.run.commands import as_argument
+from ci_tools.run.config import Resolve, load
+from ci_tools.run.control import check_reader, run_control
+from ci_tools.run.leases import ROUTINE_FAILURE, OnDevice, held_device, says_gpu_is_lost
 from ci_tools.run.plan import Plan
-from ci_tools.run.worker import (
-    retry_in_new_worker,
-    retry_in_plain_tool,
-    settle_disagreement,
-    worker_on,
-)
 from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.budget import Budget
-from ci_tools.toolchain.call import Call, Outputs
+from ci_tools.toolchain.call import Call, Function, Invocation, Outputs, Use
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.worker.client import POISON, NoWorkerError
 from ci_tools.toolchain.worker.pool import find_bindings
-from ci_tools.toolchain.worker.script import Check, script_for
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
-
-_NO_DRIVER = re.compile(r"no driver '[\w-]+' registered")
-_NO_DEVICE = re.compile(r"creating (driver for )?device|resolving dependencies for 'hal'")
-
-# Wrong values and cached refusals share one symptom, so that one control serves them all.
-_ROUTINE_FAILURE = "routine failure"
+from ci_tools.util.flags import without
+from ci_tools.util.text import counted
 
 Way = Literal["usual", "plain", "on zeroed memory", "in a new worker"]
-OnDevice = Callable[[str], None]  # is told which device was taken
+_CONFIRM_SECONDS = 30.0
 
 
-def load(values: Sequence[Value], resolve: Resolve) -> list[Loaded]:
-    return load_values(values, lambda file: resolve(file).path)
+def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> Call:
+    case, cache = plan.case, plan.config.cache
+    weights = (*built.weights, *((given.scope, resolve(given.file)) for given in case.weights))
+    steps = []
+    for entry in case.sequence:
+        try:
+            function = plan.runtime.function(built.modules[-1], entry.function, budget)
+        except ToolError:
+            check_reader(plan)
+            raise
+        inputs = load(entry.inputs, resolve)
+        _check_inputs(inputs, function)
+        if len(entry.results) > function.results:
+            counts = (
+                f"{counted(function.results, 'result')}, and `results` names {len(entry.results)}"
+            )
+            raise ToolError("setup", f"{function.name} has {counts}. Give a name for each")
+        arguments = tuple(
+            Use(item.use) if item.use else as_argument(item, cache) for item in inputs
+        )
+        steps.append(Invocation(function, arguments, entry.results, entry.repeat))
+    texts = tuple(item for item in steps[-1].inputs if isinstance(item, str))
+    flags = without(case.run_flags, "--device")
+    call = Call(built.modules, steps[-1].function, weights, texts, flags)
+    if not case.calls:
+        return call
+    values = {
+        name: as_argument(load([value], resolve)[0], cache) for name, value in case.values.items()
+    }
+    return replace(call, steps=tuple(steps), values=values, read=tuple(case.expect_values))
 
 
 def make_call(plan: Plan, call: Call, budget: Budget, folder: Path) -> list[Tensor]:
@@ -73,7 +89,7 @@ def call_outputs(
     no_worker, note = plan.config.options.no_worker, None
 
     def in_worker(device: str) -> Callable[..., Outputs]:
-        worker, poison = worker_on(plan, device), 0 if way == "on zeroed memory" else POISON
+        worker, poison = plan.worker_on(device), 0 if way == "on zeroed memory" else POISON
         fresh = no_worker or way == "in a new worker"
         return partial(worker.run, call, folder=folder, watch=watch, poison=poison, fresh=fresh)
 
@@ -98,15 +114,15 @@ def call_outputs(
                 told = f"unwritten output was not looked for, which takes the device worker: {why}"
                 return replace(plain(device, budget), warnings=(told,))
             except ToolError as error:
-                if _says_gpu_is_lost(plan, error):
+                if says_gpu_is_lost(plan, error):
                     raise
                 first, seconds, budget.spent = error, budget.spent - spent, spent
             if (fault := backend_of(plan.target).fault_in(first.log)) and fault.hangs_tools:
-                return retry_in_new_worker(in_worker(device), budget, first)
+                return _retry_in_new_worker(in_worker(device), budget, first)
             note = known_as and key_of("refused", known_as, first.reason)
             if not (kept := _kept_refusal(plan, device, note)):
-                second = retry_in_plain_tool(plan, partial(plain, device), budget, first, seconds)
-                return settle_disagreement(plan, in_worker(device), first, second)
+                second = _retry_in_plain_tool(plan, partial(plain, device), budget, first, seconds)
+                return _settle_disagreement(plan, in_worker(device), first, second)
     except ToolError as error:
         if note and error.cause == "refused":  # which it stays only if the control has passed
             plan.config.cache.note(note, (error.reason, error.log))
@@ -114,10 +130,71 @@ def call_outputs(
     raise kept  # outside `held_device`, since it has had its control
 
 
+def _check_inputs(inputs: Sequence[Loaded], function: Function) -> None:
+    if len(inputs) != function.arguments:
+        counts = f"{function.arguments} inputs, and the case gives {len(inputs)}"
+        raise ToolError("setup", f"{function.name} takes {counts}. Correct its `inputs`")
+    for index, (item, kind) in enumerate(zip(inputs, function.argument_types, strict=True)):
+        if item.tensor is None and not item.use:
+            raise ToolError("setup", f"input {index} cannot be {item.argument}. Give it a value")
+        if item.primitive and item.argument and kind in NAMES:
+            try:  # the runtime would cut 5.7 to 5, and wrap what is too large
+                parse_number(item.argument, kind)
+            except TensorError as error:
+                raise ToolError("setup", f"input {index}: {error}") from error
+
+
+def _retry_in_new_worker(run: Callable[..., Outputs], budget: Budget, first: ToolError) -> Outputs:
+    """Tries a failed call again, since an earlier case may have harmed the worker.
+
+    The fault may also be this case's own, and rare, so a pass counts as flaky.
+    """
+    told = f"it failed once, and ran in a new worker: {first.reason}"
+    return replace(run(budget, fresh=True), flaky=told)
+
+
+def _retry_in_plain_tool(
+    plan: Plan, run: Callable[[Budget], Outputs], budget: Budget, first: ToolError, seconds: float
+) -> Outputs:
+    """The plain tool on a call that failed in the worker after `seconds`.
+
+    It can hang on a GPU's fault that the worker reports, as on a bad address under CUDA. So there
+    it gets ample time to reach the same point, and not the case's whole limit.
+    """
+    left, on_gpu = budget.left, plan.devices and not plan.launcher.simulator
+    short = Budget(min(left, _CONFIRM_SECONDS + 10 * seconds) if on_gpu else left)
+    try:
+        told = f"iree-run-module ran it, but the device worker did not: {first.reason}"
+        return replace(run(short), warnings=(told,))
+    except ToolError as error:
+        if error.cause != "timeout" or short.seconds == left:
+            raise
+        reason = f"{first.reason}. iree-run-module hangs on it instead"
+        raise ToolError(first.cause, reason, first.log, first.location) from None
+    finally:
+        budget.spent += short.spent
+
+
+def _settle_disagreement(
+    plan: Plan, run: Callable[..., Outputs], first: ToolError, plain: Outputs
+) -> Outputs:
+    """Decides about a call that failed in the worker, and succeeded in the plain tool."""
+    if first.cause == "timeout":
+        return plain
+    with suppress(ToolError):
+        return _retry_in_new_worker(run, Budget(plan.timeout), first)
+    try:
+        run(Budget(plan.timeout), fresh=True, poison=0)
+    except ToolError:
+        return plain
+    why = "It runs where device memory holds zeros, so it reads memory that it never wrote"
+    raise ToolError(first.cause, f"{first.reason}. {why}", first.log, first.location)
+
+
 def _kept_refusal(plan: Plan, device: str, note: str | None) -> ToolError | None:
     """The plain tool's refusal from an earlier run. It counts only if the control passes now."""
     kept = plan.config.cache.recall(note, tuple[str, str]) if note else None
-    if not kept or run_control(plan, device, _ROUTINE_FAILURE):
+    if not kept or run_control(plan, device, ROUTINE_FAILURE):
         return None
     return ToolError("refused", *kept)
 
@@ -128,10 +205,10 @@ def _in_worker_alone(plan: Plan, run: Callable[..., Outputs], budget: Budget) ->
     try:
         return run(budget)
     except ToolError as error:
-        if error.cause == "timeout" or _says_gpu_is_lost(plan, error):
+        if error.cause == "timeout" or says_gpu_is_lost(plan, error):
             raise
         budget.spent = spent
-        return retry_in_new_worker(run, budget, error)
+        return _retry_in_new_worker(run, budget, error)
 
 
 @contextmanager
@@ -141,75 +218,3 @@ def _needing_the_worker() -> Iterator[None]:
     except NoWorkerError as error:
         problem = f"only the device worker can run this case, and {error}"
         raise InfrastructureError(f"{problem}. See docs/running.md for what it needs.") from error
-
-
-def call_command(plan: Plan, tool: str, call: Call, extra: Sequence[str]) -> str:
-    command = plain_command(plan, tool, [*call.arguments(plan.driver, _names(call)), *extra])
-    return plan.launcher.shell_line(command)
-
-
-def call_script(plan: Plan, call: Call, checks: Mapping[int | str, Check]) -> str:
-    """The command for a call that IREE's tools cannot make."""
-    bindings = plan.config.options.toolchain and find_bindings(plan.config.toolchain)
-    python = f"env PYTHONPATH={shlex.quote(str(bindings.parents[2]))} " if bindings else ""
-    script = script_for(call, plan.driver, _names(call), checks)
-    return plan.launcher.shell_line(f"{python}python3 - <<'END'\n{script}\nEND")
-
-
-def _names(call: Call) -> list[str]:
-    return [module_name(index) for index in range(len(call.modules))]
-
-
-@contextmanager
-def held_device(
-    plan: Plan, on_device: OnDevice = lambda _: None, *, timed_with: Sequence[str] | None = None
-) -> Iterator[str]:
-    """Yields the value of --device. A GPU is this process's alone until the block ends.
-
-    A failure in the block is held against a control. `timed_with` are the flags of a benchmark.
-    """
-    with plan.config.pool.lease(plan.devices) if plan.devices else nullcontext() as device:
-        uri = plan.uri_of(device) if device else plan.driver
-        on_device(uri)
-        with blame_on_evidence(plan, uri, timed_with), _detecting_loss(plan, device):
-            yield uri
-
-
-def confirm_device(plan: Plan, uri: str) -> None:
-    """Wrong values count against a case only if their device gets the control right."""
-    try:
-        control_module(plan)  # now, since no GPU is held while compiling
-    except InfrastructureError:
-        return  # the case's own module was built and ran, so the compiler's state is no excuse
-    gpu = plan.gpu_at(uri)
-    with plan.config.pool.lease([gpu]) if gpu else nullcontext():
-        if fault := run_control(plan, uri, _ROUTINE_FAILURE):
-            problem = f"a trivial program fails under this case's flags too ({fault.reason})"
-            raise ToolError("setup", f"its results are wrong, but {problem}, so correct them")
-
-
-def _says_gpu_is_lost(plan: Plan, error: ToolError) -> bool:
-    return bool(re.search(backend_of(plan.target).lost_device, f"{error.reason}\n{error.log}"))
-
-
-@contextmanager
-def _detecting_loss(plan: Plan, device: Device | None) -> Iterator[None]:
-    """Tells a device that cannot be used, which is nobody's regression, from a failed kernel."""
-    try:
-        yield
-    except ToolError as error:
-        if _NO_DRIVER.search(error.log):
-            problem = f"this runtime has no driver for the device {plan.driver}"
-            raise InfrastructureError(f"{problem}. Use a --toolchain built with it.") from error
-        if _NO_DEVICE.search(error.log) or _says_gpu_is_lost(plan, error):
-            why = error.reason
-        elif device and not plan.config.machine.is_still_listed(device):
-            why = "it is no longer listed"
-        else:
-            raise
-        name = f"{device.uri} ({device.sku or device.arch})" if device else plan.driver
-        fix = "Check the driver with `iree-ci doctor`, or use --compile-only."
-        problem = f"the device {name} cannot be used: {why}. {fix}"
-        if device:
-            plan.config.pool.mark_lost(device, problem)
-        raise InfrastructureError(problem) from error

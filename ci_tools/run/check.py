@@ -1,17 +1,16 @@
 """The check stage: makes a case's call, has its results compared, and keeps the evidence."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools.model.results import Comparison
 from ci_tools.model.tensors.dtypes import fits_npy, is_integer
 from ci_tools.model.tensors.values import Loaded
-from ci_tools.run.arguments import as_argument
 from ci_tools.run.build import Built
-from ci_tools.run.calling import Way, call_command, call_outputs, call_script
+from ci_tools.run.calling import Way, call_outputs
+from ci_tools.run.commands import checking_command
 from ci_tools.run.comparing import (
     Comparisons,
     compare_outputs,
@@ -27,8 +26,6 @@ from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG
-from ci_tools.toolchain.worker.script import Check
 from ci_tools.util.environment import recorded_environment
 from ci_tools.util.files import key_of
 from ci_tools.util.text import counted
@@ -42,67 +39,6 @@ _NEEDS_THE_WORKER = (
     "it may write an argument in place, and only the device worker can check that. "
     "Run it with the worker, on a toolchain that has the runtime's Python bindings"
 )
-
-
-def checking_command(
-    plan: Plan,
-    call: Call,
-    results: Sequence[Loaded],
-    values: Mapping[str, Loaded],
-    comparisons: Comparisons,
-) -> str:
-    """An iree-run-module command, or a Python script where that tool cannot make the call."""
-    if call.is_plain and not values:
-        return call_command(
-            plan, "iree-run-module", call, _plain_expectations(results, comparisons)
-        )
-    count = sum(step.function.results for step in call.sequence)
-    named = dict(enumerate(values, count))
-    checks: dict[int | str, Check] = {}
-    for comparison in comparisons:
-        if comparison.measures:  # the script judges only element by element
-            continue
-        item = (
-            values[named[comparison.output]]
-            if comparison.output in named
-            else results[comparison.output]
-        )
-        expected = as_argument(item, plan.config.cache)
-        checks[named.get(comparison.output, comparison.output)] = (
-            expected,
-            _one_threshold(comparison),
-            comparison.rtol,
-        )
-    return call_script(plan, call, checks)
-
-
-def _plain_expectations(expected: Sequence[Loaded], comparisons: Comparisons) -> list[str]:
-    """Flags that make the plain command judge as we did, as far as it can."""
-    if any(comparison.measures for comparison in comparisons):  # it judges only element by element
-        return []
-    flags = []
-    for item in expected:
-        # It takes integers in a .npy file for a different type than the same ones computed.
-        misread = item.tensor and is_integer(item.tensor.dtype) and (item.argument or "@")[0] == "@"
-        if item.argument is None or item.primitive or misread:
-            return []
-        flags.append(f"--expected_output={item.argument}")
-    atols = {
-        comparison.type.rpartition("x")[2]: _one_threshold(comparison)
-        for comparison in comparisons
-        if comparison.elements
-    }
-    return flags + [
-        f"--expected_{dtype}_threshold={atol:g}"
-        for dtype, atol in atols.items()
-        if dtype in HAS_THRESHOLD_FLAG
-    ]
-
-
-def _one_threshold(comparison: Comparison) -> float:
-    """The largest bound stands for them all, unless that would let a wrong result pass."""
-    loosest = comparison.atol + comparison.bound
-    return loosest if comparison.passed or comparison.max_error > loosest else comparison.atol
 
 
 def confirmed(

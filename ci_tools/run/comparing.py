@@ -13,8 +13,7 @@ from ci_tools.model.results import Comparison
 from ci_tools.model.tensors.dtypes import TensorError, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Loaded, parse_number, same_elements
-from ci_tools.run.calling import load
-from ci_tools.run.config import Resolve
+from ci_tools.run.config import Resolve, load
 from ci_tools.run.judged import Expected
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Outputs

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ci_tools.model.case import File, GeneratedFile, LocalFile
+from ci_tools.model.case import File, GeneratedFile, LocalFile, Value
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import CaseResult, RunRecord
 from ci_tools.model.target import Target
+from ci_tools.model.tensors.values import Loaded, load_values
 from ci_tools.run.bundle_format import Bundle, bundle_target, open_bundle
 from ci_tools.suites.generators.recipes import generate
 from ci_tools.toolchain.backends.machine import DevicePool, Machine
@@ -140,6 +141,10 @@ class Config:
         if self.bundle and isinstance(file, LocalFile):
             return self.bundle.local_file(file.path, self.cache) or self.store.get(file)
         return self.store.get(file)
+
+
+def load(values: Sequence[Value], resolve: Resolve) -> list[Loaded]:
+    return load_values(values, lambda file: resolve(file).path)
 
 
 def _revealed(options: RunOptions) -> RunOptions:

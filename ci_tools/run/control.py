@@ -1,19 +1,18 @@
 """Runs the control program as a plan runs its case: same runtime, flags, launcher and device."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
 
 from ci_tools.run.build import untuned_job
 from ci_tools.run.plan import Plan
-from ci_tools.run.worker import worker_on
 from ci_tools.toolchain import control
 from ci_tools.toolchain.backends.registry import with_target
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
-from ci_tools.toolchain.control import Control, blame_flags, control_budget, symptom_of
+from ci_tools.toolchain.control import Control, control_budget
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.flags import is_writing
 from ci_tools.toolchain.worker.client import NoWorkerError
@@ -57,19 +56,6 @@ def run_control(
             problem += f" Before that, {first}."
         plan.config.pool.mark_lost(gpu, problem)
         raise InfrastructureError(problem) from None
-
-
-@contextmanager
-def blame_on_evidence(plan: Plan, device: str, timed_with: Sequence[str] | None) -> Iterator[None]:
-    """Lets a failure on the held device count against the case only if the control passes."""
-    try:
-        yield
-    except ToolError as error:
-        if fault := run_control(
-            plan, device, symptom_of(error), timed_with=timed_with, after=error
-        ):
-            raise blame_flags(error, fault) from None
-        raise
 
 
 def check_reader(plan: Plan) -> None:
@@ -128,7 +114,7 @@ def _control(plan: Plan, device: str, timed_with: Sequence[str] | None) -> Contr
             results = plan.runtime.run(call, device, budget, folder)
             if in_worker:
                 with suppress(NoWorkerError):  # then the case has no verdict either
-                    results += worker_on(plan, device).run(call, budget, folder).results
+                    results += plan.worker_on(device).run(call, budget, folder).results
             for result in results:
                 if (values := result.array.tolist()) != control.EXPECTED:
                     raise ToolError("mismatch", f"it gives {values!s:.80}, not {control.EXPECTED}")

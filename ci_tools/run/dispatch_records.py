@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ci_tools.mlir.host import Argument, Launch, find_launches, peak_bytes
-from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches
+from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches, work_per_run
 from ci_tools.mlir.parse import ASYNC, Module
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import RemoteFile, Value, files_of
@@ -91,6 +91,12 @@ def peak_memory(plan: Plan, compiled: Sequence[CompiledModule], resolve: Resolve
             cache.note(note, peak)
         total += peak
     return total
+
+
+def covered_share(records: Sequence[DispatchRecord]) -> float:
+    """Of the estimated work of a run."""
+    covered = sum(work_per_run(record) for record in records if record.matcher)
+    return covered / (sum(map(work_per_run, records)) or 1)
 
 
 def _public(module: Module) -> list[str]:

@@ -1,61 +1,21 @@
 """The stages of a case, in order. Each passes on a case that has ended as it is."""
 
-import math
-import re
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 from ci_tools.model.dispatches import DispatchCheck
-from ci_tools.model.results import CaseResult, Kernel
-from ci_tools.run.arguments import prepare_call
-from ci_tools.run.build import Built, build
-from ci_tools.run.calling import confirm_device, load
+from ci_tools.model.results import CaseResult
+from ci_tools.run.build import build
+from ci_tools.run.calling import prepare_call
 from ci_tools.run.check import check
+from ci_tools.run.config import load
 from ci_tools.run.identity import case_identity, demands, fingerprint
+from ci_tools.run.leases import confirm_device
 from ci_tools.run.plan import Plan, files_needed
-from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame
+from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame, within_simulation_limit
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, time_call
 from ci_tools.run.trace import StageRecorder
-
-DEFAULT_LIMIT = 500.0  # millions of operations
-_MATRIX_DISCOUNT = 8  # a matrix instruction does its many operations in one simulated step
-_ATTENTION_DISCOUNT = 32  # its bounds have the head size twice, for two products done in turn
-# IREE puts the bounds of a dispatch's loops in its name. D is one that is not known until the run.
-_BOUNDS = re.compile(r"_((?:\d+|D)(?:x(?:\d+|D))*)(?=[_x]|$)")
-
-
-def _millions_of_operations(built: Built) -> float:
-    """Each launch is taken to cost what the average kernel does."""
-    if not built.kernels:
-        return 0.0
-    launches = max(built.metrics.get("dispatch_count", 0), len(built.kernels))
-    return fmean(map(_work_of, built.kernels)) * launches / 1e6
-
-
-def within_simulation_limit(state: CaseState) -> CaseState:
-    """Compiles before inputs and weights are generated, since a skipped case needs neither."""
-    plan = state.plan
-    compiled = state.then(lambda recorder: {"built": build(plan, recorder)})
-    if not compiled.built:
-        return state
-    work = _millions_of_operations(compiled.built)
-    most = plan.config.options.simulation_limit or DEFAULT_LIMIT
-    if work <= most:
-        return replace(state, built=compiled.built)
-    size = f"about {work:,.0f} million operations, and the limit is {most:,g}"
-    return replace(compiled, skipped=f"too large to simulate: {size}. See --simulation-limit")
-
-
-def _work_of(kernel: Kernel) -> float:
-    described = re.split(r"_dispatch_\d+", kernel.name)[-1]
-    sizes = (
-        math.prod(int(bound) for bound in bounds.split("x") if bound != "D")
-        for bounds in _BOUNDS.findall(described)
-    )
-    work = max(sizes, default=1) / (_ATTENTION_DISCOUNT if "attention" in described else 1)
-    return work / (_MATRIX_DISCOUNT if kernel.matrix_instructions else 1)
 
 
 class Pipeline:

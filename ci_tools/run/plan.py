@@ -37,6 +37,7 @@ from ci_tools.toolchain.backends.registry import (
 from ci_tools.toolchain.compiler import Compiler
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.runtime import Runtime
+from ci_tools.toolchain.worker.client import DeviceWorker
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.util.environment import for_the_compiler, passed_by_name
 from ci_tools.util.errors import UsageError
@@ -156,6 +157,13 @@ class Plan:
     def gpu_at(self, uri: str) -> Device | None:
         """The GPU that a value of --device names. None for the CPU."""
         return next((gpu for gpu in self.devices if self.uri_of(gpu) == uri), None)
+
+    def worker_on(self, device: str) -> DeviceWorker:
+        """Return the device worker for a value of --device."""
+        config, is_shared = self.config, any(not gpu.simulated for gpu in self.devices)
+        return DeviceWorker(
+            config.workers, config.toolchain, self.launcher, device, is_shared=is_shared
+        )
 
     def with_toolchain(self, toolchain: str | None) -> "Plan":
         """With the same flags and spec files, even where that release would get others."""

@@ -10,8 +10,8 @@ from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.model.tensors.tensor import read_raw, write_raw
 from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.build import Built, judged_values
-from ci_tools.run.calling import Way, call_outputs, load
-from ci_tools.run.config import Resolve
+from ci_tools.run.calling import Way, call_outputs
+from ci_tools.run.config import Resolve, load
 from ci_tools.run.judged import Expected, Judgement, input_hashes, read_judged
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget

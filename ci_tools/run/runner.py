@@ -16,13 +16,13 @@ from ci_tools import __version__
 from ci_tools.model.case import Case
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
+from ci_tools.run.commands import repro_command
 from ci_tools.run.config import Config
 from ci_tools.run.identity import case_identity, run_identity
 from ci_tools.run.keeping import Keeper
 from ci_tools.run.outcome import after_retry, not_reached, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, check_tools, plan_case
-from ci_tools.run.repro_command import repro_command
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.backends.protocol import describe_host

@@ -9,15 +9,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ci_tools.model.case import RemoteFile
+from ci_tools.model.case import Case, RemoteFile, files_of
+from ci_tools.run.config import Config
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.run.state import CaseState
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.util import cancel
-from ci_tools.util.errors import CancelledError
+from ci_tools.util.errors import CancelledError, InfrastructureError, describe_os_error
 from ci_tools.util.workers import Workers
 
-PARALLEL_DOWNLOADS = 4
+_PARALLEL_DOWNLOADS = 4
 _WAKE_SECONDS = 0.1
 _WIND_DOWN_SECONDS = 2.0  # a cancelled job has about seven
 
@@ -43,6 +45,34 @@ def execute(
     schedule = _Schedule(states, pipeline or Pipeline(), on_end, stop or threading.Event())
     with cancel.deferred(), cancel.scope() as scope:
         return schedule.run(scope)
+
+
+def remote_files(cases: Sequence[Case], config: Config) -> list[RemoteFile]:
+    wanted = (
+        case.modules if case.compile_only or config.options.compile_only else case
+        for case in cases
+        if not case.skip_reason(config.target)
+    )
+    found = (file for part in wanted for file in files_of(part) if isinstance(file, RemoteFile))
+    return list(dict.fromkeys(found))
+
+
+def fetch_all(files: Sequence[RemoteFile], config: Config) -> dict[RemoteFile, Artifact | str]:
+    """Each file, or why it could not be had. One failure does not stop the others."""
+
+    def fetch(file: RemoteFile) -> Artifact | str:
+        try:
+            return config.store.get(file)
+        except InfrastructureError as error:
+            return str(error)
+        except OSError as error:
+            return describe_os_error(error)
+
+    pool = Workers(_PARALLEL_DOWNLOADS)
+    try:
+        return dict(zip(files, pool.map(fetch, files), strict=True))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class _Schedule:
@@ -114,7 +144,7 @@ class _Schedule:
         remote = [file for file in files_needed(plan) if isinstance(file, RemoteFile)]
         for file in remote:
             if file not in self._downloads:
-                pool = self._pool("downloads", PARALLEL_DOWNLOADS)
+                pool = self._pool("downloads", _PARALLEL_DOWNLOADS)
                 self._downloads[file] = pool.submit(plan.config.store.get, file)
         self._after([self._downloads[file] for file in remote], place)
 

@@ -1,17 +1,21 @@
-"""Tries a simulator on programs whose answers are known, so that its faults are not a case's.
+"""Skips what is too large to simulate, and keeps a simulator's faults from counting as a case's.
 
-Each case of the built-in suite is named for the feature that it rests on, as in `Kernel.features`.
+The simulator is tried on programs whose answers are known. Each case of that built-in suite is
+named for the feature that it rests on, as in `Kernel.features`.
 """
 
+import math
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from statistics import fmean
 
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import Kernel
-from ci_tools.run.build import Built
+from ci_tools.run.build import Built, build
 from ci_tools.run.comparing import Comparisons, mismatch
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
@@ -26,6 +30,11 @@ from ci_tools.util.files import key_of
 SUITE = "simulator"
 
 Check = Callable[[Plan], CaseState]  # builds and checks one case
+DEFAULT_LIMIT = 500.0  # millions of operations
+_MATRIX_DISCOUNT = 8  # a matrix instruction does its many operations in one simulated step
+_ATTENTION_DISCOUNT = 32  # its bounds have the head size twice, for two products done in turn
+# IREE puts the bounds of a dispatch's loops in its name. D is one that is not known until the run.
+_BOUNDS = re.compile(r"_((?:\d+|D)(?:x(?:\d+|D))*)(?=[_x]|$)")
 
 
 def known_answers(config: Config, check: Check) -> Iterator[tuple[str, str | None]]:
@@ -62,6 +71,38 @@ def raise_if_simulator_is_to_blame(
     features = " and ".join(feature for feature in first.features if feature in faulty)
     symptom = next(_symptoms(comparisons), None) or wrong[first.name]
     raise SimulatorError(f"gets {features} wrong, and {first.name} uses that", symptom=symptom)
+
+
+def within_simulation_limit(state: CaseState) -> CaseState:
+    """Compiles before inputs and weights are generated, since a skipped case needs neither."""
+    plan = state.plan
+    compiled = state.then(lambda recorder: {"built": build(plan, recorder)})
+    if not compiled.built:
+        return state
+    work = _millions_of_operations(compiled.built)
+    most = plan.config.options.simulation_limit or DEFAULT_LIMIT
+    if work <= most:
+        return replace(state, built=compiled.built)
+    size = f"about {work:,.0f} million operations, and the limit is {most:,g}"
+    return replace(compiled, skipped=f"too large to simulate: {size}. See --simulation-limit")
+
+
+def _millions_of_operations(built: Built) -> float:
+    """Each launch is taken to cost what the average kernel does."""
+    if not built.kernels:
+        return 0.0
+    launches = max(built.metrics.get("dispatch_count", 0), len(built.kernels))
+    return fmean(map(_work_of, built.kernels)) * launches / 1e6
+
+
+def _work_of(kernel: Kernel) -> float:
+    described = re.split(r"_dispatch_\d+", kernel.name)[-1]
+    sizes = (
+        math.prod(int(bound) for bound in bounds.split("x") if bound != "D")
+        for bounds in _BOUNDS.findall(described)
+    )
+    work = max(sizes, default=1) / (_ATTENTION_DISCOUNT if "attention" in described else 1)
+    return work / (_MATRIX_DISCOUNT if kernel.matrix_instructions else 1)
 
 
 def _launched(built: Built) -> list[Kernel]:

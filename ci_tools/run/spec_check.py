@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from ci_tools.mlir.inventory import work_per_run
+from ci_tools.mlir.matchers import nearest_dispatch
 from ci_tools.model.case import Case
-from ci_tools.model.dispatches import DispatchRecord, NearMiss
+from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
 from ci_tools.model.results import CaseResult, SpecRecord
 from ci_tools.run.build import chosen_spec, import_source, tuned_job, untuned_job
 from ci_tools.run.config import Config
-from ci_tools.run.dispatch_records import records_of
+from ci_tools.run.dispatch_records import covered_share, records_of
 from ci_tools.run.outcome import Verdict, result_of
 from ci_tools.run.plan import Plan, plan_case
-from ci_tools.run.spec_coverage import covered_share, nearest_dispatch
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.compiler import CompileJob
@@ -22,6 +23,8 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import NothingSelectedError
 from ci_tools.util.text import counted
 from ci_tools.util.workers import Workers
+
+_LARGEST_MISSED = 5
 
 
 class SpecCheck(NamedTuple):
@@ -50,6 +53,24 @@ def dead_everywhere(results: Sequence[CaseResult]) -> dict[str, list[str]]:
         file: [name for name in specs[0].dead if all(name in spec.dead for spec in specs)]
         for file, specs in by_file.items()
     }
+
+
+def largest_missed(records: Sequence[DispatchRecord]) -> list[MissedDispatch]:
+    total = sum(map(work_per_run, records)) or 1
+    missed = sorted(
+        (record for record in records if not record.matcher), key=work_per_run, reverse=True
+    )
+    return [
+        MissedDispatch(
+            record.name,
+            record.op,
+            record.shape,
+            record.types,
+            record.calls,
+            work_per_run(record) / total,
+        )
+        for record in missed[:_LARGEST_MISSED]
+    ]
 
 
 def _check(plan: Plan) -> SpecCheck:

@@ -1,17 +1,13 @@
-"""Proves that a spec loads, and counts how often each of its matchers fires. Needs no GPU.
-
-A matcher may not change the IR, and matchers share actions. So each pair gets its own copy of its
-action, which annotates the operation first. Lines stay where they were, for the sake of errors.
-"""
+"""Proves that a spec loads, and counts how often each of its matchers fires. It needs no GPU."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from ci_tools.mlir.matchers import _FIRED, instrument
 from ci_tools.mlir.syntax import without_comments
-from ci_tools.mlir.tuning_spec import Edit, edited, match_lists
 from ci_tools.model.case import Location
 from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.budget import Budget
@@ -24,42 +20,12 @@ from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import BadFileError
 from ci_tools.util.files import key_of
 
-MARK = "iree_ci.fired."
-_HANDLE = re.compile(r'(%[\w$.-]+)\s*:\s*(!transform\.(?:any_op|op<"[^"]*">))')
-
 WHOLE_SPEC = "__kernel_config"
 _CONFIGURED = "configured.mlir"
-_FIRED = re.compile(rf"{re.escape(MARK)}(\d+)")
 _ELIDED = (
     "--mlir-elide-elementsattrs-if-larger=16",
     "--mlir-elide-resource-strings-if-larger=16",
 )
-
-
-@dataclass(frozen=True)
-class Instrumented:
-    text: str
-    matchers: tuple[str, ...]  # an operation marked MARK + N was configured through matchers[N]
-    complete: bool  # False when some pair could not be marked, or there is none
-
-
-def instrument(spec: str) -> Instrumented:
-    text = without_comments(spec)  # a copy goes on one line, which a comment would cut short
-    pairs = [pair for _, listed in match_lists(text) for pair in listed]
-    edits: list[Edit] = []
-    matchers: list[str] = []
-    for pair in pairs:
-        action = pair.action
-        if action and (handle := _HANDLE.search(text, action.arguments, action.body)):
-            name = f"iree_ci_action_{len(matchers)}"
-            copy = (
-                f" transform.named_sequence @{name}{text[action.arguments : action.body + 1]}"
-                f' transform.annotate {handle[1]} "{MARK}{len(matchers)}" : {handle[2]} '
-                f"{text[action.body + 1 : action.end]}"
-            ).replace("\n", " ")
-            edits += [(pair.action_start, pair.end, name), (action.end, action.end, copy)]
-            matchers.append(pair.matcher)
-    return Instrumented(edited(text, edits), tuple(matchers), 0 < len(matchers) == len(pairs))
 
 
 class Spec:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ci_tools.model.case import Benchmark, Statistic
 from ci_tools.model.results import CachedFile, Timing
-from ci_tools.run.calling import OnDevice, call_command, held_device
+from ci_tools.run.commands import call_command
+from ci_tools.run.leases import OnDevice, held_device
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import StageRecorder
-from ci_tools.run.worker import worker_on
 from ci_tools.toolchain.backends.machine import lease_folder
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
@@ -63,7 +63,7 @@ class Stopwatch:
             flags = benchmark_flags(self.benchmark)
             times = self.plan.runtime.benchmark(self.call, self.device, flags, budget, self.folder)
         else:
-            whole = worker_on(self.plan, self.device).benchmark(self.call, budget, self.folder)
+            whole = self.plan.worker_on(self.device).benchmark(self.call, budget, self.folder)
             times = [ms / self.benchmark.batch_size for ms in whole]
         self.repetitions.append(tuple(times))
         self.samples.append(max(_STATISTICS[self.benchmark.statistic](times), _SHORTEST_MS))

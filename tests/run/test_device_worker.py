@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ci_tools.run import worker
+from ci_tools.run import calling
 from ci_tools.toolchain.locate import _find_python, _pip_install
 from ci_tools.toolchain.worker.pool import WorkerPool
 from tests.support.cli import iree_ci, write
@@ -177,7 +177,7 @@ def test_the_plain_tool_has_the_last_word_and_the_disagreement_is_said():
 
 def test_a_plain_tool_that_hangs_does_not_hide_what_the_worker_saw(monkeypatch):
     vulkan_devices()
-    monkeypatch.setattr(worker, "_CONFIRM_SECONDS", 0.2)
+    monkeypatch.setattr(calling, "_CONFIRM_SECONDS", 0.2)
     options, _ = logging_wrapper("[ $kind != plain ] || exec sleep 600")
     case = iree_ci("run", suite(RIGHT | {"inputs": ["5xf32=1"]}), "--sku", "vulkan", *options).case
 

@@ -35,7 +35,7 @@ def command(pin: bool, refresh: bool, **given: Any) -> int:
     """
     from ci_tools.cli.request import request_from
     from ci_tools.reports.terminal import open_request, print_json
-    from ci_tools.run.fetching import fetch_all, remote_files
+    from ci_tools.run.schedule import fetch_all, remote_files
     from ci_tools.suites.load import pins_beside, record_pins
 
     request = request_from(given)

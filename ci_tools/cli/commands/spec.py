@@ -81,8 +81,7 @@ def check(**given: Any) -> int:
     from ci_tools.model.results import RED, Results, RunRecord
     from ci_tools.reports.specs import missed_lines, near_miss_lines
     from ci_tools.reports.terminal import case_lines, open_request, print_json
-    from ci_tools.run.spec_check import check_specs, dead_everywhere
-    from ci_tools.run.spec_coverage import largest_missed
+    from ci_tools.run.spec_check import check_specs, dead_everywhere, largest_missed
 
     request = request_from(given | {"compile_only": True})
     with open_request(request) as (config, terminal):
@@ -104,7 +103,7 @@ def check(**given: Any) -> int:
 
 
 def _as_json(check: SpecCheck) -> dict[str, object]:
-    from ci_tools.run.spec_coverage import largest_missed
+    from ci_tools.run.spec_check import largest_missed
 
     result, shown = check.result, ("id", "outcome", "stage", "reason", "spec", "warnings")
     return {name: getattr(result, name) for name in shown} | {

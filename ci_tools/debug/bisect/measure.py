@@ -13,11 +13,11 @@ from ci_tools.model.case import Benchmark, Case, Frozen, Stage
 from ci_tools.model.changes import Change, ChangeVerdict
 from ci_tools.model.results import CaseResult
 from ci_tools.regression.slowdown import interleaved
+from ci_tools.run.build import is_unreadable
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
-from ci_tools.run.readable import is_unreadable
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
 from ci_tools.run.trace import StageRecorder

@@ -10,12 +10,11 @@ from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.model.case import Case
 from ci_tools.model.results import CaseResult
 from ci_tools.model.tensors.values import Loaded
-from ci_tools.run.build import chosen_spec, import_source
+from ci_tools.run.build import chosen_spec, import_source, is_unreadable
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
-from ci_tools.run.readable import is_unreadable
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder, Trace
 from ci_tools.toolchain.call import Use

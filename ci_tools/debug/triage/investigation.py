@@ -18,7 +18,7 @@ from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.debug.triage.record import Findings, SideRecord, Status, Triage
 from ci_tools.debug.triage.reduce import OutOfTimeError, Reducer
 from ci_tools.debug.triage.wrong_values import outcomes_by_driver
-from ci_tools.run.readable import is_bytecode
+from ci_tools.run.build import is_bytecode
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel

@@ -17,7 +17,7 @@ from ci_tools.debug.triage.symptom import describe
 from ci_tools.model.results import Comparison
 from ci_tools.model.tensors.dtypes import is_integer, is_packed
 from ci_tools.model.tensors.tensor import Tensor, write_raw
-from ci_tools.run.readable import is_bytecode
+from ci_tools.run.build import is_bytecode
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.locate import RELEASE

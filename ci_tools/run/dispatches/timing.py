@@ -28,7 +28,6 @@ from ci_tools.run.dispatch_records import DispatchModule
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
 from ci_tools.run.plan import Plan
 from ci_tools.run.timing import Stopwatch, stopwatch
-from ci_tools.run.worker import worker_on
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Function, Invocation
@@ -151,7 +150,7 @@ class DeviceRunner:
         seconds = options.timeout or _CALL_SECONDS
         try:
             if not options.no_worker:
-                return in_worker(worker_on(self.plan, self.device), Budget(seconds))
+                return in_worker(self.plan.worker_on(self.device), Budget(seconds))
         except NoWorkerError:
             pass
         except ToolError as error:

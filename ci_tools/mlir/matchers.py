@@ -1,4 +1,8 @@
-"""How much of a case's work its tuning spec configures, and why a matcher found nothing."""
+"""Marks a tuning spec's matchers so that they can be counted, and says why one found nothing.
+
+A matcher may not change the IR, and matchers share actions. So each pair gets its own copy of its
+action, which annotates the operation first. Lines stay where they were, for the sake of errors.
+"""
 
 import math
 import re
@@ -9,16 +13,45 @@ from dataclasses import dataclass
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.affine import AffineMap, maps_in
 from ci_tools.mlir.inventory import work_per_run
-from ci_tools.mlir.tuning_spec import named_sequences
-from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
+from ci_tools.mlir.syntax import without_comments
+from ci_tools.mlir.tuning_spec import Edit, edited, match_lists, named_sequences
+from ci_tools.model.dispatches import DispatchRecord, NearMiss
 
+MARK = "iree_ci.fired."
+_HANDLE = re.compile(r'(%[\w$.-]+)\s*:\s*(!transform\.(?:any_op|op<"[^"]*">))')
+_FIRED = re.compile(rf"{re.escape(MARK)}(\d+)")
 _OPS = {"attention": "attention", "conv": "convolution", "contraction|matmul": "matmul"}
 _MATCHED_OP = re.compile(r"match\.\w+ %|operation_name [^\]]*\]|(?:linalg|linalg_ext)\.\w+")
 _CONFIGURATION = re.compile(r"transform\.param\.constant\b.*?-> !transform\.\w+", re.DOTALL)
 _TYPE = re.compile(r"(?<!scale)(?<!max)(?<!sum)_type = (\w+)|tensor<((?:[\d?]+x)*)(\w+)>")
 _SIZES = re.compile(r"dims_equal \S+ \[([^\]]*)\]")
 _MULTIPLE = re.compile(r"dim_is_multiple_of (%[\w$.-]+\[\d+\]), (\d+)")
-_LARGEST_MISSED = 5
+
+
+@dataclass(frozen=True)
+class Instrumented:
+    text: str
+    matchers: tuple[str, ...]  # an operation marked MARK + N was configured through matchers[N]
+    complete: bool  # False when some pair could not be marked, or there is none
+
+
+def instrument(spec: str) -> Instrumented:
+    text = without_comments(spec)  # a copy goes on one line, which a comment would cut short
+    pairs = [pair for _, listed in match_lists(text) for pair in listed]
+    edits: list[Edit] = []
+    matchers: list[str] = []
+    for pair in pairs:
+        action = pair.action
+        if action and (handle := _HANDLE.search(text, action.arguments, action.body)):
+            name = f"iree_ci_action_{len(matchers)}"
+            copy = (
+                f" transform.named_sequence @{name}{text[action.arguments : action.body + 1]}"
+                f' transform.annotate {handle[1]} "{MARK}{len(matchers)}" : {handle[2]} '
+                f"{text[action.body + 1 : action.end]}"
+            ).replace("\n", " ")
+            edits += [(pair.action_start, pair.end, name), (action.end, action.end, copy)]
+            matchers.append(pair.matcher)
+    return Instrumented(edited(text, edits), tuple(matchers), 0 < len(matchers) == len(pairs))
 
 
 @dataclass(frozen=True)
@@ -30,30 +63,6 @@ class _Demands:
     sizes: tuple[int, ...]
     maps: tuple[str, ...]
     others: tuple[str, ...]
-
-
-def covered_share(records: Sequence[DispatchRecord]) -> float:
-    """Of the estimated work of a run."""
-    covered = sum(work_per_run(record) for record in records if record.matcher)
-    return covered / (sum(map(work_per_run, records)) or 1)
-
-
-def largest_missed(records: Sequence[DispatchRecord]) -> list[MissedDispatch]:
-    total = sum(map(work_per_run, records)) or 1
-    missed = sorted(
-        (record for record in records if not record.matcher), key=work_per_run, reverse=True
-    )
-    return [
-        MissedDispatch(
-            record.name,
-            record.op,
-            record.shape,
-            record.types,
-            record.calls,
-            work_per_run(record) / total,
-        )
-        for record in missed[:_LARGEST_MISSED]
-    ]
 
 
 def nearest_dispatch(
