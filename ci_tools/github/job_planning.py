@@ -8,9 +8,18 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import asdict, replace
 
-from ci_tools.github import job_plan
 from ci_tools.github.comment import NAME
-from ci_tools.github.job_plan import JobPlan, Mode, PlannedJob
+from ci_tools.github.job_plan import (
+    BASELINE,
+    CACHE_VARIABLE,
+    DURATIONS,
+    FORMAT,
+    JobPlan,
+    Mode,
+    PlannedJob,
+    Weights,
+    write_plan,
+)
 from ci_tools.github.step import set_outputs
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions
@@ -44,8 +53,6 @@ from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
 from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.git import ask_git
 from ci_tools.util.text import counted
-
-NO_BASELINE = "none"
 
 
 def targets_named(skus: Iterable[str]) -> list[Target]:
@@ -99,21 +106,19 @@ def plan_jobs(
 ) -> None:
     if name and not NAME.fullmatch(name):
         raise UsageError(f"the name {name!r} will not do. Use up to 60 letters, digits and . _ -")
-    asked = request.baseline_options.baseline
-    _refuse_unusable(request.baseline_options)
-    if asked in (None, "", NO_BASELINE):
-        asked, request = None, dataclasses.replace(request, baseline_options=BaselineOptions())
+    if not (asked := request.baseline_options.baseline):
+        request = dataclasses.replace(request, baseline_options=BaselineOptions())
     as_json = request.as_json
     with open_request(request) as (config, terminal):
         request = _for_every_job(request, config)
-        fetched, base = _fetch_baseline(asked, name, config, plan / job_plan.BASELINE)
-        durations = request.selection.durations or (str(plan / job_plan.BASELINE) if base else None)
-        save_durations(durations, plan / job_plan.DURATIONS)
+        fetched, base = _fetch_baseline(asked, name, config, plan / BASELINE)
+        durations = request.selection.durations or (str(plan / BASELINE) if base else None)
+        save_durations(durations, plan / DURATIONS)
         targets = targets_named(sku for sku in skus if sku != "auto")
         jobs = split_into_jobs(request, targets, runners, shards, shard_seconds, durations)
         is_history = bool(asked and history.is_store(asked))
         made = JobPlan(
-            job_plan.FORMAT,
+            FORMAT,
             name,
             workspace=str(Path.cwd()),
             request=request,
@@ -130,7 +135,7 @@ def plan_jobs(
             planned += [_planned(job, mode, rebuilds, weights) for job in own]
         if all(job.mode != "simulate" for job in planned):
             _account_for_simulator(request.options, config)
-        job_plan.write_plan(replace(made, jobs=tuple(planned)), plan)
+        write_plan(replace(made, jobs=tuple(planned)), plan)
         for job in planned:
             terminal.say(f"{job.name}: {counted(job.cases, 'case')}, {job.mode}")
     if as_json:
@@ -145,22 +150,6 @@ def plan_jobs(
             "history": str(is_history).lower(),
         }
     )
-
-
-def _refuse_unusable(comparing: BaselineOptions) -> None:
-    """Refuse the options for comparing that no job could act on."""
-    if comparing.baseline is None and (flags := as_flags(comparing)):
-        raise UsageError(f"{flags[0]} needs something to compare with. Add --baseline.")
-    while_running = replace(
-        comparing, baseline=None, merge_base=None, min_effect=None, accepted=None, no_shortcut=False
-    )
-    if (
-        comparing.baseline
-        and history.is_store(comparing.baseline)
-        and (flags := as_flags(while_running))
-    ):
-        problem = f"{flags[0]} acts while a job runs, and only the report reads a history"
-        raise UsageError(f"{problem}. Drop it, or give --baseline merge-base.")
 
 
 def _account_for_simulator(options: RunOptions, config: Config) -> None:
@@ -179,7 +168,7 @@ def _for_every_job(request: Request, config: Config) -> Request:
     options = request.options
     if (tools := options.toolchain) and (tools.startswith("nightly") or run_name(tools)):
         options = replace(options, toolchain=config.toolchain.installation.origin)
-    if os.environ.get(job_plan.CACHE_VARIABLE):
+    if os.environ.get(CACHE_VARIABLE):
         options = replace(options, cache_dir=None)
     return dataclasses.replace(request, options=options, as_json=False)
 
@@ -223,7 +212,7 @@ def _must_rebuild(
     return mode == "run" or kept < max(1, sum(part.sku == target.sku for part in base.parts))
 
 
-def _weights_on_gpu(request: Request, target: Target) -> job_plan.Weights:
+def _weights_on_gpu(request: Request, target: Target) -> Weights:
     paths = {path for case in request.cases(target) for path in private_files(case)}
     inside = [Path(path) for path in paths if Path(path).is_relative_to(Path.cwd())]
     if not inside or is_upload_asked_for():
@@ -232,7 +221,7 @@ def _weights_on_gpu(request: Request, target: Target) -> job_plan.Weights:
     return "checkout" if all(path.exists() for path in inside) and all(tracked) else "setup"
 
 
-def _planned(job: Job, mode: Mode, rebuilds_base: bool, weights: job_plan.Weights) -> PlannedJob:
+def _planned(job: Job, mode: Mode, rebuilds_base: bool, weights: Weights) -> PlannedJob:
     return PlannedJob(
         **asdict(job),
         mode=mode,

@@ -13,7 +13,6 @@ from ci_tools.util.files import key_of
 from ci_tools.util.text import and_more
 
 _MOST_NAMED = 5
-_MISSING = "Missing"  # starts each problem that merging again, with more parts, can solve
 
 
 def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Results:
@@ -32,7 +31,10 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
         expected |= dict.fromkeys(results.expected_skus)
         parts += results.parts or [results.run]
         notices += results.notices
-        problems += [text for text in results.problems if not text.startswith(_MISSING)]
+        # These are worked out again below, since more parts may fill what was missing.
+        gaps = _shard_problems(results.parts)
+        gaps += _missing_skus(results.expected_skus, results.parts, results.cases)
+        problems += [text for text in results.problems if text not in gaps]
         carried |= {rows.sku: rows for rows in results.carried}
         places = {record.sku: _join(baselines, record) for record in results.baselines}
         asked = results.run.loaded_for or results.run.sku
@@ -92,7 +94,7 @@ def _missing_skus(
     ran |= {part.loaded_for for part in parts if part.loaded_for}
     targets = [find_target(sku) for sku in ran]
     return [
-        f"{_MISSING} SKU: there are no results for {sku}. Run its jobs again."
+        f"Missing SKU: there are no results for {sku}. Run its jobs again."
         for sku in expected
         if sku not in ran and not any(target and target.is_one_of((sku,)) for target in targets)
     ]
@@ -130,7 +132,7 @@ def _shard_problems(parts: Sequence[RunRecord]) -> list[str]:
             for number in range(1, min(total, 10**6) + 1)
             if (number, total) not in shards
         ]:
-            problems.append(f"{_MISSING} shard {_some(missing)} of {what}. Run that job again.")
+            problems.append(f"Missing shard {_some(missing)} of {what}. Run that job again.")
         if doubled := [
             f"{number}/{total}" for (number, _), times in sorted(shards.items()) if times > 1
         ]:

@@ -134,7 +134,8 @@ class Search:
     def _time_briefly(self, tasks: Sequence[Task], doing: str) -> None:
         """Time each task once, and note the time in the cache, where `resume` finds it."""
         plan, cache = self.plan, self.plan.config.cache
-        where = (plan.driver, [device.key for device in plan.devices], plan.case.run_flags)
+        devices = [device.key for device in plan.devices]
+        where = (plan.config.toolchain.runtime_digest, plan.driver, devices, plan.case.run_flags)
 
         def note_of(task: Task) -> str:
             return key_of("brief time", task.trial.modules[task.key].sha256, where)

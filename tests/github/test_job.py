@@ -174,3 +174,10 @@ def test_a_mistake_is_named(words, message):
     assert iree_ci("job", "plan", write_suite(), "--sku=cpu,mi300x", "--plan=plan").code == 0
     done = iree_ci("job", *words, "--plan=plan")
     assert (done.code, message in done.text) == (2, True)
+
+
+def test_with_a_history_only_a_typed_option_for_running_is_refused():
+    write("iree-ci.toml", "skip-unchanged = true")
+    plan = ("job", "plan", write_suite(), "--sku=cpu", "--plan=plan", "--baseline=branch:history")
+    assert iree_ci(*plan).code == 0
+    assert "--skip-unchanged acts while a job runs" in iree_ci(*plan, "--skip-unchanged").text

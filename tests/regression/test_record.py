@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.support.cli import iree_ci, write
+from tests.support.toolchains import build_tree, on_models
 
 MODEL = """
     func.func @root(%x: tensor<?xf32>) -> (tensor<?xf32>, tensor<?xbf16>) {
@@ -28,6 +29,7 @@ SUITE = """
     cases:
       - id: plain  # stays
         inputs: [2xf32=4 9]
+        reference: auto
       - id: calls
         values: {x: 2xf32=16, cache: "&2xf32"}
         calls:
@@ -63,7 +65,7 @@ def test_outputs_are_saved_and_a_mismatch_keeps_the_wrong_one():
 
 def test_recorded_cases_pass_until_the_model_changes():
     chosen = ("-k", "not wrong")
-    assert set(iree_ci("run", "s.yaml", *chosen).outcomes.values()) == {"unchecked"}
+    assert iree_ci("run", "s.yaml", *chosen).outcomes["s/size-3"] == "pass"  # by the default judge
     iree_ci("accept", "iree-ci-results", "--record", "--dry-run")
     assert not Path("s.data").exists()
     accepted = iree_ci("accept", "iree-ci-results", "--record", "--json").json
@@ -88,6 +90,16 @@ def test_recorded_cases_pass_until_the_model_changes():
     iree_ci("accept", "iree-ci-results", "--only", "s/size-3")
     outcomes = iree_ci("run", "s.yaml", "-k", "size").outcomes
     assert outcomes == {"s/size-1": "fail", "s/size-3": "xfail"}
+
+
+def test_results_that_their_judge_found_wrong_are_not_recorded():
+    miscompiling = on_models('sed -i s/math.sqrt/math.absf/ "$1"')
+    tools = build_tree("tools", iree_compile=miscompiling)
+    done = iree_ci("run", "s.yaml", "--only", "s/plain", "--toolchain", tools)
+    assert done.case["cause"] == "mismatch"
+    (declined,) = iree_ci("accept", "iree-ci-results", "--record", "--json").json["declined"]
+    assert "judged wrong" in declined["text"]
+    assert not Path("s.data").exists()
 
 
 def test_nothing_is_recorded_from_a_changed_file_or_from_part_of_a_matrix():

@@ -4,12 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Group
 from ci_tools.cli.commands import matrix, run
 from ci_tools.cli.suite_options import suite_options
+from ci_tools.model.changes import BaselineOptions
+from ci_tools.util.errors import UsageError
 
+_ACT_WHILE_RUNNING = ("base_toolchain", "base_bundle", "base_checkout", "skip_unchanged")
 _SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
@@ -66,7 +70,28 @@ def plan(
     from ci_tools.github.job_planning import plan_jobs
 
     request = request_from(given)
+    _refuse_unusable(request.baseline_options)
     plan_jobs(request, plan, name, no_gpus, skus, shards, shard_seconds, runners)
+
+
+def _refuse_unusable(comparing: BaselineOptions) -> None:
+    """Refuse a typed option for comparing that no job could act on.
+
+    A key of iree-ci.toml is not refused, since the file serves other runs too.
+    """
+    from ci_tools.regression.history_store import is_store
+
+    source_of = click.get_current_context().get_parameter_source
+    for name in comparing.__struct_fields__:
+        is_set = getattr(comparing, name) != getattr(BaselineOptions(), name)
+        if not is_set or source_of(name) is not ParameterSource.COMMANDLINE:
+            continue
+        flag = f"--{name.replace('_', '-')}"
+        if comparing.baseline is None:
+            raise UsageError(f"{flag} needs something to compare with. Add --baseline.")
+        if name in _ACT_WHILE_RUNNING and comparing.baseline and is_store(comparing.baseline):
+            problem = f"{flag} acts while a job runs, and only the report reads a history"
+            raise UsageError(f"{problem}. Drop it, or give --baseline merge-base.")
 
 
 def _borrow(options: list[click.Parameter], *, leaving: tuple[str, ...]) -> None:

@@ -61,6 +61,8 @@ def record(
         if finding.result.outcome in ("pass", "unchecked"):
             with notes.declining(finding):
                 by_entry[suite.place(finding).entry][finding.case.id].append(finding)
+        elif finding.result.cause == "mismatch" and not _expects_values(finding.case):
+            notes.decline(finding.result, "its results were judged wrong, so they are not recorded")
     files: list[DataFile] = []
     goldens: list[NewGolden] = []
     for cases in by_entry.values():
