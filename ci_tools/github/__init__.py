@@ -1,1 +1,1 @@
-"""What a run says inside a GitHub Actions step, and on a pull request."""
+"""Plans a workflow's jobs, and reports to its steps and to the pull request."""

@@ -41,7 +41,7 @@ class Annotation:
 
 
 def annotations_of(reader: Reader) -> list[Annotation]:
-    """Errors first. Cases with the same message on the same line share one annotation."""
+    """Return the annotations, errors first. Cases with the same message and line share one."""
     groups: dict[object, list[Annotation]] = {}
     for found in _findings(reader):
         groups.setdefault((found.level, found.path, found.line, found.text), []).append(found)
@@ -53,7 +53,7 @@ def annotations_of(reader: Reader) -> list[Annotation]:
 
 
 def split_for_step(found: list[Annotation]) -> tuple[list[Annotation], list[Annotation]]:
-    """Those that a step can show, and the rest."""
+    """Split the annotations into those that a step can show, and the rest."""
     errors, warnings = (
         [annotation for annotation in found if annotation.level == level]
         for level in get_args(Level)
@@ -64,7 +64,7 @@ def split_for_step(found: list[Annotation]) -> tuple[list[Annotation], list[Anno
 def place_in(
     workspaces: Iterable[str], *candidates: Location | None
 ) -> tuple[str | None, int | None]:
-    """The relative path and line of the first candidate that is inside a workspace."""
+    """Return the relative path and line of the first candidate that is inside a workspace."""
     for location in filter(None, candidates):
         file = posixpath.normpath(location.file)
         for workspace in filter(None, workspaces):

@@ -30,7 +30,7 @@ from ci_tools.toolchain.github_api.runs import RunName, run_name
 from ci_tools.util.errors import BadFileError, UsageError
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,59}")
-MOST_REPORTS = 20  # of one run, so that a fork cannot flood its pull request
+_MOST_REPORTS = 20  # of one run, so that a fork cannot flood its pull request
 
 
 @dataclass(frozen=True)
@@ -88,63 +88,6 @@ def gather(
     return subject, _reports_of(uploads, subject.blank_report(name), cache)
 
 
-def _as_in_a_checkout(results: Path) -> str:
-    """The results folder as the comment names it: from the checkout, or else by its usual name."""
-    typed = as_typed((results.parent if results.name == RESULTS else results).absolute())
-    return ARTIFACT if Path(typed).is_absolute() else typed
-
-
-def _is_of_another_run(path: Path) -> bool:
-    """Whether an earlier workflow run left these results, as happens when a step is skipped."""
-    ours, theirs = os.environ.get("GITHUB_RUN_ID"), read_runs(path)[0].workflow_run
-    return bool(ours and theirs and ours != theirs)
-
-
-def _subject_of(event: Event, asked: Subject) -> Subject:
-    if run := event.workflow_run:
-        return replace(asked, sha=run.head_sha, run=run)
-    if pull := event.pull_request:
-        # GITHUB_SHA is a test merge, on which nobody sees a check.
-        number = asked.number or event.number or pull.number
-        return replace(asked, sha=asked.sha or pull.head.sha, number=number)
-    if event.merge_group:
-        return replace(asked, sha=asked.sha or event.merge_group.head_sha)
-    return replace(asked, sha=asked.sha or (None if asked.number else os.environ.get("GITHUB_SHA")))
-
-
-def _read(path: Path, blank: Report, coverage: Path | None = None) -> Report:
-    beside = path.with_name(COVERAGE_FILE)
-    coverage = coverage or (beside if beside.is_file() else None)
-    return replace(
-        blank,
-        results=read_results(path),
-        coverage=read_coverage(coverage) if coverage else None,
-        reproducers=reproducers_in(path.parent),
-    )
-
-
-def _reports_of(uploads: Uploads, blank: Report, cache: Cache) -> list[Report]:
-    """A report per artifact. An unreadable one fails, to replace any earlier passing comment."""
-    reports = []
-    for artifact in uploads.artifacts[:MOST_REPORTS]:
-        name = artifact.name.removeprefix(ARTIFACT).removeprefix("-")
-        report = replace(blank, name=blank.name or (name if NAME.fullmatch(name) else ""))
-        try:
-            reports.append(_read(uploads.fetch(artifact, cache), report))
-        except (BadFileError, NoArtifactError) as error:
-            problem = error.problem if isinstance(error, BadFileError) else error
-            reports.append(replace(report, trouble=f"{artifact.name} cannot be used: {problem}"))
-    if (extra := len(uploads.artifacts) - MOST_REPORTS) > 0:
-        trouble = f"{extra} more results are left out. Merge them with iree-ci report."
-        reports.append(replace(blank, name="left-out", trouble=trouble))
-    elif uploads.run.conclusion not in (None, "success") and all(
-        report.conclusion == "success" for report in reports
-    ):
-        trouble = f"These results pass, but their workflow ended in: {uploads.run.conclusion}."
-        reports = [replace(report, trouble=trouble) for report in reports]
-    return reports
-
-
 @dataclass
 class Poster:
     github: GitHub
@@ -179,7 +122,7 @@ class Poster:
                     self._check(report.check(), current[0].head.sha if current else sha or "")
 
     def _pull_requests(self, subject: Subject) -> list[PullRequest]:
-        """Where to post. Results are untrusted, so only the event and the API decide."""
+        """Return where to post. Results are untrusted, so only the event and the API decide."""
         if subject.number:
             return [self.github.get(f"pulls/{subject.number}", PullRequest)]
         if subject.run and subject.run.event == "pull_request":
@@ -235,3 +178,60 @@ class Poster:
 
 def _is_at(pull: PullRequest, sha: str) -> bool:
     return pull.head.sha.startswith(sha) or sha == pull.merge_commit_sha
+
+
+def _as_in_a_checkout(results: Path) -> str:
+    """Name the results folder for the comment: from the checkout, or else by its usual name."""
+    typed = as_typed((results.parent if results.name == RESULTS else results).absolute())
+    return ARTIFACT if Path(typed).is_absolute() else typed
+
+
+def _is_of_another_run(path: Path) -> bool:
+    """Return whether an earlier workflow run left these results, as when a step is skipped."""
+    ours, theirs = os.environ.get("GITHUB_RUN_ID"), read_runs(path)[0].workflow_run
+    return bool(ours and theirs and ours != theirs)
+
+
+def _subject_of(event: Event, asked: Subject) -> Subject:
+    if run := event.workflow_run:
+        return replace(asked, sha=run.head_sha, run=run)
+    if pull := event.pull_request:
+        # GITHUB_SHA is a test merge, on which nobody sees a check.
+        number = asked.number or event.number or pull.number
+        return replace(asked, sha=asked.sha or pull.head.sha, number=number)
+    if event.merge_group:
+        return replace(asked, sha=asked.sha or event.merge_group.head_sha)
+    return replace(asked, sha=asked.sha or (None if asked.number else os.environ.get("GITHUB_SHA")))
+
+
+def _read(path: Path, blank: Report, coverage: Path | None = None) -> Report:
+    beside = path.with_name(COVERAGE_FILE)
+    coverage = coverage or (beside if beside.is_file() else None)
+    return replace(
+        blank,
+        results=read_results(path),
+        coverage=read_coverage(coverage) if coverage else None,
+        reproducers=reproducers_in(path.parent),
+    )
+
+
+def _reports_of(uploads: Uploads, blank: Report, cache: Cache) -> list[Report]:
+    """Return a report per artifact. An unreadable one fails, to replace a passing comment."""
+    reports = []
+    for artifact in uploads.artifacts[:_MOST_REPORTS]:
+        name = artifact.name.removeprefix(ARTIFACT).removeprefix("-")
+        report = replace(blank, name=blank.name or (name if NAME.fullmatch(name) else ""))
+        try:
+            reports.append(_read(uploads.fetch(artifact, cache), report))
+        except (BadFileError, NoArtifactError) as error:
+            problem = error.problem if isinstance(error, BadFileError) else error
+            reports.append(replace(report, trouble=f"{artifact.name} cannot be used: {problem}"))
+    if (extra := len(uploads.artifacts) - _MOST_REPORTS) > 0:
+        trouble = f"{extra} more results are left out. Merge them with iree-ci report."
+        reports.append(replace(blank, name="left-out", trouble=trouble))
+    elif uploads.run.conclusion not in (None, "success") and all(
+        report.conclusion == "success" for report in reports
+    ):
+        trouble = f"These results pass, but their workflow ended in: {uploads.run.conclusion}."
+        reports = [replace(report, trouble=trouble) for report in reports]
+    return reports

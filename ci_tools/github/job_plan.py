@@ -56,7 +56,7 @@ class JobPlan(msgspec.Struct, frozen=True):
         raise UsageError(f"the plan has no job {name!r}. {suggest(name, known)}")
 
     def bundle_artifact(self, job: str) -> str:
-        """The name of a job's bundle. The call's name leads, so no glob matches another call's."""
+        """Name a job's bundle. The call's name leads, so that no glob matches another call's."""
         return f"{self.name}{self.name and '.'}iree-ci-bundle-{job}"
 
 
@@ -74,7 +74,7 @@ def write_plan(plan: JobPlan, folder: Path) -> None:
 
 
 def read_plan(folder: Path) -> JobPlan:
-    """The plan, with its paths moved from the planning job's checkout to this one."""
+    """Read the plan, and move its paths from the planning job's checkout to this one."""
     plan = read_stored(folder / _NAME, JobPlan, "plan", FORMAT)
     there, here = (msgspec.json.encode(path)[1:-1] for path in (plan.workspace, str(Path.cwd())))
     moved = re.sub(

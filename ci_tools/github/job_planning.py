@@ -104,6 +104,7 @@ def plan_jobs(
     shard_seconds: float | None,
     runners: tuple[str, ...],
 ) -> None:
+    """Write the plan of a workflow run into the folder `plan`, and set the step's outputs."""
     if name and not NAME.fullmatch(name):
         raise UsageError(f"the name {name!r} will not do. Use up to 60 letters, digits and . _ -")
     if not (asked := request.baseline_options.baseline):
@@ -129,10 +130,19 @@ def plan_jobs(
         planned: list[PlannedJob] = []
         for target in targets:
             mode = _mode(target, request, no_gpus)
-            own = [job for job in jobs if job.sku == target.sku]
             rebuilds = _must_rebuild(target, mode, made, fetched, base)
             weights = _weights_on_gpu(request, target) if mode == "bundle" else "none"
-            planned += [_planned(job, mode, rebuilds, weights) for job in own]
+            planned += [
+                PlannedJob(
+                    **asdict(job),
+                    mode=mode,
+                    has_own_runner=mode == "run" and job.runner != HOSTED_RUNNER,
+                    rebuilds_base=rebuilds,
+                    weights=weights,
+                )
+                for job in jobs
+                if job.sku == target.sku
+            ]
         if all(job.mode != "simulate" for job in planned):
             _account_for_simulator(request.options, config)
         write_plan(replace(made, jobs=tuple(planned)), plan)
@@ -164,7 +174,7 @@ def _account_for_simulator(options: RunOptions, config: Config) -> None:
 
 
 def _for_every_job(request: Request, config: Config) -> Request:
-    """Pins a moving toolchain such as `nightly`, and drops what holds only on this machine."""
+    """Pin a moving toolchain such as `nightly`, and drop what holds only on this machine."""
     options = request.options
     if (tools := options.toolchain) and (tools.startswith("nightly") or run_name(tools)):
         options = replace(options, toolchain=config.toolchain.installation.origin)
@@ -176,7 +186,7 @@ def _for_every_job(request: Request, config: Config) -> Request:
 def _fetch_baseline(
     asked: str | None, name: str, config: Config, folder: Path
 ) -> tuple[FetchedBaseline | None, Results | None]:
-    """Downloads a workflow run's results once, so that every job compares with the same run."""
+    """Download a workflow run's results once, so that every job compares with the same run."""
     if not asked or not (run := run_name(asked)):
         return None, None
     if not run.artifact and (name or run.kind == MERGE_BASE):
@@ -202,7 +212,7 @@ def _mode(target: Target, request: Request, no_gpus: bool) -> Mode:
 def _must_rebuild(
     target: Target, mode: Mode, plan: JobPlan, fetched: FetchedBaseline | None, base: Results | None
 ) -> bool:
-    """Whether the base has times for this SKU, and no bundles that would give them again."""
+    """Return whether the base has times for this SKU, and no bundles that would give them again."""
     if not (fetched and base and base.run.commit and mode in ("run", "bundle")):
         return False
     if not any(case.timing for case in base.cases if case.sku == target.sku):
@@ -219,13 +229,3 @@ def _weights_on_gpu(request: Request, target: Target) -> Weights:
         return "none"
     tracked = (ask_git("ls-files", "--", path.name, folder=path.parent) for path in inside)
     return "checkout" if all(path.exists() for path in inside) and all(tracked) else "setup"
-
-
-def _planned(job: Job, mode: Mode, rebuilds_base: bool, weights: Weights) -> PlannedJob:
-    return PlannedJob(
-        **asdict(job),
-        mode=mode,
-        has_own_runner=mode == "run" and job.runner != HOSTED_RUNNER,
-        rebuilds_base=rebuilds_base,
-        weights=weights,
-    )

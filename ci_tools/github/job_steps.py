@@ -31,7 +31,7 @@ from ci_tools.util.environment import passed_by_name
 from ci_tools.util.errors import CiError, UsageError
 from ci_tools.util.secrets import is_secret
 
-HEAD_BUNDLE, BASE_BUNDLE = "cases.bundle", "base.bundle"
+_HEAD_BUNDLE, _BASE_BUNDLE = "cases.bundle", "base.bundle"
 
 
 def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> int:
@@ -39,22 +39,24 @@ def compile_job(name: str, plan: Path, bundles: Path, checkout: str | None) -> i
     job = planned.job(name)
     request = _request_of(job, planned, checkout)
     request = dataclasses.replace(request, options=replace(request.options, compile_only=True))
-    for stale in (HEAD_BUNDLE, BASE_BUNDLE):
+    for stale in (_HEAD_BUNDLE, _BASE_BUNDLE):
         (bundles / stale).unlink(missing_ok=True)
     with_weights = is_upload_asked_for()
     with open_request(request) as (config, terminal):
-        results = bundle_selected(request, config, bundles / HEAD_BUNDLE, with_weights=with_weights)
+        results = bundle_selected(
+            request, config, bundles / _HEAD_BUNDLE, with_weights=with_weights
+        )
         try:
             if not results.run.interrupted and (
                 comparer := open_comparer(request.baseline_options, config)
             ):
-                head = open_bundle(bundles / HEAD_BUNDLE, config.cache)
+                head = open_bundle(bundles / _HEAD_BUNDLE, config.cache)
                 kept = _kept_bundles(job, planned, plan, config)
-                path = bundles / BASE_BUNDLE
+                path = bundles / _BASE_BUNDLE
                 write_base_bundle(head, comparer, kept, config, path, with_weights=with_weights)
         except CiError as error:  # the GPU job still runs head, and says what it could not compare
             terminal.notice(f"the base is not bundled: {error}")
-        terminal.conclude(results, bundles / HEAD_BUNDLE, "Bundle")
+        terminal.conclude(results, bundles / _HEAD_BUNDLE, "Bundle")
     return results.exit_code()
 
 
@@ -132,12 +134,16 @@ def _request_of(job: PlannedJob, plan: JobPlan, base_checkout: str | None) -> Re
 
 
 def _from_bundles(request: Request, folder: Path) -> Request:
-    """The request for running the folder's bundles, without the options compiled into them."""
+    """Return the request that runs the folder's bundles, less the options compiled into them."""
     comparing = request.baseline_options
-    if comparing.baseline and (folder / BASE_BUNDLE).exists():
-        comparing = replace(comparing, base_bundle=str(folder / BASE_BUNDLE))
+    if comparing.baseline and (folder / _BASE_BUNDLE).exists():
+        comparing = replace(comparing, base_bundle=str(folder / _BASE_BUNDLE))
     options = replace(
-        request.options, bundle=str(folder / HEAD_BUNDLE), compile_flag=(), spec=None, no_spec=False
+        request.options,
+        bundle=str(folder / _HEAD_BUNDLE),
+        compile_flag=(),
+        spec=None,
+        no_spec=False,
     )
     return dataclasses.replace(
         request, suites=(), selection=Selection(), options=options, baseline_options=comparing
@@ -145,7 +151,7 @@ def _from_bundles(request: Request, folder: Path) -> Request:
 
 
 def _kept_bundles(job: PlannedJob, plan: JobPlan, folder: Path, config: Config) -> Iterator[Bundle]:
-    """Downloads the bundles that the baseline's run made for this SKU, the likeliest first."""
+    """Download the bundles that the baseline's run made for this SKU, the likeliest first."""
     if not (fetched := read_fetched(folder / BASELINE)):
         return
     prefix, own = plan.bundle_artifact(f"{job.sku}-"), plan.bundle_artifact(job.name)
@@ -156,7 +162,7 @@ def _kept_bundles(job: PlannedJob, plan: JobPlan, folder: Path, config: Config) 
             try:
                 github = GitHub.from_environment(fetched.repository)
                 unpack_artifact(github, artifact, scratch, config.cache, limits.BUNDLE_BYTES)
-                bundle = open_bundle(scratch / HEAD_BUNDLE, config.cache)
+                bundle = open_bundle(scratch / _HEAD_BUNDLE, config.cache)
             except CiError as error:
                 config.listener.notice(f"the base's {artifact.name} cannot be used: {error}")
                 continue

@@ -17,7 +17,7 @@ from ci_tools.toolchain.github_api.environment import (
 from ci_tools.util import http
 
 BODY_BYTES = 65_000  # of a comment or a check's summary; GitHub stops at 65,535
-WORKFLOW_AUTHOR = "github-actions[bot]"
+_WORKFLOW_AUTHOR = "github-actions[bot]"
 _ANNOTATIONS_PER_REQUEST = 50
 _STATUS_CHARACTERS = 140
 _STATES = {"success": "success", "failure": "failure", "cancelled": "error"}
@@ -45,7 +45,7 @@ class Check:
 
 
 def marker(key: str) -> str:
-    """The hidden first line by which a comment is found again."""
+    """Return the hidden first line by which a comment is found again."""
     return f"<!-- iree-ci:{key} -->"
 
 
@@ -54,27 +54,18 @@ def own_login(github: GitHub) -> str:
         return github.get("/user", User).login
     except RefusedError as error:
         if error.is_denial:  # a workflow's token does not belong to a user
-            return WORKFLOW_AUTHOR
+            return _WORKFLOW_AUTHOR
         raise
-
-
-def find_comment(github: GitHub, number: int, key: str, author: str) -> Comment | None:
-    """Our comment with this key. Anyone can paste a marker, so the author must match too."""
-    for comment in github.pages(f"issues/{number}/comments", Comment):
-        is_ours = comment.user and comment.user.login.lower() == author.lower()
-        if is_ours and (comment.body or "").startswith(marker(key)):
-            return comment
-    return None
 
 
 def upsert_comment(
     github: GitHub, number: int, key: str, body: str, author: str, *, create: bool = True
 ) -> tuple[str, Comment] | None:
-    """Updates our comment, or posts it if `create`. Returns what was done, and the comment."""
+    """Update our comment, or post it if `create`. Return what was done, and the comment."""
     attempt = 0
     while True:
         attempt += 1
-        found = find_comment(github, number, key, author)
+        found = _find_comment(github, number, key, author)
         if found and (found.body or "").strip() == body.strip():
             return "is up to date", found
         try:
@@ -120,7 +111,7 @@ def post_status(github: GitHub, sha: str, check: Check) -> None:
 
 
 def pull_requests_of(github: GitHub, run: WorkflowRun) -> list[PullRequest]:
-    """The open ones from the run's branch. The event lists none for a fork, so the API is asked."""
+    """Ask the API for the branch's open pull requests, since a fork's event lists none."""
     if not run.head_repository or not run.head_branch:
         return []
     source = run.head_repository.full_name
@@ -130,3 +121,12 @@ def pull_requests_of(github: GitHub, run: WorkflowRun) -> list[PullRequest]:
         for pull in github.pages("pulls", PullRequest, head=head, state="open")
         if pull.head.repo and pull.head.repo.full_name == source
     ]
+
+
+def _find_comment(github: GitHub, number: int, key: str, author: str) -> Comment | None:
+    """Find our comment with this key. Anyone can paste a marker, so the author must match too."""
+    for comment in github.pages(f"issues/{number}/comments", Comment):
+        is_ours = comment.user and comment.user.login.lower() == author.lower()
+        if is_ours and (comment.body or "").startswith(marker(key)):
+            return comment
+    return None

@@ -31,21 +31,69 @@ from ci_tools.util.errors import BadFileError, ExitCode, describe_os_error
 from ci_tools.util.secrets import scrub, scrubbed
 from ci_tools.util.text import counted
 
-SUMMARY_BYTES = 1 << 20  # one byte more, and GitHub drops the whole summary
+_SUMMARY_BYTES = 1 << 20  # one byte more, and GitHub drops the whole summary
 _SPARE_BYTES = 1 << 15  # for what else the step has to say
 _LEAST_SUMMARY_BYTES = 2000
 
 
-def will_annotate() -> bool:
+def report_error_to_step(error: BaseException, message: str, code: ExitCode) -> None:
+    """Report a command that ends with no results, such as on a bad suite file."""
+    place = None
+    if isinstance(error, BadFileError) and Path(error.path).is_file():
+        place = Location(str(Path(error.path).absolute()), error.line)
+    workspace = os.environ.get("GITHUB_WORKSPACE", "").rstrip("/")
+    path, line = place_in([workspace], place)
+    message = scrub(message)
+    message = message.replace(f"{workspace}/", "") if workspace else message
+    annotation = Annotation("error", "iree-ci", message, path, line)
+    _send(annotation, sys.stderr)
+    _add_to_summary(lambda _: f"## iree-ci stopped\n\n{fence(annotation.message)}\n")
+    set_outputs(_verdict(code))
+
+
+def warn(message: str) -> None:
+    """Show a notice on the run's page too, where a line in the log would be missed."""
+    _send(Annotation("warning", "iree-ci", message), sys.stderr)
+
+
+def set_outputs(outputs: Mapping[str, object]) -> None:
+    if not (name := os.environ.get("GITHUB_OUTPUT")):
+        return
+    lines = []
+    for key, value in outputs.items():
+        end = f"end-{os.urandom(16).hex()}"  # random, so that no value can contain it
+        is_one_line = str(value).isprintable()
+        lines.append(f"{key}={value}\n" if is_one_line else f"{key}<<{end}\n{value}\n{end}\n")
+    _append(name, "".join(lines).encode(errors="replace"))
+
+
+def publish(
+    results: Results, folder: ResultsFolder, terminal: Terminal, *, as_json: bool = False
+) -> int:
+    """Write and show the reports, and return the exit code."""
+    out, results = folder.path, scrubbed(replace(results, annotated=_will_annotate()))
+    with cancel.deferred():
+        try:
+            folder.finish(results)
+            keep_files(results, out)
+        finally:
+            terminal.conclude(results, out)
+            _report_to_step(results, out, terminal.stream)
+    if as_json:
+        print_json(results)
+    return results.exit_code()
+
+
+def _will_annotate() -> bool:
     is_off = os.environ.get("IREE_CI_ANNOTATIONS", "").lower() in ("0", "false", "off")
     return in_actions() and not is_off
 
 
-def report_to_step(results: Results, folder: Path, stream: TextIO) -> None:
+def _report_to_step(results: Results, folder: Path, stream: TextIO) -> None:
     reader = reader_here(results, folder)
-    if will_annotate():
+    if _will_annotate():
         _annotate(reader, stream)
-    add_to_summary(lambda room: render_summary(results, room, reader))
+    _add_to_summary(lambda room: render_summary(results, room, reader))
     counts = results.counts()
     set_outputs(
         {
@@ -60,48 +108,16 @@ def report_to_step(results: Results, folder: Path, stream: TextIO) -> None:
     )
 
 
-def report_error_to_step(error: BaseException, message: str, code: ExitCode) -> None:
-    """For a command that ends with no results, such as on a bad suite file."""
-    place = None
-    if isinstance(error, BadFileError) and Path(error.path).is_file():
-        place = Location(str(Path(error.path).absolute()), error.line)
-    workspace = os.environ.get("GITHUB_WORKSPACE", "").rstrip("/")
-    path, line = place_in([workspace], place)
-    message = scrub(message)
-    message = message.replace(f"{workspace}/", "") if workspace else message
-    annotation = Annotation("error", "iree-ci", message, path, line)
-    _send(annotation, sys.stderr)
-    add_to_summary(lambda _: f"## iree-ci stopped\n\n{fence(annotation.message)}\n")
-    set_outputs(_verdict(code))
-
-
-def warn(message: str) -> None:
-    """Shows a notice on the run's page too, where a line in the log would be missed."""
-    _send(Annotation("warning", "iree-ci", message), sys.stderr)
-
-
-def add_to_summary(render: Callable[[int], str]) -> None:
-    """`render` takes the bytes that are left, since a step's commands share one summary."""
+def _add_to_summary(render: Callable[[int], str]) -> None:
+    """Append to the step's summary. Its commands share it, so `render` is told the bytes left."""
     if not (name := os.environ.get("GITHUB_STEP_SUMMARY")):
         return
-    left = SUMMARY_BYTES - (Path(name).stat().st_size if Path(name).is_file() else 0)
+    left = _SUMMARY_BYTES - (Path(name).stat().st_size if Path(name).is_file() else 0)
     text = f"{render(max(left - _SPARE_BYTES, _LEAST_SUMMARY_BYTES))}\n".encode(errors="replace")
     if len(text) <= left:
         _append(name, text)
     else:
         print("note: the step's summary is full, so this one is left out", file=sys.stderr)
-
-
-def set_outputs(outputs: Mapping[str, object]) -> None:
-    if not (name := os.environ.get("GITHUB_OUTPUT")):
-        return
-    lines = []
-    for key, value in zip(outputs, map(str, outputs.values()), strict=True):
-        end = f"end-{os.urandom(16).hex()}"  # random, so that no value can contain it
-        lines.append(
-            f"{key}={value}\n" if value.isprintable() else f"{key}<<{end}\n{value}\n{end}\n"
-        )
-    _append(name, "".join(lines).encode(errors="replace"))
 
 
 def _verdict(code: ExitCode) -> dict[str, object]:
@@ -133,20 +149,3 @@ def _append(name: str, data: bytes) -> None:
             stream.write(data)
     except OSError as error:  # as in a container that lacks the runner's folder
         print(f"note: cannot report to the step: {describe_os_error(error)}", file=sys.stderr)
-
-
-def publish(
-    results: Results, folder: ResultsFolder, terminal: Terminal, *, as_json: bool = False
-) -> int:
-    """Writes and shows the reports, and returns the exit code."""
-    out, results = folder.path, scrubbed(replace(results, annotated=will_annotate()))
-    with cancel.deferred():
-        try:
-            folder.finish(results)
-            keep_files(results, out)
-        finally:
-            terminal.conclude(results, out)
-            report_to_step(results, out, terminal.stream)
-    if as_json:
-        print_json(results)
-    return results.exit_code()

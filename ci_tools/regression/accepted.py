@@ -37,7 +37,7 @@ _AMOUNTS = ("dispatch_count", "spills", "module_bytes", "peak_memory_bytes")
 _SAME_CODE_ROOM = 1.25  # the very code that was accepted may measure this much worse elsewhere
 
 
-class Level(Struct, frozen=True, omit_defaults=True):
+class AcceptedLevel(Struct, frozen=True, omit_defaults=True):
     """One entry of the file: a metric of a case may move from `was` to `value`."""
 
     id: str
@@ -63,13 +63,13 @@ class Level(Struct, frozen=True, omit_defaults=True):
 
 class _File(Struct):
     format: int = FORMAT
-    accepted: tuple[Level, ...] = ()
+    accepted: tuple[AcceptedLevel, ...] = ()
 
 
 class Accepted:
-    def __init__(self, levels: Sequence[Level] = ()) -> None:
+    def __init__(self, levels: Sequence[AcceptedLevel] = ()) -> None:
         self.levels = tuple(levels)
-        self._levels: dict[tuple[str, str], list[Level]] = {}
+        self._levels: dict[tuple[str, str], list[AcceptedLevel]] = {}
         for level in levels:
             target = find_target(level.sku)
             sku = target.sku if target else level.sku
@@ -154,28 +154,8 @@ def accepted_path(run: RunRecord, workspace: Path | None = None) -> Path:
     return counterpart if counterpart.is_file() else root / DEFAULT_FILE
 
 
-def read_levels(path: Path) -> list[Level]:
+def read_levels(path: Path) -> list[AcceptedLevel]:
     return _decode_levels(read_yaml(path) if path.exists() else None, path)
-
-
-def _decode_levels(data: object, path: Path) -> list[Level]:
-    if data is None:
-        return []
-    content = decode(data, _File, path)
-    if content.format != FORMAT:
-        problem = f"this is format {content.format}, and we read {FORMAT}. Upgrade iree-ci."
-        raise BadFileError(path, None, problem)
-    return list(content.accepted)
-
-
-def _levels_at(file: str | None, commit: str | None) -> frozenset[Level]:
-    """Return the entries that the file held at a commit, if git has that commit."""
-    if file and commit and is_full_sha(commit):
-        path = Path(file)
-        with suppress(CiError):
-            text = ask_git("show", f"{commit}:./{path.name}", folder=path.parent) or ""
-            return frozenset(_decode_levels(parse_yaml_text(text, path), path))
-    return frozenset()
 
 
 def accept_changes(
@@ -201,23 +181,23 @@ def accept_changes(
     return lines
 
 
-def _is_spent(level: Level, case: CaseResult, known: Collection[Level]) -> bool:
+def _is_spent(level: AcceptedLevel, case: CaseResult, known: Collection[AcceptedLevel]) -> bool:
     """Return whether the file has this change only in an undated entry that has lapsed."""
     lapsed = case.versus.lapsed if case.versus else ()
     return level not in known and replace(level, seen="").key in lapsed
 
 
-def _level_of(case: CaseResult, change: Change, run: RunRecord) -> Level:
+def _level_of(case: CaseResult, change: Change, run: RunRecord) -> AcceptedLevel:
     digits = 14 if change.metric == "cosine" else 6  # its error is in the digits after the nines
     was, value = (
         int(number) if number == int(number) else float(f"{number:.{digits}g}")
         for number in (change.base, change.head)
     )
     timed = case.fingerprint[:_FINGERPRINT_CHARACTERS] if change.metric == METRIC else ""
-    return Level(case.id, case.sku, change.metric, was, value, timed, run.started)
+    return AcceptedLevel(case.id, case.sku, change.metric, was, value, timed, run.started)
 
 
-def _with_levels(path: Path, old: list[Level], new: list[Level]) -> str:
+def _with_levels(path: Path, old: list[AcceptedLevel], new: list[AcceptedLevel]) -> str:
     """Append where that reads back rightly, which keeps the comments. Else write afresh."""
 
     def dump(data: object) -> str:
@@ -233,7 +213,7 @@ def _with_levels(path: Path, old: list[Level], new: list[Level]) -> str:
     return _HEADER + dump(_File(FORMAT, (*old, *new)))
 
 
-def _covers(level: Level, change: Change, fingerprint: str, min_effect: float) -> bool:
+def _covers(level: AcceptedLevel, change: Change, fingerprint: str, min_effect: float) -> bool:
     """Return whether the change is the accepted one: the same way, no larger, and no further."""
     if change.verdict not in ("regressed", "improved"):
         return False
@@ -251,3 +231,23 @@ def _covers(level: Level, change: Change, fingerprint: str, min_effect: float) -
     rule = RULES.get(level.metric)
     near = level.metric != "cosine" and math.isclose(change.head, most, rel_tol=1e-5)
     return near or not rule or rule(most, change.head, min_effect) != "regressed"
+
+
+def _decode_levels(data: object, path: Path) -> list[AcceptedLevel]:
+    if data is None:
+        return []
+    content = decode(data, _File, path)
+    if content.format != FORMAT:
+        problem = f"this is format {content.format}, and we read {FORMAT}. Upgrade iree-ci."
+        raise BadFileError(path, None, problem)
+    return list(content.accepted)
+
+
+def _levels_at(file: str | None, commit: str | None) -> frozenset[AcceptedLevel]:
+    """Return the entries that the file held at a commit, if git has that commit."""
+    if file and commit and is_full_sha(commit):
+        path = Path(file)
+        with suppress(CiError):
+            text = ask_git("show", f"{commit}:./{path.name}", folder=path.parent) or ""
+            return frozenset(_decode_levels(parse_yaml_text(text, path), path))
+    return frozenset()

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, File, LocalFile, map_files
-from ci_tools.regression.baseline import Row
+from ci_tools.regression.baseline import PastResult
 from ci_tools.regression.compare import Comparer
 from ci_tools.regression.recorded_run import RecordedRun
 from ci_tools.run.bundle_format import Bundle, BundledCase, combine, open_bundle
@@ -29,7 +29,7 @@ def write_base_bundle(
     *,
     with_weights: bool,
 ) -> None:
-    """`kept` is read only as far as it is needed. With nothing to time, no file is written."""
+    """Write the base's bundle, if there is anything to time. `kept` is read only as needed."""
     wanted = _changed(head, comparer)
     chosen: list[tuple[Bundle, list[str]]] = []
 
@@ -57,8 +57,8 @@ def write_base_bundle(
         combine(chosen, path)
 
 
-def _changed(head: Bundle, comparer: Comparer) -> dict[str, Row]:
-    """The baseline's rows for the timed cases that are no longer what they were."""
+def _changed(head: Bundle, comparer: Comparer) -> dict[str, PastResult]:
+    """Return the baseline's rows for the timed cases that are no longer what they were."""
     changed = {}
     for bundled in head.index.cases:
         past = comparer.baseline.past(head.index.target.sku, bundled.case.id)
@@ -76,7 +76,7 @@ def _changed(head: Bundle, comparer: Comparer) -> dict[str, Row]:
     return changed
 
 
-def _was_timed(bundle: Bundle, bundled: BundledCase | None, row: Row) -> bool:
+def _was_timed(bundle: Bundle, bundled: BundledCase | None, row: PastResult) -> bool:
     timed = [module.sha256 for module in row.result.timing.modules] if row.result.timing else None
     return (
         bundled is not None
@@ -85,7 +85,7 @@ def _was_timed(bundle: Bundle, bundled: BundledCase | None, row: Row) -> bool:
 
 
 def _call_of(case: Case | None) -> str:
-    """A hash of all that is timed besides the modules. Local files count by name alone."""
+    """Return a hash of all that is timed besides the modules. Local files count by name alone."""
     calls = case and tuple(replace(call, expect=()) for call in case.sequence)
     parts = case and (calls, case.values, case.run_flags, case.weights, case.benchmark)
 
@@ -96,7 +96,7 @@ def _call_of(case: Case | None) -> str:
 
 
 def _rebuilt(
-    rows: list[Row], comparer: Comparer, head: Config, with_weights: bool
+    rows: list[PastResult], comparer: Comparer, head: Config, with_weights: bool
 ) -> tuple[Bundle, list[str]] | None:
     recorded = RecordedRun(
         rows[0].run.as_compiled(),

@@ -66,7 +66,7 @@ def machine_differences(base: MachineFacts, head: MachineFacts) -> list[Differen
 
 
 def unlike(base: MachineFacts, head: MachineFacts) -> list[str]:
-    """The differences as phrases."""
+    """Return a phrase for each way in which the machines differ."""
     return [
         f"{fact.what} was {fact.base}, and is {fact.head}"
         for fact in machine_differences(base, head)
@@ -74,7 +74,7 @@ def unlike(base: MachineFacts, head: MachineFacts) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadRuns:
     """The runs that are to be judged. One that has yet to start has no id."""
 
     runs: Sequence[RunRecord] = ()
@@ -85,7 +85,7 @@ class Head:
         )
 
     def shares_commit(self, run: RunRecord) -> bool:
-        """Whether the run is of head's commit. Outside a repository, every run is."""
+        """Return whether the run is of head's commit. Outside a repository, every run is."""
         return any(run.commit == own.commit for own in self.runs)
 
     def has_tools_of(self, run: RunRecord) -> bool:
@@ -93,57 +93,13 @@ class Head:
         return any(_job(run)[1:] == _job(own)[1:] for own in self.runs)
 
     def repeats(self, earlier: Results) -> bool:
-        """Whether that was this job: the same commit, tools, flags and specs."""
+        """Return whether that was this job: the same commit, tools, flags and specs."""
         return bool(earlier.run.commit) and _job(earlier.run) in map(_job, self.runs)
 
 
-def has_regressed(case: CaseResult) -> bool:
-    """Whether any metric regressed, even if the case's cause is another failure."""
-    return case.cause == "regression" or any(
-        change.verdict == "regressed" for change in case.changes
-    )
+class PastResult(NamedTuple):
+    """One case's result in one earlier run."""
 
-
-def was_edited_since(case: CaseResult) -> bool:
-    """Whether a source that the case read now holds something else."""
-    sources = (module.source for module in (case.case.modules if case.case else ()))
-    paths = (
-        source.path
-        for source in sources
-        if isinstance(source, LocalFile) and source.path in case.files
-    )
-    return any(
-        Path(path).is_file() and sha256_of_file(Path(path)) != case.files[path] for path in paths
-    )
-
-
-def before_regression(case: CaseResult) -> CaseResult:
-    """A regressed case with the numbers that it was held to, where its baseline is not at hand."""
-    for change in (change for change in case.changes if change.verdict == "regressed"):
-        if change.metric.startswith(MATCHER):
-            fired = {change.metric.removeprefix(MATCHER): int(change.base)}
-            specs = tuple(_having_fired(spec, fired) for spec in case.specs)
-            case = replace(case, spec=case.spec and _having_fired(case.spec, fired), specs=specs)
-            continue
-        case = replace(case, metrics=case.metrics | {change.metric: change.base})
-        if change.metric == METRIC:
-            case = replace(case, timing=Timing(change.base_samples), fingerprint="")
-    return case
-
-
-def _having_fired(spec: SpecRecord, fired: dict[str, int]) -> SpecRecord:
-    again = {name: count for name, count in fired.items() if name in spec.dead}
-    dead = tuple(name for name in spec.dead if name not in again)
-    return replace(spec, matched=spec.matched | again, dead=dead)
-
-
-def _job(run: RunRecord) -> tuple[object, ...]:
-    tools, options = run.toolchain, run.options
-    flags = (options.compile_flag, bool(options.spec), options.no_spec)
-    return run.commit, tools.compiler_sha256, tools.runtime_sha256, flags
-
-
-class Row(NamedTuple):
     packed: bytes  # a fifth of the size of the objects
     run: RunRecord
     machine: MachineFacts
@@ -154,27 +110,29 @@ class Row(NamedTuple):
 
 
 @dataclass(slots=True)
-class Past:
+class CaseHistory:
     """One case's earlier results."""
 
-    latest: Row  # an infrastructure error says nothing of the case, so it hides no verdict
+    latest: PastResult  # an infrastructure error says nothing of the case, so it hides no verdict
     metrics: dict[str, float]  # the latest value of each
-    timed: list[Row] = field(default_factory=list)  # the latest on each machine, newest last
+    timed: list[PastResult] = field(default_factory=list)  # the latest on each machine, newest last
     points: list[tuple[int, dict[str, float]]] = field(default_factory=list)  # by place in `runs`
     lapsed: tuple[str, ...] = ()  # the accepted changes that its own baselines had had
 
-    def timed_on(self, machine: MachineFacts) -> Row | None:
-        """The latest on that machine, or else on any."""
+    def timed_on(self, machine: MachineFacts) -> PastResult | None:
+        """Return the latest timed row on that machine, or else on any."""
         like = (row for row in self.timed if row.machine == machine)
         return next(like, self.timed[-1] if self.timed else None)
 
 
 @dataclass
 class SkuBaseline:
+    """The earlier runs of one SKU, oldest first."""
+
     sku: str
     runs: list[RunRecord] = field(default_factory=list)
     machines: list[MachineFacts] = field(default_factory=list)  # of each run
-    cases: dict[str, Past] = field(default_factory=dict)
+    cases: dict[str, CaseHistory] = field(default_factory=dict)
     current: dict[str, None] = field(default_factory=dict)  # the ids at the latest commit
 
     def add(self, run: RunRecord, cases: Iterable[CaseResult]) -> None:
@@ -192,9 +150,9 @@ class SkuBaseline:
                 if past and past.latest.result.fingerprint == result.fingerprint:
                     continue
                 result = _as_last_run(result)
-            row = Row(msgspec.msgpack.encode(slim(result)), run, machine)
+            row = PastResult(msgspec.msgpack.encode(slim(result)), run, machine)
             if past is None:
-                past = self.cases[result.id] = Past(row, result.metrics)
+                past = self.cases[result.id] = CaseHistory(row, result.metrics)
             else:
                 says_nothing = result.outcome == "error" or result.cause == "interrupted"
                 past.latest = past.latest if says_nothing else row
@@ -204,8 +162,10 @@ class SkuBaseline:
             if samples_of(result):
                 past.timed = [*(other for other in past.timed if other.machine != machine), row]
 
-    def series(self, past: Past, metric: str, machine: MachineFacts) -> list[tuple[int, float]]:
-        """Each value with its run's place. Times are only those of that machine."""
+    def series(
+        self, past: CaseHistory, metric: str, machine: MachineFacts
+    ) -> list[tuple[int, float]]:
+        """Return each value with its run's place. Times are only those of that machine."""
         return [
             (place, metrics[metric])
             for place, metrics in past.points
@@ -213,7 +173,7 @@ class SkuBaseline:
             and (metric != METRIC or (self.machines[place] == machine and metrics[metric] > 0))
         ]
 
-    def recorded(self, past: Past, row: Row) -> Recorded:
+    def recorded(self, past: CaseHistory, row: PastResult) -> Recorded:
         medians = tuple(value for _, value in self.series(past, METRIC, row.machine))
         return Recorded(
             samples_of(row.result), medians, CPU_DRIFT if self.sku == "cpu" else GPU_DRIFT
@@ -237,21 +197,23 @@ class _SkuOnly(msgspec.Struct):
 
 @dataclass
 class Baseline:
+    """All that a run is compared with, by SKU."""
+
     source: str
-    head: Head = field(default_factory=Head)
+    head: HeadRuns = field(default_factory=HeadRuns)
     skus: dict[str, SkuBaseline] = field(default_factory=dict)
     carried: dict[str, Carried] = field(default_factory=dict)  # what it had carried forward itself
     notices: list[str] = field(default_factory=list)
     from_github: bool = False  # of a workflow's earlier jobs, and not of a run at this desk
 
     def add(self, results: Results) -> None:
-        """Call it oldest first."""
+        """Add the results, which must be newer than those added before."""
         for alone in results.by_sku():
             self._add_run(alone.run, alone.cases)
         self.carried |= {rows.sku: rows for rows in results.carried}
 
     def add_file(self, path: Path) -> None:
-        """Like `add`, with only one case at a time in memory as objects."""
+        """Add a results file, with only one case at a time in memory as objects."""
         stored = read_stored(path, _Unparsed, "results", FORMAT, limits.RESULTS_BYTES)
         runs = {part.label: part for part in reversed(stored.parts)}
         groups: dict[tuple[str, bool], list[msgspec.Raw]] = {}
@@ -272,7 +234,7 @@ class Baseline:
         if stored.problems or stored.run.interrupted:
             self.notices.append("The baseline is of a run that was not whole, so it lacks cases.")
 
-    def past(self, sku: str, case_id: str) -> Past | None:
+    def past(self, sku: str, case_id: str) -> CaseHistory | None:
         return self.skus[sku].cases.get(case_id) if sku in self.skus else None
 
     def _add_run(self, run: RunRecord, cases: Iterable[CaseResult]) -> None:
@@ -287,10 +249,10 @@ class Baseline:
     def _unregressed(
         self, run: RunRecord, earlier: SkuBaseline, cases: Iterable[CaseResult]
     ) -> Iterator[CaseResult]:
-        """Replaces each case that regressed at head's own commit by its values from before that."""
+        """Replace each case that regressed at head's own commit by its values from before that."""
         for case in cases:
             # Outside a repository, an edit is all that tells one version from the next.
-            if not has_regressed(case) or (not run.commit and was_edited_since(case)):
+            if not _has_regressed(case) or (not run.commit and _was_edited_since(case)):
                 yield case
                 continue
             if _STILL_HELD not in self.notices:
@@ -298,28 +260,18 @@ class Baseline:
             if case.id in earlier.cases:
                 earlier.current[case.id] = None
             else:
-                yield before_regression(case)
+                yield _before_regression(case)
 
 
 def samples_of(result: CaseResult) -> tuple[float, ...]:
-    """Empty unless it has a time that can be compared."""
+    """Return the result's time samples, or none if they cannot be compared."""
     time = result.metrics.get(METRIC, 0)
     samples = (result.timing.samples_ms if result.timing else ()) or (time,)
     return samples if time > 0 and min(samples) > 0 else ()
 
 
-def _as_last_run(skipped: CaseResult) -> CaseResult:
-    """What --skip-unchanged passed over still has the outcome and the time that it had."""
-    assert skipped.versus
-    result = replace(skipped, outcome=skipped.versus.base_outcome or "skip", versus=None)
-    if time := skipped.versus.change(METRIC):
-        metrics = result.metrics | {METRIC: time.base}
-        return replace(result, metrics=metrics, timing=Timing(time.base_samples))
-    return result
-
-
 def carry_forward(results: Results, baseline: Baseline) -> Results:
-    """Adds the last known rows of each SKU that the baseline has and these results lack."""
+    """Add the last known rows of each SKU that the baseline has and these results lack."""
     carried = baseline.carried | {rows.sku: rows for rows in results.carried}
     ran = {case.label for case in results.cases}
     for sku, earlier in baseline.skus.items():
@@ -344,3 +296,59 @@ def _seconds_between(earlier: str, later: str) -> float | None:
     except (ValueError, TypeError):
         return None
     return max(age.total_seconds(), 0.0)
+
+
+def _has_regressed(case: CaseResult) -> bool:
+    """Return whether any metric regressed, even if the case's cause is another failure."""
+    return case.cause == "regression" or any(
+        change.verdict == "regressed" for change in case.changes
+    )
+
+
+def _was_edited_since(case: CaseResult) -> bool:
+    """Return whether a source that the case read now holds something else."""
+    sources = (module.source for module in (case.case.modules if case.case else ()))
+    paths = (
+        source.path
+        for source in sources
+        if isinstance(source, LocalFile) and source.path in case.files
+    )
+    return any(
+        Path(path).is_file() and sha256_of_file(Path(path)) != case.files[path] for path in paths
+    )
+
+
+def _before_regression(case: CaseResult) -> CaseResult:
+    """Give a regressed case the numbers that it was held to, for want of its baseline."""
+    for change in (change for change in case.changes if change.verdict == "regressed"):
+        if change.metric.startswith(MATCHER):
+            fired = {change.metric.removeprefix(MATCHER): int(change.base)}
+            specs = tuple(_having_fired(spec, fired) for spec in case.specs)
+            case = replace(case, spec=case.spec and _having_fired(case.spec, fired), specs=specs)
+            continue
+        case = replace(case, metrics=case.metrics | {change.metric: change.base})
+        if change.metric == METRIC:
+            case = replace(case, timing=Timing(change.base_samples), fingerprint="")
+    return case
+
+
+def _having_fired(spec: SpecRecord, fired: dict[str, int]) -> SpecRecord:
+    again = {name: count for name, count in fired.items() if name in spec.dead}
+    dead = tuple(name for name in spec.dead if name not in again)
+    return replace(spec, matched=spec.matched | again, dead=dead)
+
+
+def _job(run: RunRecord) -> tuple[object, ...]:
+    tools, options = run.toolchain, run.options
+    flags = (options.compile_flag, bool(options.spec), options.no_spec)
+    return run.commit, tools.compiler_sha256, tools.runtime_sha256, flags
+
+
+def _as_last_run(skipped: CaseResult) -> CaseResult:
+    """Give a case that --skip-unchanged passed over the outcome and the time that it had."""
+    assert skipped.versus
+    result = replace(skipped, outcome=skipped.versus.base_outcome or "skip", versus=None)
+    if time := skipped.versus.change(METRIC):
+        metrics = result.metrics | {METRIC: time.base}
+        return replace(result, metrics=metrics, timing=Timing(time.base_samples))
+    return result

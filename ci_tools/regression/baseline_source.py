@@ -6,17 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.model import results_file
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import RunRecord
-from ci_tools.model.results_file import NAME, read_earlier_results
+from ci_tools.model.results_file import NAME, in_force, read_earlier_results
 from ci_tools.regression import history_store as history
 from ci_tools.regression import kept_baseline
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
-from ci_tools.regression.baseline import Baseline, Head
+from ci_tools.regression.baseline import Baseline, HeadRuns
 from ci_tools.regression.compare import Comparer
 from ci_tools.regression.merge import merge
-from ci_tools.regression.results_source import Located, locate_baseline, read_fetched
+from ci_tools.regression.results_source import locate_baseline, read_fetched
 from ci_tools.reports.search import Found
 from ci_tools.run.commands import as_flags
 from ci_tools.run.config import Config
@@ -31,7 +30,7 @@ from ci_tools.util.secrets import scrubbed
 def open_comparer(
     options: BaselineOptions, config: Config, head: Sequence[RunRecord] = ()
 ) -> Comparer | None:
-    """Reads the baseline whole, since the reports may be about to replace it.
+    """Read the baseline whole, since the reports may be about to replace it.
 
     `head` is what will be judged, if it has run already.
     """
@@ -55,15 +54,15 @@ def open_comparer(
 def _read_baseline(
     text: str, merge_base: str | None, config: Config, runs: Sequence[RunRecord]
 ) -> Baseline:
-    aside = results_file.in_force(Path(text).parent if Path(text).name == NAME else Path(text))
+    aside = in_force(Path(text).parent if Path(text).name == NAME else Path(text))
     source = str(absolute(text)) if aside or os.path.lexists(text) else scrubbed(text)
     if text.endswith(kept_baseline.SUFFIX):
         return kept_baseline.read_kept_baselines([Path(text)], source)
-    baseline = Baseline(source, Head(runs or [_coming_run(config)]))
+    baseline = Baseline(source, HeadRuns(runs or [_coming_run(config)]))
     if fetched := read_fetched(Path(text)):
         baseline.source = fetched.source
         path = Path(text, NAME)
-        _add_located(baseline, Located(path if path.exists() else None, problem=fetched.problem))
+        _add_file(baseline, path if path.exists() else None, fetched.problem)
     elif aside:
         _add_file(baseline, _noting(baseline, aside))
     elif history.is_store(text):
@@ -71,7 +70,8 @@ def _read_baseline(
     elif Path(text).is_dir() and not (Path(text) / NAME).exists():
         _add_shards(baseline, Path(text).resolve())
     else:
-        _add_located(baseline, locate_baseline(text, config))
+        found = locate_baseline(text, config)
+        _add_file(baseline, found.path, found.problem)
         baseline.notices += [
             f"The baseline is the results in {text} itself, and not those in {inner}."
             for inner in (Found().runs_below(Path(text)) if Path(text).is_dir() else ())
@@ -95,22 +95,18 @@ def _noting(baseline: Baseline, aside: Path) -> Path:
     return aside
 
 
-def _add_file(baseline: Baseline, path: Path) -> None:
-    kept_baseline.add_kept_baselines(baseline, [path])
-    baseline.add_file(path)
-
-
-def _add_located(baseline: Baseline, found: Located) -> None:
-    if found.path:
-        _add_file(baseline, found.path)
-    if found.problem:
-        baseline.notices.append(found.problem)
+def _add_file(baseline: Baseline, path: Path | None, problem: str = "") -> None:
+    if path:
+        kept_baseline.add_kept_baselines(baseline, [path])
+        baseline.add_file(path)
+    if problem:
+        baseline.notices.append(problem)
 
 
 def _add_shards(baseline: Baseline, folder: Path) -> None:
     paths, found = [], Found()
     for run in found.runs_below(folder):
-        if aside := results_file.in_force(run):
+        if aside := in_force(run):
             paths.append(_noting(baseline, aside))
         elif (run / NAME).exists():
             paths.append(run / NAME)
@@ -124,7 +120,10 @@ def _add_shards(baseline: Baseline, folder: Path) -> None:
 
 
 def _add_history(baseline: Baseline, text: str, merge_base: str | None) -> None:
-    """Earlier attempts at this very job count only for a SKU that has nothing before them."""
+    """Add a history's recent runs.
+
+    Earlier attempts at this very job count only for a SKU that has nothing before them.
+    """
     attempts, is_committed = [], not has_edits(Path.cwd())
     with history.open_store(text) as store:
         entries = history.up_to_merge_base(

@@ -21,9 +21,9 @@ from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.accepted import Accepted
 from ci_tools.regression.baseline import (
     Baseline,
+    CaseHistory,
     MachineFacts,
-    Past,
-    Row,
+    PastResult,
     SkuBaseline,
     machine_of,
     samples_of,
@@ -32,7 +32,7 @@ from ci_tools.regression.baseline import (
 from ci_tools.regression.differences import differences
 from ci_tools.regression.dispatch_changes import recorded_changes
 from ci_tools.regression.measures import QUALITY_RULES, RULES, measure_changes, stopped_matchers
-from ci_tools.regression.slowdown import FEWEST_RUNS, METRIC, against_record, describe, identical
+from ci_tools.regression.slowdown import FEWEST_RUNS, METRIC, against_record, identical, time_change
 from ci_tools.regression.statistics import exact_steps, noisy_steps
 from ci_tools.reports.blind_spots import without_base_time
 from ci_tools.run.outcome import after_regression
@@ -44,10 +44,14 @@ _NONE_KNOWN = "The baseline has none of these cases, so nothing was compared wit
 _WORST_FIRST: tuple[ChangeVerdict, ...] = get_args(ChangeVerdict)
 
 
-def series_of(
-    earlier: SkuBaseline, past: Past, machine: MachineFacts, accepted: Accepted, min_effect: float
+def _series_of(
+    earlier: SkuBaseline,
+    past: CaseHistory,
+    machine: MachineFacts,
+    accepted: Accepted,
+    min_effect: float,
 ) -> tuple[Series, ...]:
-    """Those worth a plot: the time, and any count or size that has ever moved."""
+    """Return the series worth a plot: the time, and any count or size that has ever moved."""
     if len(past.points) < 2:
         return ()
     found = (one_series(earlier, past, metric, machine, accepted, min_effect) for metric in TRACKED)
@@ -60,7 +64,7 @@ def series_of(
 
 def one_series(
     earlier: SkuBaseline,
-    past: Past,
+    past: CaseHistory,
     metric: str,
     machine: MachineFacts,
     accepted: Accepted,
@@ -83,19 +87,21 @@ def one_series(
 
 @dataclass(frozen=True)
 class Comparer:
+    """Judges cases and whole runs against a baseline and the changes that were accepted."""
+
     baseline: Baseline
     options: BaselineOptions
     accepted: Accepted
 
     def identity(self) -> str:
-        """Differs where the same results might be judged differently."""
+        """Return a key that differs where the same results might be judged differently."""
         runs = {sku: earlier.runs for sku, earlier in self.baseline.skus.items()}
         return key_of(self.options, runs, self.accepted.levels)
 
     def case(
         self, head: CaseResult, machine: MachineFacts, time: Change | None = None
     ) -> CaseResult:
-        """`time` is the verdict on its time, where that was reached while measuring."""
+        """Judge one case. `time` is the verdict on its time, if that was reached while it ran."""
         earlier = self.baseline.skus.get(head.label)
         if earlier is None:
             return head
@@ -123,7 +129,7 @@ class Comparer:
             transition=_transition(base, head),
             changes=tuple(changes),
             stopped_matchers=tuple(change.metric.removeprefix(MATCHER) for change in stopped),
-            history=series_of(earlier, past, machine, self.accepted, least),
+            history=_series_of(earlier, past, machine, self.accepted, least),
             dispatches=recorded_changes(base, head) if head.cause == "regression" else (),
             lapsed=lapsed,
         )
@@ -133,7 +139,7 @@ class Comparer:
         return self.accepted.lapsed(head, self.baseline, machine, self.options.accepted)
 
     def recorded_time(
-        self, earlier: SkuBaseline, past: Past, head: CaseResult, machine: MachineFacts
+        self, earlier: SkuBaseline, past: CaseHistory, head: CaseResult, machine: MachineFacts
     ) -> Change | None:
         row, samples = past.timed_on(machine), samples_of(head)
         if row is None or not samples:
@@ -142,7 +148,7 @@ class Comparer:
             earlier.recorded(past, row), samples, self.options.least_share, None
         )
 
-    def is_identical(self, row: Row, fingerprint: str) -> bool:
+    def is_identical(self, row: PastResult, fingerprint: str) -> bool:
         return (
             not self.options.no_shortcut
             and bool(fingerprint)
@@ -150,24 +156,27 @@ class Comparer:
         )
 
     def time_without_test(
-        self, row: Row, fingerprint: str, samples: tuple[float, ...], machine: MachineFacts
+        self, row: PastResult, fingerprint: str, samples: tuple[float, ...], machine: MachineFacts
     ) -> Change | None:
-        """The verdict, where a test against the recorded samples is needless or meaningless."""
+        """Return the verdict, where a test against recorded samples is needless or meaningless."""
         base = samples_of(row.result)
         times = median(base), median(samples or base)
         if self.is_identical(row, fingerprint):
             return identical(base, samples)
         if apart := unlike(row.machine, machine):
             evidence = f"the machines are unlike: {'; '.join(apart)}"
-            return describe("inconclusive", "recorded", times, evidence, samples=(base, samples))
+            return time_change("inconclusive", "recorded", times, evidence, samples=(base, samples))
         runs = self.baseline.skus[row.run.label].machines.count(machine)
         if self.baseline.from_github and row.run.sku == "cpu" and runs < FEWEST_RUNS:
             evidence = "the times are of two jobs, whose cores may have had other work"
-            return describe("inconclusive", "recorded", times, evidence, samples=(base, samples))
+            return time_change("inconclusive", "recorded", times, evidence, samples=(base, samples))
         return None
 
     def results(self, results: Results) -> Results:
-        """Cases that were compared as they ran keep that verdict, which rests on more evidence."""
+        """Judge a whole run.
+
+        Cases that were compared as they ran keep that verdict, which rests on more evidence.
+        """
         records = {record.sku: record for record in results.baselines}
         notices = [
             *(notice for notice in results.notices if notice != _NONE_KNOWN),
@@ -239,7 +248,7 @@ class Comparer:
         return []
 
     def _removed(self, head: Results, *, is_whole: bool) -> tuple[str, ...]:
-        """A case that was not selected, or whose suite did not run, is not removed."""
+        """Return the ids that are gone, but not those that were deselected or in other suites."""
         earlier = self.baseline.skus.get(head.run.label)
         if earlier is None or not is_whole:
             return ()

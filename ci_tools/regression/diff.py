@@ -39,7 +39,7 @@ def shared_cases(base: Results, head: Results) -> Iterator[tuple[CaseResult, Cas
 
 
 def diff_runs(base: StoredRun, head: StoredRun, config: Config, *, timed: bool) -> list[CaseDiff]:
-    """The cases whose dispatches differ, the costliest first. `timed` lets it run them."""
+    """Return the cases whose dispatches differ, the costliest first. `timed` lets it run them."""
     found = []
     for before, after in shared_cases(base.results, head.results):
         changes = recorded_changes(before, after)
@@ -57,7 +57,7 @@ def diff_runs(base: StoredRun, head: StoredRun, config: Config, *, timed: bool) 
 def _as_timed_by_the_run(
     changes: tuple[DispatchChange, ...], base: CaseResult, head: CaseResult
 ) -> tuple[DispatchChange, ...]:
-    """What head's own run found, if this base is the one that it was compared with."""
+    """Return what head's own run found, if this base is the one that it was compared with."""
     kept = head.versus.dispatches if head.versus else ()
     is_its_base = head.versus and head.versus.base_fingerprint == base.fingerprint
     is_whole = len(kept) >= len(changes) and any(change.cost_ms is not None for change in kept)

@@ -15,7 +15,7 @@ _MOST = 50
 
 
 def differences(earlier: SkuBaseline, head: Results) -> tuple[Difference, ...]:
-    """`head` holds one SKU's cases."""
+    """List how the tools, flags, specs and machine of one SKU's run differ from the base's."""
     head = scrubbed(head)  # as the base was, when it was stored
     found = dict.fromkeys(_of_runs(earlier.runs[-1].as_compiled(), head.run.as_compiled()))
     for case in head.cases:
@@ -93,13 +93,13 @@ def _names(specs: Sequence[SpecRecord], *, with_hash: bool = False) -> str:
 
 
 def _portable(flags: Iterable[str], run: RunRecord) -> list[str]:
-    """Two runners keep their checkouts in different places, which is no difference."""
+    """Strip the checkout's path from the flags, since it differs from runner to runner."""
     root = (run.bundled.workspace if run.bundled else run.workspace).rstrip("/")
     return [flag.replace(f"={root}/", "=") if root else flag for flag in flags]
 
 
 def _of_settings(what: str, base: Sequence[str], head: Sequence[str]) -> Iterator[Difference]:
-    """Each is NAME or NAME=VALUE. One whose value changed is one difference, and not two."""
+    """Compare lists of NAME or NAME=VALUE. A changed value is one difference, and not two."""
     gone = [setting for setting in base if setting not in head]
     for new in (setting for setting in head if setting not in base):
         old = next(

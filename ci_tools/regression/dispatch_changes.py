@@ -41,8 +41,8 @@ _OTHER_BINARY = "code: the same operations and tiles, but its time has changed"
 
 
 @dataclass(frozen=True)
-class Pair:
-    """One of the two may be missing."""
+class DispatchPair:
+    """A dispatch of the base and its counterpart in head. One of the two may be missing."""
 
     base: DispatchRecord | None
     head: DispatchRecord | None
@@ -81,8 +81,8 @@ def pair_dispatches(
     head: Sequence[DispatchRecord],
     base_kernels: Iterable[Kernel] = (),
     head_kernels: Iterable[Kernel] = (),
-) -> list[Pair]:
-    """Every dispatch of either side, once."""
+) -> list[DispatchPair]:
+    """Pair the dispatches by likeness, so that each of either side appears once."""
     kernels = [{kernel.name: kernel for kernel in side} for side in (base_kernels, head_kernels)]
     left, right, pairs = list(base), list(head), []
     for likeness in _LIKENESS:
@@ -96,14 +96,21 @@ def pair_dispatches(
                 left.remove(old)
                 right.remove(new)
                 registers = _registers(kernels[0].get(old.name), kernels[1].get(new.name))
-                pairs.append(Pair(old, new, (*_details(old, new), *registers)))
-    return [*pairs, *(Pair(None, new) for new in right), *(Pair(old, None) for old in left)]
+                pairs.append(DispatchPair(old, new, (*_details(old, new), *registers)))
+    return [
+        *pairs,
+        *(DispatchPair(None, new) for new in right),
+        *(DispatchPair(old, None) for old in left),
+    ]
 
 
 def costliest_first(
-    pairs: Iterable[Pair], base_ms: Mapping[str, float], head_ms: Mapping[str, float]
+    pairs: Iterable[DispatchPair], base_ms: Mapping[str, float], head_ms: Mapping[str, float]
 ) -> tuple[DispatchChange, ...]:
-    """By the time that each adds. One that was not timed goes by its work, before any savings."""
+    """Return the pairs' changes, sorted by the time that each adds.
+
+    One that was not timed goes by its work, before any savings.
+    """
     changes = [(pair.change(base_ms, head_ms), pair.added_work) for pair in pairs]
 
     def cost(change: DispatchChange, work: int) -> tuple[float, int]:
@@ -113,6 +120,105 @@ def costliest_first(
     return tuple(
         change for change, _ in sorted(changes, key=lambda entry: cost(*entry), reverse=True)
     )
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two runs of a case. Without its build, its dispatches cannot be timed."""
+
+    result: CaseResult
+    plan: Plan | None = None
+    built: Built | None = None
+
+
+def recorded_changes(base: CaseResult, head: CaseResult) -> tuple[DispatchChange, ...]:
+    """Return the dispatches that differ, from the two results alone and so with no times."""
+    return costliest_first((pair for pair in _pairs_of(base, head) if pair.differs), {}, {})
+
+
+def timed_changes(base: Side, head: Side) -> tuple[DispatchChange, ...]:
+    """Time the dispatches that differ, base and head in turns on one device.
+
+    With another compiler or other flags, it also times those that read the same.
+    """
+    pairs = _pairs_of(base.result, head.result)
+    differing = [pair for pair in pairs if pair.differs]
+    may_have_moved = len(pairs) > 1 and not _is_built_alike(base, head)
+    alike = [pair for pair in pairs if may_have_moved and not pair.differs]
+    if not (head.plan and (differing or alike)):
+        return costliest_first(differing, {}, {})
+    budget, timers = Budget(head.plan.timeout), []
+    try:
+        timers.append(_timer(base, [pair.base for pair in (*differing, *alike)], budget))
+        alike = alike if timers[0] else []
+        timers.append(_timer(head, [pair.head for pair in (*differing, *alike)], budget))
+        present = [timer for timer in timers if timer]
+        time_in_turns(present, _SAMPLES, budget)
+        if alike := _moved(alike, timers):
+            keys = {
+                side.key for pair in (*differing, *alike) for side in (pair.base, pair.head) if side
+            }
+            time_in_turns([replace(timer, wanted=keys) for timer in present], 2 * _SAMPLES, budget)
+            differing += [replace(pair, details=(_OTHER_BINARY,)) for pair in _moved(alike, timers)]
+    except (ToolError, InfrastructureError) as error:  # the verdict stands without an explanation
+        head.plan.config.listener.notice(f"{head.result.id}: timing its dispatches failed: {error}")
+        return costliest_first(differing, {}, {})
+    return costliest_first(differing, *(timer.times.ms if timer else {} for timer in timers))
+
+
+def _is_built_alike(base: Side, head: Side) -> bool:
+    """Return whether equal dispatches must have given equal binaries."""
+
+    def recipe(plan: Plan) -> object:
+        tools, modules = plan.config.toolchain.record(), plan.modules
+        files = [sorted(planned.module.flag_files) for planned in modules]
+        compiler = plan.config.options.bundle or tools.compiler_sha256
+        return compiler, tools.runtime_sha256, [planned.flags for planned in modules], files
+
+    if base.result.fingerprint and base.result.fingerprint == head.result.fingerprint:
+        return True
+    return not (base.plan and head.plan) or recipe(base.plan) == recipe(head.plan)
+
+
+def _timer(
+    side: Side, records: Sequence[DispatchRecord | None], budget: Budget
+) -> DispatchTimer | None:
+    plan, built = side.plan, side.built
+    if not (plan and built and any(built.dispatches.flows)):
+        return None
+    if not (plan.config.bundle or plan.config.toolchain.find("iree-compile")):
+        return None
+    recorded = replace(built.dispatches, records=side.result.dispatches)
+    inventory = inventory_of(plan, replace(built, dispatches=recorded))
+    keys = {record.key for record in records if record}
+    return timer_for(
+        inventory,
+        budget,
+        [dispatch for dispatch in inventory.dispatches if dispatch.record.key in keys],
+    )
+
+
+def _moved(
+    pairs: Sequence[DispatchPair], timers: Sequence[DispatchTimer | None]
+) -> list[DispatchPair]:
+    base, head = (timer.times if timer else DispatchTimes() for timer in timers)
+    timed = [
+        (pair, base.samples_ms[pair.base.key], head.samples_ms[pair.head.key], pair.head.calls)
+        for pair in pairs
+        if pair.base and pair.head
+        if pair.base.key in base.samples_ms and pair.head.key in head.samples_ms
+    ]
+    least = _CLEAR_SHARE * sum(min(before) * calls for _, before, _, calls in timed)
+    return [
+        pair
+        for pair, before, after, calls in timed
+        if _is_clearly_above(after, before) or _is_clearly_above(before, after)
+        if abs(min(after) - min(before)) * calls > least
+    ]
+
+
+def _is_clearly_above(slow: Sequence[float], fast: Sequence[float]) -> bool:
+    return min(slow) > _CLEAR_FACTOR * median(fast)
 
 
 def _resemblance(base: DispatchRecord, head: DispatchRecord) -> float:
@@ -150,112 +256,17 @@ def _registers(base: Kernel | None, head: Kernel | None) -> Iterator[str]:
 
 def _listed(names: Counter[str]) -> str:
     shown = [f"{count} {name}" if count > 1 else name for name, count in names.most_common()]
-    return ", ".join(shown[:_SHOWN_OPERATIONS]) + ", …" * (len(shown) > _SHOWN_OPERATIONS)
+    if len(shown) > _SHOWN_OPERATIONS:
+        shown[_SHOWN_OPERATIONS:] = ["…"]
+    return ", ".join(shown)
 
 
 def _only_in(tiles: str, other: str) -> str:
     return " ".join(word for word in tiles.split() if word not in other.split()) or "none"
 
 
-@dataclass(frozen=True)
-class Side:
-    """One of the two runs of a case. Without its build, its dispatches cannot be timed."""
-
-    result: CaseResult
-    plan: Plan | None = None
-    built: Built | None = None
-
-
-def pairs_of(base: CaseResult, head: CaseResult) -> list[Pair]:
-    """Empty if either has no record of its dispatches."""
+def _pairs_of(base: CaseResult, head: CaseResult) -> list[DispatchPair]:
+    """Pair the dispatches of two results, if both have a record of them."""
     if not (base.dispatches and head.dispatches):
         return []
     return pair_dispatches(base.dispatches, head.dispatches, base.kernels, head.kernels)
-
-
-def recorded_changes(base: CaseResult, head: CaseResult) -> tuple[DispatchChange, ...]:
-    """From the two results alone, so with no times."""
-    return costliest_first((pair for pair in pairs_of(base, head) if pair.differs), {}, {})
-
-
-def timed_changes(base: Side, head: Side) -> tuple[DispatchChange, ...]:
-    """Times the dispatches that differ, base and head in turns on one device.
-
-    With another compiler or other flags, it also times those that read the same.
-    """
-    pairs = pairs_of(base.result, head.result)
-    differing = [pair for pair in pairs if pair.differs]
-    may_have_moved = len(pairs) > 1 and not _is_built_alike(base, head)
-    alike = [pair for pair in pairs if may_have_moved and not pair.differs]
-    if not (head.plan and (differing or alike)):
-        return costliest_first(differing, {}, {})
-    budget, timers = Budget(head.plan.timeout), []
-    try:
-        timers.append(_timer(base, [pair.base for pair in (*differing, *alike)], budget))
-        alike = alike if timers[0] else []
-        timers.append(_timer(head, [pair.head for pair in (*differing, *alike)], budget))
-        present = [timer for timer in timers if timer]
-        time_in_turns(present, _SAMPLES, budget)
-        if alike := _moved(alike, timers):
-            keys = {
-                side.key for pair in (*differing, *alike) for side in (pair.base, pair.head) if side
-            }
-            time_in_turns([replace(timer, wanted=keys) for timer in present], 2 * _SAMPLES, budget)
-            differing += [replace(pair, details=(_OTHER_BINARY,)) for pair in _moved(alike, timers)]
-    except (ToolError, InfrastructureError) as error:  # the verdict stands without an explanation
-        head.plan.config.listener.notice(f"{head.result.id}: timing its dispatches failed: {error}")
-        return costliest_first(differing, {}, {})
-    return costliest_first(differing, *(timer.times.ms if timer else {} for timer in timers))
-
-
-def _is_built_alike(base: Side, head: Side) -> bool:
-    """Whether equal dispatches must have given equal binaries."""
-
-    def recipe(plan: Plan) -> object:
-        tools, modules = plan.config.toolchain.record(), plan.modules
-        files = [sorted(planned.module.flag_files) for planned in modules]
-        compiler = plan.config.options.bundle or tools.compiler_sha256
-        return compiler, tools.runtime_sha256, [planned.flags for planned in modules], files
-
-    if base.result.fingerprint and base.result.fingerprint == head.result.fingerprint:
-        return True
-    return not (base.plan and head.plan) or recipe(base.plan) == recipe(head.plan)
-
-
-def _timer(
-    side: Side, records: Sequence[DispatchRecord | None], budget: Budget
-) -> DispatchTimer | None:
-    plan, built = side.plan, side.built
-    if not (plan and built and any(built.dispatches.flows)):
-        return None
-    if not (plan.config.bundle or plan.config.toolchain.find("iree-compile")):
-        return None
-    recorded = replace(built.dispatches, records=side.result.dispatches)
-    inventory = inventory_of(plan, replace(built, dispatches=recorded))
-    keys = {record.key for record in records if record}
-    return timer_for(
-        inventory,
-        budget,
-        [dispatch for dispatch in inventory.dispatches if dispatch.record.key in keys],
-    )
-
-
-def _moved(pairs: Sequence[Pair], timers: Sequence[DispatchTimer | None]) -> list[Pair]:
-    base, head = (timer.times if timer else DispatchTimes() for timer in timers)
-    timed = [
-        (pair, base.samples_ms[pair.base.key], head.samples_ms[pair.head.key], pair.head.calls)
-        for pair in pairs
-        if pair.base and pair.head
-        if pair.base.key in base.samples_ms and pair.head.key in head.samples_ms
-    ]
-    least = _CLEAR_SHARE * sum(min(before) * calls for _, before, _, calls in timed)
-    return [
-        pair
-        for pair, before, after, calls in timed
-        if _is_clearly_above(after, before) or _is_clearly_above(before, after)
-        if abs(min(after) - min(before)) * calls > least
-    ]
-
-
-def _is_clearly_above(slow: Sequence[float], fast: Sequence[float]) -> bool:
-    return min(slow) > _CLEAR_FACTOR * median(fast)

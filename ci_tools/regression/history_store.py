@@ -18,19 +18,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ci_tools.model.results import FORMAT, SIMULATED_SUFFIX, CaseResult, Results
-from ci_tools.suites.selection import parse_expression
-from ci_tools.toolchain.backends.registry import canonical_name
+from ci_tools.model.results import FORMAT, CaseResult, Results
 from ci_tools.util import cancel, limits
 from ci_tools.util.documents.text import decode_stored, read_bytes
-from ci_tools.util.errors import BadFileError, NothingSelectedError, UsageError, suggest
+from ci_tools.util.errors import BadFileError, UsageError
 from ci_tools.util.files import absolute, key_of, safe_name, write_atomically
 from ci_tools.util.git import Repository, git_error
 from ci_tools.util.secrets import scrubbed
 
-HISTORY_FORMAT = 1
+_HISTORY_FORMAT = 1
 MARKER = "iree-ci-history.json"
-MARKER_CONTENT = msgspec.json.encode({"format": HISTORY_FORMAT}) + b"\n"
+_MARKER_CONTENT = msgspec.json.encode({"format": _HISTORY_FORMAT}) + b"\n"
 _NAME = re.compile(r"runs/(\w[\w.-]*)/(\d*)_(\w+)_\w+\.json", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _REASON_CHARACTERS = 300
@@ -45,7 +43,7 @@ _MOST_ANCESTORS = 100_000
 
 
 @dataclass(frozen=True, order=True)
-class Entry:
+class RunFile:
     """What a file's name says, so that runs can be chosen without being read."""
 
     stamp: str
@@ -54,17 +52,13 @@ class Entry:
     commit: str
 
     @classmethod
-    def parse(cls, name: str) -> "Entry | None":
+    def parse(cls, name: str) -> "RunFile | None":
         found = _NAME.fullmatch(name)
         return cls(found[2], name, found[1], found[3]) if found else None
 
 
-def check_marker(data: bytes, origin: str) -> None:
-    decode_stored(data, origin, dict, "history", HISTORY_FORMAT)
-
-
 def files_of(results: Results) -> Iterator[tuple[str, bytes]]:
-    """Names come from content, so adding the same results twice adds them once."""
+    """Yield each SKU's file. Names come from content, so results added twice are stored once."""
     for alone in results.by_sku():
         run = alone.run
         data = msgspec.json.encode(scrubbed(replace(alone, cases=tuple(map(slim, alone.cases)))))
@@ -75,7 +69,7 @@ def files_of(results: Results) -> Iterator[tuple[str, bytes]]:
 
 
 def slim(case: CaseResult) -> CaseResult:
-    """The result without the fields that a later comparison does not read."""
+    """Return the result without the fields that a later comparison does not read."""
     versus = case.versus
     # A skipped case has the base's numbers there, and a regressed one those that it was held to.
     is_needed = versus and (
@@ -108,8 +102,10 @@ def slim(case: CaseResult) -> CaseResult:
 
 
 class BranchStore:
+    """A history on a git branch, which is read and written without a checkout of it."""
+
     def __init__(self, text: str, scratch: Path) -> None:
-        """`text` is branch:NAME, or branch:NAME@REMOTE with a remote's name, a URL or a path."""
+        """Open branch:NAME, or branch:NAME@REMOTE with a remote's name, a URL or a path."""
         self.label = scrubbed(text)
         name, _, remote = text.removeprefix(PREFIX).partition("@")
         self._ref, self._scratch = f"refs/heads/{name}", scratch
@@ -144,8 +140,13 @@ class BranchStore:
                     yield stream.read()
 
     def add(self, files: Mapping[str, bytes]) -> list[str]:
-        """Never forces. When another job pushes first, this commit is made again on top of it."""
-        blobs = {name: self._blob(data) for name, data in {MARKER: MARKER_CONTENT, **files}.items()}
+        """Push the files that are new, and return their names.
+
+        It never forces. When another job pushes first, the commit is made again on top of that.
+        """
+        blobs = {
+            name: self._blob(data) for name, data in {MARKER: _MARKER_CONTENT, **files}.items()
+        }
         tip = self._fetch()
         for attempt in range(1, _ATTEMPTS + 1):
             if not (new := sorted(files.keys() - self._names_at(tip))):
@@ -168,7 +169,7 @@ class BranchStore:
         return self._fetch()
 
     def _fetch(self) -> str | None:
-        """The branch's newest commit, or None when there is no such branch yet."""
+        """Return the branch's newest commit, or None when there is no such branch yet."""
         private = f"refs/iree-ci/{os.urandom(8).hex()}"
         quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         fetched = self._git.attempt(
@@ -189,7 +190,7 @@ class BranchStore:
         if not marker.ok:
             fix = "Name a branch that holds nothing else; `iree-ci history add` creates it."
             raise UsageError(f"{self.label} is not a history: it has no {MARKER}. {fix}")
-        check_marker(marker.stdout.encode(), f"{self.label}/{MARKER}")
+        _check_marker(marker.stdout.encode(), f"{self.label}/{MARKER}")
         return self._git.run("ls-tree", "-r", "--name-only", tip, "--", "runs").splitlines()
 
     def _blob(self, data: bytes) -> str:
@@ -218,7 +219,7 @@ class FolderStore:
         if not marker.is_file():
             fix = "`iree-ci history add` starts one; a branch is written branch:NAME."
             raise UsageError(f"{self.label} is not a history: it has no {MARKER}. {fix}")
-        check_marker(read_bytes(marker), str(marker))
+        _check_marker(read_bytes(marker), str(marker))
         return [path.relative_to(self._folder).as_posix() for path in self._folder.glob("runs/*/*")]
 
     def read(self, names: Sequence[str]) -> Iterator[bytes]:
@@ -228,7 +229,7 @@ class FolderStore:
         if self._folder.is_file():
             raise UsageError(f"{self.label} is a file. Name a folder, or branch:NAME.")
         if not (self._folder / MARKER).exists():
-            write_atomically(self._folder / MARKER, MARKER_CONTENT)
+            write_atomically(self._folder / MARKER, _MARKER_CONTENT)
         new = sorted(files.keys() - self.names())
         for name in new:
             write_atomically(self._folder / name, files[name])
@@ -251,54 +252,30 @@ def open_store(text: str) -> Iterator[Store]:
         yield BranchStore(text, Path(scratch))
 
 
-def entries_of(store: Store) -> list[Entry]:
-    """Oldest first."""
-    return sorted(filter(None, map(Entry.parse, store.names())))
+def entries_of(store: Store) -> list[RunFile]:
+    """Return the store's runs, oldest first."""
+    return sorted(filter(None, map(RunFile.parse, store.names())))
 
 
-def read_runs(store: Store, entries: Sequence[Entry]) -> Iterator[Results]:
+def read_runs(store: Store, entries: Sequence[RunFile]) -> Iterator[Results]:
     names = [entry.name for entry in entries]
     for name, data in zip(names, store.read(names), strict=True):
         yield decode_stored(data, f"{store.label}/{name}", Results, "results", FORMAT)
 
 
-def newest_runs(text: str, count: int, sku: str | None, keywords: str | None) -> Iterator[Results]:
-    """The last `count` runs of `sku`, or of every SKU, with the cases that match `keywords`."""
-    matches = parse_expression(keywords or "", "-k")
-
-    def is_wanted(case_id: str) -> bool:
-        return matches(lambda word: word.lower() in case_id.lower())
-
-    with open_store(text) as store:
-        if not (entries := entries_of(store)):
-            fix = "`iree-ci history add` adds one."
-            raise NothingSelectedError(f"{store.label} has no runs. {fix}")
-        if sku:
-            real, suffix, _ = sku.partition(SIMULATED_SUFFIX)
-            sku, known = canonical_name(real) + suffix, _by_sku(entries)
-            if sku not in known:
-                fix = suggest(sku, known)
-                raise NothingSelectedError(f"{store.label} has no {sku} runs. {fix}")
-            entries = known[sku]
-        for results in read_runs(store, recent(entries, count)):
-            yield replace(
-                results, cases=tuple(case for case in results.cases if is_wanted(case.id))
-            )
-
-
-def recent(entries: Sequence[Entry], count: int) -> list[Entry]:
-    """The last `count` of each SKU."""
-    return [entry for own in _by_sku(entries).values() for entry in own[-count:]]
+def recent(entries: Sequence[RunFile], count: int) -> list[RunFile]:
+    """Return the last `count` entries of each SKU."""
+    return [entry for own in by_sku(entries).values() for entry in own[-count:]]
 
 
 def up_to_merge_base(
-    entries: Sequence[Entry], target: str | None, notice: Callable[[str], None]
-) -> list[Entry]:
-    """The runs of commits that HEAD shares with `target`, in the order of those commits."""
+    entries: Sequence[RunFile], target: str | None, notice: Callable[[str], None]
+) -> list[RunFile]:
+    """Return the runs of commits that HEAD shares with `target`, in the order of those commits."""
     checkout = Repository.around(Path.cwd())
     age = _ancestors(checkout, target)
     chosen = []
-    for sku, own in _by_sku(entries).items():
+    for sku, own in by_sku(entries).items():
         shared = sorted(
             (entry for entry in own if entry.commit in age), key=lambda entry: -age[entry.commit]
         )
@@ -311,8 +288,19 @@ def up_to_merge_base(
     return chosen
 
 
+def by_sku(entries: Sequence[RunFile]) -> dict[str, list[RunFile]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.sku].append(entry)
+    return groups
+
+
+def _check_marker(data: bytes, origin: str) -> None:
+    decode_stored(data, origin, dict, "history", _HISTORY_FORMAT)
+
+
 def _ancestors(checkout: Repository | None, target: str | None) -> Mapping[str, int]:
-    """Each commit up to the merge base, and how many come after it."""
+    """Map each commit up to the merge base to the number of commits after it."""
     base = "HEAD"
     if target:
         found = checkout and checkout.attempt("merge-base", "--end-of-options", "HEAD", target)
@@ -324,10 +312,3 @@ def _ancestors(checkout: Repository | None, target: str | None) -> Mapping[str, 
         return {}
     listed = checkout.attempt("rev-list", "--date-order", f"-{_MOST_ANCESTORS}", base, "--")
     return {commit: age for age, commit in enumerate(listed.stdout.split())}
-
-
-def _by_sku(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[entry.sku].append(entry)
-    return groups

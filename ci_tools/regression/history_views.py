@@ -5,19 +5,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ci_tools.model.case import Frozen
 from ci_tools.model.changes import BaselineOptions, Step
-from ci_tools.model.results import Results
+from ci_tools.model.results import SIMULATED_SUFFIX, CaseResult, Results
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
 from ci_tools.regression.baseline import Baseline, samples_of
 from ci_tools.regression.compare import TRACKED, one_series
-from ci_tools.regression.history_store import newest_runs
+from ci_tools.regression.history_store import by_sku, entries_of, open_store, read_runs, recent
 from ci_tools.regression.measures import movement
 from ci_tools.regression.slowdown import METRIC
 from ci_tools.regression.statistics import creep
 from ci_tools.reports.dispatch_tables import in_columns
-from ci_tools.util.errors import NothingSelectedError
+from ci_tools.suites.selection import parse_expression
+from ci_tools.toolchain.backends.registry import canonical_name
+from ci_tools.util.errors import NothingSelectedError, suggest
 
 _UNITS = {METRIC: "ms", "dispatch_count": "dispatches", "module_bytes": "bytes", "spills": "spills"}
 
@@ -86,7 +89,7 @@ def shifts(track: Track, accepted: Accepted, min_effect: float) -> Iterator[Shif
 
 
 def benchmark_action_rows(runs: Iterable[Results]) -> list[dict[str, Any]]:
-    """For github-action-benchmark's `customSmallerIsBetter`. Later runs replace earlier ones."""
+    """Return the latest values as github-action-benchmark's `customSmallerIsBetter` rows."""
     rows: dict[str, dict[str, Any]] = {}
     for results in runs:
         run = results.run
@@ -110,7 +113,25 @@ class Query(Frozen, frozen=True):
     last: int = 1  # runs of each SKU
 
     def runs(self) -> Iterator[Results]:
-        return newest_runs(self.store, self.last, self.sku, self.keywords)
+        """Yield the last runs of the SKU, or of each SKU, with the cases that match."""
+        matches = parse_expression(self.keywords or "", "-k")
+
+        def is_wanted(case: CaseResult) -> bool:
+            return matches(lambda word: word.lower() in case.id.lower())
+
+        with open_store(self.store) as store:
+            if not (entries := entries_of(store)):
+                fix = "`iree-ci history add` adds one."
+                raise NothingSelectedError(f"{store.label} has no runs. {fix}")
+            if self.sku:
+                real, suffix, _ = self.sku.partition(SIMULATED_SUFFIX)
+                sku, known = canonical_name(real) + suffix, by_sku(entries)
+                if sku not in known:
+                    fix = suggest(sku, known)
+                    raise NothingSelectedError(f"{store.label} has no {sku} runs. {fix}")
+                entries = known[sku]
+            for results in read_runs(store, recent(entries, self.last)):
+                yield replace(results, cases=tuple(filter(is_wanted, results.cases)))
 
 
 def track_lines(found: Sequence[Track]) -> list[str]:

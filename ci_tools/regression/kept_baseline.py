@@ -43,7 +43,7 @@ class _Judged(Frozen, frozen=True):
 
 
 def with_kept_baseline(case: CaseResult, comparer: Comparer, out: Path | None) -> CaseResult:
-    """A regression with its baseline kept in `out`, and named in its repro command."""
+    """Keep a regressed case's baseline in `out`, and name it in the case's repro command."""
     if case.cause != "regression" or not case.versus or case.versus.kept or out is None:
         return case
     if not comparer.baseline.past(case.label, case.id):
@@ -70,7 +70,7 @@ def with_kept_baselines(results: Results, comparer: Comparer, out: Path | None) 
 
 
 def gather_kept_files(folders: Iterable[Path], out: Path) -> None:
-    """Merged results take along what each part kept for `iree-ci repro`."""
+    """Copy what each part kept for `iree-ci repro` into the folder of the merged results."""
     for folder in set(folders) - {out}:
         for path in (*folder.glob(f"{FOLDER}/*"), *folder.glob(f"{FILES_FOLDER}/*/*")):
             copy = out / path.relative_to(folder)
@@ -80,14 +80,14 @@ def gather_kept_files(folders: Iterable[Path], out: Path) -> None:
 
 
 def read_kept_baselines(paths: Iterable[Path], source: str) -> Baseline:
-    """Excerpts of one baseline, put together again."""
+    """Read excerpts of one baseline, and put them together again."""
     baseline = Baseline(source)
     _add_excerpts(baseline, paths)
     return baseline
 
 
 def add_kept_baselines(baseline: Baseline, results: Iterable[Path]) -> None:
-    """Adds what the regressions in these files were held to, if they are of head's own commit."""
+    """Add what the regressions in these files were held to, if they are of head's own commit."""
     kept = set()
     for path in results:
         if not (folder := path.parent / FOLDER).is_dir():

@@ -10,7 +10,7 @@ from ci_tools.model.changes import BaselineOptions, Change
 from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.accepted import Accepted
 from ci_tools.regression.base_build import BaseBuild, BaseBuilds
-from ci_tools.regression.baseline import MachineFacts, Row, machine_of
+from ci_tools.regression.baseline import MachineFacts, PastResult, machine_of
 from ci_tools.regression.compare import Comparer
 from ci_tools.regression.dispatch_changes import Side, timed_changes
 from ci_tools.regression.kept_baseline import (
@@ -63,7 +63,7 @@ class LiveComparison(Pipeline):
         self._not_run: dict[str, Versus] = {}  # passed over by --skip-unchanged
 
     def prepare(self, state: CaseState) -> CaseState:
-        """Builds the base now, since nothing may compile once timing has begun."""
+        """Build the base now, since nothing may compile once timing has begun."""
         prepared = super().prepare(state)
         self._heads[state.plan.case.id] = state.plan, state.built
         return prepared.then(lambda _: {"skipped": self._prepare_base(prepared)})
@@ -102,7 +102,7 @@ class LiveComparison(Pipeline):
         return with_kept_baseline(judged, self.comparer, self._out)
 
     def conclude(self, results: Results) -> Results:
-        """Adds what only the whole run shows, such as the cases that were removed."""
+        """Add what only the whole run shows, such as the cases that were removed."""
         results = self.comparer.results(results)
         regressed = [
             case for case in results.cases if case.cause == "regression" and case.id in self._heads
@@ -116,7 +116,7 @@ class LiveComparison(Pipeline):
         return with_kept_baselines(results, self.comparer, self._out)
 
     def _explained(self, result: CaseResult) -> CaseResult:
-        """With the times of the dispatches that differ from the base's."""
+        """Return the result with the times of the dispatches that differ from the base's."""
         plan, built = self._heads[result.id]
         past, machine = self.comparer.baseline.past(plan.label, result.id), self._machine(plan)
         if not (past and result.versus) or plan.is_simulated or cancel.is_requested():
@@ -140,7 +140,7 @@ class LiveComparison(Pipeline):
         return replace(result, versus=timed)
 
     def _prepare_base(self, head: CaseState) -> str | None:
-        """Returns a reason to skip the case, if there is one."""
+        """Build the case's base, and return a reason to skip the case if there is one."""
         case, comparer = head.plan.case, self.comparer
         self._times.pop(case.id, None)  # of an earlier attempt
         if (past := comparer.baseline.past(head.plan.label, case.id)) is None:
@@ -169,7 +169,7 @@ class LiveComparison(Pipeline):
             self._machines[sku] = machine_of(sku, describe_host(), plan.devices)
         return self._machines[sku]
 
-    def _is_settled(self, base: Row, head: CaseState) -> bool:
+    def _is_settled(self, base: PastResult, head: CaseState) -> bool:
         """Return whether running the case could only repeat a good verdict.
 
         The device would do what it did before. All else is judged as in a plain run.
@@ -214,7 +214,7 @@ class LiveComparison(Pipeline):
 def comparison_for_repro(
     run: RunRecord, cases: Sequence[CaseResult], folder: Path, config: Config
 ) -> LiveComparison | None:
-    """Compares recorded regressions again, with the baselines kept in their results folder."""
+    """Compare recorded regressions again, with the baselines kept in their results folder."""
     kept = {case.versus.kept for case in cases if case.versus and case.versus.kept}
     if not kept:
         return None

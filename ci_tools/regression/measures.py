@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from ci_tools.model.changes import MATCHER, Change, ChangeVerdict
 from ci_tools.model.results import CaseResult, SpecRecord
 
-SMALLEST_GROWTH_BYTES = 16 << 10
-NOTABLE_TOLERANCE, NARROW_TOLERANCE = 0.1, 0.8  # shares of it in use
-ERROR_GROWTH = 2.0
-COMPILE_GROWTH, SMALLEST_COMPILE_SECONDS = 1.5, 1.0
+_SMALLEST_GROWTH_BYTES = 16 << 10
+_NOTABLE_TOLERANCE, _NARROW_TOLERANCE = 0.1, 0.8  # shares of it in use
+_ERROR_GROWTH = 2.0
+_COMPILE_GROWTH, _SMALLEST_COMPILE_SECONDS = 1.5, 1.0
 
 Rule = Callable[[float, float, float], ChangeVerdict | None]  # base, head, minimum effect
 
@@ -21,7 +21,7 @@ def _count(base: float, head: float, _min_effect: float) -> ChangeVerdict:
 def _size(base: float, head: float, min_effect: float) -> ChangeVerdict:
     if max(base, head) <= min(base, head) * (1 + min_effect):
         return "unchanged"
-    if abs(head - base) < SMALLEST_GROWTH_BYTES:
+    if abs(head - base) < _SMALLEST_GROWTH_BYTES:
         return "notice"
     return _count(base, head, min_effect)
 
@@ -32,22 +32,28 @@ def _memory(base: float, head: float, min_effect: float) -> ChangeVerdict | None
 
 
 def _matrix_instructions(base: float, head: float, _min_effect: float) -> ChangeVerdict | None:
-    """Unrolling changes their number, so only losing or gaining them all means anything."""
+    """Judge a count of matrix instructions.
+
+    Unrolling changes their number, so only losing or gaining them all means anything.
+    """
     return "regressed" if not head else "improved" if not base else None
 
 
 def _error(base: float, head: float, _min_effect: float) -> ChangeVerdict | None:
-    if max(base, head) < NOTABLE_TOLERANCE:
+    if max(base, head) < _NOTABLE_TOLERANCE:
         return None
-    if head >= base * ERROR_GROWTH:
-        return "regressed" if head >= NARROW_TOLERANCE else "notice"
-    if base < NARROW_TOLERANCE <= head:
+    if head >= base * _ERROR_GROWTH:
+        return "regressed" if head >= _NARROW_TOLERANCE else "notice"
+    if base < _NARROW_TOLERANCE <= head:
         return "notice"
-    return "improved" if base >= head * ERROR_GROWTH else None
+    return "improved" if base >= head * _ERROR_GROWTH else None
 
 
 def _quality(error_of: Callable[[float], float], rounding: float) -> Rule:
-    """For a measure of whole results. An error under `rounding` is what f32 alone can cause."""
+    """Return the rule for a measure of whole results.
+
+    An error under `rounding` is what f32 alone can cause.
+    """
 
     def rule(base: float, head: float, _min_effect: float) -> ChangeVerdict | None:
         if min(base, head) < 0:
@@ -55,16 +61,16 @@ def _quality(error_of: Callable[[float], float], rounding: float) -> Rule:
         before, after = error_of(base), error_of(head)
         if max(before, after) <= rounding:
             return None
-        if after >= before * ERROR_GROWTH:
+        if after >= before * _ERROR_GROWTH:
             return "regressed"
-        return "improved" if before >= after * ERROR_GROWTH else None
+        return "improved" if before >= after * _ERROR_GROWTH else None
 
     return rule
 
 
 def _compile_time(base: float, head: float, _min_effect: float) -> ChangeVerdict | None:
-    """It is one sample, taken beside other compiles, so it can never fail a case."""
-    grew = head > max(base * COMPILE_GROWTH, base + SMALLEST_COMPILE_SECONDS)
+    """Notice a longer compile. One sample, taken beside other compiles, can never fail a case."""
+    grew = head > max(base * _COMPILE_GROWTH, base + _SMALLEST_COMPILE_SECONDS)
     return "notice" if grew else None
 
 
@@ -104,7 +110,7 @@ def measure_changes(
         if verdict := rule(before, after, min_effect):
             if metric in QUALITY_RULES:
                 quality_moved |= verdict == "regressed"
-                far_from_limit = head.get("tolerance_used", 1) < NOTABLE_TOLERANCE
+                far_from_limit = head.get("tolerance_used", 1) < _NOTABLE_TOLERANCE
                 verdict = "notice" if verdict == "regressed" and far_from_limit else verdict
             yield Change(metric, verdict, before, after, movement(metric, before, after))
 
@@ -123,7 +129,10 @@ def fired_matchers(specs: Iterable[SpecRecord]) -> Counter[str]:
 
 
 def stopped_matchers(base: CaseResult, head: CaseResult) -> list[Change]:
-    """One that the spec still holds has lost its dispatch. One that is gone was taken out."""
+    """Return a change for each matcher that fired in the base and no longer does.
+
+    One that the spec still holds has lost its dispatch. One that is gone was taken out.
+    """
     if "module_bytes" not in head.metrics:
         return []
     fired = fired_matchers(head.all_specs)

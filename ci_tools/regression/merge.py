@@ -16,7 +16,7 @@ _MOST_NAMED = 5
 
 
 def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Results:
-    """A case that is there twice keeps its worse outcome. Merged results may be merged again."""
+    """Merge results, even merged ones. A case that is there twice keeps its worse outcome."""
     parts: list[RunRecord] = []
     cases: dict[tuple[str, str], CaseResult] = {}
     first_of_id: dict[str, CaseResult] = {}
@@ -80,7 +80,7 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
 
 
 def separate_runs(inputs: Iterable[Results]) -> list[list[Results]]:
-    """Shards of one commit belong together. Any other results are a run of their own."""
+    """Group the shards of each commit together. Any other results are a run of their own."""
     groups: dict[object, list[Results]] = defaultdict(list)
     for results in inputs:
         groups[results.run.commit if results.run.selection.shard else object()].append(results)
@@ -166,7 +166,7 @@ def _overall(parts: Sequence[RunRecord]) -> RunRecord:
 
 
 def _join(records: dict[str, BaselineRecord], record: BaselineRecord) -> list[int] | None:
-    """Shards may have seen different histories. Returns where this one's runs now are."""
+    """Join a shard's history to those of the others, and return where its runs now are."""
     known = records.setdefault(record.sku, record)
     runs = (*known.runs, *(run for run in record.runs if run not in known.runs))
     found = [side.differences for side in (known, record) if side.differences is not None]
@@ -181,14 +181,14 @@ def _join(records: dict[str, BaselineRecord], record: BaselineRecord) -> list[in
 
 
 def _sharing(case: CaseResult, twin: CaseResult) -> CaseResult:
-    """Saves memory: the case reuses the definition of its twin on another SKU, if it is equal."""
+    """Let the case reuse an equal definition of its twin on another SKU, to save memory."""
     if case is twin or (case.case, case.files) != (twin.case, twin.files):
         return case
     return replace(case, case=twin.case, files=twin.files)
 
 
 def _with_places(case: CaseResult, places: list[int] | None) -> CaseResult:
-    """With its history pointing into the joined list of runs."""
+    """Return the case with its history pointing into the joined list of runs."""
     if not places or not case.versus:
         return case
     history = tuple(

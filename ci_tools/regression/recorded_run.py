@@ -20,7 +20,7 @@ from ci_tools.util.errors import CiError
 from ci_tools.util.files import key_of, safe_name, under
 from ci_tools.util.git import ask_git, checkout_of, save_file_at
 
-MOST_REQUESTS = 50  # of the token's 1,000 an hour
+_MOST_REQUESTS = 50  # of the token's 1,000 an hour
 
 
 class RecordedRun:
@@ -134,7 +134,7 @@ class BaseFiles(RecordedFiles):
             copy = folder / safe_name(here.name)
             if ask_git("cat-file", "-t", commit):
                 save_file_at(commit, path, copy)
-            elif self.github and self._requests < MOST_REQUESTS:
+            elif self.github and self._requests < _MOST_REQUESTS:
                 self._requests += 1
                 copy.write_bytes(self.github.file_at(commit, path, limits.SAVED_FILE_BYTES))
             else:

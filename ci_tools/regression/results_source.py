@@ -12,7 +12,6 @@ import msgspec
 from ci_tools.model.case import Frozen
 from ci_tools.model.results import RED, Results, RunRecord
 from ci_tools.model.results_file import NAME, is_invalidated, read_results, read_runs, results_path
-from ci_tools.model.results_file import NAME as RESULTS
 from ci_tools.reports.search import Found, holds_run
 from ci_tools.run.config import Config
 from ci_tools.toolchain.backends.registry import find_target
@@ -28,7 +27,7 @@ from ci_tools.util.secrets import scrubbed
 T = TypeVar("T")
 
 FORMAT = 1
-_NAME = "fetched.json"
+_FETCHED = "fetched.json"
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,12 @@ class Located:
 
 
 def locate_results(text: str, config: Config) -> Path:
-    """The results.json that `text` means: a path, or a workflow run's artifact."""
+    """Return the results.json that `text` means: a path, or a workflow run's artifact."""
     return _locate(text, config)[0]
 
 
 def locate_baseline(text: str, config: Config) -> Located:
-    """Like `locate_results`, but a merge base whose results cannot be had is only a notice.
+    """Locate a baseline's results. A merge base whose results cannot be had is only a notice.
 
     Every project has a first run, and trouble at GitHub must not keep the tests from running.
     """
@@ -61,7 +60,7 @@ def locate_baseline(text: str, config: Config) -> Located:
 
 
 def locate_replayable(text: str, config: Config, case_id: str | None, *, trust: bool) -> Path:
-    """Like `locate_results`, for results that will be run. Of several, those with the failure."""
+    """Locate results that will be run again. Of several, take those with the failure."""
     if not (uploads := _uploads_named(text, config)):
         return locate_results(text, config)
     paths = {uploads.fetch(artifact, config.cache): artifact.name for artifact in uploads.artifacts}
@@ -77,31 +76,6 @@ def locate_replayable(text: str, config: Config, case_id: str | None, *, trust: 
         uploads.refuse_if_from_fork(path)
     config.listener.notice(f"using {paths[path]} of commit {uploads.run.head_sha[:12]}")
     return path
-
-
-def _locate(text: str, config: Config) -> tuple[Path, Uploads | None]:
-    if not (uploads := _uploads_named(text, config)):
-        return results_path(Path(text)).resolve(), None
-    plain = [artifact for artifact in uploads.artifacts if artifact.name == ARTIFACT]
-    artifact, *others = plain or uploads.artifacts
-    if others:
-        names = ", ".join(f"#{artifact.name}" for artifact in uploads.artifacts)
-        raise UsageError(f"{uploads.url} has several results. Add one of {names}.")
-    config.listener.notice(
-        f"{text} is {artifact.name} of commit {uploads.run.head_sha[:12]}, from {uploads.url}"
-    )
-    return uploads.fetch(artifact, config.cache), replace(uploads, artifacts=[artifact])
-
-
-def _uploads_named(text: str, config: Config) -> Uploads | None:
-    """None when `text` is a path."""
-    if not (name := run_name(text)):
-        return None
-    if config.options.offline:
-        raise InfrastructureError(f"{text} is on GitHub, and --offline is set. Give a folder.")
-    github = GitHub.from_environment(name.repository)
-    github.on_wait = config.listener.notice
-    return find_uploads(github, name)
 
 
 def find_results(
@@ -136,6 +110,69 @@ def find_results(
     return found
 
 
+def read_all(found: Found) -> Iterator[Results]:
+    return _each(found, read_results)
+
+
+def runs_of(found: Found) -> list[RunRecord]:
+    return [run for runs in _each(found, read_runs) for run in runs]
+
+
+class FetchedBaseline(Frozen, frozen=True):
+    """Where a downloaded baseline came from. results.json lies beside it, if there was one."""
+
+    format: int
+    source: str  # as --baseline takes it, on any machine
+    problem: str = ""
+    repository: str | None = None
+    artifacts: tuple[Artifact, ...] = ()  # what else that run uploaded
+
+
+def save_fetched(asked: str, found: Located, folder: Path) -> FetchedBaseline:
+    fetched = FetchedBaseline(FORMAT, asked, found.problem)
+    if uploads := found.uploads:
+        source = f"{uploads.url}#{uploads.artifacts[0].name}"
+        fetched = FetchedBaseline(
+            FORMAT, source, "", uploads.github.repository, tuple(uploads.others)
+        )
+    write_atomically(folder / _FETCHED, msgspec.json.encode(scrubbed(fetched)))
+    (folder / NAME).unlink(missing_ok=True)
+    if found.path:
+        shutil.copyfile(found.path, folder / NAME)
+    return fetched
+
+
+def read_fetched(folder: Path) -> FetchedBaseline | None:
+    if not os.path.isfile(folder / _FETCHED):  # noqa: PTH113 (Path raises on a long name)
+        return None
+    return read_stored(folder / _FETCHED, FetchedBaseline, "fetched baseline", FORMAT)
+
+
+def _locate(text: str, config: Config) -> tuple[Path, Uploads | None]:
+    if not (uploads := _uploads_named(text, config)):
+        return results_path(Path(text)).resolve(), None
+    plain = [artifact for artifact in uploads.artifacts if artifact.name == ARTIFACT]
+    artifact, *others = plain or uploads.artifacts
+    if others:
+        names = ", ".join(f"#{artifact.name}" for artifact in uploads.artifacts)
+        raise UsageError(f"{uploads.url} has several results. Add one of {names}.")
+    config.listener.notice(
+        f"{text} is {artifact.name} of commit {uploads.run.head_sha[:12]}, from {uploads.url}"
+    )
+    return uploads.fetch(artifact, config.cache), replace(uploads, artifacts=[artifact])
+
+
+def _uploads_named(text: str, config: Config) -> Uploads | None:
+    """Return the artifacts of the workflow run that `text` names, or None for a path."""
+    if not (name := run_name(text)):
+        return None
+    if config.options.offline:
+        raise InfrastructureError(f"{text} is on GitHub, and --offline is set. Give a folder.")
+    github = GitHub.from_environment(name.repository)
+    github.on_wait = config.listener.notice
+    return find_uploads(github, name)
+
+
 def _without_nested_copies(paths: Sequence[Path]) -> list[Path]:
     """Leave out results inside another's folder, where those others already hold their runs."""
 
@@ -153,14 +190,6 @@ def _without_nested_copies(paths: Sequence[Path]) -> list[Path]:
     return kept
 
 
-def read_all(found: Found) -> Iterator[Results]:
-    return _each(found, read_results)
-
-
-def runs_of(found: Found) -> list[RunRecord]:
-    return [run for runs in _each(found, read_runs) for run in runs]
-
-
 def _each(found: Found, read: Callable[[Path], T]) -> Iterator[T]:
     errors = []
     for path in found.paths:
@@ -171,33 +200,3 @@ def _each(found: Found, read: Callable[[Path], T]) -> Iterator[T]:
     if errors:
         problems = [*map(str, errors), *found.problems]
         raise UsageError("\n".join(problems)) if len(problems) > 1 else errors[0]
-
-
-class FetchedBaseline(Frozen, frozen=True):
-    """It lies beside results.json, which is absent when there was none to fetch."""
-
-    format: int
-    source: str  # as --baseline takes it, on any machine
-    problem: str = ""
-    repository: str | None = None
-    artifacts: tuple[Artifact, ...] = ()  # what else that run uploaded
-
-
-def save_fetched(asked: str, found: Located, folder: Path) -> FetchedBaseline:
-    fetched = FetchedBaseline(FORMAT, asked, found.problem)
-    if uploads := found.uploads:
-        source = f"{uploads.url}#{uploads.artifacts[0].name}"
-        fetched = FetchedBaseline(
-            FORMAT, source, "", uploads.github.repository, tuple(uploads.others)
-        )
-    write_atomically(folder / _NAME, msgspec.json.encode(scrubbed(fetched)))
-    (folder / RESULTS).unlink(missing_ok=True)
-    if found.path:
-        shutil.copyfile(found.path, folder / RESULTS)
-    return fetched
-
-
-def read_fetched(folder: Path) -> FetchedBaseline | None:
-    if not os.path.isfile(folder / _NAME):  # noqa: PTH113 (Path raises on a long name)
-        return None
-    return read_stored(folder / _NAME, FetchedBaseline, "fetched baseline", FORMAT)

@@ -18,10 +18,10 @@ from ci_tools.regression.statistics import (
 
 METRIC = "time_ms"
 ALPHA = 0.01
-LOOKS = (5, 8, 12, 18, 26, 36, 50, 70, 100)  # the pairs at which the evidence is weighed
+_LOOKS = (5, 8, 12, 18, 26, 36, 50, 70, 100)  # the pairs at which the evidence is weighed
 FEWEST_SAMPLES = 5  # a side; with fewer, Mann-Whitney cannot reach ALPHA
 FEWEST_RUNS = 10
-SIGMAS = 5
+_SIGMAS = 5
 # One earlier run cannot show how far times drift from job to job, so this much is put down to it.
 CPU_DRIFT, GPU_DRIFT = 0.30, 0.10
 
@@ -45,7 +45,7 @@ class Recorded:
 
 
 def interleaved(measure_pair: Callable[[], Pair], min_effect: float, fewest: int = 1) -> Change:
-    """A change counts only if two separate series of pairs each show it."""
+    """Time base and head in turns. A change counts only if two separate series each show it."""
     verdict, pairs = _series(measure_pair, min_effect, fewest)
     note = ""
     if verdict in ("regressed", "improved"):
@@ -57,7 +57,7 @@ def interleaved(measure_pair: Callable[[], Pair], min_effect: float, fewest: int
     shift = paired_shift(logs, _BOUND_ALPHA)
     base, head = zip(*pairs, strict=True)
     # Either side's own median wanders with the machine's load. The paired ratio does not.
-    return describe(
+    return time_change(
         verdict,
         "interleaved",
         (median(head) / math.exp(shift.estimate), median(head)),
@@ -75,7 +75,10 @@ def against_record(
     min_effect: float,
     measure_again: Callable[[], Sequence[float]] | None,
 ) -> Change:
-    """Where nothing can be measured again, every one of head's processes must show the change."""
+    """Judge head's times against recorded ones.
+
+    Where nothing can be measured again, every one of head's processes must show the change.
+    """
     method: Method = "history" if len(recorded.medians) >= FEWEST_RUNS else "recorded"
     level, threshold = _expectation(recorded, head, min_effect)
     verdict = _verdict_on(recorded, head, level, threshold, min_effect)
@@ -103,7 +106,7 @@ def against_record(
         evidence = f"{len(head)} processes against {len(recorded.medians)} earlier runs"
     else:
         evidence = f"{len(head)} processes against {len(recorded.samples)} recorded"
-    return describe(
+    return time_change(
         verdict,
         method,
         (level, median(head)),
@@ -116,7 +119,7 @@ def against_record(
 
 
 def same_job(base: Sequence[float], head: Sequence[float]) -> Change:
-    """For samples that one job took on one device, so that no drift lies between them."""
+    """Judge samples that one job took on one device, so that no drift lies between them."""
     recorded = Recorded(tuple(base), (median(base),), 0.0)
     return against_record(recorded, head, BaselineOptions().least_share, None)
 
@@ -142,13 +145,13 @@ def may_be_slower(change: Change) -> bool:
 
 
 def identical(base: Sequence[float], head: Sequence[float]) -> Change:
-    """`head` is empty for a case that was not run."""
+    """Return the verdict on identical code. `head` is empty for a case that was not run."""
     times = median(base), median(head or base)
     evidence = "the module, runtime and inputs are identical"
-    return describe("unchanged", "identical", times, evidence, samples=(base, head))
+    return time_change("unchanged", "identical", times, evidence, samples=(base, head))
 
 
-def describe(
+def time_change(
     verdict: ChangeVerdict,
     method: Method,
     times: Pair,
@@ -159,6 +162,7 @@ def describe(
     samples: tuple[Sequence[float], Sequence[float]] = ((), ()),
     note: str = "",
 ) -> Change:
+    """Build the change of a time, with a summary that gives its evidence."""
     base, head = times
     facts = [evidence, note]
     if verdict in ("regressed", "improved"):
@@ -187,11 +191,11 @@ def describe(
 def _series(
     measure_pair: Callable[[], Pair], min_effect: float, fewest: int
 ) -> tuple[ChangeVerdict, list[Pair]]:
-    """Takes pairs until they settle the matter, or more of them are not worth their time."""
+    """Take pairs until they settle the matter, or more of them are not worth their time."""
     least = math.log1p(min_effect)
     deadline = time.monotonic() + _SECONDS_PER_SERIES
     pairs: list[Pair] = []
-    for count in sorted({max(look, fewest) for look in LOOKS}):
+    for count in sorted({max(look, fewest) for look in _LOOKS}):
         pairs += [measure_pair() for _ in range(count - len(pairs))]
         logs = _log_ratios(pairs)
         shift = paired_shift(logs, _BOUND_ALPHA)
@@ -216,16 +220,16 @@ def _log_ratios(pairs: Sequence[Pair]) -> list[float]:
 
 
 def _expectation(recorded: Recorded, head: Sequence[float], min_effect: float) -> Pair:
-    """The time to expect, and the share by which head must differ from it."""
+    """Return the time to expect, and the share by which head must differ from it."""
     medians = recorded.medians
     if len(medians) >= FEWEST_RUNS:
         steps = noisy_steps(medians, min_effect)
-        noise = SIGMAS * run_to_run_sigma([math.log(value) for value in medians])
+        noise = _SIGMAS * run_to_run_sigma([math.log(value) for value in medians])
         return steps[-1].after if steps else median(medians), max(min_effect, math.expm1(noise))
     sigma = max(
         robust_sigma([math.log(sample) for sample in side]) for side in (recorded.samples, head)
     )
-    return medians[-1], max(min_effect, recorded.drift, math.expm1(min(SIGMAS * sigma, 5)))
+    return medians[-1], max(min_effect, recorded.drift, math.expm1(min(_SIGMAS * sigma, 5)))
 
 
 def _verdict_on(

@@ -38,7 +38,7 @@ class Acceptance:
         workspace: Path | None,
         record_from: Path | None = None,
     ) -> None:
-        """`workspace` stands for the checkout that the run was made in.
+        """Work out the edits. `workspace` stands for the checkout that the run was made in.
 
         With `record_from`, the results' folder, cases that expect nothing get what the run gave.
         """

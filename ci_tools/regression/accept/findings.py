@@ -90,17 +90,17 @@ class Finding:
 
     @property
     def skus(self) -> tuple[str, ...]:
-        """The `skus` of what is recorded. Empty for a device that suites cannot name."""
+        """Return the `skus` to record, which are empty for a device that suites cannot name."""
         return (self.result.sku,) if find_target(self.result.sku) else ()
 
     @property
     def conditions(self) -> Conditions | None:
-        """The `measured_with` of a new time golden."""
+        """Return the `measured_with` of a new time golden."""
         return Conditions(partition=self.partition) if self.partition else None
 
     @property
     def failed_at(self) -> Stage | None:
-        """The stage to expect a failure at. None for a missed golden, which is updated instead."""
+        """Return the stage to expect a failure at. A missed golden is updated, and so has none."""
         result = self.result
         is_failure = result.outcome == "fail" and result.cause not in ("golden", "regression")
         return result.stage if is_failure or result.outcome == "xfail" else None
@@ -135,7 +135,7 @@ class Finding:
         return f"now expected to fail at {stage}" if stage else "no longer expected to fail"
 
     def golden(self, metric: str) -> Golden | None:
-        """The one that the run checked. Times may have several, for different conditions."""
+        """Return the golden that the run checked. A time may have one for each partition."""
         goldens = list(self.case.goldens)
         if metric == "time_ms":
             checked = [check.golden for check in self.result.goldens if check.metric == metric]
@@ -152,7 +152,7 @@ class Finding:
         ]
 
     def disproved(self) -> list[ExpectedFailure]:
-        """The expected failures that did not come true."""
+        """Return the expected failures that did not come true."""
         if self.result.outcome == "xfail":
             return []
         here = [
@@ -194,7 +194,7 @@ class NewGolden:
 
 
 def why_not_acceptable(result: CaseResult) -> str | None:
-    """Why this result must not become an expectation, or None if it may."""
+    """Return why this result must not become an expectation, or None if it may."""
     if result.case is None:
         return "the results do not hold the case"
     if result.simulated and result.stage in ("run", "compare") and result.outcome != "skip":
@@ -278,7 +278,7 @@ def _moved(old: Golden, checks: Sequence[GoldenCheck]) -> float | None:
 
 
 def _covering(count: int, old: Golden) -> int:
-    """The count, or where the golden's factor is a strict one, the nearest value that passes."""
+    """Return the count or, where the golden's factor is strict, the nearest value that passes."""
     if old.metric == "matrix_instructions":
         value = min(count, math.floor(count / old.factor))
         return value - (value * old.factor > count)
@@ -287,13 +287,13 @@ def _covering(count: int, old: Golden) -> int:
 
 
 def _rounded_up(time: float) -> float:
-    """To three significant digits."""
+    """Round up to three significant digits."""
     unit = 10.0 ** (math.floor(math.log10(time or 1)) - 2)
     return float(f"{math.ceil(time / unit - 1e-9) * unit:.3g}")
 
 
 def _partition(result: CaseResult, run: RunRecord) -> str:
-    """Cases are timed on the largest kind of GPU that the run had for their SKU."""
+    """Return the partition of the run's largest GPU for the SKU, on which cases are timed."""
     gpus = [gpu for gpu in run.devices if gpu.target.is_one_of((result.sku,))] or run.devices
     largest = largest_of(gpus)
     return largest.partition if largest and _target(result.sku).is_gpu else ""

@@ -75,7 +75,8 @@ def record(
                 notes.accept(first.result, "recorded its results")
             if not placed.case.variant and len(placed.entry_cases) == 1:
                 for finding in cases[first.case.id]:
-                    goldens += [] if _has_goldens(suite, finding) else first_goldens(finding)
+                    if not _has_goldens(suite, finding):
+                        goldens += first_goldens(finding)
     return files, goldens
 
 
@@ -135,7 +136,10 @@ def _record_values(
 
 
 def _file_names(finding: Finding) -> Iterator[tuple[KeptTensor, str]]:
-    """An argument that was written in place can be expected only if the case names it."""
+    """Yield each tensor to record, with a name for its file.
+
+    An argument that was written in place can be expected only if the case names it.
+    """
     names = (*finding.case.values, *(name for call in finding.case.calls for name in call.results))
     kept = [tensor for tensor in finding.result.outputs if tensor.value in (None, *names)]
     if not kept:

@@ -281,7 +281,7 @@ class _Layout:
     def change_items(
         self, container: Span, removed: Collection[Span], added: Mapping[int, Sequence[str]]
     ) -> Iterator[_Splice]:
-        """`added` has the new entries by the index of the item that they go before."""
+        """Yield the splices. `added` has new entries by the index of the item that they precede."""
         if not (removed or added):
             return
         if container.bracketed:
