@@ -34,7 +34,6 @@ from ci_tools.regression.results_source import (
     save_fetched,
 )
 from ci_tools.reports.terminal import open_request, print_json
-from ci_tools.run.commands import as_flags
 from ci_tools.run.config import Config
 from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, private_files

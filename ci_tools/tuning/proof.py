@@ -62,7 +62,9 @@ class Proof:
         before, after = zip(*self.pairs, strict=True)
         verdict = slowdown.same_job(before, after).verdict
         evidence = f"in turns, {counted(len(before), 'process', 'processes')} a side"
-        return slowdown.describe(verdict, "interleaved", (median(before), median(after)), evidence)
+        return slowdown.time_change(
+            verdict, "interleaved", (median(before), median(after)), evidence
+        )
 
 
 @dataclass(frozen=True)
