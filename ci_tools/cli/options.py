@@ -32,8 +32,8 @@ def _complete_suites(context: click.Context, option: click.Parameter, start: str
     if not names:
         return _complete_paths(context, option, start)
     # The shell completes files only where it is offered nothing else.
-    near = (it for it in Path().iterdir() if it.is_dir() or it.suffix in (".yaml", ".yml"))
-    return sorted([*names, *(it.name for it in near if it.name.startswith(start))])
+    near = (path for path in Path().iterdir() if path.is_dir() or path.suffix in (".yaml", ".yml"))
+    return sorted([*names, *(path.name for path in near if path.name.startswith(start))])
 
 
 def _complete_skus(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:

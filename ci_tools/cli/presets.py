@@ -16,7 +16,7 @@ from click.core import ParameterSource
 from ci_tools.cli import base
 from ci_tools.cli.settings_file import (
     NAME,
-    Setting,
+    Assignment,
     check,
     keys_of,
     read_settings,
@@ -151,10 +151,10 @@ def _from_file(options: Mapping[str, click.Parameter], given: Mapping[str, Any])
     return values
 
 
-def _checked(settings: list[Setting], context: click.Context) -> dict[str, Setting]:
+def _checked(settings: list[Assignment], context: click.Context) -> dict[str, Assignment]:
     """One table's settings, each under the first name of its option."""
     known = _declarations()
-    found: dict[str, Setting] = {}
+    found: dict[str, Assignment] = {}
     for setting in settings:
         if setting.key not in known:
             fix = suggest(setting.key, [*known, "preset"], most_listed=0)
@@ -170,15 +170,15 @@ def _checked(settings: list[Setting], context: click.Context) -> dict[str, Setti
 
 
 def _in_force(
-    options: Mapping[str, click.Parameter], layers: Iterable[dict[str, Setting]], typed: set[str]
-) -> list[tuple[click.Parameter, Setting]]:
+    options: Mapping[str, click.Parameter], layers: Iterable[dict[str, Assignment]], typed: set[str]
+) -> list[tuple[click.Parameter, Assignment]]:
     """The settings that nothing above them has replaced. `layers` are strongest first."""
 
     def displaced_by(names: Iterable[str]) -> set[str]:
         return {other for name in names for other in _DISPLACES.get(name, ())}
 
     taken = typed | displaced_by(typed)
-    chosen: dict[str, tuple[click.Parameter, Setting]] = {}
+    chosen: dict[str, tuple[click.Parameter, Assignment]] = {}
     for layer in layers:
         own = {
             str(options[key].name): (options[key], setting)
@@ -186,7 +186,9 @@ def _in_force(
             if key in options and options[key].name not in taken
         }
         chosen |= own
-        taken |= own.keys() | displaced_by(name for name, (_, it) in own.items() if it.value)
+        taken |= own.keys() | displaced_by(
+            name for name, (_, setting) in own.items() if setting.value
+        )
     # A workflow supplies the baseline. A local run has none, so it ignores how to compare.
     can_compare = any(option.name == "baseline" for option in options.values())
     comparing = set(BaselineOptions.__struct_fields__)

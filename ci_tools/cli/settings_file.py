@@ -23,7 +23,7 @@ _MOST_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Setting:
+class Assignment:
     key: str
     value: Any
     file: Path
@@ -35,14 +35,17 @@ class Setting:
 
 @dataclass(frozen=True)
 class SettingsFile:
-    top_level: list[Setting]
-    presets: dict[str, list[Setting]]
+    top_level: list[Assignment]
+    presets: dict[str, list[Assignment]]
 
 
 def settings_path() -> Path:
     """At the root of the repository that we are in. Outside any, in the working directory."""
     here = Path.cwd()
-    return next((it for it in (here, *here.parents) if (it / ".git").exists()), here) / NAME
+    return (
+        next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+        / NAME
+    )
 
 
 def read_settings(path: Path) -> SettingsFile:
@@ -50,10 +53,10 @@ def read_settings(path: Path) -> SettingsFile:
     top_level = _parse(text, path)
     lines = _lines_of_keys(text)
 
-    def setting(value: Any, *keys: str) -> Setting:
+    def setting(value: Any, *keys: str) -> Assignment:
         # A key of an inline table has no line of its own, so it gets the table's.
         known = (lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines)
-        return Setting(keys[-1], value, path, next(known, None))
+        return Assignment(keys[-1], value, path, next(known, None))
 
     version = top_level.pop("format", FORMAT)
     if type(version) is not int or version != FORMAT:
@@ -114,7 +117,7 @@ def takes_many(option: click.Parameter) -> bool:
     return option.multiple or option.nargs == -1
 
 
-def check(setting: Setting, option: click.Parameter, context: click.Context) -> None:
+def check(setting: Assignment, option: click.Parameter, context: click.Context) -> None:
     """Raises on a wrong value. A path need not exist: it may be for another job or machine."""
     words = _words(setting, option)
     if not isinstance(option.type, click.Path):
@@ -125,7 +128,7 @@ def check(setting: Setting, option: click.Parameter, context: click.Context) -> 
             raise setting.error(error.message) from None
 
 
-def value_of(setting: Setting, option: click.Parameter, context: click.Context) -> Any:
+def value_of(setting: Assignment, option: click.Parameter, context: click.Context) -> Any:
     """What the option would hold, had the setting been typed in the file's own folder."""
     words = [_anchored(word, setting, option, context) for word in _words(setting, option)]
     try:
@@ -135,7 +138,7 @@ def value_of(setting: Setting, option: click.Parameter, context: click.Context) 
         raise setting.error(f"{error.message} Paths start at this file's folder.") from None
 
 
-def _words(setting: Setting, option: click.Parameter) -> list[Any]:
+def _words(setting: Assignment, option: click.Parameter) -> list[Any]:
     """The setting as the option's values on a command line."""
     value = setting.value
     if isinstance(option, click.Option) and option.is_flag:
@@ -143,7 +146,7 @@ def _words(setting: Setting, option: click.Parameter) -> list[Any]:
             raise setting.error(f"write true or false, with no quotes, and not {value!r}.")
         return [value]
     if isinstance(option, base.Setting) and option.takes_table and isinstance(value, dict):
-        value = [f"{name}={_right_side(it, setting)}" for name, it in value.items()]
+        value = [f"{name}={_right_side(labels, setting)}" for name, labels in value.items()]
     items = value if isinstance(value, list) else [value]
     if isinstance(value, list) and not takes_many(option) and len(items) != 1:
         raise setting.error(f"this takes one value here. Choose one, or give {option.opts[-1]}.")
@@ -158,14 +161,16 @@ def _words(setting: Setting, option: click.Parameter) -> list[Any]:
     return [str(item) for item in items]
 
 
-def _right_side(value: Any, setting: Setting) -> str:
+def _right_side(value: Any, setting: Assignment) -> str:
     items = value if isinstance(value, list) else [value]
     if any(type(item) not in (str, int) for item in items):
         raise setting.error(f"write text in quotes, and not {value!r}.")
     return ",".join(map(str, items))
 
 
-def _anchored(word: Any, setting: Setting, option: click.Parameter, context: click.Context) -> Any:
+def _anchored(
+    word: Any, setting: Assignment, option: click.Parameter, context: click.Context
+) -> Any:
     """Starts a path at the file's folder. A name, such as `merge-base` or `3.9.0`, is kept."""
     if not isinstance(word, str) or not word:
         return word
@@ -174,7 +179,7 @@ def _anchored(word: Any, setting: Setting, option: click.Parameter, context: cli
         return path
     if option.name == "suites":
         return word if word in built_in_suites() else path
-    takes_paths = any(it.type in ("file", "dir") for it in option.shell_complete(context, "/"))
+    takes_paths = any(item.type in ("file", "dir") for item in option.shell_complete(context, "/"))
     if not takes_paths or is_version(word):
         return word
     looks_like_path = "/" in word and ":" not in word

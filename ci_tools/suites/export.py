@@ -45,7 +45,7 @@ def goldens_entry(goldens: Sequence[Golden]) -> dict[str, Any]:
         entry["value"] = int(golden.value) if float(golden.value).is_integer() else golden.value
         entries.setdefault(entry.pop("metric"), []).append(entry)
     return {
-        metric: items[0]["value"] if [list(it) for it in items] == [["value"]] else items
+        metric: items[0]["value"] if [list(item) for item in items] == [["value"]] else items
         for metric, items in entries.items()
     }
 
@@ -68,7 +68,8 @@ class Export:
         defaults = {
             key: entries[0][key]
             for key in _SHAREABLE
-            if len(entries) > 1 and all(key in it and it[key] == entries[0][key] for it in entries)
+            if len(entries) > 1
+            and all(key in entry and entry[key] == entries[0][key] for entry in entries)
         }
         # With no name, the ids stay what they were.
         lines = [
@@ -91,8 +92,8 @@ class Export:
             "function": case.function,
             "run_flags": case.run_flags,
             "weights": self._weights(case),
-            "inputs": [self._value(it, case) for it in case.inputs],
-            "expect": [self._value(it, case) for it in case.expect],
+            "inputs": [self._value(value, case) for value in case.inputs],
+            "expect": [self._value(value, case) for value in case.expect],
             "reference": "none" if case.judged_by_default() is not case else None,
             "tolerance": _one_or_all(case.tolerances),
             "benchmark": case.benchmark,
@@ -101,8 +102,8 @@ class Export:
             "xfail": _one_or_all(list(map(xfail_entry, filter(_names_known_skus, case.xfails)))),
             "skip": _one_or_all(
                 [
-                    _filled({"reason": it.reason, "skus": _known(it.skus)})
-                    for it in filter(_names_known_skus, case.skips)
+                    _filled({"reason": skip.reason, "skus": _known(skip.skus)})
+                    for skip in filter(_names_known_skus, case.skips)
                 ]
             ),
             "markers": case.markers,
@@ -194,7 +195,7 @@ def _one_or_all(items: Sequence[Any]) -> Any:
 
 
 def _comment(text: str) -> str:
-    return f"# {''.join(it if it.isprintable() else ' ' for it in text)}\n"
+    return f"# {''.join(character if character.isprintable() else ' ' for character in text)}\n"
 
 
 def _dump(data: object, *, flow: bool = False) -> str:

@@ -75,5 +75,5 @@ def module_of(
     others = without(flags, *SPEC_FLAGS)
     files = files_read_by(others, base)
     # Files get their paths at compile time. Paths of folders are made absolute here.
-    placed = (it if it.rpartition("=")[2] in files else anchored(it, base) for it in others)
+    placed = (flag if flag.rpartition("=")[2] in files else anchored(flag, base) for flag in others)
     return Module(source, tuple(placed), files, spec)

@@ -15,11 +15,11 @@ Expression = Callable[[Holds], bool]
 
 def parse_expression(text: str, option: str) -> Expression:
     """Returns a function that takes a test for single words. An empty expression is true."""
-    parser = _Parser(text, option)
+    parser = _ExpressionParser(text, option)
     return parser.whole() if text.strip() else lambda _: True
 
 
-class _Parser:
+class _ExpressionParser:
     def __init__(self, text: str, option: str) -> None:
         self._text, self._option = text, option
         self._tokens = list(re.finditer(r"[()]|[^\s()]+", text))

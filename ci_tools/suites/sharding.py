@@ -57,7 +57,8 @@ def save_durations(durations: str | None, path: Path) -> None:
     """Writes results that hold the times alone, for every job of a matrix to split by."""
     recorded = read_earlier_results(Path(durations)).cases if durations else ()
     cases = tuple(
-        CaseResult(it.id, it.outcome, it.stage, "", seconds=it.seconds) for it in recorded
+        CaseResult(result.id, result.outcome, result.stage, "", seconds=result.seconds)
+        for result in recorded
     )
     write_atomically(path, msgspec.json.encode(Results(run=RunRecord(""), cases=cases)))
 

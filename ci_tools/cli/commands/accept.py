@@ -85,7 +85,7 @@ def command(
     levels = accept_changes(results, chosen, levels_file, reason=reason, dry_run=dry_run)
     files += [levels_file] if levels else []
     runs = [run.options for run in results.parts or (results.run,)]
-    if files and any(it.compile_flag or it.spec or it.no_spec for it in runs):
+    if files and any(run.compile_flag or run.spec or run.no_spec for run in runs):
         unusual = "--compile-flag, --spec or --no-spec"
         click.echo(f"warning: the run was given {unusual}, so a plain one may differ", err=True)
     if not dry_run:
@@ -105,12 +105,12 @@ def command(
     for line in diff.splitlines():
         click.secho(line, fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
     lines = [f"{note.id} on {note.sku}: {note.text}" for note in notes.accepted] + levels
-    declined = [f"not accepted: {it.id} on {it.sku}: {it.text}" for it in notes.declined]
+    declined = [f"not accepted: {note.id} on {note.sku}: {note.text}" for note in notes.declined]
     verb = "Would update" if dry_run else "Updated"
     ending = f"{verb} {', '.join(map(_shown, files))}." if files else "Nothing to update."
     left = f" Not accepted: {len(declined)}." if declined else ""
     for line in (*lines, *declined, ending + left):
-        click.echo("".join(it if it.isprintable() else " " for it in line))
+        click.echo("".join(character if character.isprintable() else " " for character in line))
 
 
 def _shown(path: Path) -> str:

@@ -113,5 +113,5 @@ def trim(
     days = 30 if max_size is None and max_age is None else max_age
     with upkeep.writable_cache(cache_dir) as cache:
         removed = upkeep.trim(cache, max_size, None if days is None else days * 86400)
-    freed = format_bytes(sum(it.size for it in removed))
+    freed = format_bytes(sum(entry.size for entry in removed))
     click.echo(f"removed {counted(len(removed), 'entry', 'entries')}, {freed}")

@@ -71,14 +71,14 @@ def command(base: str, head: str, no_timing: bool, top: int, **given: Any) -> in
             terminal.say("\n  ".join(_lines(case, top)) + "\n")
         terminal.say(f"Dispatches differ in {len(found):,} of {counted(len(shared), 'case')}.")
     if request.as_json:
-        print_json([_as_json(it) for it in found])
+        print_json([_as_json(case) for case in found])
     return ExitCode.OK
 
 
 def _as_json(case: CaseDiff) -> dict[str, object]:
     from msgspec.structs import asdict
 
-    dispatches = [asdict(it) | {"cost_ms": it.cost_ms} for it in case.dispatches]
+    dispatches = [asdict(change) | {"cost_ms": change.cost_ms} for change in case.dispatches]
     return {"id": case.head.id, "sku": case.head.sku, "dispatches": dispatches}
 
 

@@ -46,18 +46,27 @@ def command(pin: bool, refresh: bool, **given: Any) -> int:
         if pin and not pins and any(case.suite in built_in_suites() for case in cases):
             raise UsageError("a built-in suite has no place for pins. Name one with --pins FILE.")
         fetched = fetch_all(remote_files(cases, config), config)
-        found = {file.url: it for file, it in fetched.items() if not isinstance(it, str)}
+        found = {
+            file.url: artifact
+            for file, artifact in fetched.items()
+            if not isinstance(artifact, str)
+        }
         failures = [problem for problem in fetched.values() if isinstance(problem, str)]
         for suite in dict.fromkeys(case.suite for case in cases) if pin else ():
             files = remote_files([case for case in cases if case.suite == suite], config)
             path = Path(pins) if pins else pins_beside(Path(suite))
-            record_pins(path, {it.url: found[it.url].sha256 for it in files if it.url in found})
+            record_pins(
+                path, {file.url: found[file.url].sha256 for file in files if file.url in found}
+            )
             terminal.say(f"pinned in {path}")
     for problem in failures:
         click.echo(f"error: {problem}", err=True)
     if request.as_json:
         print_json(
-            [{"url": url, "path": str(it.path), "sha256": it.sha256} for url, it in found.items()]
+            [
+                {"url": url, "path": str(artifact.path), "sha256": artifact.sha256}
+                for url, artifact in found.items()
+            ]
         )
     else:
         click.echo(f"{len(found)} of {len(fetched)} remote files are in the cache")

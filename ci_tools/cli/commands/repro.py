@@ -91,7 +91,8 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
         again = replace(
             again,
             cases=tuple(
-                replace(it, repro=replay.command(it.id, asked.options)) for it in again.cases
+                replace(result, repro=replay.command(result.id, asked.options))
+                for result in again.cases
             ),
         )
         return publish(again, folder, terminal, as_json=request.as_json)

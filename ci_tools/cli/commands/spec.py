@@ -86,7 +86,7 @@ def check(**given: Any) -> int:
     request = request_from(given | {"compile_only": True})
     with open_request(request) as (config, terminal):
         checks = check_specs(request.cases(config.target), config)
-        results = [it.result for it in checks]
+        results = [check.result for check in checks]
         for result in results:
             terminal.say(
                 case_lines(result) + (f"\n          {result.reason}" * (result.outcome in RED))
@@ -95,10 +95,12 @@ def check(**given: Any) -> int:
                 terminal.say(f"          {line}")
         for file, dead in dead_everywhere(results).items():
             terminal.say(f"\n{file}\n  dead matchers: {', '.join(dead) or 'none'}")
-            for line in near_miss_lines(dead, (miss for it in checks for miss in it.near_misses)):
+            for line in near_miss_lines(
+                dead, (miss for check in checks for miss in check.near_misses)
+            ):
                 terminal.say(f"    {line}")
     if request.as_json:
-        print_json([_as_json(it) for it in checks])
+        print_json([_as_json(check) for check in checks])
     return Results(run=RunRecord(config.target.sku), cases=tuple(results)).exit_code()
 
 

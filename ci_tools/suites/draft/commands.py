@@ -66,7 +66,7 @@ class Commands:
         cases, used = list[Case](), set[int]()
         for run in self._runs:
             modules = [
-                next((it for output, it in reversed(compiled) if output == name), None)
+                next((module for output, module in reversed(compiled) if output == name), None)
                 for name in run.modules
             ]
             found = tuple(filter(None, modules))
@@ -74,13 +74,13 @@ class Commands:
                 problem = f"it is not clear which iree-compile made {', '.join(run.modules)}"
                 raise UsageError(f"{problem}. Give each of them a line with that name after -o.")
             found = found or (compiled[0][1] if compiled else self._module(model, [], Path()),)
-            used |= {id(it) for it in found}
+            used |= {id(module) for module in found}
             benchmark = Benchmark(tuple(run.flags.benchmark_flags)) if run.is_timed else None
             if not run.is_timed:
                 untimed = run.flags.benchmark_flags
                 self.notes += [f"left out {flag}, since that run is not timed" for flag in untimed]
             case = replace(run.flags.case("", found), benchmark=benchmark)
-            twin = next((it for it in cases if _same_call(it, case)), None)
+            twin = next((earlier for earlier in cases if _same_call(earlier, case)), None)
             if twin:  # one call, checked by one tool and timed by the other
                 cases.remove(twin)
                 checked = case if case.expect else twin
@@ -96,7 +96,10 @@ class Commands:
         if source is None:
             raise UsageError("nothing says which model to compile. Name its .mlir or .onnx too.")
         if self._loose_flags:
-            flags, base = [*flags, *(it for it, _ in self._loose_flags)], self._loose_flags[0][1]
+            flags, base = (
+                [*flags, *(flag for flag, _ in self._loose_flags)],
+                self._loose_flags[0][1],
+            )
         return module_of(source, flags, base)
 
     def _read_commands(self, line: str, base: Path) -> None:
@@ -201,5 +204,8 @@ def _expanded(word: str, sign: str, base: Path) -> list[str]:
 
 
 def _same_call(one: Case, other: Case) -> bool:
-    parts = [(it.modules, it.function, it.inputs, it.weights, it.run_flags) for it in (one, other)]
+    parts = [
+        (call.modules, call.function, call.inputs, call.weights, call.run_flags)
+        for call in (one, other)
+    ]
     return parts[0] == parts[1] and not (one.expect and other.expect)

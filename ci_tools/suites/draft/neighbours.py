@@ -79,7 +79,7 @@ class _Saved:
 
 
 @dataclass(frozen=True)
-class Copy:
+class ConvertedCopy:
     """A .npy file to write, with a neighbour's tensor in the type that the model has."""
 
     content: bytes
@@ -92,7 +92,7 @@ class Neighbours:
         self, model: Path | None, copies_in: Path, toolchain: Toolchain, budget: Budget
     ) -> None:
         """A model that is not on this disk has none."""
-        self.copies: dict[Path, Copy] = {}
+        self.copies: dict[Path, ConvertedCopy] = {}
         self._stem, self._copies_in = model.stem if model else "", copies_in
         self._toolchain, self._budget = toolchain, budget
         files = model.parent.iterdir() if model else ()
@@ -179,7 +179,7 @@ class Neighbours:
         # The hash keeps an earlier draft's copy of other values from being taken for this one.
         digest = hashlib.sha256(content.getvalue()).hexdigest()[:8]
         path = self._copies_in / f"{stem}.{digest}.npy"
-        self.copies[path] = Copy(content.getvalue(), tensor.type, (saved.path, saved.name))
+        self.copies[path] = ConvertedCopy(content.getvalue(), tensor.type, (saved.path, saved.name))
         return Value("", LocalFile(str(path)))
 
     @property

@@ -69,7 +69,7 @@ def outline_of(
         with cache.scratch() as folder:
             printed = folder / "printed.mlir"
             command = [toolchain.tool("iree-opt"), source.path, *_WITHOUT_DATA, "-o", printed]
-            if not (finished := budget.run([str(it) for it in command], folder)).ok:
+            if not (finished := budget.run([str(word) for word in command], folder)).ok:
                 raise explain(finished, "iree-opt", {str(source.path): label})
             text = printed.read_text(errors="replace")
         with reading("it"):
@@ -85,11 +85,15 @@ def outline_of(
     if not functions:
         raise UsageError(f"{label} has no public function to call. Make one public.")
     # An ONNX model's own weights are split off and passed on every run.
-    declared = [] if is_onnx else [it.text for it in operations if _PARAMETER.search(it.text)]
+    declared = (
+        []
+        if is_onnx
+        else [operation.text for operation in operations if _PARAMETER.search(operation.text)]
+    )
     parameters: dict[str, set[str]] = {}
     for scope, name in _PARAMETER.findall("\n".join(declared)):
         parameters.setdefault(scope, set()).add(name)
-    lines = (f"{it}\n" for it in declared if it.startswith("util.global"))
+    lines = (f"{line}\n" for line in declared if line.startswith("util.global"))
     return Outline(functions, parameters, "".join(lines), source, weights)
 
 
@@ -102,7 +106,9 @@ def _functions(operations: tuple[Operation, ...]) -> tuple[Signature, ...]:
         # Where the ABI is spelt out, a tensor's type is where its buffer is imported.
         imports = r"hal\.tensor\.import [^\n]*?(%\w+)[^%\n]*: !hal\.buffer_view -> (tensor<\S*>)"
         imported = dict(re.findall(imports, operation.text))
-        kinds = [imported.get(name, it) for name, it in arguments.items() if it != "!hal.fence"]
+        kinds = [
+            imported.get(name, kind) for name, kind in arguments.items() if kind != "!hal.fence"
+        ]
         signature = Signature(
             operation.symbol, tuple(map(_slot, kinds)), tuple(map(_slot, results))
         )

@@ -36,7 +36,7 @@ class _Score(IntEnum):
     TELLING = 4
 
 
-class Seeding:
+class InputSearch:
     """Searches for one function's inputs. `given` has a tensor for each that is known already."""
 
     def __init__(self, slots: Sequence[Slot], given: Sequence[Tensor | None]) -> None:

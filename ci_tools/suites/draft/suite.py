@@ -23,7 +23,7 @@ from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import load_values
 from ci_tools.suites.draft.neighbours import Neighbours
 from ci_tools.suites.draft.outline import Outline, Signature
-from ci_tools.suites.draft.seeding import Seeding
+from ci_tools.suites.draft.seeding import InputSearch
 from ci_tools.suites.export import Export, inline_value
 from ci_tools.suites.references import random_weights
 from ci_tools.toolchain.backends.registry import backend_named_by
@@ -94,7 +94,7 @@ class Draft:
 
     def write(self, cases: Sequence[Case], notes: Sequence[str]) -> None:
         entries = [entry for case in cases for entry in self._entries(case)]
-        judged = [index for index, it in enumerate(entries) if "    reference: " in it]
+        judged = [index for index, entry in enumerate(entries) if "    reference: " in entry]
         for index in judged[:1]:
             entries[index] += _ADVICE
         notes = [*notes, *(text for case in cases for text in case.warnings), *self._notes]
@@ -113,7 +113,7 @@ class Draft:
         outline = self.outline_of(source)
         near = self.neighbours_of(Path(source.path) if isinstance(source, LocalFile) else None)
         case, random_scopes = self._with_weights(case, near)
-        named = {it.name: it for it in outline.functions}
+        named = {function.name: function for function in outline.functions}
         if case.function and case.function not in named:
             problem = f"{label_of(source)} has no function {case.function!r}"
             raise UsageError(f"{problem}. {suggest(case.function, named)}")
@@ -124,7 +124,7 @@ class Draft:
             expect = case.expect
             if not expect and not case.inputs and all(inputs) and not random_scopes:
                 found = near.results(function, is_only=len(named) == 1)
-                expect = tuple(it or Value("(ignored)") for it in found) if any(found) else ()
+                expect = tuple(value or Value("(ignored)") for value in found) if any(found) else ()
             known = replace(case, inputs=tuple(filter(None, inputs)), expect=expect)
             self._record_use(known, near)
             yield self._entry(known, function, inputs, random_scopes)
@@ -150,7 +150,7 @@ class Draft:
         for module in case.modules:
             outline = self.outline_of(module.source)
             for scope, names in outline.parameters.items():
-                if scope in {it.scope for it in case.weights}:
+                if scope in {weights.scope for weights in case.weights}:
                     continue
                 if found := near.weights(names):
                     weights = (Weights(scope, file) for file in found)
@@ -183,9 +183,9 @@ class Draft:
                 _Noted(next(given), slot.declared) if value else seeded[index]
                 for index, (value, slot) in enumerate(zip(inputs, slots, strict=True))
             ]
-        if any(not it and not slot.dtype for it, slot in zip(inputs, slots, strict=False)):
+        if any(not value and not slot.dtype for value, slot in zip(inputs, slots, strict=False)):
             del keys["inputs"]
-            kinds = ", ".join(it.declared for it in slots if not it.dtype)
+            kinds = ", ".join(slot.declared for slot in slots if not slot.dtype)
             keys["compile_only"], judge = _Noted(True, f"a suite cannot pass {kinds}"), "not run"
         elif case.expect:
             judge = "judged by its expected values"
@@ -195,7 +195,7 @@ class Draft:
         parts = [f"{len(case.inputs)} of {counted(len(inputs), 'input')} given or found"]
         parts += ["random weights"] if random_scopes else []
         self.summary.append(f"{case_id}: {', '.join([*parts, judge])}")
-        results = ", ".join(it.declared for it in function.results) or "nothing"
+        results = ", ".join(slot.declared for slot in function.results) or "nothing"
         keys["function"] = _Noted(function.name, f"returns {results}")
         if "flags" in keys and backend_named_by(case.modules[0].flags):
             note = "flags that name a device keep it: without them, --sku chooses"
@@ -223,7 +223,7 @@ class Draft:
         given = [next(known).tensor if value else None for value in inputs]
         for index, number in numbers.items():
             given[index] = Tensor.of(np.asarray(number))
-        seeding = Seeding(slots, given)
+        seeding = InputSearch(slots, given)
         outline = self.outline_of(case.modules[-1].source)
         with cancel.move_on_after(self.seconds), suppress(ToolError, UnreadableError, TensorError):
             module, weights = self.at_input_phase(outline.source), self._weights(case, outline)
@@ -251,7 +251,11 @@ class Draft:
 
     def _new_id(self, name: str) -> str:
         numbered = (f"{name}-{number}" for number in itertools.count(2))
-        case_id = next(it for it in itertools.chain([name], numbered) if it not in self._ids)
+        case_id = next(
+            candidate
+            for candidate in itertools.chain([name], numbered)
+            if candidate not in self._ids
+        )
         self._ids.add(case_id)
         return case_id
 

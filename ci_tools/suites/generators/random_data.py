@@ -89,8 +89,8 @@ def _by_use(text: mmap.mmap) -> dict[str, Role]:
     parameters = {symbol: name.decode() for symbol, name in _GLOBAL.findall(text)}
     held: dict[bytes, str | None] = {}  # the parameter that each value is
     roles: dict[str, Role] = {}
-    for value, symbol, operation, operands in (it.groups() for it in _USE.finditer(text)):
-        names = [held.get(it) for it in re.findall(rb"%[\w$.-]+", operands or b"")]
+    for value, symbol, operation, operands in (use.groups() for use in _USE.finditer(text)):
+        names = [held.get(operand) for operand in re.findall(rb"%[\w$.-]+", operands or b"")]
         held[value] = parameters.get(symbol)
         needs: tuple[Role | None, ...] = ()
         if operation and operation.endswith(b"builtin_tensor"):

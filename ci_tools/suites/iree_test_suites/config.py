@@ -46,7 +46,7 @@ class ConfigFile(Struct, frozen=True):
 
 
 @dataclass
-class Config:
+class HarnessConfig:
     settings: ConfigFile
     file: JsonFile | None = None  # None for our default
     suffix: str = ""  # tells a case under this config from the same case under another
@@ -94,21 +94,21 @@ class Config:
         return any("." in flag or "/" in flag for flag in self.settings.iree_compile_flags)
 
 
-def configs(context: LoadContext, kind: type[ConfigFile] = ConfigFile) -> Iterator[Config]:
+def configs(context: LoadContext, kind: type[ConfigFile] = ConfigFile) -> Iterator[HarnessConfig]:
     """Yield each config that the options name, or else one for the SKU that expects no failure."""
     paths = list(dict.fromkeys(map(Path, context.options.config)))
     if not paths:
         # The SKU adds the target. The cases were recorded with f64 results kept as they are.
         device = ["--device=local-sync"] if context.target.backend == "cpu" else []
         default = ConfigFile("default", ["--iree-input-demote-f64-to-f32=false"], device)
-        yield Config(default)
+        yield HarnessConfig(default)
     stems = [path.stem for path in paths]
     for index, path in enumerate(paths):
         # Not `config_name`: IREE's O0 and O2 configs share theirs.
         label = path.stem if stems.count(path.stem) == 1 else f"{path.stem}.{index + 1}"
         file = JsonFile.read(path)
         suffix = f" [{label}]" if len(paths) > 1 else ""
-        yield Config(file.decode(kind), file, suffix)
+        yield HarnessConfig(file.decode(kind), file, suffix)
 
 
 class XfailsFile(Struct):

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, ExpectedFailure, GeneratedFile, Location, Skip, Stage, Value
-from ci_tools.suites.iree_test_suites.config import Config, ConfigFile, configs
+from ci_tools.suites.iree_test_suites.config import ConfigFile, HarnessConfig, configs
 from ci_tools.suites.iree_test_suites.files import Listing
 from ci_tools.suites.references import LoadContext, blaming, file_at
 from ci_tools.util.documents.text import read_bytes, read_text
@@ -181,7 +181,7 @@ def load(top: Path, files: list[Path], context: LoadContext) -> list[Case]:
     ]
 
 
-def _case(root: Path, path: Path, test: ModelTest, config: Config) -> Case:
+def _case(root: Path, path: Path, test: ModelTest, config: HarnessConfig) -> Case:
     name = f"{path.relative_to(root).as_posix()}::{test.name}"
     with blaming(path, test.line):
         model = file_at(_MODEL_ZOO + quote(test.model), root)
@@ -205,7 +205,7 @@ def _case(root: Path, path: Path, test: ModelTest, config: Config) -> Case:
     )
 
 
-def _of_config(name: str, config: Config) -> Iterator[Skip | ExpectedFailure]:
+def _of_config(name: str, config: HarnessConfig) -> Iterator[Skip | ExpectedFailure]:
     if not (config.file and isinstance(config.settings, ModelsConfigFile)):
         return
     outcomes, where = config.settings.tests_and_expected_outcomes, config.file.path.name

@@ -17,7 +17,7 @@ from ci_tools.model.case import (
     Tolerance,
     Value,
 )
-from ci_tools.suites.iree_test_suites.config import Config, configs
+from ci_tools.suites.iree_test_suites.config import HarnessConfig, configs
 from ci_tools.suites.iree_test_suites.files import JsonFile, Listing
 from ci_tools.suites.references import LoadContext, file_at
 from ci_tools.suites.yaml.schema import Amount
@@ -110,7 +110,7 @@ def load_torch_ops(listing: Listing, context: LoadContext) -> list[Case]:
     return [_case(file, config) for config in configs(context) for file in files]
 
 
-def _case(file: JsonFile, config: Config) -> Case:
+def _case(file: JsonFile, config: HarnessConfig) -> Case:
     test = decode(file.data, CaseFile, file.path, 1)  # here an unknown key has always been an error
     folder = file.path.parent
     name = f"{folder.parent.name}/{folder.name}"
@@ -142,7 +142,9 @@ def _case(file: JsonFile, config: Config) -> Case:
     ]
     return replace(
         case,
-        expect=tuple(Value("", file_at(it, folder)) if it else Value("(ignored)") for it in places),
+        expect=tuple(
+            Value("", file_at(place, folder)) if place else Value("(ignored)") for place in places
+        ),
         tolerances=(Tolerance(test.atol, test.rtol, equal_nan=test.equal_nan),),
         warnings=(*case.warnings, *unchecked),
     )

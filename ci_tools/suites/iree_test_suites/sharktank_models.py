@@ -52,7 +52,7 @@ _SPLAT_WEIGHTS = "fake_weights.irpa"
 _SCOPE = "model"
 
 
-class Argument(Struct, frozen=True):
+class QualityValue(Struct, frozen=True):
     source: str | None = None
     value: str | None = None
 
@@ -62,8 +62,8 @@ class QualityFile(Struct, frozen=True):
     compiler_flags: list[str] = []
     device: str | None = None
     run_function: str | None = None
-    inputs: list[Argument] = []
-    outputs: list[Argument] = []  # the expected ones
+    inputs: list[QualityValue] = []
+    outputs: list[QualityValue] = []  # the expected ones
     threshold_args: list[str] = []
     real_weights: str | None = None
     custom_real_weights_group: str | None = None  # our cache shares downloads by itself
@@ -179,9 +179,9 @@ class _Loader:
             if test.add_pipeline_module and not pipeline:
                 raise UsageError("there is no pipeline module to add. Give `pipeline_mlir`.")
         with file.at("inputs"):
-            flags.inputs += [flags.value_of(it.value, it.source) for it in test.inputs]
+            flags.inputs += [flags.value_of(entry.value, entry.source) for entry in test.inputs]
         with file.at("outputs"):
-            flags.expect += [flags.value_of(it.value, it.source) for it in test.outputs]
+            flags.expect += [flags.value_of(entry.value, entry.source) for entry in test.outputs]
         with file.at("threshold_args"):
             flags.add(test.threshold_args)
         xfails = _compile_failures(file, test)
@@ -195,7 +195,11 @@ class _Loader:
         details = {"quality": str(file.path)}
         yield replace(case, xfails=xfails, compile_only=test.compile_only, details=details)
         if pipeline and not together:  # it must compile, but must not be loaded
-            skips = tuple(Skip(it.reason, it.skus) for it in xfails if "compile" in it.stages)
+            skips = tuple(
+                Skip(failure.reason, failure.skus)
+                for failure in xfails
+                if "compile" in failure.stages
+            )
             yield Case(" [pipeline]", pipeline, skips=skips, compile_only=True)
 
     def benchmark(self, file: JsonFile) -> Case:
@@ -247,7 +251,9 @@ class _Loader:
     def _quality_files(self) -> dict[tuple[str, str], JsonFile]:
         """The quality files being loaded and those in the nearest `quality*` folder."""
         above = (self._top, *self._top.parents[:3])
-        found = (it for folder in above for it in sorted(folder.glob("quality*")) if it.is_dir())
+        found = (
+            path for folder in above for path in sorted(folder.glob("quality*")) if path.is_dir()
+        )
         nearest = next(found, None)
         beside = read_json_files(list_files(nearest)) if nearest else []
         return {
@@ -293,7 +299,9 @@ def _compile_failures(file: JsonFile, test: QualityFile) -> tuple[ExpectedFailur
 
 
 def _goldens(test: BenchmarkFile, target: Target, warnings: list[str]) -> Iterator[Golden]:
-    factors = {sku_named(key): it for key, it in test.golden_time_tolerance_multiplier.items()}
+    factors = {
+        sku_named(key): factor for key, factor in test.golden_time_tolerance_multiplier.items()
+    }
     for metric, key in GOLDEN_KEYS.items():
         for name, value in getattr(test, key).items():
             sku = sku_named(name)

@@ -38,7 +38,7 @@ class ModuleFile(Struct, frozen=True):
     compiler_flags: list[str] = []
 
 
-class WeightsEntry(Struct, frozen=True):
+class TestWeights(Struct, frozen=True):
     type: Literal["url", "random"]
     scope: str
     url: str | None = None
@@ -46,7 +46,7 @@ class WeightsEntry(Struct, frozen=True):
     seed: Annotated[int, Meta(ge=0)] | None = None
 
 
-class Argument(Struct, frozen=True):
+class TestValue(Struct, frozen=True):
     value: str | None = None
     url: str | None = None
 
@@ -58,10 +58,10 @@ class Test(Struct, frozen=True, kw_only=True):
 
 class QualityTest(Test, frozen=True, kw_only=True):
     modules: list[str]
-    weights: list[WeightsEntry] = []
-    inputs: list[Argument] = []
-    expected_outputs: list[Argument] = []
-    outputs: list[Argument] = []
+    weights: list[TestWeights] = []
+    inputs: list[TestValue] = []
+    expected_outputs: list[TestValue] = []
+    outputs: list[TestValue] = []
     run_args: list[str] = []
 
 
@@ -165,16 +165,18 @@ class _Loader:
         with file.at("weights"):
             flags.weights += [self._weights(entry, file) for entry in test.weights]
         with file.at("inputs"):
-            flags.inputs += [flags.value_of(it.value, it.url) for it in test.inputs]
+            flags.inputs += [flags.value_of(entry.value, entry.url) for entry in test.inputs]
         with file.at("expected_outputs"):
-            flags.expect += [flags.value_of(it.value, it.url) for it in test.expected_outputs]
+            flags.expect += [
+                flags.value_of(entry.value, entry.url) for entry in test.expected_outputs
+            ]
         with file.at("run_args"):
             flags.add(test.run_args)
         if test.outputs:
             flags.warnings.append("`outputs` checks nothing and is ignored. Use `expected_outputs`")
         return flags.case("", modules), flags
 
-    def _weights(self, entry: WeightsEntry, file: JsonFile) -> Weights:
+    def _weights(self, entry: TestWeights, file: JsonFile) -> Weights:
         if entry.type == "url" and entry.url:
             return Weights(entry.scope, file_at(entry.url, file.path.parent))
         if entry.type == "url" or entry.module is None or entry.seed is None:
@@ -188,7 +190,10 @@ class _Loader:
             path = self._folder / f"{name}.json"
             with user.at(key):
                 if not path.is_file():
-                    near = (f"{Path(name).parent}/{it.stem}" for it in path.parent.glob("*.json"))
+                    near = (
+                        f"{Path(name).parent}/{sibling.stem}"
+                        for sibling in path.parent.glob("*.json")
+                    )
                     problem = f"there is no module file {path}. Check --module-directory."
                     raise UsageError(f"{problem} {suggest(name, near, 10)}")
             file = JsonFile.read(path)
@@ -206,6 +211,8 @@ def _typeless(file: JsonFile) -> Case:
     known = {*BenchmarkTest.__struct_fields__, *CompstatTest.__struct_fields__}
     odd = "".join(f" {key!r} is not a known key." for key in file.data if key not in known)
     reason = f"{file.path} looks like a test but has no 'type', so it cannot run.{odd}"
-    markers = tuple(it for it in listed(file.data.get("markers")) if isinstance(it, str))
+    markers = tuple(
+        marker for marker in listed(file.data.get("markers")) if isinstance(marker, str)
+    )
     module = Module(LocalFile(str(file.path)))
     return Case("", (module,), skips=(Skip(reason),), markers=markers, warnings=(reason,))

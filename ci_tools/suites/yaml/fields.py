@@ -149,7 +149,7 @@ def python_reference(entry: schema.ReferenceEntry, base: Path) -> PythonReferenc
         problem = f"{entry.python!r} is not FILE:FUNCTION"
         raise UsageError(f'{problem}. Write it like "reference.py:forward".')
     environment = entry.environment and str(absolute(entry.environment, base))
-    needs = tuple(file(it, base) for it in entry.needs)
+    needs = tuple(file(need, base) for need in entry.needs)
     return PythonReference(file(path, base), name, environment, needs)
 
 
@@ -191,8 +191,10 @@ def goldens(
     if isinstance(entry, float | int):
         return [Golden(metric, entry)]
     return [
-        Golden(metric, it.value, it.factor, sku_names(it.skus), _conditions(metric, it))
-        for it in listed(entry)
+        Golden(
+            metric, golden.value, golden.factor, sku_names(golden.skus), _conditions(metric, golden)
+        )
+        for golden in listed(entry)
     ]
 
 

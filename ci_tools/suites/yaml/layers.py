@@ -34,7 +34,12 @@ def layers_of(entry: Defaults, raw: Any, target: Target, path: Path) -> list[Lay
     for name in entry.overrides:
         with blaming(path, line_of(raw["overrides"], name)):
             canonical[name] = canonical_name(name)
-    names = [name for it in reversed(target.names) for name in canonical if canonical[name] == it]
+    names = [
+        name
+        for general in reversed(target.names)
+        for name in canonical
+        if canonical[name] == general
+    ]
     return [(entry, raw), *((entry.overrides[name], raw["overrides"][name]) for name in names)]
 
 
@@ -128,7 +133,7 @@ def _call(entry: schema.CallEntry, function: str | None, first_seed: int, base: 
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"`results` has {twice!r} twice. Give each result its own name.")
     inputs, expect = (
-        tuple(fields.value(it, at, base) for at, it in enumerate(entries, first_seed))
+        tuple(fields.value(entry, at, base) for at, entry in enumerate(entries, first_seed))
         for entries in (entry.inputs, entry.expect)
     )
     return CaseCall(entry.function or function, inputs, expect, tuple(names), entry.repeat)

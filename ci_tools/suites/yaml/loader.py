@@ -85,7 +85,7 @@ def _check_count(count: int, path: Path) -> None:
 
 def _spec_dirs(suite: schema.SuiteFile, raw: Any, path: Path) -> tuple[str, ...]:
     folders = [absolute(name, path.parent) for name in listed(suite.spec_dirs)]
-    if missing := next((it for it in folders if not it.is_dir()), None):
+    if missing := next((folder for folder in folders if not folder.is_dir()), None):
         problem = f"`spec_dirs` names {missing}, which is not a folder. Check the path."
         raise BadFileError(path, line_of(raw, "spec_dirs"), problem)
     return tuple(map(str, folders))
@@ -93,8 +93,10 @@ def _spec_dirs(suite: schema.SuiteFile, raw: Any, path: Path) -> tuple[str, ...]
 
 def _searching(case: Case, folders: tuple[str, ...]) -> Case:
     modules = (
-        replace(it, spec=replace(it.spec, folders=folders)) if it.spec and it.spec.family else it
-        for it in case.modules
+        replace(module, spec=replace(module.spec, folders=folders))
+        if module.spec and module.spec.family
+        else module
+        for module in case.modules
     )
     return replace(case, modules=tuple(modules))
 
@@ -115,15 +117,15 @@ def _entries(
     shared: object = object()  # the defaults as last decoded, which only a matrix changes
     for index, whole in enumerate(listed(raw["cases"])):
         parsed, named = _split_named_failures(whole, path)
-        for it in expand_matrix(parsed, raw.get("defaults", {}), path):
-            if it.defaults is not shared:
-                shared, line = it.defaults, line_of(raw, "defaults")
+        for expanded in expand_matrix(parsed, raw.get("defaults", {}), path):
+            if expanded.defaults is not shared:
+                shared, line = expanded.defaults, line_of(raw, "defaults")
                 decoded = decode(shared, schema.Defaults, path, line, name="'defaults'")
                 defaults = layers_of(decoded, shared, target, path)
             line = line_of(raw["cases"], index) or line_of(raw, "cases")
-            entry = decode(it.entry, schema.CaseEntry, path, line, name="'cases'")
-            stack = Stack(defaults + layers_of(entry, it.entry, target, path), path)
-            yield index, it, entry, stack, named
+            entry = decode(expanded.entry, schema.CaseEntry, path, line, name="'cases'")
+            stack = Stack(defaults + layers_of(entry, expanded.entry, target, path), path)
+            yield index, expanded, entry, stack, named
 
 
 def _split_named_failures(entry: Any, path: Path) -> tuple[Any, dict[str, list[ExpectedFailure]]]:
@@ -260,10 +262,13 @@ def _data(start: Case, stack: Stack, base: Path) -> dict[str, Any]:
     if settings.tolerance is not None:
         with stack.at("tolerance"):
             changes["tolerances"] = tuple(
-                fields.tolerance(it, is_computed=is_computed) for it in listed(settings.tolerance)
+                fields.tolerance(entry, is_computed=is_computed)
+                for entry in listed(settings.tolerance)
             )
     elif is_computed:
-        changes["tolerances"] = tuple(replace(it, equal_nan=False) for it in start.tolerances)
+        changes["tolerances"] = tuple(
+            replace(tolerance, equal_nan=False) for tolerance in start.tolerances
+        )
     return changes
 
 

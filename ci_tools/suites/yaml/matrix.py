@@ -39,7 +39,10 @@ class _Choice:
 
 
 def expand_matrix(entry: Any, defaults: Any, path: Path) -> Iterator[Expanded]:
-    holder = next((it for it in (entry, defaults) if isinstance(it, dict) and _KEY in it), None)
+    holder = next(
+        (mapping for mapping in (entry, defaults) if isinstance(mapping, dict) and _KEY in mapping),
+        None,
+    )
     if holder is None or not isinstance(entry, dict) or not isinstance(entry.get("id"), str):
         yield Expanded(entry, defaults)
         return
@@ -83,12 +86,15 @@ def _combinations(matrix: Any, path: Path, line: int | None) -> list[dict[str, _
                 path, at, "'exclude' takes combinations. Write it like [{batch: 4}]."
             )
         for name, label in rule.items():
-            known = [it.label for it in axes[name]] if name in axes else list(axes)
+            known = [choice.label for choice in axes[name]] if name in axes else list(axes)
             if name not in axes or label not in known:
                 word = str(label if name in axes else name)
                 problem = f"the matrix has no {word!r} to exclude. {suggest(word, known)}"
                 raise BadFileError(path, line_of(rule, name), problem)
-    every = (dict(zip(axes, it, strict=True)) for it in itertools.product(*axes.values()))
+    every = (
+        dict(zip(axes, combination, strict=True))
+        for combination in itertools.product(*axes.values())
+    )
     kept = [
         choices
         for choices in every
@@ -134,7 +140,9 @@ class _Filler:
     def fill(self, data: Any, line: int | None) -> Any:
         if isinstance(data, LineDict):
             mapping = LineDict(data.line)
-            mapping.update({key: self.fill(it, line_of(data, key)) for key, it in data.items()})
+            mapping.update(
+                {key: self.fill(value, line_of(data, key)) for key, value in data.items()}
+            )
             mapping.lines = data.lines
             return mapping
         if isinstance(data, LineList):

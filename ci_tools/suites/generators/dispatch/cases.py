@@ -26,7 +26,11 @@ from ci_tools.suites.generators.dispatch.description import (
 )
 from ci_tools.suites.generators.dispatch.element_types import least_size, parse_sizes
 from ci_tools.suites.generators.dispatch.inputs import is_exact, require_checkable
-from ci_tools.suites.generators.dispatch.operations import OPERATIONS, AnyOperation, Operation
+from ci_tools.suites.generators.dispatch.operations import (
+    OPERATIONS,
+    AnyOperation,
+    DispatchOperation,
+)
 from ci_tools.suites.references import blaming
 from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.util.documents.decode import decode
@@ -110,9 +114,9 @@ class _Keys(Struct, frozen=True, kw_only=True):
 
 
 @cache
-def _keys_of(operation: type[Operation]) -> type[_Keys]:
+def _keys_of(operation: type[DispatchOperation]) -> type[_Keys]:
     """Adds a key for each field of the operation."""
-    kinds = {it.name: it.type for it in fields(operation) if it.name != "types"}
+    kinds = {field.name: field.type for field in fields(operation) if field.name != "types"}
     kinds |= dict.fromkeys(operation.size_keys(), Sizes)
     kinds |= {name: GenericAlias(tuple, (kinds[name], ...)) for name in operation.word_keys()}
     own = [(name, kind, ()) for name, kind in kinds.items()]
@@ -120,7 +124,7 @@ def _keys_of(operation: type[Operation]) -> type[_Keys]:
 
 
 def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
-    entry = _Entry(params, path)
+    entry = _GenerateEntry(params, path)
     keys, choices = entry.keys, entry.choices(target)
     variants = (keys.fuse, keys.force_fusion, keys.data_tiling)
     count = math.prod(map(len, choices)) * math.prod(map(len, variants))
@@ -131,7 +135,7 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
     for parts, (fusions, forced, tiled) in itertools.product(
         itertools.product(*choices), itertools.product(*variants)
     ):
-        operation = entry.operation(**{key: it for part in parts for key, it in part.items()})
+        operation = entry.operation(**{key: value for part in parts for key, value in part.items()})
         dispatch = Dispatch(operation, fusions, keys.epilogue, keys.data, keys.seed, forced)
         case = _case(dispatch, target, tiled, keys.repeat)
         if (earlier := cases.get(case.id, case)) != case:  # `data_tiling` has false and null
@@ -143,7 +147,9 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
 
 def _case(dispatch: Dispatch, target: Target, tiled: bool | None, repeat: int | None) -> Case:
     settings = {_DATA_TILING: tiled, REPEAT_FLAG: repeat}
-    flags = tuple(f"{name}={it}".lower() for name, it in settings.items() if it is not None)
+    flags = tuple(
+        f"{name}={value}".lower() for name, value in settings.items() if value is not None
+    )
     case = case_of(dispatch, target, flags=flags)
     if repeat:
         work = dispatch.operation
@@ -156,7 +162,7 @@ def _case(dispatch: Dispatch, target: Target, tiled: bool | None, repeat: int | 
     return case
 
 
-class _Entry:
+class _GenerateEntry:
     """One `generate` entry. Its errors name the line of the key at fault."""
 
     def __init__(self, params: dict[str, Any], path: Path) -> None:
@@ -168,20 +174,23 @@ class _Entry:
                 raise UsageError(f"{problem}. {suggest(op, OPERATIONS)}")
         self.operation = OPERATIONS[op]
         self.keys = decode(params, _keys_of(self.operation), path)
-        self._shape_keys = [it.name for it in fields(self.operation) if it.required]
+        self._shape_keys = [field.name for field in fields(self.operation) if field.required]
 
     def choices(self, target: Target) -> list[Choices]:
         operation, keys, choices = self.operation, self.keys, self._shapes()
         sizes, words = operation.size_keys(), operation.word_keys()
-        given = [it for it in operation.__struct_fields__ if it in self._params]
-        choices += [self._sizes(it) for it in given if it in sizes and it not in self._shape_keys]
-        choices += [[{it: word} for word in getattr(keys, it)] for it in given if it in words]
-        choices.append([{it: getattr(keys, it) for it in given if it not in sizes + words}])
+        given = [key for key in operation.__struct_fields__ if key in self._params]
+        choices += [
+            self._sizes(key) for key in given if key in sizes and key not in self._shape_keys
+        ]
+        choices += [[{key: word} for word in getattr(keys, key)] for key in given if key in words]
+        choices.append([{key: getattr(keys, key) for key in given if key not in sizes + words}])
         with self._at("dtype"):
             types = [
-                operation.types_for(target, it, keys.accumulator, keys.result) for it in keys.dtype
+                operation.types_for(target, dtype, keys.accumulator, keys.result)
+                for dtype in keys.dtype
             ]
-        return [*choices, [{"types": it} for it in types]]
+        return [*choices, [{"types": choice} for choice in types]]
 
     def _shapes(self) -> list[Choices]:
         names = self._shape_keys
@@ -195,7 +204,7 @@ class _Entry:
 
     def _shape(self, text: str) -> dict[str, int]:
         names, sizes = self._shape_keys, text.lower().replace(" ", "").split("x")
-        if len(sizes) != len(names) or not all(re.fullmatch(r"[0-9]+", it) for it in sizes):
+        if len(sizes) != len(names) or not all(re.fullmatch(r"[0-9]+", size) for size in sizes):
             raise UsageError(f"{text[:60]!r} is not a shape. Write {' x '.join(names)} in numbers.")
         return {name: parse_sizes(size)[0] for name, size in zip(names, sizes, strict=True)}
 

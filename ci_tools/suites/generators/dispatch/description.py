@@ -37,7 +37,7 @@ Data = Literal["whole", "real"]
 
 
 @dataclass(frozen=True)
-class Step:
+class EpilogueStep:
     """One step of an epilogue, with the types that it has at its place in the chain."""
 
     name: Epilogue
@@ -85,7 +85,9 @@ class Dispatch(Frozen, frozen=True):
             name: TensorType(kind.shape, "i8") if self.fusions.get(name) == "dequantize" else kind
             for name, kind in self.operation.operands.items()
         }
-        return arguments | {it.argument: it.argument_type for it in self.steps if it.argument_type}
+        return arguments | {
+            step.argument: step.argument_type for step in self.steps if step.argument_type
+        }
 
     @property
     def result(self) -> TensorType:
@@ -93,8 +95,8 @@ class Dispatch(Frozen, frozen=True):
         return TensorType(shape, self.operation.types.result)
 
     @property
-    def steps(self) -> list[Step]:
-        steps: list[Step] = []
+    def steps(self) -> list[EpilogueStep]:
+        steps: list[EpilogueStep] = []
         shape, types = self.operation.result.shape, self.operation.types
         for index, name in enumerate(self.epilogue):
             source = TensorType(shape, types.accumulator if name in ELEMENTWISE else types.result)
@@ -103,7 +105,7 @@ class Dispatch(Frozen, frozen=True):
             shape = steps[-1].result.shape
         return steps
 
-    def _step(self, name: Epilogue, source: TensorType, suffix: str) -> Step:
+    def _step(self, name: Epilogue, source: TensorType, suffix: str) -> EpilogueStep:
         shape, dtype = source.shape, source.dtype
         rows, columns, channels = self.operation.result_axes
         plane = (rows, columns)
@@ -113,19 +115,23 @@ class Dispatch(Frozen, frozen=True):
 
         if name == "bias":
             bias = TensorType((shape[channels],), dtype)
-            return Step(name, source, source, f"bias{suffix}", bias, (channels,))
+            return EpilogueStep(name, source, source, f"bias{suffix}", bias, (channels,))
         if name == "pad":
-            return Step(name, source, resized({i: shape[i] + 2 for i in plane}), axes=plane)
+            return EpilogueStep(name, source, resized({i: shape[i] + 2 for i in plane}), axes=plane)
         if name == "concat_self":
-            return Step(name, source, resized({channels: 2 * shape[channels]}), axes=(channels,))
+            return EpilogueStep(
+                name, source, resized({channels: 2 * shape[channels]}), axes=(channels,)
+            )
         if name in ("concat_rows", "concat_columns"):
             axis = rows if name == "concat_rows" else channels
-            joined, other = (resized({axis: NEIGHBOUR_SIZE + it}) for it in (shape[axis], 0))
-            return Step(name, source, joined, f"{name[7:]}{suffix}", other, (axis,))
+            joined, other = (resized({axis: NEIGHBOUR_SIZE + extra}) for extra in (shape[axis], 0))
+            return EpilogueStep(name, source, joined, f"{name[7:]}{suffix}", other, (axis,))
         if name == "conv3x3":
             second = self.second_convolution(source)
-            return Step(name, source, second.result, f"next{suffix}", second.operands["filter"])
-        return Step(name, source, source, axes=plane)
+            return EpilogueStep(
+                name, source, second.result, f"next{suffix}", second.operands["filter"]
+            )
+        return EpilogueStep(name, source, source, axes=plane)
 
     def second_convolution(self, source: TensorType) -> Convolution:
         """What the `conv3x3` epilogue does to its source."""

@@ -15,7 +15,7 @@ _ITEM = re.compile(r"(\d{1,12})(?::(\d{1,12})(?::(\d{1,12}))?)?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Format:
+class NumberFormat:
     digits: int  # binary digits of the significand, or of an integer's magnitude
     smallest: float = 0.0  # the least positive number
 
@@ -36,15 +36,15 @@ class Format:
 
 
 FORMATS = {
-    "f32": Format(24, 2**-126),  # GPUs may flush the subnormals of f32 and bf16
-    "f16": Format(11, 2**-24),
-    "bf16": Format(8, 2**-126),
-    "f8E4M3FN": Format(4, 2**-9),
-    "f8E4M3FNUZ": Format(4, 2**-10),
-    "f8E5M2": Format(3, 2**-16),
-    "f8E5M2FNUZ": Format(3, 2**-17),
-    "i8": Format(7),
-    "i32": Format(31),
+    "f32": NumberFormat(24, 2**-126),  # GPUs may flush the subnormals of f32 and bf16
+    "f16": NumberFormat(11, 2**-24),
+    "bf16": NumberFormat(8, 2**-126),
+    "f8E4M3FN": NumberFormat(4, 2**-9),
+    "f8E4M3FNUZ": NumberFormat(4, 2**-10),
+    "f8E5M2": NumberFormat(3, 2**-16),
+    "f8E5M2FNUZ": NumberFormat(3, 2**-17),
+    "i8": NumberFormat(7),
+    "i32": NumberFormat(31),
 }
 # NVIDIA's matrix units may cut f32 operands to TF32, which keeps 11 digits and does not round.
 TF32_ERROR = 2.0**-10

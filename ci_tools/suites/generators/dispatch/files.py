@@ -17,8 +17,8 @@ from ci_tools.suites.generators.dispatch.description import (
     SHIFT,
     ZERO_POINT,
     Dispatch,
+    EpilogueStep,
     Fusion,
-    Step,
     dispatch_of,
 )
 from ci_tools.suites.generators.dispatch.element_types import FORMATS, TF32_ERROR
@@ -77,7 +77,7 @@ def _fused(body: Function, source: Node, fusion: Fusion | None, dtype: str) -> N
     return body.elementwise(source, dtype, lines, f"{fusion}_{source.name[1:]}")
 
 
-def _index_test(step: Step) -> list[str]:
+def _index_test(step: EpilogueStep) -> list[str]:
     """Lines that define %kept, which is false above the diagonal or on a stripe."""
     lines = row_and_column(*step.axes)
     if step.name == "triangle":
@@ -93,7 +93,7 @@ def _index_test(step: Step) -> list[str]:
 
 
 def _epilogue(
-    body: Function, dispatch: Dispatch, step: Step, source: Node, argument: Node | None
+    body: Function, dispatch: Dispatch, step: EpilogueStep, source: Node, argument: Node | None
 ) -> Node:
     dtype = source.dtype
     if step.name == "pad":
@@ -116,7 +116,7 @@ def _epilogue(
     return body.concat(argument, source, step.axes[0])
 
 
-def _activation(step: Step, dtype: str) -> list[str]:
+def _activation(step: EpilogueStep, dtype: str) -> list[str]:
     if step.name == "relu":
         larger = "arith.maxsi" if is_integer(dtype) else "arith.maximumf"
         return [
@@ -195,7 +195,7 @@ def _operand_error(dispatch: Dispatch, name: str, tf32: bool) -> float:
     return fused + (TF32_ERROR if tf32 else 0)
 
 
-def _apply(dispatch: Dispatch, step: Step, value: Array, argument: Array | None) -> Array:
+def _apply(dispatch: Dispatch, step: EpilogueStep, value: Array, argument: Array | None) -> Array:
     result: Array
     if argument is not None:
         argument = argument.astype(value.dtype)
@@ -217,7 +217,7 @@ def _apply(dispatch: Dispatch, step: Step, value: Array, argument: Array | None)
     return result
 
 
-def _kept(step: Step) -> Array:
+def _kept(step: EpilogueStep) -> Array:
     row, column = (np.indices(step.source.shape, sparse=True)[axis] for axis in step.axes)
     kept: Array = column <= row if step.name == "triangle" else row % 3 != column % 3
     return kept
@@ -225,7 +225,7 @@ def _kept(step: Step) -> Array:
 
 def _carry_bound(
     dispatch: Dispatch,
-    step: Step,
+    step: EpilogueStep,
     before: Array,
     bound: Array,
     after: Array,

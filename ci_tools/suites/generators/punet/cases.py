@@ -44,7 +44,7 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
         (Module(file("program", f"{model.part}.mlir")),),
         FUNCTION,
         weights=(Weights(SCOPE, file("weights", "weights.irpa")),),
-        inputs=tuple(Value(file=file("input", f"{it}.npy", input=it)) for it in model.inputs),
+        inputs=tuple(Value(file=file("input", f"{name}.npy", input=name)) for name in model.inputs),
         expect=(Value(file=expected),),
         tolerances=(Tolerance(bound=Value(file=file("bound", "bound.npy", expected))),),
         skips=_skips(model, target),

@@ -61,7 +61,9 @@ def write_weights(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
         for start in range(0, len(declared), at_once):
             cancel.step(start, len(declared))
             batch = declared[start : start + at_once]
-            yield from pool.map(lambda it: (it.name, draw_weight(it, params.seed)), batch)
+            yield from pool.map(
+                lambda parameter: (parameter.name, draw_weight(parameter, params.seed)), batch
+            )
 
     with Workers(cores) as pool:
         write_irpa(drawn(pool), path)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ci_tools.mlir.write import Function, Node, Shape, arithmetic, conversion
 from ci_tools.model.tensors.dtypes import TensorType
-from ci_tools.suites.generators.punet.params import BATCH, FP8, LATENT_CHANNELS, Parameter, Params
+from ci_tools.suites.generators.punet.params import BATCH, FP8, LATENT_CHANNELS, DrawnWeight, Params
 
 SCOPE = "model"  # of the weights
 _AXES = "ijkl"
@@ -31,17 +31,17 @@ class Layers(Function):
     def __init__(self, params: Params) -> None:
         super().__init__(compact=True)
         self.params = params
-        self.parameters: list[Parameter] = []
+        self.parameters: list[DrawnWeight] = []
 
     def module(self, name: str, result: Node) -> str:
         declared = (
-            f'util.global private @{it.name} = #stream.parameter.named<"{SCOPE}"::"{it.name}">'
-            f" : tensor<{it.type}>"
-            for it in self.parameters
+            f'util.global private @{parameter.name} = #stream.parameter.named<"{SCOPE}"::"{parameter.name}">'
+            f" : tensor<{parameter.type}>"
+            for parameter in self.parameters
         )
         return "\n".join((*declared, "", self.text(name, result)))
 
-    def load(self, parameter: Parameter) -> Node:
+    def load(self, parameter: DrawnWeight) -> Node:
         self.parameters.append(parameter)
         kind = parameter.type
         return self.emit(f"util.global.load @{parameter.name} : $T", kind.shape, kind.dtype)
@@ -53,7 +53,7 @@ class Layers(Function):
     def formula(self, operands: Sequence[Node], steps: Sequence[str], dtype: str = "f16") -> Node:
         """Elementwise f32 steps on %x, %y, ..., with operands of lower rank aligned at the end."""
         axes = _AXES[: len(operands[0].shape)]
-        terms = ",".join(axes[len(axes) - len(it.shape) :] for it in operands)
+        terms = ",".join(axes[len(axes) - len(operand.shape) :] for operand in operands)
         return self.indexed_formula(f"{terms}->{axes}", operands, steps, dtype)
 
     def indexed_formula(
@@ -153,14 +153,14 @@ class Layers(Function):
     def attention(self, query: Node, key: Node, value: Node) -> Node:
         heads = query.shape[-1] // self.params.head_size
         operands = [
-            self.rearrange("bthd->bhtd", self.split_axis(it, 2, heads))
-            for it in (query, key, value)
+            self.rearrange("bthd->bhtd", self.split_axis(tensor, 2, heads))
+            for tensor in (query, key, value)
         ]
         scale = self.params.head_size**-0.5
         if self.params.attention == "f16":
             mixed = self._attend(operands, scale, "f16")
         else:
-            narrow = [self._to_fp8(it) for it in operands]
+            narrow = [self._to_fp8(operand) for operand in operands]
             mixed = self._attend(narrow, scale * _FP8_STEP**2, "f32")
             mixed = self.formula([mixed], [f"%scaled arith.mulf %x {self.number(_FP8_STEP)}"])
         mixed = self.join_axes(self.rearrange("bhtd->bthd", mixed), 2)
@@ -172,8 +172,10 @@ class Layers(Function):
     def _attend(self, operands: Sequence[Node], scale: float, dtype: str) -> Node:
         """In MLIR's generic form, since the operation's own syntax differs between releases."""
         result = self.empty(operands[0].shape, dtype)
-        names = ", ".join([*(it.name for it in operands), self.scalar(scale, dtype), result.name])
-        types = ", ".join([*(it.type for it in operands), dtype, result.type])
+        names = ", ".join(
+            [*(operand.name for operand in operands), self.scalar(scale, dtype), result.name]
+        )
+        types = ", ".join([*(operand.type for operand in operands), dtype, result.type])
         maps = self.indexing_maps("bhmndt", ["bhmd", "bhtd", "bhtn", "", "bhmn"])
         lines = [
             f'"iree_linalg_ext.attention"({names}) ({{',
@@ -269,14 +271,14 @@ class Layers(Function):
         return self.emit(f"arith.constant dense<[{literals}]> : $T", (len(values),), "f32")
 
     def _normal(self, name: str, shape: Shape, dtype: str, centre: float, spread: float) -> Node:
-        return self.load(Parameter(name, TensorType(shape, dtype), "normal", centre, spread))
+        return self.load(DrawnWeight(name, TensorType(shape, dtype), "normal", centre, spread))
 
     def _scale(self, name: str, shape: Shape, centre: float) -> Node:
         """No two scales are alike, so using one for another shows."""
-        return self.load(Parameter(name, TensorType(shape, "f32"), "uniform", centre, centre / 4))
+        return self.load(DrawnWeight(name, TensorType(shape, "f32"), "uniform", centre, centre / 4))
 
 
-def build(params: Params) -> tuple[str, list[Parameter]]:
+def build(params: Params) -> tuple[str, list[DrawnWeight]]:
     """The program's text, and the weights that it declares."""
     network = _Network(params)
     inputs = [network.argument(name, kind) for name, kind in params.inputs.items()]

@@ -111,7 +111,7 @@ def _need_multiple(key: str, value: int, unit: int, why: str) -> None:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class DrawnWeight:
     """A weight, and how to draw it: `centre` plus `spread` times noise."""
 
     name: str
@@ -121,7 +121,7 @@ class Parameter:
     spread: float
 
 
-def draw_weight(parameter: Parameter, seed: int) -> Array:
+def draw_weight(parameter: DrawnWeight, seed: int) -> Array:
     random, kind = _stream(parameter.name, seed), parameter.type
     noise: Array
     if parameter.noise == "normal":

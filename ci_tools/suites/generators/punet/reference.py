@@ -31,7 +31,7 @@ class Reference:
         self._jitter = jitter
 
     def run(self, inputs: Sequence[Array]) -> Array:
-        wide = [np.asarray(it, "float32") for it in inputs]
+        wide = [np.asarray(array, "float32") for array in inputs]
         if self.params.part == "unet":
             result = self.unet(*wide)
         elif self.params.part == "resnet":
@@ -117,7 +117,7 @@ class Reference:
     def head(self, query: Array, key: Array, value: Array) -> Array:
         fp8 = self.params.attention == "fp8"
         if fp8:
-            query, key, value = (_through_fp8(it, _FP8_RANGE) for it in (query, key, value))
+            query, key, value = (_through_fp8(array, _FP8_RANGE) for array in (query, key, value))
         scores = self._shaken(query / math.sqrt(query.shape[-1])) @ key.T
         shares = np.exp(scores - scores.max(axis=1, keepdims=True))
         total = shares.sum(axis=1, keepdims=True)

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from ci_tools.suites.generators.dispatch.operations.attention import Attention
-from ci_tools.suites.generators.dispatch.operations.base import Contraction, Operation
+from ci_tools.suites.generators.dispatch.operations.base import Contraction, DispatchOperation
 from ci_tools.suites.generators.dispatch.operations.convolution import Convolution
 from ci_tools.suites.generators.dispatch.operations.matmul import Matmul
 
@@ -13,10 +13,12 @@ __all__ = [
     "Attention",
     "Contraction",
     "Convolution",
+    "DispatchOperation",
     "Matmul",
-    "Operation",
 ]
 
 # The registry. It is a union because msgspec needs one to read a stored dispatch.
 AnyOperation = Matmul | Convolution | Attention
-OPERATIONS: dict[str, type[AnyOperation]] = {it.op(): it for it in get_args(AnyOperation)}
+OPERATIONS: dict[str, type[AnyOperation]] = {
+    operation.op(): operation for operation in get_args(AnyOperation)
+}

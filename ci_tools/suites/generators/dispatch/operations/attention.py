@@ -23,8 +23,8 @@ from ci_tools.suites.generators.dispatch.element_types import (
     types_named,
 )
 from ci_tools.suites.generators.dispatch.operations.base import (
+    DispatchOperation,
     Layout,
-    Operation,
     ProfileDefaults,
     Random,
     random_reals,
@@ -37,7 +37,7 @@ _SCORES_AT_ONCE = 1 << 18
 _EXP2_ERROR = 2.0**-18  # of a fast exp2, whose argument is itself rounded
 
 
-class Attention(Operation, frozen=True, tag="attention"):
+class Attention(DispatchOperation, frozen=True, tag="attention"):
     """softmax(Q K' / sqrt(head) + mask) V. Without `heads`, `batch` counts those too."""
 
     batch: int
@@ -120,7 +120,7 @@ class Attention(Operation, frozen=True, tag="attention"):
 
     def csv_arguments(self) -> tuple[int | str, ...]:
         """Those of its second matmul."""
-        layouts = (self.types.operand + it for it in ("t", self.value_layout))
+        layouts = (self.types.operand + layout for layout in ("t", self.value_layout))
         count = math.prod(self._outer)
         return (count, self.queries, self.head, self.keys, *layouts, f"{self.types.result}t")
 
@@ -136,9 +136,12 @@ class Attention(Operation, frozen=True, tag="attention"):
         scale = function.scalar(self.scale, self.scale_type, "scale")
         output = function.empty((*self._outer, self.queries, self.head), self.result.dtype)
         maps = ["bmk1", "bk2k1", "bk2n" if self.value_layout == "t" else "bnk2", "", "bmk2"]
-        maps = [it.replace("b", outer) for it in (*maps[: len(operands) + 1], "bmn")]
+        maps = [term.replace("b", outer) for term in (*maps[: len(operands) + 1], "bmn")]
         indexing = function.indexing_maps(f"{outer}mnk1k2", maps)
-        names, types = [it.name for it in operands], [it.type for it in operands]
+        names, types = (
+            [operand.name for operand in operands],
+            [operand.type for operand in operands],
+        )
         names.insert(3, scale)
         types.insert(3, self.scale_type)
         # The generic form, as the custom one differs between releases.
@@ -196,7 +199,7 @@ class Attention(Operation, frozen=True, tag="attention"):
         result, bound = np.empty((2, *self._outer, self.queries, self.head))
         step = max(1, _SCORES_AT_ONCE // self.keys)
         for batch in np.ndindex(self._outer):
-            query, key, value = (operands[it][batch].astype("float64") for it in errors)
+            query, key, value = (operands[name][batch].astype("float64") for name in errors)
             head = _Head(self, key, value if self.value_layout == "t" else value.T, errors)
             for start in range(0, self.queries, step):
                 rows = np.arange(start, min(start + step, self.queries))

@@ -33,7 +33,7 @@ class ProfileDefaults:
     dtypes: str = "f16"
 
 
-class Operation(Frozen, frozen=True):
+class DispatchOperation(Frozen, frozen=True):
     """A subclass's tag is its `op` in a suite, and its fields are its keys there.
 
     Whole-number fields are sizes, and those without a default make up `shapes`. A `Literal`
@@ -124,11 +124,11 @@ class Operation(Frozen, frozen=True):
 
     @classmethod
     def size_keys(cls) -> list[str]:
-        return [it.name for it in structs.fields(cls) if it.type in (int, int | None)]
+        return [field.name for field in structs.fields(cls) if field.type in (int, int | None)]
 
     @classmethod
     def word_keys(cls) -> list[str]:
-        return [it.name for it in structs.fields(cls) if get_origin(it.type) is Literal]
+        return [field.name for field in structs.fields(cls) if get_origin(field.type) is Literal]
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -137,7 +137,7 @@ class Operation(Frozen, frozen=True):
                 raise UsageError(f"{name} is {size}. Make it at least {least}.")
 
 
-class Contraction(Operation, frozen=True):
+class Contraction(DispatchOperation, frozen=True):
     """Sums of products of two operands. On small whole numbers it is checked exactly."""
 
     @property

@@ -73,9 +73,11 @@ class Convolution(Contraction, frozen=True, tag="conv"):
         image = {"n": self.n, "h": self.h, "w": self.w, "c": self.c}
         filters = {"f": self.f, "h": self.kh, "w": self.kw, "c": self.c}
         return {
-            "image": TensorType(tuple(image[it] for it in self.image_order), self.types.operand),
+            "image": TensorType(
+                tuple(image[axis] for axis in self.image_order), self.types.operand
+            ),
             "filter": TensorType(
-                tuple(filters[it] for it in self.filter_order), self.types.operand
+                tuple(filters[axis] for axis in self.filter_order), self.types.operand
             ),
         }
 

@@ -96,7 +96,9 @@ class Matmul(Contraction, frozen=True, tag="matmul"):
         lhs = "mk" if self.lhs_layout == "t" else "km"
         rhs = f"k{n}" if self.rhs_layout == "t" else f"{n}k"
         widened = [
-            f"%wide_{it} = {conversion(f'%{it}', narrow, wide)}" for it in "ab" if narrow != wide
+            f"%wide_{operand} = {conversion(f'%{operand}', narrow, wide)}"
+            for operand in "ab"
+            if narrow != wide
         ]
         factors = "%wide_a, %wide_b" if widened else "%a, %b"
         lines = [
@@ -123,7 +125,7 @@ class Matmul(Contraction, frozen=True, tag="matmul"):
         return terms.swapaxes(1, 2) if self.rhs_layout == "t" else terms
 
     def csv_arguments(self) -> tuple[int | str, ...]:
-        layouts = (self.types.operand + it for it in (self.lhs_layout, self.rhs_layout))
+        layouts = (self.types.operand + layout for layout in (self.lhs_layout, self.rhs_layout))
         return (self.batch or 1, self.m, self.n, self.k, *layouts, f"{self.types.result}t")
 
     @classmethod
