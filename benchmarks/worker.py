@@ -31,7 +31,7 @@ from ci_tools.run.plan import plan_case
 from ci_tools.run.runner import run_cases
 from ci_tools.run.state import CaseState
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.backends.machine import DevicePool
 from ci_tools.toolchain.worker import client
 

@@ -26,7 +26,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         names = self.list_commands(ctx)
         if cmd_name in names:
-            from ci_tools.cli.presets import add_presets
+            from ci_tools.cli.settings_file import add_presets
 
             found = _declared(cmd_name)
             add_presets(found)
@@ -41,7 +41,7 @@ class _Commands(click.Group):
         name, command, words = super().resolve_command(ctx, args)
         is_job = in_actions() and not ctx.resilient_parsing and {"-h", "--help"}.isdisjoint(words)
         if name and isinstance(command, Command) and command.is_uploaded and is_job:
-            from ci_tools.cli.presets import lenient_options
+            from ci_tools.cli.settings_file import lenient_options
             from ci_tools.reports.earlier_job import invalidate_output
 
             invalidate_output(name, lenient_options(command, name, words))

@@ -9,7 +9,7 @@ from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.target import Target
 from ci_tools.run.bundle_format import check_options_fit, open_bundle
 from ci_tools.suites.load import as_asked, load_suites, with_whole_urls
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.selection import select
 from ci_tools.toolchain.cache.store import Cache, cache_folder
 from ci_tools.util.errors import UsageError, check_storable

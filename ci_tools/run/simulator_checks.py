@@ -22,7 +22,7 @@ from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.plan import Plan, plan_case
 from ci_tools.run.state import CaseState
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.control import Control
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.util.files import key_of

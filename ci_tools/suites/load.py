@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import Case, File, RemoteFile, files_of, label_of, map_files
 from ci_tools.model.options import SuiteOptions
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.yaml.loader import load_yaml_suite
 from ci_tools.util import limits
 from ci_tools.util.documents.text import read_stored

@@ -11,7 +11,7 @@ from ci_tools.model.options import RunOptions
 from ci_tools.model.results_file import read_results
 from ci_tools.run.config import open_config
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from tests.support.cli import iree_ci
 
 SAMPLES = Path(__file__).parent.parent / "data" / "formats"

@@ -13,7 +13,7 @@ from ci_tools.model.results import CaseResult, GoldenCheck, Timing
 from ci_tools.model.target import Device
 from ci_tools.run.goldens import golden_for
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
 from tests.suites.iree_test_suites import stand_ins as make
 from tests.support.cli import iree_ci, write

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.results import GoldenCheck
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
 from tests.regression.test_growth_and_goldens import failed, grew, loaded
 from tests.suites.iree_test_suites import stand_ins as make

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.yaml.loader import load_yaml_suite
 from ci_tools.util.errors import BadFileError
 from tests.support.cli import iree_ci, write

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.yaml import schema
 from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.util.errors import CiError

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.selection import parse_expression
 from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.util import shipped

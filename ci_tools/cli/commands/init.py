@@ -144,7 +144,7 @@ def _cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
     """The cases as far as the sources spell them out, and notes on what was left out."""
     from ci_tools.model.case import File, label_of
     from ci_tools.suites.draft.commands import MODEL_SUFFIXES, Commands
-    from ci_tools.suites.references import file_at
+    from ci_tools.suites.resolve import file_at
     from ci_tools.toolchain.cache.artifacts import suffix_of
     from ci_tools.util.documents.text import decode_text, read_text
     from ci_tools.util.files import absolute

@@ -54,7 +54,7 @@ def command(recorded: str, case_id: str | None, out: Path, trust: bool, **given:
     from ci_tools.run.request import Request
     from ci_tools.run.runner import run_cases
     from ci_tools.suites.load import with_whole_urls
-    from ci_tools.suites.references import LoadContext
+    from ci_tools.suites.resolve import LoadContext
 
     asked = request_from(given)
     with open_request(asked) as (config, _):

@@ -14,7 +14,7 @@ from ci_tools.model.case import Case
 from ci_tools.model.target import Target
 from ci_tools.regression.accept.findings import CannotAcceptError, Finding
 from ci_tools.regression.accept.suite_file import SuiteFile
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.yaml.loader import cases_in
 from ci_tools.toolchain.backends.registry import canonical_name
 from ci_tools.util.documents.tree import Span

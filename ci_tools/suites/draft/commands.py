@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import Benchmark, Case, File, Module
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
-from ci_tools.suites.references import blaming, file_at, module_of
+from ci_tools.suites.resolve import blaming, file_at, module_of
 from ci_tools.toolchain.cache.artifacts import suffix_of
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import UsageError

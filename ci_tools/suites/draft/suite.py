@@ -25,7 +25,7 @@ from ci_tools.suites.draft.neighbours import Neighbours
 from ci_tools.suites.draft.outline import Outline, Signature
 from ci_tools.suites.draft.seeding import InputSearch
 from ci_tools.suites.export import Export, inline_value
-from ci_tools.suites.references import random_weights
+from ci_tools.suites.resolve import random_weights
 from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.failure import ToolError

@@ -19,7 +19,7 @@ from ci_tools.model.case import Case, ExpectedFailure, File, Module, Skip, Stage
 from ci_tools.suites.export import inline_value, one_line, xfail_entry
 from ci_tools.suites.iree_test_suites.files import JsonFile
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
-from ci_tools.suites.references import LoadContext, blaming, module_of
+from ci_tools.suites.resolve import LoadContext, blaming, module_of
 from ci_tools.suites.yaml import fields
 from ci_tools.suites.yaml.schema import Amount, ExpectedFailureEntry, Positive
 from ci_tools.util.documents.decode import decode

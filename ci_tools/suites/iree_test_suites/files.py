@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ci_tools.suites.references import blaming
+from ci_tools.suites.resolve import blaming
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.json_reader import read_json

@@ -5,7 +5,7 @@ from pathlib import Path
 from ci_tools.model.case import Case
 from ci_tools.suites.iree_test_suites import onnx_models, ops, sharktank_models, torch_models
 from ci_tools.suites.iree_test_suites.files import list_files, read_json_files
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.util.errors import UsageError
 
 

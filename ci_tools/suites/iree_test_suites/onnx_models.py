@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from ci_tools.model.case import Case, ExpectedFailure, GeneratedFile, Location, Skip, Stage, Value
 from ci_tools.suites.iree_test_suites.config import ConfigFile, HarnessConfig, configs
 from ci_tools.suites.iree_test_suites.files import Listing
-from ci_tools.suites.references import LoadContext, blaming, file_at
+from ci_tools.suites.resolve import LoadContext, blaming, file_at
 from ci_tools.util.documents.text import read_bytes, read_text
 from ci_tools.util.errors import BadFileError
 

@@ -19,7 +19,7 @@ from ci_tools.model.case import (
 )
 from ci_tools.suites.iree_test_suites.config import HarnessConfig, configs
 from ci_tools.suites.iree_test_suites.files import JsonFile, Listing
-from ci_tools.suites.references import LoadContext, file_at
+from ci_tools.suites.resolve import LoadContext, file_at
 from ci_tools.suites.yaml.schema import Amount
 from ci_tools.util import limits
 from ci_tools.util.documents.decode import decode

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ci_tools.model.case import Case, Module, Tolerance, Value, Weights
 from ci_tools.model.tensors.values import IGNORED, parse_value
-from ci_tools.suites.references import blaming, file_at
+from ci_tools.suites.resolve import blaming, file_at
 from ci_tools.util import limits
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import UsageError

@@ -32,7 +32,7 @@ from ci_tools.suites.iree_test_suites.files import (
     read_json_files,
 )
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
-from ci_tools.suites.references import LoadContext, file_at, module_of
+from ci_tools.suites.resolve import LoadContext, file_at, module_of
 from ci_tools.suites.yaml.schema import Amount, Positive
 from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.toolchain.backends.rocm import Rocm

@@ -20,7 +20,7 @@ from ci_tools.model.case import (
 from ci_tools.model.options import SuiteOptions
 from ci_tools.suites.iree_test_suites.files import JsonFile, external_folder
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
-from ci_tools.suites.references import file_at, module_of, random_weights
+from ci_tools.suites.resolve import file_at, module_of, random_weights
 from ci_tools.suites.yaml.schema import Amount, Positive
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import listed

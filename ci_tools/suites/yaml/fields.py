@@ -21,7 +21,7 @@ from ci_tools.model.case import (
 )
 from ci_tools.model.tensors.dtypes import NAMES, TensorType
 from ci_tools.model.tensors.values import holds_named_tensors, parse_number, parse_value
-from ci_tools.suites.references import file_at, random_weights
+from ci_tools.suites.resolve import file_at, random_weights
 from ci_tools.suites.yaml import schema
 from ci_tools.toolchain.backends.registry import canonical_name
 from ci_tools.util.documents.tree import listed

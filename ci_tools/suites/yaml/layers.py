@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ci_tools.model.case import Case, CaseCall, Value
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.values import IGNORED, parse_inline
-from ci_tools.suites.references import blaming
+from ci_tools.suites.resolve import blaming
 from ci_tools.suites.yaml import fields, schema
 from ci_tools.suites.yaml.schema import Defaults, Settings
 from ci_tools.toolchain.backends.registry import canonical_name

@@ -21,7 +21,7 @@ from ci_tools.model.case import (
 )
 from ci_tools.model.target import Target
 from ci_tools.suites.generators.recipes import expand
-from ci_tools.suites.references import LoadContext, blaming, module_of
+from ci_tools.suites.resolve import LoadContext, blaming, module_of
 from ci_tools.suites.yaml import fields, schema
 from ci_tools.suites.yaml.layers import Stack, layers_of, named_cases, with_calls
 from ci_tools.suites.yaml.matrix import Expanded, expand_matrix

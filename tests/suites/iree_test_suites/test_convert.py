@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.options import SuiteOptions
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
 from tests.suites.iree_test_suites import stand_ins as make
 from tests.support.cli import iree_ci

@@ -31,7 +31,7 @@ from ci_tools.suites.generators.dispatch.operations import (
     AnyOperation,
     DispatchOperation,
 )
-from ci_tools.suites.references import blaming
+from ci_tools.suites.resolve import blaming
 from ci_tools.toolchain.flags import REPEAT_FLAG
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import line_of

@@ -35,9 +35,9 @@ class Layers(Function):
 
     def module(self, name: str, result: Node) -> str:
         declared = (
-            f'util.global private @{parameter.name} = #stream.parameter.named<"{SCOPE}"::"{parameter.name}">'
-            f" : tensor<{parameter.type}>"
-            for parameter in self.parameters
+            f'util.global private @{weight.name} = #stream.parameter.named<"{SCOPE}"::'
+            f'"{weight.name}"> : tensor<{weight.type}>'
+            for weight in self.parameters
         )
         return "\n".join((*declared, "", self.text(name, result)))
 

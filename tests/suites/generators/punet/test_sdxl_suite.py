@@ -10,7 +10,7 @@ from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.dtypes import TensorType, numpy_dtype
 from ci_tools.run.goldens import golden_for
 from ci_tools.suites.load import load_suites
-from ci_tools.suites.references import LoadContext
+from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
 from tests.suites.generators.punet.programs import matmul
 from tests.support.cli import iree_ci

@@ -1,4 +1,4 @@
-"""What every suite loader shares: its context, and how paths, URLs and flags become files."""
+"""Turns the paths, URLs and flags that a suite names into files and modules, for every format."""
 
 import re
 from collections.abc import Iterator, Sequence
