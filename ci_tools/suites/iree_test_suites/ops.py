@@ -47,12 +47,13 @@ def load_onnx_ops(top: Path, listing: Listing, context: LoadContext) -> list[Cas
             source = _source(text, listing[text])
             flags = config.run_flags(folder)
             flags.add_file(folder / FLAG_FILE)
-            case = flags.case(
-                name + config.suffix, (config.module(source, folder),)
-            ).judged_by_default()
-            origin = Location(f"{text}/{FLAG_FILE}")
-            expectations = config.expectations(name, "compare")
-            cases.append(replace(case, format="onnx_ops", origin=origin, **expectations))
+            case = replace(
+                flags.case(name + config.suffix, (config.module(source, folder),)),
+                format="onnx_ops",
+                origin=Location(f"{text}/{FLAG_FILE}"),
+                **config.expectations(name, "compare"),
+            )
+            cases.append(case.judged_by_default())
     return cases
 
 
@@ -107,7 +108,9 @@ def load_torch_ops(listing: Listing, context: LoadContext) -> list[Case]:
         for folder, names in listing.items()
         if CASE_FILE in names
     ]
-    return [_case(file, config) for config in configs(context) for file in files]
+    return [
+        _case(file, config).judged_by_default() for config in configs(context) for file in files
+    ]
 
 
 def _case(file: JsonFile, config: HarnessConfig) -> Case:
@@ -120,7 +123,7 @@ def _case(file: JsonFile, config: HarnessConfig) -> Case:
     flags.warnings += file.warnings
     module = config.module(file_at(test.file_name, folder), folder)
     case = replace(
-        flags.case(name + config.suffix, (module,)).judged_by_default(),
+        flags.case(name + config.suffix, (module,)),
         markers=(test.mode,),
         format="torch_ops",
         origin=Location(str(file.path)),
