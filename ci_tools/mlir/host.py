@@ -147,6 +147,11 @@ def _end_of_region(rows: Sequence[str], first: int) -> int:
     return next(row for row in later if rows[row].startswith(f"{' ' * indent}}}"))
 
 
+def reads_input_sizes(printed: str) -> bool:
+    """Return whether the module asks its arguments for their sizes, as a dynamic one does."""
+    return "hal.buffer_view.dim" in printed
+
+
 def host_code(printed: str) -> str:
     """Strip a module at the `stream` phase of its kernels, commands, aliases and locations."""
     kept, closer = [], None

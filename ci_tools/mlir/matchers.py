@@ -10,16 +10,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.affine import AffineMap, maps_in
 from ci_tools.mlir.inventory import work_per_run
-from ci_tools.mlir.syntax import without_comments
+from ci_tools.mlir.syntax import attribute, symbols_in, without_comments
 from ci_tools.mlir.tuning_spec import Edit, edited, match_lists, named_sequences
 from ci_tools.model.dispatches import DispatchRecord, NearMiss
 
-MARK = "iree_ci.fired."
+_MARK = "iree_ci.fired."
 _HANDLE = re.compile(r'(%[\w$.-]+)\s*:\s*(!transform\.(?:any_op|op<"[^"]*">))')
-_FIRED = re.compile(rf"{re.escape(MARK)}(\d+)")
+_FIRED = re.compile(rf"{re.escape(_MARK)}(\d+)")
 _OPS = {"attention": "attention", "conv": "convolution", "contraction|matmul": "matmul"}
 _MATCHED_OP = re.compile(r"match\.\w+ %|operation_name [^\]]*\]|(?:linalg|linalg_ext)\.\w+")
 _CONFIGURATION = re.compile(r"transform\.param\.constant\b.*?-> !transform\.\w+", re.DOTALL)
@@ -31,27 +30,8 @@ _MULTIPLE = re.compile(r"dim_is_multiple_of (%[\w$.-]+\[\d+\]), (\d+)")
 @dataclass(frozen=True)
 class Instrumented:
     text: str
-    matchers: tuple[str, ...]  # an operation marked MARK + N was configured through matchers[N]
+    matchers: tuple[str, ...]  # an operation marked _MARK + N was configured through matchers[N]
     complete: bool  # False when some pair could not be marked, or there is none
-
-
-def instrument(spec: str) -> Instrumented:
-    text = without_comments(spec)  # a copy goes on one line, which a comment would cut short
-    pairs = [pair for _, listed in match_lists(text) for pair in listed]
-    edits: list[Edit] = []
-    matchers: list[str] = []
-    for pair in pairs:
-        action = pair.action
-        if action and (handle := _HANDLE.search(text, action.arguments, action.body)):
-            name = f"iree_ci_action_{len(matchers)}"
-            copy = (
-                f" transform.named_sequence @{name}{text[action.arguments : action.body + 1]}"
-                f' transform.annotate {handle[1]} "{MARK}{len(matchers)}" : {handle[2]} '
-                f"{text[action.body + 1 : action.end]}"
-            ).replace("\n", " ")
-            edits += [(pair.action_start, pair.end, name), (action.end, action.end, copy)]
-            matchers.append(pair.matcher)
-    return Instrumented(edited(text, edits), tuple(matchers), 0 < len(matchers) == len(pairs))
 
 
 @dataclass(frozen=True)
@@ -65,10 +45,42 @@ class _Demands:
     others: tuple[str, ...]
 
 
+def instrument(spec: str) -> Instrumented:
+    """Return the spec with each action marking what it configures."""
+    text = without_comments(spec)  # a copy goes on one line, which a comment would cut short
+    pairs = [pair for _, listed in match_lists(text) for pair in listed]
+    edits: list[Edit] = []
+    matchers: list[str] = []
+    for pair in pairs:
+        action = pair.action
+        if action and (handle := _HANDLE.search(text, action.arguments, action.body)):
+            name = f"iree_ci_action_{len(matchers)}"
+            copy = (
+                f" transform.named_sequence @{name}{text[action.arguments : action.body + 1]}"
+                f' transform.annotate {handle[1]} "{_MARK}{len(matchers)}" : {handle[2]} '
+                f"{text[action.body + 1 : action.end]}"
+            ).replace("\n", " ")
+            edits += [(pair.action_start, pair.end, name), (action.end, action.end, copy)]
+            matchers.append(pair.matcher)
+    return Instrumented(edited(text, edits), tuple(matchers), 0 < len(matchers) == len(pairs))
+
+
+def marks_in(configured: str) -> list[int]:
+    """Return, for each operation that an instrumented spec configured, its matcher's number."""
+    return [int(number) for number in _FIRED.findall(configured)]
+
+
+def has_entry_point(spec: str) -> bool:
+    return "iree_codegen.tuning_spec_entrypoint" in without_comments(spec)
+
+
 def nearest_dispatch(
     spec: str, matcher: str, records: Sequence[DispatchRecord], configured: Mapping[str, str]
 ) -> NearMiss:
-    """`configured` has each dispatch's IR as the spec saw it."""
+    """Find the dispatch that a dead matcher comes closest to, and say what differs.
+
+    `configured` has each dispatch's IR as the spec saw it.
+    """
     wanted = _demands(_with_includes(spec, matcher))
     candidates = [record for record in records if wanted.op in (None, record.op)]
     if not candidates:
@@ -94,14 +106,14 @@ def _sizes(record: DispatchRecord) -> list[int]:
 
 
 def _with_includes(spec: str, matcher: str) -> str:
-    text = mlir.without_comments(spec)
+    text = without_comments(spec)
     bodies = {
         sequence.name: text[sequence.body : sequence.end] for sequence in named_sequences(text)
     }
     parts, pending = [], [matcher]
     while pending:
         parts.append(_CONFIGURATION.sub("", bodies.pop(pending.pop(), "")))
-        pending += sorted(mlir.symbols_in(parts[-1]) & bodies.keys())
+        pending += sorted(symbols_in(parts[-1]) & bodies.keys())
     return "\n".join(parts)
 
 
@@ -138,7 +150,7 @@ def _differences(wanted: _Demands, record: DispatchRecord, configured: str) -> I
     has = {*record.types.split("x"), *(element for _, _, element in _TYPE.findall(root))}
     if missing := sorted(wanted.types - has):
         yield f"it wants {' and '.join(missing)}, not {record.types}"
-    maps = map(_spelt, maps_in(mlir.attribute("indexing_maps", root) or ""))
+    maps = map(_spelt, maps_in(attribute("indexing_maps", root) or ""))
     for number, (asked, given) in enumerate(zip(wanted.maps, maps, strict=False)):
         if asked != given:
             yield f"it wants operand {number} indexed as {asked}, not {given}"
@@ -146,7 +158,7 @@ def _differences(wanted: _Demands, record: DispatchRecord, configured: str) -> I
 
 
 def _spelt(indexing: AffineMap) -> str:
-    """With its loops called d0, d1 and so on."""
+    """Spell a map's results with its loops called d0, d1 and so on."""
     names = {name: f"d{at}" for at, name in enumerate(indexing.variables)}
     return re.sub(
         r"\w+", lambda word: names.get(word[0], word[0]), f"({', '.join(indexing.results)})"

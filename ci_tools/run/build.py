@@ -19,7 +19,7 @@ from ci_tools.run.judged import FILE, Judgement, Script, input_hashes, judges_id
 from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference
 from ci_tools.run.spec_proof import Spec
-from ci_tools.run.trace import StageRecorder, Trace
+from ci_tools.run.trace import Failure, StageRecorder, Trace
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.backends.registry import generic_flags
@@ -58,6 +58,7 @@ class Built:
 
 
 def build(plan: Plan, recorder: StageRecorder) -> Built:
+    """Import and compile the case's modules, or take them from the bundle."""
     if (bundle := plan.config.bundle) and plan.is_prebuilt:
         return _from_bundle(plan, bundle, recorder)
     is_judged, outputs = (plan.runs or plan.bundling) and not plan.case.compile_only, None
@@ -86,10 +87,8 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
         outputs = judged_values(plan, sources[-1], imported, recorder.resolve)
     is_judged_on_cpu = is_judged and plan.case.reference == "cpu"
     kernels = tuple(kernel for module in compiled for kernel in module.facts.kernels)
-    dispatches, metrics = (
-        _dispatches(plan, sources, compiled, recorder),
-        _metrics(compiled, kernels),
-    )
+    dispatches = _dispatches(plan, sources, compiled, recorder)
+    metrics = _metrics(compiled, kernels)
     if (peak := peak_memory(plan, compiled, recorder.resolve)) is not None:
         metrics["peak_memory_bytes"] = peak
     if dispatches.records and any(planned.spec and planned.spec.file for planned in plan.modules):
@@ -147,7 +146,7 @@ def judged_values(
 def import_source(
     plan: Plan, module: Module, recorder: StageRecorder
 ) -> tuple[Artifact, ScopedWeights]:
-    """The module's source as MLIR, and any weights that importing split off."""
+    """Return the module's source as MLIR, and any weights that importing split off."""
     source = recorder.resolve(module.source)
     if suffix_of(label_of(module.source)) != ".onnx":
         return source, ()
@@ -163,7 +162,7 @@ def import_source(
 def untuned_job(
     plan: Plan, source: Artifact, index: int = 0, resolve: Resolve | None = None
 ) -> CompileJob:
-    """Compiles `source` as the module of that index, in this release's spelling of its flags."""
+    """Return a job for `source` with that module's flags, as this release spells them."""
     planned, resolve = plan.modules[index], resolve or plan.config.resolve
     flags, _ = plan.config.toolchain.adapted(planned.flags)
     files = {name: resolve(file) for name, file in planned.module.flag_files.items()}
@@ -179,7 +178,7 @@ def chosen_spec(plan: Plan, planned: ModulePlan) -> Spec | None:
 
 
 def tuned_job(plan: Plan, index: int, untuned: CompileJob, recorder: StageRecorder) -> CompileJob:
-    """The job with its spec, once that is proven to load and, where required, to match."""
+    """Return the job with its spec, once that is proven to load and, where required, to match."""
     choice = plan.modules[index].spec
     if choice is None or (choice.file is None and not choice.required):
         return untuned
@@ -216,13 +215,13 @@ def written_weights(module: Module, compiled: CompiledModule) -> ScopedWeights:
     )
 
 
-def is_unreadable(plan: Plan, reason: str) -> bool:
-    """Whether the compile that failed for `reason` could not even parse its source."""
+def is_unreadable(plan: Plan, failure: Failure | None) -> bool:
+    """Return whether a compile failed because this release cannot even parse its source."""
     sources = (
         import_source(plan, planned.module, StageRecorder(plan, Trace()))[0]
         for planned in plan.modules
     )
-    return any(_fails_to_parse(plan, source, reason) for source in sources)
+    return failure is not None and any(_fails_to_parse(plan, source, failure) for source in sources)
 
 
 def is_bytecode(source: Artifact) -> bool:
@@ -248,7 +247,7 @@ def _compile(plan: Plan, index: int, source: Artifact, recorder: StageRecorder) 
 def _blame(
     plan: Plan, index: int, error: ToolError, untuned: CompileJob, recorder: StageRecorder
 ) -> ToolError:
-    """Compiles once without the spec, only to say whose fault the failure is."""
+    """Compile once without the spec, only to say whose fault the failure is."""
     try:
         plan.compiler.compile(untuned, Budget(plan.timeout))
     except ToolError:
@@ -264,7 +263,7 @@ def _blame(
 def _reference_modules(
     plan: Plan, sources: Sequence[Artifact], recorder: StageRecorder
 ) -> tuple[Artifact, ...]:
-    """The modules of `reference: cpu`, compiled for a generic processor and not the host's.
+    """Compile the modules of `reference: cpu`, for a generic processor and not the host's.
 
     A bundle can then run anywhere, and a case on the CPU is not compared with itself.
     """
@@ -321,7 +320,7 @@ def _metrics(compiled: Sequence[CompiledModule], kernels: Sequence[Kernel]) -> d
 
 
 def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
-    """What the bundle recorded, a failure included."""
+    """Return the build that the bundle recorded, or raise its failure."""
     if (bundled := bundle.built.get(plan.case.id)) is None:
         raise InfrastructureError(f"{bundle.path} does not hold this case. Bundle it too.")
     recorder.specs = dict(enumerate(bundled.specs or filter(None, [bundled.spec])))
@@ -351,8 +350,8 @@ def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
     )
 
 
-def _fails_to_parse(plan: Plan, source: Artifact, reason: str) -> bool:
-    """iree-opt must fail as the compiler did, since it lacks the dialects of plugins."""
+def _fails_to_parse(plan: Plan, source: Artifact, failure: Failure) -> bool:
+    """Return whether iree-opt fails as the compiler did, and not for want of a plugin's dialect."""
     if (tool := plan.config.toolchain.find("iree-opt")) is None:
         return False
     with plan.config.cache.scratch() as folder:
@@ -362,5 +361,6 @@ def _fails_to_parse(plan: Plan, source: Artifact, reason: str) -> bool:
         return False
     error = explain(finished, "iree-opt")
     if error.cause == "crash":  # on text, that is a bug in a parser or a verifier
-        return is_bytecode(source) and "crashed" in reason
-    return error.cause == "refused" and error.reason.split(": ", 1)[-1][:60] in reason
+        return is_bytecode(source) and failure.cause == "crash"
+    as_the_compiler = explain(finished, "iree-compile").problem
+    return error.cause == "refused" and as_the_compiler[:60] in failure.reason

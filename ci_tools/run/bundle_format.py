@@ -137,7 +137,7 @@ class Bundle:
         return set(self._entry.manifest.files) - {_INDEX}
 
     def local_file(self, path: str, cache: Cache) -> Artifact | None:
-        """The file that its cases know by this path, if the bundle has a say in it."""
+        """Return the file that its cases know by this path, if the bundle has a say in it."""
         if path in self.index.local_files:
             return self.artifact(self.index.local_files[path])
         if path not in self.index.left_out:
@@ -174,6 +174,8 @@ def write_bundle_file(path: Path, index: BundleIndex, members: Members) -> None:
 
 
 def open_bundle(path: Path, cache: Cache) -> Bundle:
+    """Check the bundle's checksum, and unpack it into the cache."""
+
     def unpack(folder: Path) -> None:
         actual, claimed = _checksums(path)
         if actual != claimed:
@@ -194,7 +196,7 @@ def open_bundle(path: Path, cache: Cache) -> Bundle:
 
 
 def _checksums(path: Path) -> tuple[bytes, bytes]:
-    """That of the content, and the one that the file ends with."""
+    """Return the checksum of the content, and the one that the file ends with."""
     digest = hashlib.sha256()
     left = path.stat().st_size - _CHECKSUM_BYTES
     with path.open("rb") as stream:
@@ -205,7 +207,7 @@ def _checksums(path: Path) -> tuple[bytes, bytes]:
 
 
 def combine(chosen: Sequence[tuple[Bundle, Sequence[str]]], path: Path) -> None:
-    """Writes the chosen cases to `path`. `chosen` pairs each bundle with the ids to take from it.
+    """Write the chosen cases to `path`. `chosen` pairs each bundle with the ids to take from it.
 
     It is only for timing, so any weights that were left out may be those of a later commit.
     """
@@ -233,7 +235,7 @@ def combine(chosen: Sequence[tuple[Bundle, Sequence[str]]], path: Path) -> None:
 
 
 def bundle_target(bundle: Bundle, options: RunOptions, machine: Machine) -> Target:
-    """The bundle's own target. One made for an architecture serves the SKUs that are alike."""
+    """Return the target to run on. A bundle for an architecture serves the SKUs that are alike."""
     made_for = bundle.index.target
     if options.spec or options.no_spec or options.compile_flag:
         raise UsageError("a bundle is compiled already. Give specs and flags to `iree-ci bundle`.")
@@ -257,7 +259,7 @@ def bundle_target(bundle: Bundle, options: RunOptions, machine: Machine) -> Targ
 
 
 def shaping_options(suite_options: SuiteOptions, options: RunOptions) -> dict[str, str]:
-    """Those that act when a bundle is made. Paths differ between hosts, so only names are kept."""
+    """Return the options that act when a bundle is made, with only the name of each path."""
     shaping = {}
     for name, value in (asdict(suite_options) | {"spec_dir": options.spec_dir}).items():
         if value and not isinstance(value, bool):  # the switches act on a loaded case
@@ -269,7 +271,7 @@ def shaping_options(suite_options: SuiteOptions, options: RunOptions) -> dict[st
 
 
 def check_options_fit(bundle: Bundle, suite_options: SuiteOptions, options: RunOptions) -> None:
-    """An option that can no longer have its effect is refused, and never dropped."""
+    """Refuse an option that can no longer have its effect, so that none is silently dropped."""
     for flag, value in shaping_options(suite_options, options).items():
         if bundle.index.made_with.get(flag) != value:
             problem = f"{bundle.path} was not made with {flag} {value}, and is compiled already"

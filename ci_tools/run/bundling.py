@@ -40,7 +40,7 @@ _SOURCE_BYTES = 1 << 20  # a source up to this size travels too, for hints and f
 
 class _Bundling(Pipeline):
     def build(self, state: CaseState) -> CaseState:
-        """Also compiles what times and verifies its dispatches, where there may be no compiler."""
+        """Also compile what times and verifies dispatches, as the runner may have no compiler."""
         state = super().build(state)
         if not (built := state.built):
             return state
@@ -80,7 +80,7 @@ def write_bundle(
     with_weights: bool = True,
     extra_files: Mapping[str, Artifact] | None = None,
 ) -> Results:
-    """A case that fails to build is bundled with its failure, so that running it reports that.
+    """Build the cases into a bundle. One that fails goes in with its failure, to be reported.
 
     `cases_for` loads the cases for another SKU, where they may depend on it. Without weights, it
     runs only in a checkout that has them.
@@ -136,7 +136,7 @@ def write_bundle(
 
 
 def _local_files(state: CaseState) -> Iterator[tuple[str, Artifact]]:
-    """Those that running needs, and the small sources and specs that `repro` would."""
+    """Yield the files that running needs, and the small sources and specs that `repro` would."""
     to_run = {label_of(file) for file in files_to_run(state.plan.case)}
     for name, digest in state.trace.files.items():
         if not is_url(name) and (name in to_run or Path(name).stat().st_size <= _SOURCE_BYTES):
@@ -151,7 +151,7 @@ def _public_files(states: Sequence[CaseState]) -> set[str]:
 
 
 def _embeds_weights(state: CaseState, built: Built) -> bool:
-    """An ONNX model counts as it is, unless importing has split its weights off."""
+    """Return whether its modules may hold weights. An ONNX model's count unless split off."""
     plan, is_split = state.plan, any(scope == SCOPE for scope, _ in built.weights)
     models = [module.source for module in plan.case.modules if is_onnx(module) and not is_split]
     return embeds_weights(plan, (*built.sources, *map(plan.config.resolve, models)))
@@ -205,7 +205,7 @@ def _bundled(
 def _unlike_skus(
     cases: Sequence[Case], config: Config, cases_for: Callable[[Target], Sequence[Case]]
 ) -> dict[str, str]:
-    """What differs on each of them. A suite may have other settings, cases or specs per SKU."""
+    """Say what differs on each SKU where a bundle for the architecture gives other verdicts."""
     made_for = config.target
     if made_for.sku != made_for.arch:
         return {}

@@ -33,6 +33,7 @@ _CONFIRM_SECONDS = 30.0
 
 
 def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> Call:
+    """Turn the case's function and inputs, or its sequence of calls, into a `Call`."""
     case, cache = plan.case, plan.config.cache
     weights = (*built.weights, *((given.scope, resolve(given.file)) for given in case.weights))
     steps = []
@@ -65,7 +66,7 @@ def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> 
 
 
 def make_call(plan: Plan, call: Call, budget: Budget, folder: Path) -> list[Tensor]:
-    """The results, backed by files in `folder`."""
+    """Make the call, and return its results, which are backed by files in `folder`."""
     return call_outputs(plan, call, budget, folder).results
 
 
@@ -81,7 +82,7 @@ def call_outputs(
     known_as: str | None = None,
     on_device: OnDevice = lambda _: None,
 ) -> Outputs:
-    """Through the device worker where that can be. A failure there is the plain tool's to confirm.
+    """Make the call, in the device worker if possible. The plain tool confirms a failure there.
 
     `known_as` identifies a call that is expected to fail. The plain tool's refusal of it is kept
     for as long as the worker refuses it in the same words.
@@ -130,22 +131,8 @@ def call_outputs(
     raise kept  # outside `held_device`, since it has had its control
 
 
-def _check_inputs(inputs: Sequence[Loaded], function: Function) -> None:
-    if len(inputs) != function.arguments:
-        counts = f"{function.arguments} inputs, and the case gives {len(inputs)}"
-        raise ToolError("setup", f"{function.name} takes {counts}. Correct its `inputs`")
-    for index, (item, kind) in enumerate(zip(inputs, function.argument_types, strict=True)):
-        if item.tensor is None and not item.use:
-            raise ToolError("setup", f"input {index} cannot be {item.argument}. Give it a value")
-        if item.primitive and item.argument and kind in NAMES:
-            try:  # the runtime would cut 5.7 to 5, and wrap what is too large
-                parse_number(item.argument, kind)
-            except TensorError as error:
-                raise ToolError("setup", f"input {index}: {error}") from error
-
-
 def _retry_in_new_worker(run: Callable[..., Outputs], budget: Budget, first: ToolError) -> Outputs:
-    """Tries a failed call again, since an earlier case may have harmed the worker.
+    """Try a failed call again, since an earlier case may have harmed the worker.
 
     The fault may also be this case's own, and rare, so a pass counts as flaky.
     """
@@ -156,7 +143,7 @@ def _retry_in_new_worker(run: Callable[..., Outputs], budget: Budget, first: Too
 def _retry_in_plain_tool(
     plan: Plan, run: Callable[[Budget], Outputs], budget: Budget, first: ToolError, seconds: float
 ) -> Outputs:
-    """The plain tool on a call that failed in the worker after `seconds`.
+    """Give the plain tool a call that failed in the worker after `seconds`.
 
     It can hang on a GPU's fault that the worker reports, as on a bad address under CUDA. So there
     it gets ample time to reach the same point, and not the case's whole limit.
@@ -178,7 +165,7 @@ def _retry_in_plain_tool(
 def _settle_disagreement(
     plan: Plan, run: Callable[..., Outputs], first: ToolError, plain: Outputs
 ) -> Outputs:
-    """Decides about a call that failed in the worker, and succeeded in the plain tool."""
+    """Decide about a call that failed in the worker, and succeeded in the plain tool."""
     if first.cause == "timeout":
         return plain
     with suppress(ToolError):
@@ -192,7 +179,7 @@ def _settle_disagreement(
 
 
 def _kept_refusal(plan: Plan, device: str, note: str | None) -> ToolError | None:
-    """The plain tool's refusal from an earlier run. It counts only if the control passes now."""
+    """Return the plain tool's refusal from an earlier run, if the control passes now."""
     kept = plan.config.cache.recall(note, tuple[str, str]) if note else None
     if not kept or run_control(plan, device, ROUTINE_FAILURE):
         return None
@@ -200,7 +187,7 @@ def _kept_refusal(plan: Plan, device: str, note: str | None) -> ToolError | None
 
 
 def _in_worker_alone(plan: Plan, run: Callable[..., Outputs], budget: Budget) -> Outputs:
-    """The plain tool cannot make this call, so only a new worker can confirm a failure."""
+    """Make a call that the plain tool cannot make. Only a new worker can confirm its failure."""
     spent = budget.spent
     try:
         return run(budget)
@@ -218,3 +205,17 @@ def _needing_the_worker() -> Iterator[None]:
     except NoWorkerError as error:
         problem = f"only the device worker can run this case, and {error}"
         raise InfrastructureError(f"{problem}. See docs/running.md for what it needs.") from error
+
+
+def _check_inputs(inputs: Sequence[Loaded], function: Function) -> None:
+    if len(inputs) != function.arguments:
+        counts = f"{function.arguments} inputs, and the case gives {len(inputs)}"
+        raise ToolError("setup", f"{function.name} takes {counts}. Correct its `inputs`")
+    for index, (item, kind) in enumerate(zip(inputs, function.argument_types, strict=True)):
+        if item.tensor is None and not item.use:
+            raise ToolError("setup", f"input {index} cannot be {item.argument}. Give it a value")
+        if item.primitive and item.argument and kind in NAMES:
+            try:  # the runtime would cut 5.7 to 5, and wrap what is too large
+                parse_number(item.argument, kind)
+            except TensorError as error:
+                raise ToolError("setup", f"input {index}: {error}") from error

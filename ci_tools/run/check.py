@@ -41,7 +41,73 @@ _NEEDS_THE_WORKER = (
 )
 
 
-def confirmed(
+def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comparisons:
+    """Make the case's call, and compare what it gives with what is expected."""
+    case, resolve = plan.case, recorder.resolve
+    expected = expected_values(plan, built, call, resolve, recorder.budget)
+    is_wanted = expected.results or case.reference or (plan.keeper and plan.keeper.save_outputs)
+    is_recordable = plan.keeper and case.format == "yaml"  # by `accept --record`
+    if plan.is_timed and call.is_plain and not (is_wanted or is_recordable):
+        return ()  # timing it runs it
+    count = sum(step.function.results for step in call.sequence)
+    if expected.results and len(expected.results) != count:
+        counts = f"{counted(count, 'result')}, and the reference gives {len(expected.results)}"
+        raise ToolError("setup", f"{call.function.name} has {counts}. Make them agree")
+    as_npy = all(fits_npy(item.tensor.dtype) for item in expected.results if item.tensor)
+    known_as = None
+    if plan.expected_failures:
+        known_as = key_of(fingerprint(plan, call, resolve), plan.devices, recorded_environment())
+    comparisons: Comparisons = ()
+    values: dict[str, Loaded] = {}
+
+    def judge(outputs: Outputs) -> Comparisons:
+        wanted = values_to_compare(call, outputs, expected)
+        values.update(wanted)
+        return compare_outputs(case, call, outputs, expected.results, wanted, resolve)
+
+    with plan.config.cache.scratch() as folder:
+        try:
+            outputs = call_outputs(
+                plan,
+                call,
+                recorder.budget,
+                folder,
+                watch=True,
+                as_npy=as_npy,
+                known_as=known_as,
+                on_device=recorder.on_device,
+            )
+            recorder.warnings += outputs.warnings
+            recorder.flaky, recorder.judgement = outputs.flaky, expected.judgement
+            if undefined := expected.judgement.undefined:
+                fix = "Give inputs that are in range, or `reference: none`"
+                raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
+            if any(item.tensor for item in expected.results) or values_to_compare(
+                call, outputs, expected
+            ):
+                recorder.enter("compare")
+                comparisons = judge(outputs)
+            if outputs.by_worker and not all(comparison.passed for comparison in comparisons):
+                comparisons = _confirmed(
+                    plan, call, outputs, judge, comparisons, recorder, folder, known_as
+                )
+            if plan.keeper and (plan.keeper.save_outputs or not known_as):
+                recorder.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
+            recorder.gaps += gaps_in(case, expected, comparisons)
+            if outputs.by_worker:
+                recorder.warnings += _unchecked_writes(outputs, expected, values)
+            elif expected.written or any(map(may_write_in_place, built.sources)):
+                if expected.written or case.reference:
+                    recorder.gaps.append(_NEEDS_THE_WORKER)
+                else:  # the worker would have had nothing to compare them with either
+                    recorder.warnings.append(_NEEDS_THE_WORKER)
+        finally:
+            command = checking_command(plan, call, expected.results, values, comparisons)
+            recorder.commands.append(command)
+    return comparisons
+
+
+def _confirmed(
     plan: Plan,
     call: Call,
     first: Outputs,
@@ -51,7 +117,7 @@ def confirmed(
     folder: Path,
     known_as: str | None,
 ) -> Comparisons:
-    """The comparisons to report, where the worker's `first` outputs failed these `comparisons`.
+    """Return the comparisons to report, where the worker's `first` outputs failed `comparisons`.
 
     `known_as` identifies a call that is expected to fail. Its confirmation is kept for as long as
     the worker finds just the same, or each known failure would cost a process on every run.
@@ -116,71 +182,6 @@ def _noting(comparisons: Comparisons, note: str) -> Comparisons:
     first = next(comparison for comparison in comparisons if not comparison.passed)
     noted = replace(first, summary=f"{first.summary}. {note}")
     return tuple(noted if comparison is first else comparison for comparison in comparisons)
-
-
-def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comparisons:
-    case, resolve = plan.case, recorder.resolve
-    expected = expected_values(plan, built, call, resolve, recorder.budget)
-    is_wanted = expected.results or case.reference or (plan.keeper and plan.keeper.save_outputs)
-    is_recordable = plan.keeper and case.format == "yaml"  # by `accept --record`
-    if plan.is_timed and call.is_plain and not (is_wanted or is_recordable):
-        return ()  # timing it runs it
-    count = sum(step.function.results for step in call.sequence)
-    if expected.results and len(expected.results) != count:
-        counts = f"{counted(count, 'result')}, and the reference gives {len(expected.results)}"
-        raise ToolError("setup", f"{call.function.name} has {counts}. Make them agree")
-    as_npy = all(fits_npy(item.tensor.dtype) for item in expected.results if item.tensor)
-    known_as = None
-    if plan.expected_failures:
-        known_as = key_of(fingerprint(plan, call, resolve), plan.devices, recorded_environment())
-    comparisons: Comparisons = ()
-    values: dict[str, Loaded] = {}
-
-    def judge(outputs: Outputs) -> Comparisons:
-        wanted = values_to_compare(call, outputs, expected)
-        values.update(wanted)
-        return compare_outputs(case, call, outputs, expected.results, wanted, resolve)
-
-    with plan.config.cache.scratch() as folder:
-        try:
-            outputs = call_outputs(
-                plan,
-                call,
-                recorder.budget,
-                folder,
-                watch=True,
-                as_npy=as_npy,
-                known_as=known_as,
-                on_device=recorder.on_device,
-            )
-            recorder.warnings += outputs.warnings
-            recorder.flaky, recorder.judgement = outputs.flaky, expected.judgement
-            if undefined := expected.judgement.undefined:
-                fix = "Give inputs that are in range, or `reference: none`"
-                raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
-            if any(item.tensor for item in expected.results) or values_to_compare(
-                call, outputs, expected
-            ):
-                recorder.enter("compare")
-                comparisons = judge(outputs)
-            if outputs.by_worker and not all(comparison.passed for comparison in comparisons):
-                comparisons = confirmed(
-                    plan, call, outputs, judge, comparisons, recorder, folder, known_as
-                )
-            if plan.keeper and (plan.keeper.save_outputs or not known_as):
-                recorder.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
-            recorder.gaps += gaps_in(case, expected, comparisons)
-            if outputs.by_worker:
-                recorder.warnings += _unchecked_writes(outputs, expected, values)
-            elif expected.written or any(map(may_write_in_place, built.sources)):
-                if expected.written or case.reference:
-                    recorder.gaps.append(_NEEDS_THE_WORKER)
-                else:  # the worker would have had nothing to compare them with either
-                    recorder.warnings.append(_NEEDS_THE_WORKER)
-        finally:
-            command = checking_command(plan, call, expected.results, values, comparisons)
-            recorder.commands.append(command)
-    return comparisons
 
 
 def _unchecked_writes(outputs: Outputs, expected: Expected, checked: Collection[str]) -> list[str]:

@@ -11,7 +11,6 @@ from ci_tools.model.results import Comparison, RunRecord
 from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.model.tensors.tensor import write_raw
 from ci_tools.model.tensors.values import Loaded
-from ci_tools.run.comparing import Comparisons
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.backends.registry import sku_to_repeat
 from ci_tools.toolchain.cache.store import Cache
@@ -28,17 +27,13 @@ _TURNED_OFF = {("simulate", False): "--no-simulate", ("run_wrapper", ""): "--run
 
 
 def repro_command(case: Case, run: RunRecord, sku: str) -> str:
-    """`sku` is the one that the suite was loaded for, which is never left to detection."""
+    """Return the command that runs one case again, from any directory and with no variables.
+
+    `sku` is the one that the suite was loaded for, which is never left to detection.
+    """
     suite = [] if run.options.bundle else [case.suite]
-    words = [
-        "iree-ci",
-        "run",
-        *suite,
-        "--only",
-        case.id,
-        "--sku",
-        sku_to_repeat(run.options.sku, sku),
-    ]
+    words = ["iree-ci", "run", *suite, "--only", case.id]
+    words += ["--sku", sku_to_repeat(run.options.sku, sku)]
     # --simulator implies it, but a report for other machines leaves that path out.
     options = structs.replace(run.options, simulate=run.options.wants_simulator or None)
     if not options.simulate:
@@ -49,7 +44,7 @@ def repro_command(case: Case, run: RunRecord, sku: str) -> str:
 
 
 def as_flags(options: Struct) -> list[str]:
-    """Each field of an options struct is the flag of the same name."""
+    """Spell options as a command line. Each field is the flag of the same name."""
     words: list[str] = []
     for name, value in structs.asdict(options).items():
         flag = f"--{name.replace('_', '-')}"
@@ -65,24 +60,13 @@ def as_flags(options: Struct) -> list[str]:
     return words
 
 
-def _module_name(index: int) -> str:
-    """What the plain commands call a module."""
-    return f"module{index or ''}.vmfb"
-
-
-def _plain_command(plan: Plan, tool: str, arguments: Sequence[str]) -> str:
-    """Names the tool by its path, unless it is the one on PATH."""
-    path = plan.config.options.toolchain and plan.config.toolchain.find(tool)
-    return shlex.join([str(path or tool), *arguments])
-
-
 def compile_command(plan: Plan, job: CompileJob, index: int) -> str:
     arguments = [str(job.source.path), *job.plain_flags(), "-o", _module_name(index)]
     return _plain_command(plan, "iree-compile", arguments)
 
 
 def as_argument(item: Loaded, cache: Cache) -> str:
-    """As --input takes it. A value that IREE's tools cannot read is written as a raw file."""
+    """Spell a value as --input takes it. One that IREE's tools cannot read goes to a raw file."""
     if item.argument:
         return item.argument
     tensor = item.tensor
@@ -98,22 +82,14 @@ def call_command(plan: Plan, tool: str, call: Call, extra: Sequence[str]) -> str
     return plan.launcher.shell_line(command)
 
 
-def _call_script(plan: Plan, call: Call, checks: Mapping[int | str, Check]) -> str:
-    """The command for a call that IREE's tools cannot make."""
-    bindings = plan.config.options.toolchain and find_bindings(plan.config.toolchain)
-    python = f"env PYTHONPATH={shlex.quote(str(bindings.parents[2]))} " if bindings else ""
-    script = script_for(call, plan.driver, _names(call), checks)
-    return plan.launcher.shell_line(f"{python}python3 - <<'END'\n{script}\nEND")
-
-
 def checking_command(
     plan: Plan,
     call: Call,
     results: Sequence[Loaded],
     values: Mapping[str, Loaded],
-    comparisons: Comparisons,
+    comparisons: Sequence[Comparison],
 ) -> str:
-    """An iree-run-module command, or a Python script where that tool cannot make the call."""
+    """Return an iree-run-module command, or a Python script if that tool cannot make the call."""
     if call.is_plain and not values:
         return call_command(
             plan, "iree-run-module", call, _plain_expectations(results, comparisons)
@@ -138,8 +114,27 @@ def checking_command(
     return _call_script(plan, call, checks)
 
 
-def _plain_expectations(expected: Sequence[Loaded], comparisons: Comparisons) -> list[str]:
-    """Flags that make the plain command judge as we did, as far as it can."""
+def _module_name(index: int) -> str:
+    """Return the file name that the plain commands give a module."""
+    return f"module{index or ''}.vmfb"
+
+
+def _plain_command(plan: Plan, tool: str, arguments: Sequence[str]) -> str:
+    """Join a command, and name its tool by its path unless it is the one on PATH."""
+    path = plan.config.options.toolchain and plan.config.toolchain.find(tool)
+    return shlex.join([str(path or tool), *arguments])
+
+
+def _call_script(plan: Plan, call: Call, checks: Mapping[int | str, Check]) -> str:
+    """Return the command for a call that IREE's tools cannot make."""
+    bindings = plan.config.options.toolchain and find_bindings(plan.config.toolchain)
+    python = f"env PYTHONPATH={shlex.quote(str(bindings.parents[2]))} " if bindings else ""
+    script = script_for(call, plan.driver, _names(call), checks)
+    return plan.launcher.shell_line(f"{python}python3 - <<'END'\n{script}\nEND")
+
+
+def _plain_expectations(expected: Sequence[Loaded], comparisons: Sequence[Comparison]) -> list[str]:
+    """Return flags that make the plain command judge as we did, as far as it can."""
     if any(comparison.measures for comparison in comparisons):  # it judges only element by element
         return []
     flags = []
@@ -162,7 +157,7 @@ def _plain_expectations(expected: Sequence[Loaded], comparisons: Comparisons) ->
 
 
 def _one_threshold(comparison: Comparison) -> float:
-    """The largest bound stands for them all, unless that would let a wrong result pass."""
+    """Return the largest bound in place of them all, unless a wrong result would then pass."""
     loosest = comparison.atol + comparison.bound
     return loosest if comparison.passed or comparison.max_error > loosest else comparison.atol
 

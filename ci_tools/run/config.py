@@ -1,5 +1,6 @@
 """The toolchain, target, flags and spec that cases are built and run with, as one frozen value."""
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -38,7 +39,7 @@ Resolve = Callable[[File], Artifact]
 
 
 class Listener:
-    """Ignores everything; subclasses pick what to show."""
+    """Hears of a run's progress and ignores it. A subclass picks what to show."""
 
     def started(self, run: RunRecord, case_count: int) -> None:
         pass
@@ -50,7 +51,7 @@ class Listener:
         pass
 
     def progressed(self, case_id: str, doing: str, done: int, total: int) -> None:
-        """Within one stage of a case."""
+        """Hear of progress within one stage of a case."""
 
     def finished(self, result: CaseResult) -> None:
         pass
@@ -61,7 +62,7 @@ class Listener:
 
 @dataclass(frozen=True)
 class Config:
-    """`options` say everything that can affect a verdict. The rest is shared by its variants.
+    """A run's options, which say all that can affect a verdict, and what its variants share.
 
     What the options name is looked up on first use, since `list` needs no toolchain.
     """
@@ -74,16 +75,10 @@ class Config:
     workers: WorkerPool = field(compare=False)
 
     def varied(self, *, quiet: bool = False, **options: Any) -> "Config":
-        """With other values for some of the options. A `quiet` one reports no progress."""
+        """Return a copy with other values for some options. A `quiet` one reports no progress."""
         listener = Listener() if quiet else self.listener
-        other = Config(
-            _revealed(replace(self.options, **options)),
-            self.cache,
-            listener,
-            self.store,
-            self.pool,
-            self.workers,
-        )
+        changed = _revealed(replace(self.options, **options))
+        other = dataclasses.replace(self, options=changed, listener=listener)
         # Finding the tools again takes time.
         if options.keys().isdisjoint(("toolchain", "offline", "env")):
             vars(other).update(
@@ -131,11 +126,11 @@ class Config:
 
     @cached_property
     def flag_files(self) -> dict[str, File]:
-        """What --compile-flag reads. The command line has made its paths absolute."""
+        """Return the files that --compile-flag reads. Their paths are absolute already."""
         return files_read_by(self.options.compile_flag, Path("/"))
 
     def resolve(self, file: File) -> Artifact:
-        """Fetches, generates or just checks a file."""
+        """Fetch, generate or just check a file."""
         if isinstance(file, GeneratedFile):
             return generate(file, [self.resolve(need) for need in file.needs], self.cache)
         if self.bundle and isinstance(file, LocalFile):
@@ -147,26 +142,11 @@ def load(values: Sequence[Value], resolve: Resolve) -> list[Loaded]:
     return load_values(values, lambda file: resolve(file).path)
 
 
-def _revealed(options: RunOptions) -> RunOptions:
-    """Note the secrets in the options, and put back what `${NAME}` stands for in stored ones."""
-    passed = variables_of(passed_by_name(options.env))
-    for text in (*options.compile_flag, *options.env, *options.mirror, options.run_wrapper or ""):
-        conceal_credentials_in(text)
-    words = shlex.split(wrapper := options.run_wrapper or "")
-    return replace(
-        options,
-        compile_flag=tuple(with_variables(flag, passed) for flag in options.compile_flag),
-        env=tuple(with_variables(setting, passed) for setting in options.env),
-        run_wrapper=shlex.join(with_variables(word, passed) for word in words)
-        if "${" in wrapper
-        else options.run_wrapper,
-    )
-
-
 @contextmanager
 def open_config(
     options: RunOptions, listener: Listener | None = None, *, refresh: bool = False
 ) -> Iterator[Config]:
+    """Open the cache, the devices and the workers of a run, for as long as the block lasts."""
     listener = listener or Listener()
     with Cache(cache_folder(options.cache_dir)) as cache:
         if cache.warning:
@@ -186,3 +166,19 @@ def open_config(
                 yield Config(_revealed(options), cache, listener, store, devices, workers)
             finally:
                 workers.close_idle()
+
+
+def _revealed(options: RunOptions) -> RunOptions:
+    """Note the secrets in the options, and put back what `${NAME}` stands for in stored ones."""
+    passed = variables_of(passed_by_name(options.env))
+    for text in (*options.compile_flag, *options.env, *options.mirror, options.run_wrapper or ""):
+        conceal_credentials_in(text)
+    words = shlex.split(wrapper := options.run_wrapper or "")
+    return replace(
+        options,
+        compile_flag=tuple(with_variables(flag, passed) for flag in options.compile_flag),
+        env=tuple(with_variables(setting, passed) for setting in options.env),
+        run_wrapper=shlex.join(with_variables(word, passed) for word in words)
+        if "${" in wrapper
+        else options.run_wrapper,
+    )

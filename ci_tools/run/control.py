@@ -31,7 +31,7 @@ def run_control(
     timed_with: Sequence[str] | None = None,
     after: ToolError | None = None,
 ) -> ToolError | None:
-    """Shows that `device`, a value of --device that the caller holds, works now.
+    """Show that `device`, a value of --device that the caller holds, works now.
 
     If it does not, raises InfrastructureError, and a GPU is not leased again. Returns how the
     control fails if only the case's own flags or variables break it, and else None.
@@ -59,7 +59,7 @@ def run_control(
 
 
 def check_reader(plan: Plan) -> None:
-    """Raises InfrastructureError unless the tool that lists a module's functions works."""
+    """Raise InfrastructureError unless the tool that lists a module's functions works."""
     toolchain = plan.config.toolchain
 
     def attempt() -> None:
@@ -76,7 +76,7 @@ def check_reader(plan: Plan) -> None:
 
 
 def control_module(plan: Plan) -> Artifact | None:
-    """None if there is none to be had, as from an older bundle."""
+    """Return the compiled control, or None if there is none to be had, as from an older bundle."""
     if bundle := plan.config.bundle:
         bundled = bundle.built.get(plan.case.id)
         return bundle.artifact(bundled.control) if bundled and bundled.control else None

@@ -21,13 +21,50 @@ from ci_tools.run.trace import StageRecorder
 _UNCOUNTED = "how often it runs depends on data or on its callers"
 
 
-def ranked(
+@dataclass(frozen=True)
+class DispatchStudy:
+    rows: list[DispatchRow]
+    model_ms: float | None = None
+    stopped: CaseResult | None = None  # where the case did not get as far as its dispatches
+
+
+def study_dispatches(case: Case, config: Config) -> DispatchStudy:
+    """Time and rank a case's dispatches. Nothing is checked, so a wrong case can be studied too."""
+    unjudged = structs.replace(
+        case, expect=(), reference=None, tolerances=(), goldens=(), xfails=(), verify=None
+    )
+    plan = plan_case(unjudged, config)
+    benchmark = structs.replace(case.benchmark or Benchmark(), samples=samples_for(plan))
+    plan = replace(plan, case=structs.replace(unjudged, benchmark=benchmark))
+    check_tools([plan])
+    pipeline, times = Pipeline(), DispatchTimes()
+    state = pipeline.build(CaseState.start(plan))
+    built = state.built
+
+    def time_each(recorder: StageRecorder) -> None:
+        nonlocal times
+        assert built
+        if plan.runs or not built.dispatches.records:  # which raises, if they cannot be read
+            inventory = inventory_of(plan, built)
+            times = time_dispatches(inventory, recorder.budget) if plan.runs else times
+
+    state = pipeline.time(state.then(time_each))
+    if state.has_ended or built is None:
+        raise_unless_about_the_case(stopped := result_of(state))
+        return DispatchStudy([], stopped=stopped)
+    model_ms, records = state.metrics.get("time_ms"), built.dispatches.records
+    if model_ms and times.untimed and len(records) == 1 and records[0].calls:
+        times = DispatchTimes({records[0].key: [model_ms / records[0].calls]})
+    return DispatchStudy(_ranked(records, built.kernels, times.ms, times.untimed), model_ms)
+
+
+def _ranked(
     records: Sequence[DispatchRecord],
     kernels: Sequence[Kernel],
     ms: Mapping[str, float],
     untimed: Mapping[str, str],
 ) -> list[DispatchRow]:
-    """The costliest first. `ms` has the time of a call, and `untimed` why there is none, by key."""
+    """List the costliest first. By key, `ms` has a call's time, and `untimed` why there is none."""
     by_name = {kernel.name: kernel for kernel in kernels}
     all_ms = sum(ms.get(record.key, 0) * record.calls for record in records) or 1
     all_work = sum(map(work_per_run, records)) or 1
@@ -58,40 +95,3 @@ def ranked(
         )
         rows.append(row)
     return sorted(rows, key=lambda row: (-(row.share or 0), -row.work_share))
-
-
-@dataclass(frozen=True)
-class Study:
-    rows: list[DispatchRow]
-    model_ms: float | None = None
-    stopped: CaseResult | None = None  # where the case did not get as far as its dispatches
-
-
-def study_dispatches(case: Case, config: Config) -> Study:
-    """The case's results are not checked, so that a wrong one can be studied too."""
-    unjudged = structs.replace(
-        case, expect=(), reference=None, tolerances=(), goldens=(), xfails=(), verify=None
-    )
-    plan = plan_case(unjudged, config)
-    benchmark = structs.replace(case.benchmark or Benchmark(), samples=samples_for(plan))
-    plan = replace(plan, case=structs.replace(unjudged, benchmark=benchmark))
-    check_tools([plan])
-    pipeline, times = Pipeline(), DispatchTimes()
-    state = pipeline.build(CaseState.start(plan))
-    built = state.built
-
-    def time_each(recorder: StageRecorder) -> None:
-        nonlocal times
-        assert built
-        if plan.runs or not built.dispatches.records:  # which raises, if they cannot be read
-            inventory = inventory_of(plan, built)
-            times = time_dispatches(inventory, recorder.budget) if plan.runs else times
-
-    state = pipeline.time(state.then(time_each))
-    if state.has_ended or built is None:
-        raise_unless_about_the_case(stopped := result_of(state))
-        return Study([], stopped=stopped)
-    model_ms, records = state.metrics.get("time_ms"), built.dispatches.records
-    if model_ms and times.untimed and len(records) == 1 and records[0].calls:
-        times = DispatchTimes({records[0].key: [model_ms / records[0].calls]})
-    return Study(ranked(records, built.kernels, times.ms, times.untimed), model_ms)

@@ -27,7 +27,7 @@ _SIZES = ("max_error", "mean_error", "tolerance_used")
 
 
 def golden_for(metric: str, goldens: Sequence[Golden], target: Target) -> Golden | None:
-    """The most particular one: for the SKU, else its architecture, its backend, or any."""
+    """Return the golden for the SKU, or else for its architecture, its backend, or any."""
     for name in (target.sku, target.arch, target.backend, "all"):
         for golden in goldens:
             if golden.metric == metric and name in (golden.skus or ("all",)):
@@ -35,37 +35,12 @@ def golden_for(metric: str, goldens: Sequence[Golden], target: Target) -> Golden
     return None
 
 
-def unmet_conditions(golden: Golden, plan: Plan, specs: Sequence[SpecRecord]) -> list[str]:
-    """How a time golden was measured, where this run differs."""
-    if golden.metric != "time_ms":
-        return []
-    wanted, unmet = golden.measured_with or Conditions(), []
-    if wanted.iree:
-        release = tuple(map(int, wanted.iree.split(".")))
-        made = plan.config.bundle.index.toolchain if plan.config.bundle else None
-        here = made.release.split(".") if made else map(str, plan.config.toolchain.release or ())
-        if tuple(here)[: len(release)] != tuple(map(str, release)):
-            unmet.append(f"with IREE {wanted.iree}")
-    used = [spec.sha256 for spec in specs if spec.sha256] or ["none"]
-    if wanted.spec and not all(digest.startswith(wanted.spec) for digest in used):
-        unmet.append("untuned" if wanted.spec == "none" else "with another tuning spec")
-    inputs = (value for call in plan.case.sequence for value in call.inputs if not value.use)
-    given = (*inputs, *plan.case.values.values())
-    if wanted.inputs and any(value.file or not _ZEROS.fullmatch(value.text) for value in given):
-        unmet.append("on inputs of zeros")
-    partition = next((gpu.partition for gpu in plan.devices), "")
-    if partition != (wanted.partition or ""):
-        where = f"a partition ({wanted.partition})" if wanted.partition else "a whole card"
-        unmet.append(f"on {where}" + (f" and not a partition ({partition})" if partition else ""))
-    return unmet
-
-
 def check_goldens(
     plan: Plan, metrics: Mapping[str, float], specs: Sequence[SpecRecord] = ()
 ) -> tuple[list[GoldenCheck], list[str]]:
-    """Every check, so that one run shows every golden to update, and a warning for each gap."""
+    """Check every golden, so that one run shows all to update, and warn of each unchecked one."""
     checks, warnings = [], []
-    fitting = [golden for golden in plan.case.goldens if not unmet_conditions(golden, plan, specs)]
+    fitting = [golden for golden in plan.case.goldens if not _unmet_conditions(golden, plan, specs)]
     for metric in dict.fromkeys(golden.metric for golden in plan.case.goldens):
         nearest, measured = golden_for(metric, plan.case.goldens, plan.target), metrics.get(metric)
         golden = golden_for(metric, fitting, plan.target)
@@ -76,7 +51,7 @@ def check_goldens(
             warnings.append("nothing is timed under simulation, so time_ms was not checked")
         elif nearest and not golden:
             if measured is not None:
-                how = ", ".join(unmet_conditions(nearest, plan, specs))
+                how = ", ".join(_unmet_conditions(nearest, plan, specs))
                 golden_was = f"its golden of {nearest.value:g} was measured {how}"
                 warnings.append(f"{metric} is {measured:.4g}, and was not checked: {golden_was}")
         elif golden is None:
@@ -147,6 +122,31 @@ def describe_excess(limits: Sequence[ErrorLimit], errors: Sequence[ErrorLimit]) 
             if measured is not None and most is not None and measured > most:
                 return f"allows {subject} a {name} of {most:g}, not {measured:g}"
     return None
+
+
+def _unmet_conditions(golden: Golden, plan: Plan, specs: Sequence[SpecRecord]) -> list[str]:
+    """List the conditions under which a time golden was measured that this run does not meet."""
+    if golden.metric != "time_ms":
+        return []
+    wanted, unmet = golden.measured_with or Conditions(), []
+    if wanted.iree:
+        release = tuple(map(int, wanted.iree.split(".")))
+        made = plan.config.bundle.index.toolchain if plan.config.bundle else None
+        here = made.release.split(".") if made else map(str, plan.config.toolchain.release or ())
+        if tuple(here)[: len(release)] != tuple(map(str, release)):
+            unmet.append(f"with IREE {wanted.iree}")
+    used = [spec.sha256 for spec in specs if spec.sha256] or ["none"]
+    if wanted.spec and not all(digest.startswith(wanted.spec) for digest in used):
+        unmet.append("untuned" if wanted.spec == "none" else "with another tuning spec")
+    inputs = (value for call in plan.case.sequence for value in call.inputs if not value.use)
+    given = (*inputs, *plan.case.values.values())
+    if wanted.inputs and any(value.file or not _ZEROS.fullmatch(value.text) for value in given):
+        unmet.append("on inputs of zeros")
+    partition = next((gpu.partition for gpu in plan.devices), "")
+    if partition != (wanted.partition or ""):
+        where = f"a partition ({wanted.partition})" if wanted.partition else "a whole card"
+        unmet.append(f"on {where}" + (f" and not a partition ({partition})" if partition else ""))
+    return unmet
 
 
 def _error_of(comparison: Comparison) -> ErrorLimit:

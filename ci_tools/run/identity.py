@@ -75,13 +75,13 @@ class CaseIdentity:
 
 
 def run_identity(config: Config) -> str:
-    """What every verdict of a run depends on."""
-    options, bundle = settings_of(config.options, LOCAL_OPTIONS), config.bundle
+    """Hash what every verdict of a run depends on."""
+    options, bundle = _settings_of(config.options, LOCAL_OPTIONS), config.bundle
     tools = config.toolchain.record()
     return key_of(
         own_code(),
         options,
-        _named_by(settings_of(config.options, _BEFORE_THE_CALL), config.cache),
+        _named_by(_settings_of(config.options, _BEFORE_THE_CALL), config.cache),
         bundle and bundle.index,  # which names each member by its hash
         tools.runtime_sha256 if bundle else tools,
         recorded_environment() | variables_for_key(config.options.env),
@@ -90,7 +90,7 @@ def run_identity(config: Config) -> str:
 
 
 def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
-    """What its verdict depends on, within a run. Nothing is compiled or generated to tell."""
+    """Hash what a case's verdict depends on within a run, without compiling or generating."""
     if isinstance(plan.case.reference, PythonReference):
         return CaseIdentity("")  # only running it shows what it imports and reads
     cache = plan.config.cache
@@ -123,15 +123,15 @@ def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
 
 
 def fingerprint(plan: Plan, call: Call, resolve: Resolve) -> str:
-    """Equal where the same code runs in the same way on the same data, wherever its files lie."""
+    """Hash which code runs, in which way and on which data, wherever its files lie."""
     case = plan.case
-    unlisted = settings_of(case, _COVERED)
+    unlisted = _settings_of(case, _COVERED)
     inherited = {
         name: value for name, value in recorded_environment().items() if name not in _PLACING
     }
     further = (
         map_files(unlisted, lambda file: LocalFile("", resolve(file).sha256)),
-        settings_of(plan.config.options, _BEFORE_THE_CALL),
+        _settings_of(plan.config.options, _BEFORE_THE_CALL),
         inherited,
         _named_at_run(plan),
     )
@@ -159,7 +159,7 @@ def demands(plan: Plan, built: Built, hashes: Mapping[str, str]) -> str:
 
     if isinstance(case.reference, PythonReference):
         return ""  # as in `case_identity`
-    asked = map_files(settings_of(case, _LABELS | _IN_THE_CALL | {"timeout"}), by_content)
+    asked = map_files(_settings_of(case, _LABELS | _IN_THE_CALL | {"timeout"}), by_content)
     # These can change while the module under test stays the same.
     judged_by = (*built.sources, *built.reference_modules) if case.reference or case.verify else ()
     bundle = plan.config.bundle
@@ -172,8 +172,8 @@ def _judge_version(case: Case) -> str | None:
     return judges_identity() if case.reference in ("auto", "onnxruntime") else None
 
 
-def settings_of(struct: Struct, leaving: Collection[str]) -> dict[str, object]:
-    """The fields that differ from their defaults, so that adding a field changes no identity."""
+def _settings_of(struct: Struct, leaving: Collection[str]) -> dict[str, object]:
+    """Return the fields that differ from their defaults, so a new field changes no identity."""
     names, defaults = struct.__struct_fields__, struct.__struct_defaults__
     usual = dict(zip(reversed(names), reversed(defaults), strict=False))
     values = ((name, getattr(struct, name)) for name in names if name not in leaving)
@@ -192,12 +192,12 @@ def _companions(name: str, file: Artifact, cache: Cache) -> list[Path]:
 
 
 def _named_at_run(plan: Plan) -> list[str]:
-    """Hashes of the wrapper, and of the files that run flags, variables and the like name."""
+    """Hash the wrapper, and the files that run flags, variables and the like name."""
     if not plan.runs:
         return []
     case, launcher, cache = plan.case, plan.launcher, plan.config.cache
-    unlisted = settings_of(case, _COVERED)
-    options = settings_of(plan.config.options, _BEFORE_THE_CALL)
+    unlisted = _settings_of(case, _COVERED)
+    options = _settings_of(plan.config.options, _BEFORE_THE_CALL)
     without_files = map_files(unlisted, lambda _: LocalFile(""))
     hashes = _named_by(
         (case.run_flags, case.benchmark, launcher.identity(), without_files, options), cache

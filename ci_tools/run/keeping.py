@@ -21,15 +21,15 @@ _PLAIN_NAME = re.compile(r'[^.\\"<>|*?:][^\\"<>|*?:]{0,59}|[\w.=,+-]{60,200}', r
 
 
 def folder_of(case_id: str) -> PurePosixPath:
-    """The id as a relative path, with only those of its parts changed that must be."""
+    """Return the id as a relative path, with only those of its parts changed that must be."""
     parts = case_id.split("/")
     return PurePosixPath(
         *(part if _PLAIN_NAME.fullmatch(part) else safe_name(part) for part in parts)
     )
 
 
-class Keeper:
-    """One run's. The results folder gets wrong tensors, and those that nothing was expected of."""
+class OutputKeeper:
+    """Saves one run's tensors. Its results get the wrong ones, and those that could be recorded."""
 
     def __init__(self, results_folder: Path, save_outputs: Path | None) -> None:
         self._results_folder = results_folder
@@ -44,7 +44,7 @@ class Keeper:
         comparisons: Sequence[Comparison],
         compared_values: Sequence[str],
     ) -> tuple[KeptTensor, ...]:
-        """`compared_values` name the comparisons that follow those of the results."""
+        """Save a case's tensors. `compared_values` name the comparisons after those of results."""
         wrong = {comparison.output for comparison in comparisons if not comparison.passed}
         numbers = {name: at for at, name in enumerate(compared_values, len(outputs.results))}
         kept = []
@@ -74,7 +74,7 @@ class Keeper:
 
 
 def _tensors(call: Call, outputs: Outputs) -> Iterator[tuple[int, int | None, str | None, Tensor]]:
-    """Each with its number, and its call or else its name."""
+    """Yield each tensor with its number, and its call or else its name."""
     steps = [at for at, step in enumerate(call.sequence) for _ in range(step.function.results)]
     for number, (step, tensor) in enumerate(zip(steps, outputs.results, strict=True)):
         yield number, step, None, tensor
@@ -84,7 +84,7 @@ def _tensors(call: Call, outputs: Outputs) -> Iterator[tuple[int, int | None, st
 
 
 def _write_npy(tensor: Tensor, path: Path) -> None:
-    """A type that NumPy lacks is saved as opaque elements, and a packed one a byte each."""
+    """Save a tensor. A type that NumPy lacks goes as opaque elements, a packed one a byte each."""
     array = tensor.array
     if not (fits_npy(tensor.dtype) or is_packed(tensor.dtype)):
         array = array.view(f"V{array.itemsize}")

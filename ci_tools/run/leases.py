@@ -23,7 +23,7 @@ OnDevice = Callable[[str], None]  # is told which device was taken
 def held_device(
     plan: Plan, on_device: OnDevice = lambda _: None, *, timed_with: Sequence[str] | None = None
 ) -> Iterator[str]:
-    """Yields the value of --device. A GPU is this process's alone until the block ends.
+    """Yield the value of --device. A GPU is this process's alone until the block ends.
 
     A failure in the block is held against a control. `timed_with` are the flags of a benchmark.
     """
@@ -35,7 +35,7 @@ def held_device(
 
 
 def confirm_device(plan: Plan, uri: str) -> None:
-    """Wrong values count against a case only if their device gets the control right."""
+    """Raise unless the device gets the control right, since only then do wrong values count."""
     try:
         control_module(plan)  # now, since no GPU is held while compiling
     except InfrastructureError:
@@ -55,7 +55,7 @@ def says_gpu_is_lost(plan: Plan, error: ToolError) -> bool:
 def _blaming_on_evidence(
     plan: Plan, device: str, timed_with: Sequence[str] | None
 ) -> Iterator[None]:
-    """Lets a failure on the held device count against the case only if the control passes."""
+    """Let a failure on the held device count against the case only if the control passes."""
     try:
         yield
     except ToolError as error:
@@ -68,7 +68,7 @@ def _blaming_on_evidence(
 
 @contextmanager
 def _detecting_loss(plan: Plan, device: Device | None) -> Iterator[None]:
-    """Tells a device that cannot be used, which is nobody's regression, from a failed kernel."""
+    """Tell a device that cannot be used, which is nobody's regression, from a failed kernel."""
     try:
         yield
     except ToolError as error:

@@ -19,12 +19,12 @@ from ci_tools.run.trace import StageRecorder
 
 
 class Pipeline:
-    """A higher layer can wrap stages in a subclass, as a comparison with a baseline does."""
+    """Builds, checks and times a case. A subclass can wrap a stage, as a baseline's does."""
 
     conditions: str | None = None  # a hash of whatever else a subclass lets affect a verdict
 
     def build(self, state: CaseState) -> CaseState:
-        """Everything that needs no device."""
+        """Do everything that needs no device."""
         plan = state.plan
 
         def compile_modules(recorder: StageRecorder) -> dict[str, Any]:
@@ -93,13 +93,13 @@ class Pipeline:
         return state.then(lambda recorder: {"timing": time_call(plan, call, recorder, self.sample)})
 
     def sample(self, watch: Stopwatch, recorder: StageRecorder) -> None:
-        """Takes the samples of a case, while its device is held."""
+        """Take the samples of a case, while its device is held."""
         watch.take(watch.planned - len(watch.samples))
 
     def judge(self, result: CaseResult) -> CaseResult:
-        """The last word on a case, once any retries are over."""
+        """Have the last word on a case, once any retries are over."""
         return result
 
     def checked(self, plan: Plan) -> CaseState:
-        """One case, built and checked on this thread."""
+        """Build and check one case on this thread."""
         return self.check(self.build(CaseState.start(plan)))

@@ -23,7 +23,7 @@ from ci_tools.model.results import SpecRecord, label_of_sku
 from ci_tools.model.target import CPU, Device, Target, largest_of
 from ci_tools.run.bundle_format import ModuleRecipe, check_bundle_runs_here
 from ci_tools.run.config import Config
-from ci_tools.run.keeping import Keeper
+from ci_tools.run.keeping import OutputKeeper
 from ci_tools.run.spec_choice import choose_spec
 from ci_tools.toolchain.backends.registry import (
     backend_named_by,
@@ -69,7 +69,7 @@ class Plan:
     obstacle: str | None = None  # why it cannot run on this machine
     bundling: bool = False  # whether it is built here to be run elsewhere
     crowded: bool = False  # whether compiles fill the cores, where their threads only cost time
-    keeper: Keeper | None = None  # of its tensors, in a run that has a results folder
+    keeper: OutputKeeper | None = None  # of its tensors, in a run that has a results folder
     reference_config: Config | None = None  # whose tools compute `reference: cpu`, if not its own
 
     @property
@@ -85,7 +85,7 @@ class Plan:
 
     @property
     def launcher(self) -> Launcher:
-        """How each process that uses a device for this plan is started."""
+        """Return what starts each process that uses a device for this plan."""
         variables = self.case.env | self.config.variables
         wrapper = shlex.split(self.config.options.run_wrapper or "")
         simulator = self.config.machine.simulator_for(self.target) if self.devices else None
@@ -94,7 +94,7 @@ class Plan:
 
     @property
     def is_prebuilt(self) -> bool:
-        """Whether its modules come from a bundle. One that would embed weights does not."""
+        """Return whether its modules come from a bundle. One that would embed weights does not."""
         return bool(self.config.bundle) and not _recipes_of(self.case, self.config)
 
     @property
@@ -107,7 +107,7 @@ class Plan:
 
     @property
     def is_timed(self) -> bool:
-        """A simulator's time says nothing of a GPU's."""
+        """Return whether to time the case. A simulator's time says nothing of a GPU's."""
         return bool(self.case.benchmark) and not self.is_simulated
 
     @property
@@ -116,13 +116,13 @@ class Plan:
 
     @property
     def driver(self) -> str:
-        """The value of --device, short of saying which GPU."""
+        """Return the value of --device, short of saying which GPU."""
         own = flag_value(self.case.run_flags, "--device")
         return own or driver_for(self.modules[-1].flags, self.target)
 
     @property
     def expected_failures(self) -> list[ExpectedFailure]:
-        """Those of the case that apply here."""
+        """Return those of the case's expected failures that apply here."""
         return [
             expected
             for expected in self.case.xfails
@@ -148,14 +148,14 @@ class Plan:
         return next(filter(None, reasons), None)
 
     def uri_of(self, gpu: Device) -> str:
-        """The value of --device that reaches this GPU through the plan's driver."""
+        """Return the value of --device that reaches this GPU through the plan's driver."""
         driver = self.driver.partition(":")[0]
         if driver == "amdgpu" and gpu.amdgpu_uri:
             return gpu.amdgpu_uri
         return driver + gpu.uri.removeprefix(gpu.backend)
 
     def gpu_at(self, uri: str) -> Device | None:
-        """The GPU that a value of --device names. None for the CPU."""
+        """Return the GPU that a value of --device names, or None for the CPU."""
         return next((gpu for gpu in self.devices if self.uri_of(gpu) == uri), None)
 
     def worker_on(self, device: str) -> DeviceWorker:
@@ -166,17 +166,17 @@ class Plan:
         )
 
     def with_toolchain(self, toolchain: str | None) -> "Plan":
-        """With the same flags and spec files, even where that release would get others."""
+        """Change the toolchain. Flags and specs stay, even if that release would get others."""
         return replace(self, config=self.config.varied(toolchain=toolchain))
 
     def with_flags(self, flags: Sequence[str]) -> "Plan":
-        """With exactly these flags for each module."""
+        """Return the plan with exactly these flags for each module."""
         return replace(
             self, modules=tuple(replace(planned, flags=tuple(flags)) for planned in self.modules)
         )
 
     def as_reference(self, flags: Sequence[str] = ()) -> "Plan":
-        """Untuned, with these flags in place of the case's. On the CPU, unless they name a GPU."""
+        """Plan the case untuned, with only these flags, and on the CPU unless they name a GPU."""
         named = backend_named_by(flags)
         sku = self.target.compiled_as if named and named.name != CPU.backend else CPU.sku
         modules = []
@@ -195,6 +195,7 @@ class Plan:
 
 
 def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan:
+    """Resolve a case's target, flags, specs and devices."""
     options, extra = config.options, config.options.compile_flag
     _check_flags_fit(extra, config.target)
     flags = [(*without(module.flags, *map(name_of, extra)), *extra) for module in case.modules]
@@ -237,7 +238,7 @@ def plan_case(case: Case, config: Config, *, compile_only: bool = False) -> Plan
 
 
 def check_tools(plans: Sequence[Plan]) -> None:
-    """A missing or ill-fitting tool is one message now, not one per case after its compile."""
+    """Raise for a missing or ill-fitting tool, once now and not once per case after its compile."""
     if not (active := [plan for plan in plans if not plan.skip and not plan.obstacle]):
         return
     toolchain, bundle = active[0].config.toolchain, active[0].config.bundle
@@ -260,7 +261,7 @@ def check_tools(plans: Sequence[Plan]) -> None:
 
 
 def files_to_run(case: Case) -> list[File]:
-    """What a case reads once it is built."""
+    """List the files that a case reads once it is built."""
     parts = (case.weights, case.sequence, case.values, case.expect_values, case.tolerances)
     return [] if case.compile_only else list(files_of((*parts, case.reference)))
 
@@ -286,7 +287,7 @@ def _from_recipe(config: Config, module: Module, recipe: ModuleRecipe) -> Module
 
 
 def _check_flags_fit(flags: Sequence[str], target: Target) -> None:
-    """Or results would bear one SKU's name, and be those of code for another."""
+    """Refuse flags for another target, or results would bear the wrong SKU's name."""
     backend, named = backend_of(target), backend_named_by(flags)
     arch = flag_value(flags, *backend.arch_flags)
     if named and named.name != backend.name:
@@ -300,7 +301,7 @@ def _check_flags_fit(flags: Sequence[str], target: Target) -> None:
 
 
 def _target_of(flags: Sequence[str], chosen: Target) -> Target:
-    """The run's target, unless the case's own flags name another."""
+    """Return the run's target, unless the case's own flags name another."""
     backend = backend_named_by(flags) or backend_of(chosen)
     same_backend = backend.name == chosen.backend
     if not (named := flag_value(flags, *backend.arch_flags)):

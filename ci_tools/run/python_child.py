@@ -39,7 +39,7 @@ def main(folder: Path) -> None:
 
 
 def _load(file: Path, name: str) -> Callable[[Any], Any]:
-    """Gives what stands for a function of the module, by that function's name."""
+    """Import the reference, and return a lookup of what stands for a function of the module."""
     sys.argv = [str(file)]
     sys.path.insert(0, str(file.parent))
     module = sys.modules[file.stem] = type(sys)(file.stem)
@@ -66,7 +66,7 @@ def _load(file: Path, name: str) -> Callable[[Any], Any]:
 
 
 def _make_calls(method: Callable[[Any], Any], request: dict[str, Any], folder: Path) -> None:
-    """Saves the results, and each value that was written in place or replaced by a result."""
+    """Save the results, and each value that was written in place or replaced by a result."""
     import numpy as np
 
     files = {name: folder / file for name, file in request["values"].items()}
@@ -97,7 +97,7 @@ def _make_calls(method: Callable[[Any], Any], request: dict[str, Any], folder: P
 
 
 def _flattened(returned: Any) -> list[Any]:
-    """In the order in which an exporter lays out nested results."""
+    """List nested results in the order in which an exporter lays them out."""
     if isinstance(returned, Mapping):
         returned = tuple(returned.values())
     if isinstance(returned, (tuple, list)):
@@ -106,7 +106,7 @@ def _flattened(returned: Any) -> list[Any]:
 
 
 def _as_array(result: Any) -> Any:
-    """A copy, since the reference may write to the same memory again."""
+    """Copy a result into an array, since the reference may write to the same memory again."""
     import numpy as np
 
     if hasattr(result, "detach"):  # PyTorch's, which NumPy cannot take in bf16 or fp8

@@ -46,7 +46,7 @@ class _Answer(msgspec.Struct):
 
 
 def compute_reference(plan: Plan, reference: PythonReference, recorder: StageRecorder) -> Artifact:
-    """One file with all that it gave. It needs no module or device, so bundles hold it."""
+    """Call the reference, and return a file of all that it gave, which a bundle can hold."""
     case, cache = plan.case, plan.config.cache
     file = recorder.resolve(reference.file).path
     python = _interpreter(plan.config.options.reference_python or reference.environment)
@@ -100,7 +100,7 @@ def _steps_of(script: Script) -> list[dict[str, Any]]:
 
 
 def _spelling_of(case: Case) -> list[object]:
-    """How the inputs are written, without the files that they name."""
+    """Return how the inputs are written, without the files that they name."""
     values = [*case.values.values(), *(value for entry in case.sequence for value in entry.inputs)]
     return [
         *case.values,
@@ -109,7 +109,7 @@ def _spelling_of(case: Case) -> list[object]:
 
 
 def _write_request(request: dict[str, Any], tensors: dict[str, Tensor], folder: Path) -> None:
-    """bf16 and fp8 go as f32, which holds them exactly, since plain NumPy has neither."""
+    """Write the child's inputs. Plain NumPy has no bf16 or fp8, so those go exactly as f32."""
     files = {name: f"input_{index}.npy" for index, name in enumerate(tensors)}
     for name, tensor in tensors.items():
         array, dtype = tensor.array, tensor.dtype

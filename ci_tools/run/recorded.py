@@ -45,7 +45,10 @@ def kept_path(results_folder: Path, name: str, sha256: str) -> Path:
 
 
 def keep_files(results: Results, folder: Path) -> None:
-    """In a workflow, keep only what `public_files` lets in, and remove any other kept file."""
+    """Copy the files of failed cases to the results folder.
+
+    In a workflow, only what `public_files` lets in is kept, and any other kept file is removed.
+    """
     failed = [case for case in results.cases if case.outcome in (*RED, "flaky")]
     files = {
         name: digest for case in failed for name, digest in case.files.items() if not is_url(name)
@@ -62,48 +65,10 @@ def keep_files(results: Results, folder: Path) -> None:
         _copy(files, moved, folder)
 
 
-def _only_public(
-    files: dict[str, str], moved: dict[str, Path], results: Results, folder: Path
-) -> dict[str, str]:
-    def locate(name: str) -> Path:
-        copy = kept_path(folder, name, files[name])  # merged results have only this
-        return copy if copy.is_file() else moved.get(name, Path(name))
-
-    cases = results.cases if files else ()
-    runs = (results.run, *results.parts)
-    flags = " ".join(flag for run in runs for flag in run.as_compiled().options.compile_flag)
-    settings = {spec.file for case in cases for spec in case.all_specs if spec.file}
-    public = public_files(
-        (case.case for case in cases if case.case),
-        settings | {name for name in files if name in flags},
-        lambda name: locate(name) if name in files else Path(os.devnull),
-    )
-    files = {name: digest for name, digest in files.items() if name in public}
-    wanted = {kept_path(folder, name, digest) for name, digest in files.items()}
-    for path in {*folder.glob(f"{FOLDER}/{'[0-9a-f]' * 16}/*")} - wanted:
-        path.unlink()
-    return files
-
-
-def _copy(files: dict[str, str], moved: dict[str, Path], folder: Path) -> None:
-    room = limits.SAVED_TOTAL_BYTES
-    for name, digest in files.items():
-        source = moved.get(name, Path(name))
-        copy = kept_path(folder, name, digest)
-        with suppress(OSError):  # repro says which files it lacks
-            size = source.stat().st_size
-            fits = source.is_file() and size <= min(room, limits.SAVED_FILE_BYTES)
-            # Merged results come from elsewhere, so a path alone is no reason to publish a file.
-            if fits and not cancel.is_requested() and sha256_of_file(source) == digest:
-                with replacing(copy) as temporary:
-                    shutil.copyfile(source, temporary)
-                room -= size
-
-
 def recorded_cases(
     results: Results, case_id: str | None, sku: str
 ) -> tuple[list[CaseResult], RunRecord]:
-    """The cases to run again, and the run that they were part of."""
+    """Return the cases to run again, and the run that they were part of."""
     if case_id is None:
         chosen = [case for case in results.cases if case.outcome in RED]
         if not chosen:
@@ -131,7 +96,7 @@ def recorded_cases(
 
 
 def replay_options(run: RunRecord, asked: RunOptions) -> RunOptions:
-    """The recorded options that shape a verdict, under any that were asked for here."""
+    """Return the recorded options that shape a verdict, under any that were asked for here."""
     recorded = run.options
     toolchain = recorded.toolchain
     folder = Path(toolchain or "")
@@ -164,7 +129,7 @@ class RecordedFiles:
     differences: list[str] = field(default_factory=list)
 
     def case(self, recorded: CaseResult) -> Case:
-        """The case with the very files that it had, wherever they can be found."""
+        """Return the case with the very files that it had, wherever they can be found."""
         assert recorded.case
 
         def locate(file: File) -> File:
@@ -204,7 +169,7 @@ class RecordedFiles:
         return tuple(changed)
 
     def local(self, name: str, digest: str | None) -> str:
-        """Where the content that `name` had is now. Failing that, `name`."""
+        """Return where the content that `name` had is now or, failing that, `name`."""
         if digest is None or not (state := self._state(name, digest)):
             return name
         # Only a file with the recorded hash will do, so looking around cannot sway the verdict.
@@ -220,3 +185,41 @@ class RecordedFiles:
         if not Path(name).is_file():
             return "is missing here"
         return None if self.cache.digest(Path(name)) == digest else "has changed"
+
+
+def _only_public(
+    files: dict[str, str], moved: dict[str, Path], results: Results, folder: Path
+) -> dict[str, str]:
+    def locate(name: str) -> Path:
+        copy = kept_path(folder, name, files[name])  # merged results have only this
+        return copy if copy.is_file() else moved.get(name, Path(name))
+
+    cases = results.cases if files else ()
+    runs = (results.run, *results.parts)
+    flags = " ".join(flag for run in runs for flag in run.as_compiled().options.compile_flag)
+    settings = {spec.file for case in cases for spec in case.all_specs if spec.file}
+    public = public_files(
+        (case.case for case in cases if case.case),
+        settings | {name for name in files if name in flags},
+        lambda name: locate(name) if name in files else Path(os.devnull),
+    )
+    files = {name: digest for name, digest in files.items() if name in public}
+    wanted = {kept_path(folder, name, digest) for name, digest in files.items()}
+    for path in {*folder.glob(f"{FOLDER}/{'[0-9a-f]' * 16}/*")} - wanted:
+        path.unlink()
+    return files
+
+
+def _copy(files: dict[str, str], moved: dict[str, Path], folder: Path) -> None:
+    room = limits.SAVED_TOTAL_BYTES
+    for name, digest in files.items():
+        source = moved.get(name, Path(name))
+        copy = kept_path(folder, name, digest)
+        with suppress(OSError):  # repro says which files it lacks
+            size = source.stat().st_size
+            fits = source.is_file() and size <= min(room, limits.SAVED_FILE_BYTES)
+            # Merged results come from elsewhere, so a path alone is no reason to publish a file.
+            if fits and not cancel.is_requested() and sha256_of_file(source) == digest:
+                with replacing(copy) as temporary:
+                    shutil.copyfile(source, temporary)
+                room -= size

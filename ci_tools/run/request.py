@@ -39,7 +39,7 @@ class Request:
             raise UsageError("--spec and --no-spec contradict each other. Give one.")
 
     def one_case(self, target: Target) -> Case:
-        """The selected case, for commands that work on exactly one."""
+        """Return the selected case, for commands that work on exactly one."""
         cases = self.cases(target)
         if len(cases) > 1:
             some = ", ".join(case.id for case in cases[:_LISTED_CASES])
@@ -53,7 +53,7 @@ class Request:
         return self.choose(target, use_pins=use_pins)[0]
 
     def choose(self, target: Target, *, use_pins: bool = True) -> tuple[list[Case], Selection]:
-        """The cases, and the selection as it goes on record."""
+        """Return the selected cases, and the selection as it goes on record."""
         context = LoadContext(target, self.suite_options)
         if self.options.bundle:
             cases, selection = self._bundled_cases(Path(self.options.bundle))

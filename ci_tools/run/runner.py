@@ -16,10 +16,11 @@ from ci_tools import __version__
 from ci_tools.model.case import Case
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
+from ci_tools.model.results_file import JOURNAL
 from ci_tools.run.commands import repro_command
 from ci_tools.run.config import Config
 from ci_tools.run.identity import case_identity, run_identity
-from ci_tools.run.keeping import Keeper
+from ci_tools.run.keeping import OutputKeeper
 from ci_tools.run.outcome import after_retry, not_reached, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, check_tools, plan_case
@@ -34,8 +35,7 @@ from ci_tools.util.files import key_of, write_atomically
 from ci_tools.util.git import checkout_of
 from ci_tools.util.secrets import scrubbed
 
-NAME = "journal.jsonl"
-FORMAT = 2
+_JOURNAL_FORMAT = 2
 
 
 class _Line(msgspec.Struct):
@@ -44,14 +44,18 @@ class _Line(msgspec.Struct):
 
 
 class Journal:
+    """The verdicts of a run, one a line as they come, for --resume."""
+
     def __init__(self, folder: Path, config: Config, baseline: str | None) -> None:
-        self._path, self._config = folder / NAME, config
+        self._path, self._config = folder / JOURNAL, config
         self._kept: list[_Line] = []
         conditions = (run_identity(config), baseline)
-        self._header = msgspec.json.encode({"format": FORMAT, "conditions": key_of(conditions)})
+        self._header = msgspec.json.encode(
+            {"format": _JOURNAL_FORMAT, "conditions": key_of(conditions)}
+        )
 
     def still_valid(self, plans: list[Plan]) -> dict[str, CaseResult]:
-        """The earlier verdicts that nothing has outdated. An error is no verdict."""
+        """Return the earlier verdicts that nothing has outdated. An error is no verdict."""
         lines = self._path.read_bytes().splitlines() if self._path.exists() else []
         if lines[:1] != [self._header]:
             why = "was made with other tools, options or baseline" if lines else "does not exist"
@@ -67,22 +71,13 @@ class Journal:
         return {entry.result.id: entry.result for entry in self._kept}
 
     def begin(self) -> None:
-        """Starts afresh, with only what `still_valid` found."""
+        """Start afresh, with only what `still_valid` found."""
         lines = [self._header, *map(msgspec.json.encode, self._kept)]
         write_atomically(self._path, b"".join(line + b"\n" for line in lines))
 
     def add(self, result: CaseResult, identity: str) -> None:
         with self._path.open("ab") as stream:
             stream.write(msgspec.json.encode(_Line(identity, scrubbed(result))) + b"\n")
-
-
-def _holds(entry: _Line, plan: Plan) -> bool:
-    if entry.result.outcome == "error" or not entry.identity:
-        return False
-    try:
-        return case_identity(plan, plan.config.resolve).key == entry.identity
-    except (CiError, ToolError, OSError):
-        return False
 
 
 def run_cases(
@@ -97,9 +92,9 @@ def run_cases(
     save_outputs: Path | None = None,
     fail_fast: bool = False,
 ) -> Results:
-    """`selection` and `suite_options` only go on record: `cases` are already loaded and chosen."""
+    """Run cases that are loaded and chosen. `selection` and `suite_options` only go on record."""
     started, stages = time.monotonic(), pipeline or Pipeline()
-    keeper = Keeper(journal_folder, save_outputs) if journal_folder else None
+    keeper = OutputKeeper(journal_folder, save_outputs) if journal_folder else None
     plans = [dataclasses.replace(plan_case(case, config), keeper=keeper) for case in cases]
     run = begin_run(plans, config, selection, suite_options)
     conditions = f"{stages.conditions} {save_outputs}" if save_outputs else stages.conditions
@@ -175,17 +170,6 @@ def begin_run(
     return run
 
 
-def _within(bundled: Selection, asked: Selection) -> Selection:
-    """Part of a bundled shard is still only of that shard."""
-    if asked == Selection():
-        return bundled
-    if bundled.shard is None:
-        return asked
-    if asked.shard:
-        raise UsageError("this bundle is one shard already. Leave out --shard, or bundle them all.")
-    return replace(asked, shard=bundled.shard, split_id=bundled.split_id)
-
-
 def with_repro(result: CaseResult, run: RunRecord, config: Config) -> CaseResult:
     assert result.case
     return replace(result, repro=repro_command(result.case, run, config.target.sku))
@@ -194,6 +178,26 @@ def with_repro(result: CaseResult, run: RunRecord, config: Config) -> CaseResult
 def ended(run: RunRecord, started: float) -> RunRecord:
     seconds = round(time.monotonic() - started, 3)
     return replace(run, seconds=seconds, interrupted=cancel.is_requested())
+
+
+def _holds(entry: _Line, plan: Plan) -> bool:
+    if entry.result.outcome == "error" or not entry.identity:
+        return False
+    try:
+        return case_identity(plan, plan.config.resolve).key == entry.identity
+    except (CiError, ToolError, OSError):
+        return False
+
+
+def _within(bundled: Selection, asked: Selection) -> Selection:
+    """Return the selection to record. Part of a bundled shard is still only of that shard."""
+    if asked == Selection():
+        return bundled
+    if bundled.shard is None:
+        return asked
+    if asked.shard:
+        raise UsageError("this bundle is one shard already. Leave out --shard, or bundle them all.")
+    return replace(asked, shard=bundled.shard, split_id=bundled.split_id)
 
 
 def _record(

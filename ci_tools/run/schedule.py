@@ -33,9 +33,10 @@ def execute(
     on_end: OnEnd = lambda _: None,
     stop: threading.Event | None = None,
 ) -> list[CaseState]:
-    """Calls `on_end` once per plan, on this thread, even when the run is interrupted.
+    """Take the plans through their stages, and return how each ended.
 
-    Once `stop` is set, steps under way may finish, but no other begins and no other is reported.
+    `on_end` is called once per plan, on this thread, even when the run is interrupted. Once `stop`
+    is set, steps under way may finish, but no other begins and no other is reported.
     """
     active = (plan for plan in plans if not plan.skip and not plan.obstacle)
     distinct = len({repr(module) for plan in active for module in plan.modules})
@@ -58,7 +59,7 @@ def remote_files(cases: Sequence[Case], config: Config) -> list[RemoteFile]:
 
 
 def fetch_all(files: Sequence[RemoteFile], config: Config) -> dict[RemoteFile, Artifact | str]:
-    """Each file, or why it could not be had. One failure does not stop the others."""
+    """Download each file, or say why it could not be had. One failure does not stop the others."""
 
     def fetch(file: RemoteFile) -> Artifact | str:
         try:
@@ -76,7 +77,7 @@ def fetch_all(files: Sequence[RemoteFile], config: Config) -> dict[RemoteFile, A
 
 
 class _Schedule:
-    """A case is known by its place in `_states`, which holds its latest state."""
+    """Hands cases to the pools. A case is known by its place in `_states`."""
 
     def __init__(
         self, states: list[CaseState], pipeline: Pipeline, on_end: OnEnd, stop: threading.Event
@@ -117,13 +118,13 @@ class _Schedule:
         return states
 
     def _wind_down(self) -> None:
-        """Only a stage's own thread knows how far an interrupted case had come."""
+        """Wait briefly for running stages, as only they know how far an interrupted case came."""
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
         while cancel.is_requested() and self._in_a_stage and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def _collect(self, count: int) -> list[int]:
-        """Waits for that many steps, and returns the cases that are still to be timed."""
+        """Wait for that many steps, and return the cases that are still to be timed."""
         to_time = []
         while (
             count and not self._stop.is_set() and not (cancel.is_requested() and self._done.empty())
@@ -139,7 +140,7 @@ class _Schedule:
         return to_time
 
     def _start(self, place: int) -> None:
-        """A case takes a core only once its downloads are in."""
+        """Start a case's downloads. It takes a core only once they are in."""
         plan = self._states[place].plan
         remote = [file for file in files_needed(plan) if isinstance(file, RemoteFile)]
         for file in remote:

@@ -29,16 +29,16 @@ from ci_tools.util.files import key_of
 
 SUITE = "simulator"
 
-Check = Callable[[Plan], CaseState]  # builds and checks one case
-DEFAULT_LIMIT = 500.0  # millions of operations
+CheckCase = Callable[[Plan], CaseState]  # builds and checks one case
+_DEFAULT_LIMIT = 500.0  # millions of operations
 _MATRIX_DISCOUNT = 8  # a matrix instruction does its many operations in one simulated step
 _ATTENTION_DISCOUNT = 32  # its bounds have the head size twice, for two products done in turn
 # IREE puts the bounds of a dispatch's loops in its name. D is one that is not known until the run.
 _BOUNDS = re.compile(r"_((?:\d+|D)(?:x(?:\d+|D))*)(?=[_x]|$)")
 
 
-def known_answers(config: Config, check: Check) -> Iterator[tuple[str, str | None]]:
-    """Each feature that was tried, and what went wrong with it, if anything did."""
+def known_answers(config: Config, check: CheckCase) -> Iterator[tuple[str, str | None]]:
+    """Yield each feature that was tried, and what went wrong with it, if anything did."""
     for feature, probe in _probes(config).items():
         state = _tried(probe, config, check)
         if failure := state.trace.failure:
@@ -52,9 +52,9 @@ def raise_if_simulator_is_to_blame(
     built: Built,
     comparisons: Comparisons,
     checks: Sequence[DispatchCheck],
-    check: Check,
+    check: CheckCase,
 ) -> None:
-    """Wrong values are no verdict if they come from a kernel that the simulator cannot get right.
+    """Raise if the wrong values come from a kernel that the simulator cannot get right.
 
     Where dispatches were found wrong one by one, that must hold for each of them.
     """
@@ -74,13 +74,13 @@ def raise_if_simulator_is_to_blame(
 
 
 def within_simulation_limit(state: CaseState) -> CaseState:
-    """Compiles before inputs and weights are generated, since a skipped case needs neither."""
+    """Skip a case that is too large, before its inputs and weights are generated."""
     plan = state.plan
     compiled = state.then(lambda recorder: {"built": build(plan, recorder)})
     if not compiled.built:
         return state
     work = _millions_of_operations(compiled.built)
-    most = plan.config.options.simulation_limit or DEFAULT_LIMIT
+    most = plan.config.options.simulation_limit or _DEFAULT_LIMIT
     if work <= most:
         return replace(state, built=compiled.built)
     size = f"about {work:,.0f} million operations, and the limit is {most:,g}"
@@ -88,7 +88,7 @@ def within_simulation_limit(state: CaseState) -> CaseState:
 
 
 def _millions_of_operations(built: Built) -> float:
-    """Each launch is taken to cost what the average kernel does."""
+    """Estimate a case's work, taking each launch to cost what the average kernel does."""
     if not built.kernels:
         return 0.0
     launches = max(built.metrics.get("dispatch_count", 0), len(built.kernels))
@@ -106,7 +106,7 @@ def _work_of(kernel: Kernel) -> float:
 
 
 def _launched(built: Built) -> list[Kernel]:
-    """Leaves out the dispatches of functions that the case does not call, where those are known."""
+    """List the kernels, without those of functions that the case is known not to call."""
     names = {record.name for record in built.dispatches.records}
     # The compiler's later kernels, such as those that pack data, are on no record.
     return [
@@ -116,8 +116,8 @@ def _launched(built: Built) -> list[Kernel]:
     ]
 
 
-def _faulty_among(features: Collection[str], plan: Plan, check: Check) -> set[str]:
-    """Those whose known answer is wrong on the plan's simulator. Each is tried once in a run."""
+def _faulty_among(features: Collection[str], plan: Plan, check: CheckCase) -> set[str]:
+    """Return the features whose known answer the simulator gets wrong. Each is tried once a run."""
     if not features:
         return set()
     config = plan.config.varied(sku=plan.target.sku, bundle=None)
@@ -133,8 +133,8 @@ def _faulty_among(features: Collection[str], plan: Plan, check: Check) -> set[st
     return faulty
 
 
-def _confirm(feature: str, probe: Case, config: Config, check: Check) -> None:
-    """Raises only if the probe did use the feature, ran, and gave wrong values."""
+def _confirm(feature: str, probe: Case, config: Config, check: CheckCase) -> None:
+    """Raise only if the probe did use the feature, ran, and gave wrong values."""
     state = _tried(probe, config, check)
     kernels = _launched(state.built) if state.built else ()
     error = mismatch(state.comparisons)
@@ -148,8 +148,8 @@ def _probes(config: Config) -> dict[str, Case]:
     }
 
 
-def _tried(probe: Case, config: Config, check: Check) -> CaseState:
-    """Under none of the run's flags or spec, since a miscompile is no fault of the simulator."""
+def _tried(probe: Case, config: Config, check: CheckCase) -> CaseState:
+    """Run a probe without the run's flags or spec, as a miscompile is not the simulator's fault."""
     plain = config.varied(quiet=True, compile_flag=(), spec=None, simulation_limit=None)
     state = check(plan_case(probe, plain))
     raise_unless_about_the_case(result_of(state))

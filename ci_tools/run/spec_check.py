@@ -44,7 +44,7 @@ def check_specs(cases: Sequence[Case], config: Config) -> list[SpecCheck]:
 
 
 def dead_everywhere(results: Sequence[CaseResult]) -> dict[str, list[str]]:
-    """For each spec file, the matchers that fired in none of the cases."""
+    """Return, for each spec file, the matchers that fired in none of the cases."""
     by_file: dict[str, list[SpecRecord]] = {}
     for spec in (spec for result in results for spec in result.all_specs):
         if spec.file and (spec.dead or spec.matched):

@@ -24,7 +24,7 @@ def spec_file_name(family: str, sku: str) -> str:
 
 
 def spec_place(place: Path, family: str, sku: str) -> Path:
-    """The file that --emit-spec and --family name."""
+    """Return the file that --emit-spec and --family name."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,60}", family):
         raise UsageError(f"--family {family!r} cannot be in a file name. Use letters and digits.")
     spec = place if place.suffix == ".mlir" else place / spec_file_name(family, sku)
@@ -34,7 +34,7 @@ def spec_place(place: Path, family: str, sku: str) -> Path:
 
 
 def advice_for_siblings(family: str, target: Target) -> list[str]:
-    """How other SKUs of its architecture come to use a spec that was written for this one."""
+    """Say how other SKUs of its architecture can use a spec that was written for this one."""
     others = [sku.name for sku in AMD_SKUS if sku.arch == target.arch and sku.name != target.sku]
     if not others or target.sku == target.arch:
         return []
@@ -45,7 +45,7 @@ def advice_for_siblings(family: str, target: Target) -> list[str]:
 def choose_spec(
     request: SpecRequest, target: Target, options: RunOptions, release: tuple[int, ...] | None
 ) -> SpecRecord:
-    """The record's `file` is None for an untuned compile, and may name a file that is missing."""
+    """Choose a spec. The record's `file` is None for an untuned compile, and may be missing."""
     required = target.is_one_of(request.required)
     if options.no_spec:
         return SpecRecord(None, "--no-spec was given")
@@ -79,7 +79,7 @@ def choose_spec(
 
 
 def unknown_family(request: SpecRequest, options: RunOptions) -> str | None:
-    """A family with no file for any SKU or release is misspelt, or its folder is not searched."""
+    """Say so if a family has no file for any SKU or release, as when it is misspelt."""
     roots = _roots(request, options)
     files = (
         path.stem.removeprefix(_PREFIX)
@@ -103,7 +103,7 @@ def unknown_family(request: SpecRequest, options: RunOptions) -> str | None:
 def _candidates(
     family: str, request: SpecRequest, target: Target
 ) -> Iterator[tuple[str, str | None, bool]]:
-    """(name, why it would be chosen or None if it may not be, whether it is a fallback)."""
+    """Yield each name, why it would be chosen (None if it may not be), and if it is a fallback."""
     yield target.sku, f"the {family} spec for {target.sku}", False
     lacking = f"fallback: there is no {family} spec for {target.sku}"
     declared = DEFAULT_FALLBACKS.get(family, ()) if request.fallback is None else request.fallback

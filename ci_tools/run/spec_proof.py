@@ -1,12 +1,11 @@
 """Proves that a spec loads, and counts how often each of its matchers fires. It needs no GPU."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ci_tools.mlir.matchers import _FIRED, instrument
+from ci_tools.mlir.matchers import has_entry_point, instrument, marks_in
 from ci_tools.mlir.syntax import without_comments
 from ci_tools.model.case import Location
 from ci_tools.toolchain.backends.registry import backend_named_by
@@ -50,19 +49,19 @@ class Spec:
         return self._with(job, file)
 
     def prove(self, job: CompileJob, compiler: Compiler, budget: Budget) -> dict[str, int]:
-        """How many operations each matcher configured in the untuned `job`, dead ones included."""
+        """Count the operations that each matcher, live or dead, configures in the untuned job."""
         return self._proof(job, compiler, budget).facts(dict[str, int])
 
     def configured(self, job: CompileJob, compiler: Compiler, budget: Budget) -> dict[str, str]:
-        """Each dispatch of the untuned `job` by name, as it is once the spec has been applied."""
+        """Return the IR of each dispatch of the untuned `job` by name, with the spec applied."""
         folder = self._proof(job, compiler, budget).folder
         return dict(functions_in((folder / _CONFIGURED).read_text()))
 
     def matchers_in(self, configured: Mapping[str, str]) -> dict[str, str]:
-        """The matcher of each dispatch that one has configured."""
+        """Return the matcher of each dispatch that one has configured."""
         matchers = instrument(self.text).matchers
-        marks = {name: _FIRED.search(text) for name, text in configured.items()}
-        return {name: matchers[int(mark[1])] for name, mark in marks.items() if mark}
+        marks = {name: marks_in(text) for name, text in configured.items()}
+        return {name: matchers[found[0]] for name, found in marks.items() if found}
 
     def _proof(self, job: CompileJob, compiler: Compiler, budget: Budget) -> Entry:
         marked = instrument(self.text)
@@ -75,10 +74,10 @@ class Spec:
             except ToolError as error:
                 raise self._in_own_terms(error, copy.path) from None
             (folder / _CONFIGURED).write_text(configured)
-            fired = Counter(map(int, _FIRED.findall(configured)))
+            fired = marks_in(configured)
             counts = dict.fromkeys(marked.matchers, 0)
-            for index, times in fired.items():
-                counts[marked.matchers[index]] += times
+            for index in fired:
+                counts[marked.matchers[index]] += 1
             if not marked.complete and not fired:
                 # No matcher to count, so count the lines of IR that the spec changed.
                 untuned = set(configured_ir(job, compiler, budget).splitlines())
@@ -96,15 +95,14 @@ class Spec:
         )
 
     def _flag_for(self, job: CompileJob) -> str:
-        """The newer flag needs an entry point, and not every backend always reads its file."""
+        """Choose the flag. The newer needs an entry point, and some backends may not read it."""
         text = without_comments(self.text)
         backend = backend_named_by(job.flags)
         suits_newer = (backend and backend.reads_tuning_spec_path) or WHOLE_SPEC not in text
-        has_entry_point = "iree_codegen.tuning_spec_entrypoint" in text
-        return TUNING_SPEC_FLAG if has_entry_point and suits_newer else LIBRARY_SPEC_FLAG
+        return TUNING_SPEC_FLAG if has_entry_point(text) and suits_newer else LIBRARY_SPEC_FLAG
 
     def _in_own_terms(self, error: ToolError, copy: Path) -> ToolError:
-        """Names the user's file where the compiler named our copy, and leads with that line."""
+        """Name the user's file where the compiler named our copy, and lead with that line."""
         log = error.log.replace(str(copy), str(self.path))
         inside = re.search(rf"{re.escape(str(self.path))}\"?:(\d+):\d+\)?: (?:error: )?(.*)", log)
         if inside is None:
@@ -124,5 +122,5 @@ def stored_spec(cache: Cache, text: str) -> Artifact:
 
 
 def configured_ir(job: CompileJob, compiler: Compiler, budget: Budget) -> str:
-    """The IR once each dispatch has its configuration, which is all that a spec decides."""
+    """Return the IR once each dispatch has its configuration, which is all that a spec decides."""
     return compiler.compile_to("executable-configurations", job, budget, *_ELIDED)

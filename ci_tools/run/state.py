@@ -75,12 +75,12 @@ class CaseState:
         return metrics
 
     def failed(self, error: BaseException) -> "CaseState":
-        """Ended by the error, unless it has ended already."""
+        """End the case with the error, unless it has ended already."""
         trace = replace(self.trace, failure=Failure.of(error))
         return self if self.has_ended else replace(self, trace=trace)
 
     def then(self, stage: Callable[[StageRecorder], dict[str, Any] | None]) -> "CaseState":
-        """After a stage, which returns the fields to set. What it raises costs only this case."""
+        """Run a stage, which returns the fields to set. What it raises costs only this case."""
         if self.has_ended:
             return self
         recorder = StageRecorder(self.plan, self.trace)

@@ -53,7 +53,7 @@ class Stopwatch:
         return self.plan.config.options.samples or self.benchmark.samples or DEFAULT_SAMPLES
 
     def beside(self, plan: Plan, call: Call) -> "Stopwatch":
-        """For another build of the case, on the same device."""
+        """Return a stopwatch for another build of the case, on the same device."""
         return Stopwatch(plan, call, self.device if plan.devices else plan.driver, self.folder)
 
     def sample(self) -> float:
@@ -104,6 +104,7 @@ def time_call(
 def stopwatch(
     plan: Plan, call: Call, budget: Budget | None = None, on_device: OnDevice = lambda _: None
 ) -> Iterator[Stopwatch]:
+    """Hold a device for timing, and yield a stopwatch for the call."""
     if plan.is_simulated:
         raise UsageError("nothing is timed under simulation. Leave out --simulate.")
     held = held_device(
@@ -116,7 +117,7 @@ def stopwatch(
 
 
 def _turn_to_time(plan: Plan, uri: str) -> AbstractContextManager[object]:
-    """Jobs take turns on a host's cores, and on a card whose partitions share memory and power."""
+    """Wait for a turn on the host's cores, or on a card whose partitions share memory and power."""
     if (gpu := plan.gpu_at(uri)) is None:
         return locked(lease_folder() / "cpu-timing")
     card = gpu.key.rpartition(".")[0] or gpu.uuid  # the last digit numbers the partition
@@ -126,13 +127,13 @@ def _turn_to_time(plan: Plan, uri: str) -> AbstractContextManager[object]:
 def in_turns(
     base: Callable[[], float], head: Callable[[], float]
 ) -> Callable[[], tuple[float, float]]:
-    """Takes a sample of each. They alternate in going first, so that warming up favours neither."""
+    """Return a function that samples both. They alternate, so that warming up favours neither."""
     turns = count()
     return lambda: (head(), base())[::-1] if next(turns) % 2 else (base(), head())
 
 
 def benchmark_flags(benchmark: Benchmark) -> list[str]:
-    """Another harness's statistic goes with the tool's own defaults, as it did there."""
+    """Return the tool's flags. Another harness's statistic keeps the tool's own defaults."""
     defaults = _DEFAULT_FLAGS if benchmark.statistic == "median" else ()
     flags = [flag for flag in defaults if flag_value(benchmark.flags, name_of(flag)) is None]
     batch = [f"--batch_size={benchmark.batch_size}"] if benchmark.batch_size > 1 else []

@@ -162,7 +162,11 @@ class BuildJudge:
         if state.skipped:
             raise InfrastructureError(f"{case.id} cannot run here: {state.skipped}")
         step = self._judged(build, result_of(state))
-        if step.verdict == "bad" and step.stage == "compile" and is_unreadable(plan, step.reason):
+        if (
+            step.verdict == "bad"
+            and step.stage == "compile"
+            and is_unreadable(plan, state.trace.failure)
+        ):
             # Another release's syntax must not pass for the compile error that is being sought.
             return structs.replace(step, stage="import")
         failure = state.trace.failure

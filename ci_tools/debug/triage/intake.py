@@ -65,7 +65,7 @@ def obstacle_to(result: CaseResult, state: CaseState) -> str | None:
         return "Its spec is missing."
     if result.stage == "spec" and _SYNTAX_ERROR.search(result.reason):
         return "Its spec does not parse."
-    if result.stage == "compile" and is_unreadable(state.plan, result.reason):
+    if result.stage == "compile" and is_unreadable(state.plan, state.trace.failure):
         return (
             "No pass of the compiler ran: this release cannot read the file; export it again."
             " It was written for another release, or is not valid MLIR."

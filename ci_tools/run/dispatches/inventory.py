@@ -36,15 +36,17 @@ class Inventory:
     dispatches: tuple[DistinctDispatch, ...]  # in the order in which they first run
 
     def untuned_job(self, program: str, module_index: int, *flags: str) -> CompileJob:
-        """Compiles a program at the `flow` phase with the flags of that module, and these."""
+        """Return a job for a program at the `flow` phase, with that module's flags and these."""
         job = untuned_job(self.plan, self._stored(program), module_index)
         added = (FROM_FLOW, *flags)
         kept = (flag for flag in job.flags if not flag.startswith(_SUBSTITUTES))
         return replace(job, flags=(*without(tuple(kept), *map(name_of, added)), *added))
 
     def is_substituted(self, dispatch: DistinctDispatch) -> bool:
-        """Whether a flag replaces its code. That has the module's memory layout built in, so it
-        fits no other program."""
+        """Return whether a flag replaces the dispatch's code.
+
+        Such code has the module's memory layout built in, so it fits no other program.
+        """
         name = re.compile(rf"(?:^|_){re.escape(dispatch.site.executable)}(?:[=._]|$)")
         for flag in self.plan.modules[dispatch.module_index].flags:
             option, _, value = flag.partition("=")
@@ -55,7 +57,7 @@ class Inventory:
         return False
 
     def job(self, program: str, module_index: int, *flags: str) -> CompileJob:
-        """The same with the module's spec, so that each dispatch is configured as in the case."""
+        """Return that job with the module's spec, so each dispatch is configured as in the case."""
         job = self.untuned_job(program, module_index, *flags)
         spec = chosen_spec(self.plan, self.plan.modules[module_index])
         return spec.applied_to(job) if spec else job
@@ -70,7 +72,7 @@ class Inventory:
 
 
 def inventory_of(plan: Plan, built: Built) -> Inventory:
-    """Each dispatch's `record` is the one that the case's result has."""
+    """Read a build's distinct dispatches. Each gets the `record` that the case's result has."""
     recorded = {record.key: record for record in built.dispatches.records}
     found = [
         replace(dispatch, record=recorded.get(dispatch.record.key, dispatch.record))
@@ -81,7 +83,7 @@ def inventory_of(plan: Plan, built: Built) -> Inventory:
 
 
 def configured_dispatch(plan: Plan, job: CompileJob) -> str:
-    """The cached `configured_ir` of a program that is one dispatch, and so is small."""
+    """Return the `configured_ir` of a program of one dispatch, which is small enough to cache."""
     return plan.config.cache.ensure(
         "proofs",
         plan.compiler.key(job, "configured"),
@@ -103,7 +105,10 @@ def _of_module(plan: Plan, flows: Sequence[Artifact | None], index: int) -> list
 
 
 def on_every_core(plan: Plan, doing: str, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Shows progress. No thread outlasts it, so that work which has been cut off stays so."""
+    """Map `work` over the items in parallel, and show progress.
+
+    No thread outlasts the call, so that work which has been cut off stays so.
+    """
 
     def unless_stopped(item: T) -> R:
         cancel.check()
@@ -121,7 +126,7 @@ def on_every_core(plan: Plan, doing: str, work: Callable[[T], R], items: Sequenc
 def within_budget(
     plan: Plan, doing: str, work: Callable[[T, Budget], R], items: Sequence[T], budget: Budget
 ) -> list[R]:
-    """On every core. The budget is charged the time that passes, not the sum over the cores."""
+    """Work on every core, and charge the budget the time that passes, not the cores' sum."""
     started = time.monotonic()
 
     def with_share(item: T) -> R:

@@ -55,14 +55,14 @@ _CALL_SECONDS, _SECOND_OPINION_SECONDS = 60.0, 8.0
 
 @dataclass
 class DispatchTimes:
-    """By the `key` of each dispatch's record."""
+    """The samples of some dispatches, by the `key` of each one's record."""
 
     samples_ms: dict[str, list[float]] = field(default_factory=dict)  # per launch; one a process
     untimed: dict[str, str] = field(default_factory=dict)  # why
 
     @property
     def ms(self) -> dict[str, float]:
-        """Each one's least sample: whatever else the machine does can only add time."""
+        """Return each one's least sample, since a busy machine can only add time."""
         return {key: min(samples) for key, samples in self.samples_ms.items()}
 
 
@@ -199,12 +199,9 @@ def on_every_device(
         list(holders.map(hold_a_device, range(devices)))
 
 
-def time_dispatches(
-    inventory: Inventory, budget: Budget, dispatches: Sequence[DistinctDispatch] | None = None
-) -> DispatchTimes:
-    """Time these dispatches, or all of them."""
-    timer = timer_for(inventory, budget, dispatches)
-    return time_in_turns([timer], samples_for(inventory.plan), budget)[0]
+def time_dispatches(inventory: Inventory, budget: Budget) -> DispatchTimes:
+    """Time each of the build's distinct dispatches."""
+    return time_in_turns([timer_for(inventory, budget)], samples_for(inventory.plan), budget)[0]
 
 
 def samples_for(plan: Plan) -> int:
@@ -226,7 +223,7 @@ def time_in_turns(
 def timer_for(
     inventory: Inventory, budget: Budget, dispatches: Sequence[DistinctDispatch] | None = None
 ) -> DispatchTimer:
-    """Compiles the dispatches, or takes them from the bundle."""
+    """Compile the dispatches for timing, or take them from the bundle."""
     plan = inventory.plan
     chosen = inventory.dispatches if dispatches is None else dispatches
     unsized = "its sizes depend on data, or on inputs that the case does not give"
@@ -260,7 +257,7 @@ def timer_for(
 
 
 def with_timing(plan: Plan, built: Built, budget: Budget) -> Built:
-    """The build, with the modules that time its dispatches. A lone one takes the case's time."""
+    """Add the modules that time the build's dispatches. A lone dispatch takes the case's time."""
     if len(built.dispatches.records) < 2 or plan.case.compile_only:
         return built
     try:
@@ -304,7 +301,7 @@ def _repeats(plan: Plan, dispatch: DistinctDispatch) -> int:
 def _groups(
     plan: Plan, dispatches: Sequence[DistinctDispatch]
 ) -> Iterator[Sequence[DistinctDispatch]]:
-    """Those that can share a module, dealt out so that each module gets some of the large ones."""
+    """Yield dispatches that can share a module, dealt out so that each gets some large ones."""
     alike: dict[tuple[int, int], list[DistinctDispatch]] = {}
     for dispatch in sorted(dispatches, key=lambda dispatch: -estimated_work(dispatch.record)):
         alike.setdefault((dispatch.module_index, _repeats(plan, dispatch)), []).append(dispatch)
@@ -316,7 +313,7 @@ def _groups(
 def _compiled(
     inventory: Inventory, group: Sequence[DistinctDispatch], budget: Budget
 ) -> tuple[list[DispatchModule], Mapping[str, str]]:
-    """The modules, and why any dispatch is in none. One that fails costs only its own time."""
+    """Return the modules, and why any dispatch is in none. One that fails spoils no other."""
     repeats = _repeats(inventory.plan, group[0])
     try:
         flag = f"{REPEAT_FLAG}={repeats}"

@@ -39,7 +39,7 @@ Checks = tuple[DispatchCheck, ...]
 def verify_dispatches(
     plan: Plan, built: Built, call: Call, recorder: StageRecorder, *, is_wrong: bool = False
 ) -> Checks:
-    """A check for each distinct dispatch in the order in which they run.
+    """Check each distinct dispatch, in the order in which they run.
 
     Where its results are known to be wrong, no failure here may take the place of that verdict.
     """
@@ -105,7 +105,7 @@ def _verified(
 
 
 def _checked(plan: Plan, seen: Seen) -> DispatchCheck:
-    """The same operands and results get the same verdict, so it is kept."""
+    """Check one launch. The same operands and results get the same verdict, so it is kept."""
     cache, record = plan.config.cache, seen.dispatch.record
     contents = [_digest(tensor) for tensor in (*seen.operands, *seen.results)]
     note = key_of("checked", own_code(), record.identity, record.location, contents)
@@ -121,7 +121,7 @@ def _digest(tensor: Tensor) -> tuple[str, str]:
 
 
 def _distance(real: Tensor, copy: Tensor) -> float:
-    """The root mean square of their difference, over that of the copy's result."""
+    """Return the root mean square of their difference, over that of the copy's result."""
     if _digest(real) == _digest(copy):
         return 0.0
     if real.array.shape != copy.array.shape:
@@ -142,7 +142,7 @@ def _noise_of(inventory: Inventory) -> float:
 
 
 def _of_substitute(dispatch: DistinctDispatch, apart: float) -> DispatchCheck:
-    """The copy has the original code, so only the results can tell the two apart."""
+    """Judge substituted code by the results alone, since the copy has the original code."""
     check = unverified(dispatch, "a flag substitutes its code, which cannot be watched")
     told = f"with the substituted code, the results are {apart:.2%} away from those without it"
     return replace(check, verdict="wrong", reason=told) if apart else check
