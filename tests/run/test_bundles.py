@@ -1,3 +1,5 @@
+"""A bundle gives the verdicts of a direct run, or is refused."""
+
 import shutil
 import zipfile
 from pathlib import Path
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 from ci_tools.run import bundle_format
-from tests.support.cli import iree_ci
+from tests.support.cli import iree_ci, write
 from tests.support.gpus import plug_in_mi300x
 from tests.support.programs import RIGHT, WRONG, suite
 from tests.support.toolchains import build_tree
@@ -22,6 +24,7 @@ SAME = (
     "warnings",
     "fingerprint",
 )
+LATER = RIGHT | {"skip": {"reason": "nothing need compile"}}
 
 
 def test_a_bundle_gives_the_results_of_a_direct_run_with_no_compiler(server):
@@ -117,3 +120,34 @@ def test_a_run_records_the_shard_of_its_bundle_even_an_empty_one():
         assert results["run"]["selection"]["shard"] == [int(shard[0]), 2]
         counts.append(len(results["cases"]))
     assert sorted(counts) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"skus": ["mi300x"]},
+        {"overrides": {"mi300x": {"tolerance": {"atol": 0}}}},
+        {"spec": {"family": "toy"}},
+        {"spec": {"family": "toy", "required": ["mi300x"]}},
+    ],
+)
+def test_a_bundle_for_an_architecture_serves_only_the_skus_that_are_alike(setting):
+    write("attention_and_matmul_spec_toy_mi300.mlir", "")
+    iree_ci("bundle", suite(LATER | setting), "--sku", "gfx942", "--out", "a.bundle")
+    run = ("run", "--bundle", "a.bundle", "--compile-only", "--sku")
+    refused = iree_ci(*run, "mi300x")
+    assert refused.code == 2 and "does not serve mi300x: demo/c0" in refused.stderr
+    assert iree_ci(*run, "mi325x").code == 0
+
+
+def test_options_act_on_a_bundle_or_are_refused():
+    path = suite(WRONG | {"xfail": {"stage": "compare", "reason": "known"}})
+    Path("specs").mkdir()
+    iree_ci("bundle", path, "--spec-dir", "specs", "--timeout", "900", "--out", "a.bundle")
+    for option in (["--ignore-xfails"], ["--skip-all-runs"], ["--spec-dir", "specs"]):
+        bundled = iree_ci("run", "--bundle", "a.bundle", *option).case
+        assert bundled["outcome"] == iree_ci("run", path, *option).case["outcome"]
+        assert bundled["case"]["timeout"] == 900
+    for option in (["--pins", "a.pins"], ["--spec-dir", "."]):
+        done = iree_ci("run", "--bundle", "a.bundle", *option)
+        assert done.code == 2 and f"Give {option[0]} to `iree-ci bundle`" in done.stderr

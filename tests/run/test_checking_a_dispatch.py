@@ -17,24 +17,24 @@ RANDOM = np.random.default_rng(0)
 
 def check(body, operands, result, **options):
     """`body` computes %r from %0, %1, ..., into %e. $0, $1, ... and $r stand for their types."""
-    tensors = [Tensor.of(it) for it in (*operands, result)]
-    kinds = [f"tensor<{it.type}>" for it in tensors]
-    bindings = [f"!flow.dispatch.tensor<readwrite:{it}>" for it in kinds]
+    tensors = [Tensor.of(array) for array in (*operands, result)]
+    kinds = [f"tensor<{tensor.type}>" for tensor in tensors]
+    bindings = [f"!flow.dispatch.tensor<readwrite:{kind}>" for kind in kinds]
 
     def window(tensor):
         shape = list(tensor.array.shape)
         return f"offsets = {[0] * len(shape)}, sizes = {shape}, strides = {[1] * len(shape)}"
 
     lines = [
-        f"%{n} = flow.dispatch.tensor.load %arg{n}, {window(it)} : {bindings[n]} -> {kinds[n]}"
-        for n, it in enumerate(tensors[:-1])
+        f"%{n} = flow.dispatch.tensor.load %arg{n}, {window(tensor)} : {bindings[n]} -> {kinds[n]}"
+        for n, tensor in enumerate(tensors[:-1])
     ]
     for name, kind in zip([*range(len(operands)), "r"], kinds, strict=True):
         body = body.replace(f"${name}", kind)
     lines += [f"%e = tensor.empty() : {kinds[-1]}", *body.strip().split("\n")]
     stored = f"%r, %arg{len(operands)}, {window(tensors[-1])} : {kinds[-1]} -> {bindings[-1]}"
     lines += [f"flow.dispatch.tensor.store {stored}", "return"]
-    parameters = ", ".join(f"%arg{n}: {it}" for n, it in enumerate(bindings))
+    parameters = ", ".join(f"%arg{n}: {binding}" for n, binding in enumerate(bindings))
     given = ", ".join(f"%x{n}" for n in range(len(operands)))
     text = [
         "module {",
@@ -74,7 +74,9 @@ def matmul():
 
 
 def int8_matmul():
-    left, right = (RANDOM.integers(-128, 128, it, dtype="int8") for it in ((5, 900), (900, 6)))
+    left, right = (
+        RANDOM.integers(-128, 128, shape, dtype="int8") for shape in ((5, 900), (900, 6))
+    )
     return filled("linalg.matmul", "i32", "0"), (left, right), left.astype("int32") @ right
 
 
@@ -102,7 +104,8 @@ def masked_softmax():
 def attention():
     query, key, value = (normal(rows, 16, dtype="float16") for rows in (8, 50, 50))
     maps = ", ".join(
-        f"affine_map<(m, n, d, t) -> ({it})>" for it in ("m, d", "t, d", "t, n", "", "m, n")
+        f"affine_map<(m, n, d, t) -> ({results})>"
+        for results in ("m, d", "t, d", "t, n", "", "m, n")
     )
     body = f"""
 %c = arith.constant 2.5e-01 : f16
@@ -197,8 +200,8 @@ ins(%0 : $0) outs(%e : $r) {
 } -> $r"""
     values = np.array([0.25, 0.26, -1.0], "float32")
     verdicts = [
-        check(body, [values], np.array(it, "int8")).verdict
-        for it in ([2, 3, -10], [3, 3, -10], [2, 2, -10])
+        check(body, [values], np.array(rounded, "int8")).verdict
+        for rounded in ([2, 3, -10], [3, 3, -10], [2, 2, -10])
     ]
     assert verdicts == ["right", "right", "wrong"]
 
@@ -256,11 +259,11 @@ def test_a_changed_dispatch_says_what_changed_and_the_costliest_is_first():
     ]
     pairs = pair_dispatches(base, head, [Kernel("d0", vgprs=90)], [Kernel("d1", vgprs=200)])
     changes = costliest_first(pairs, {"d0:a": 1, "d1:b": 1}, {"d0:c": 2, "d1:a": 5})
-    assert [(it.base_name, it.name, it.cost_ms) for it in changes] == [
+    assert [(change.base_name, change.name, change.cost_ms) for change in changes] == [
         ("d0", "d1", 8),
         ("d1", "d0", 2),
     ]
-    assert [it.details for it in changes] == [
+    assert [change.details for change in changes] == [
         ("matcher: big → none", "tiles: wg=[64] → wg=[16]", "registers: VGPRs 90 → 200"),
         ("fusion: gained erf",),
     ]

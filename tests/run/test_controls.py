@@ -57,7 +57,7 @@ def test_one_control_serves_many_cases_until_something_new_goes_wrong(tmp_path, 
     tools = build_tree("tree", iree_compile=script)
     done = iree_ci("run", path, "--toolchain", tools, "-j", 1, "--compile-only")
     assert list(done.outcomes.values()) == ["xfail", "xfail", "xfail", "error"]
-    calls = [it[:-5] for it in Path("calls").read_text().split() if it.endswith(".mlir")]
+    calls = [word[:-5] for word in Path("calls").read_text().split() if word.endswith(".mlir")]
     assert calls == ["model", "control", "model", "model", "model", "control"]
 
 

@@ -85,9 +85,9 @@ def test_a_kernel_that_skips_part_of_its_output_fails_after_the_correct_one(sku)
 
     if "no vulkan is visible" in right["reason"]:
         pytest.skip("there is no Vulkan driver")
-    assert [it["outcome"] for it in (right, skipping, lucky)] == ["pass", "fail", "fail"]
+    assert [case["outcome"] for case in (right, skipping, lucky)] == ["pass", "fail", "fail"]
     assert skipping["comparisons"][0]["nans"] == lucky["comparisons"][0]["nans"] == 512
-    assert all("leaves output unwritten" in it["reason"] for it in (skipping, lucky))
+    assert all("leaves output unwritten" in case["reason"] for case in (skipping, lucky))
 
 
 def test_a_crash_and_a_hang_each_cost_one_case():
@@ -99,7 +99,7 @@ def test_a_crash_and_a_hang_each_cost_one_case():
     path = suite(wild, RIGHT, {"source": "endless.mlir", "inputs": ["0"], "timeout": 0.5}, ending)
     cases = iree_ci("run", path, "-j1").cases.values()
 
-    assert [(it["outcome"], it["cause"]) for it in cases] == [
+    assert [(case["outcome"], case["cause"]) for case in cases] == [
         ("fail", "crash"),
         ("pass", None),
         ("fail", "timeout"),
@@ -152,7 +152,10 @@ def test_a_failure_that_only_the_poison_brings_out_counts():
 
 def test_a_failure_that_a_new_worker_does_not_repeat_is_flaky():
     options = spoiling_wrapper('2s/"shape": .4./"shape": [2, 2]/')
-    in_calls = {"source": "double.mlir", "calls": [{it: RIGHT[it] for it in ("inputs", "expect")}]}
+    in_calls = {
+        "source": "double.mlir",
+        "calls": [{key: RIGHT[key] for key in ("inputs", "expect")}],
+    }
     done = iree_ci("run", suite(RIGHT, RIGHT, in_calls), *options)
 
     assert list(done.outcomes.values()) == ["pass", "flaky", "flaky"]
@@ -207,14 +210,16 @@ def test_the_worker_agrees_with_the_plain_tool_on_buffers_and_bare_numbers(relea
     same = "func.func @{0}(%x: {1}) -> {1} {{ return %x : {1} }}\n".format
     write("kinds.mlir", DOUBLE + same("number", "f32") + same("buffer", "!hal.buffer"))
     cases = (
-        {"function": "double", "calls": [{it: RIGHT[it] for it in ("inputs", "expect")}]},
+        {"function": "double", "calls": [{key: RIGHT[key] for key in ("inputs", "expect")}]},
         {"function": "number", "inputs": ["2.5"], "expect": ["2.5"]},
         {"function": "buffer", "calls": [{"inputs": ["&2xi8=1 2"], "expect": ["2xi8=1 2"]}]},
     )
-    path = suite(*({"source": "kinds.mlir"} | it for it in cases))
+    path = suite(*({"source": "kinds.mlir"} | case for case in cases))
     done = iree_ci("run", path, "-j1", *(["--toolchain", release] if release else []))
 
-    assert [(it["outcome"], it["warnings"]) for it in done.cases.values()] == [("pass", [])] * 3
+    assert [(case["outcome"], case["warnings"]) for case in done.cases.values()] == [
+        ("pass", [])
+    ] * 3
 
 
 def test_a_runtime_behind_a_script_is_never_swapped_for_other_bindings():

@@ -15,7 +15,7 @@ CPU = ("--sku", "cpu")
 
 def test_compile_only_ranks_by_work_at_the_sizes_of_the_inputs():
     rows = iree_ci("dispatches", suite(), *CPU, "--compile-only", "--json").json
-    assert [(it["op"], it["shape"], it["calls"]) for it in rows] == [
+    assert [(row["op"], row["shape"], row["calls"]) for row in rows] == [
         ("matmul", "24x64x16", 1),
         ("matmul", "24x8x64", 1),
         ("softmax", "24x8", 3),
@@ -23,7 +23,7 @@ def test_compile_only_ranks_by_work_at_the_sizes_of_the_inputs():
     assert rows[0]["flops"] == 2 * 24 * 64 * 16
     assert rows[0]["bytes"] == 4 * (24 * 16 + 16 * 64 + 24 * 64)
     assert rows[0]["location"]["file"].endswith("net.mlir")
-    assert {(it["time_ms"], it["share"], it["matcher"]) for it in rows} == {(None, None, None)}
+    assert {(row["time_ms"], row["share"], row["matcher"]) for row in rows} == {(None, None, None)}
 
 
 def test_a_bundle_is_timed_and_verified_with_no_compiler(tmp_path):
@@ -35,8 +35,8 @@ def test_a_bundle_is_timed_and_verified_with_no_compiler(tmp_path):
     there = ("--bundle", "net.bundle", "--toolchain", tools)
     rows = iree_ci("dispatches", *there, "--samples", 1, "--json").json
     assert len(rows) == 3
-    assert all(it["time_ms"] > 0 for it in rows)
-    assert sum(it["share"] for it in rows) == pytest.approx(1)
+    assert all(row["time_ms"] > 0 for row in rows)
+    assert sum(row["share"] for row in rows) == pytest.approx(1)
     case = iree_ci("run", *there).case
     assert case["outcome"] == "pass"
     assert "3 of 3 distinct dispatches verified" in case["reason"]
@@ -48,7 +48,11 @@ def test_a_wrong_dispatch_is_named_and_those_after_it_are_not(tmp_path):
     done = iree_ci("run", suite("verify: dispatches"), *CPU, "--toolchain", tools)
     assert (done.case["outcome"], done.case["stage"]) == ("fail", "compare")
     assert done.case["reason"].startswith("dispatch main_dispatch_0_matmul_Dx64x16_f32 is wrong")
-    assert [it["verdict"] for it in done.case["dispatch_checks"]] == ["wrong", "right", "right"]
+    assert [check["verdict"] for check in done.case["dispatch_checks"]] == [
+        "wrong",
+        "right",
+        "right",
+    ]
     assert "main_dispatch_0_matmul" in (done.out / "summary.md").read_text()
 
 
@@ -59,7 +63,7 @@ def test_substituted_code_is_judged_by_the_results_of_the_original():
     flag = faults.substitution_flag(".", "main_dispatch_0", bad)
     case = iree_ci("run", path, *CPU, f"--compile-flag={flag}").case
     assert case["outcome"] == "fail"
-    assert [it["verdict"] for it in case["dispatch_checks"]] == ["wrong", "right", "right"]
+    assert [check["verdict"] for check in case["dispatch_checks"]] == ["wrong", "right", "right"]
 
 
 @pytest.mark.slow
@@ -94,7 +98,9 @@ def test_an_added_dispatch_is_found_although_the_numbers_shift():
     assert (removed["name"], removed["change"]) == (added["name"], "removed")
     assert (removed["base_ms"], removed["head_ms"]) == (None, None)
     (case,) = iree_ci("diff", "same", "head", "--json").json
-    assert [(it["change"], it["head_ms"] > 0) for it in case["dispatches"]] == [("added", True)]
+    assert [(dispatch["change"], dispatch["head_ms"] > 0) for dispatch in case["dispatches"]] == [
+        ("added", True)
+    ]
 
 
 def test_peak_memory_follows_the_inputs_and_has_goldens_and_regressions():

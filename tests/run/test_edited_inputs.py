@@ -1,11 +1,9 @@
 """A warm cache gives the verdict of a cold one, whichever input was edited."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from ci_tools.util import limits
 from tests.support.cli import iree_ci, write
@@ -22,15 +20,22 @@ module attributes {transform.with_named_sequence} {
 
 
 def save_model(nodes, **options):
-    x, y = (helper.make_tensor_value_info(it, onnx.TensorProto.FLOAT, [4]) for it in "xy")
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [4]) for name in "xy")
     graph = helper.make_graph(nodes, "main", [x], [y])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     onnx.save(model, "model.onnx", **options)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("named", ["specs/pre.mlir", "./specs"])
-@pytest.mark.parametrize("in_suite", [True, False])
+@pytest.mark.parametrize(
+    ("named", "in_suite"),
+    [
+        ("specs/pre.mlir", True),
+        ("./specs", False),
+        pytest.param("specs/pre.mlir", False, marks=pytest.mark.exhaustive),
+        pytest.param("./specs", True, marks=pytest.mark.exhaustive),
+    ],
+)
 def test_what_a_flag_reads(named, in_suite):
     flag = f"{FLAG}={named}"
     given = (
@@ -44,25 +49,6 @@ def test_what_a_flag_reads(named, in_suite):
 def test_a_flags_missing_file_is_not_an_expected_failure():
     case = RIGHT | {"flags": [f"{FLAG}=absent.mlir"], "xfail": {"stage": "compile", "reason": "x"}}
     assert iree_ci("run", suite(case)).case["outcome"] == "fail"
-
-
-@pytest.mark.slow
-def test_the_external_data_of_an_onnx_constant():
-    path = suite({"source": "model.onnx", "inputs": ["4xf32=1"], "expect": ["4xf32=2"]})
-    constant = numpy_helper.from_array(np.ones(4, "float32"), "w")
-    save_model(
-        [
-            helper.make_node("Constant", [], ["w"], value=constant),
-            helper.make_node("Add", ["x", "w"], ["y"]),
-        ],
-        save_as_external_data=True,
-        location="model.data",
-        size_threshold=0,
-        convert_attribute=True,
-    )
-    assert iree_ci("run", path).case["outcome"] == "pass"
-    Path("model.data").write_bytes(np.full(4, 5, "float32").tobytes())
-    assert iree_ci("run", path).case["outcome"] == "fail"
 
 
 def test_onnx_runtime_is_given_a_big_endian_input_as_its_values():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ci_tools.model.tensors.archives import write_irpa
+from ci_tools.util import limits
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, suite
 
@@ -91,3 +92,8 @@ def test_a_source_that_is_not_mlir_is_not_an_expected_failure(server, content, s
     case = {"source": server.add("/m.mlir", content), "xfail": {"stage": "compile", "reason": "x"}}
     found = iree_ci("run", suite(case)).case
     assert (found["outcome"], found["stage"]) == ("error", "fetch") and said in found["reason"]
+
+
+def test_too_many_cases_are_refused_before_any_is_loaded(monkeypatch):
+    monkeypatch.setattr(limits, "CASES", 2)
+    assert "over 2 cases" in iree_ci("list", suite({"no": "such key"}, RIGHT, RIGHT)).stderr

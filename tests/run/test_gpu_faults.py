@@ -1,17 +1,20 @@
 """What ROCm does when a run goes wrong, injected under IREE's real HIP driver."""
 
+import json
 import os
 from pathlib import Path
 
 import pytest
 
 from ci_tools.toolchain import control
-from tests.support.cli import iree_ci, write
+from tests.support.cli import iree_ci, start, write
 from tests.support.gpus import MI300X, plug_in, plug_in_mi300x
 from tests.support.programs import DOUBLE, RIGHT, suite
 
 EXCUSED = RIGHT | {"xfail": {"stage": "run", "reason": "r"}}
-SLICES = [MI300X | {"simd_count": 152, "location_id": 256 + it, "unique_id": 7} for it in (0, 1)]
+SLICES = [
+    MI300X | {"simd_count": 152, "location_id": 256 + index, "unique_id": 7} for index in (0, 1)
+]
 TIMED = RIGHT | {"benchmark": {"samples": 1, "flags": ["--benchmark_min_time=1x"]}}
 
 
@@ -115,9 +118,9 @@ def test_a_time_golden_counts_only_as_it_was_measured(monkeypatch):
         "on a partition (CPX)": {"partition": "CPX"},
     }
     goldens = (
-        {"value": 1e-9} | ({"measured_with": it} if it else {}) for it in conditions.values()
+        {"value": 1e-9} | ({"measured_with": how} if how else {}) for how in conditions.values()
     )
-    done = iree_ci("run", suite(*(TIMED | {"goldens": {"time_ms": it}} for it in goldens)))
+    done = iree_ci("run", suite(*(TIMED | {"goldens": {"time_ms": golden}} for golden in goldens)))
     first, second, *others = done.cases.values()
     assert first["cause"] == second["cause"] == "golden"
     for case, how in zip(others, list(conditions)[2:], strict=True):
@@ -133,3 +136,44 @@ def test_a_partition_is_not_held_to_the_cards_golden_and_is_timed_alone(monkeypa
     done = iree_ci("run", suite(case, case), "--run-wrapper=./witness.sh")
     assert done.code == 0 and "on a whole card and not a partition (38 of 304 CUs)" in done.text
     assert Path("held").read_text().split() == ["1", "1"]  # what flock says of a lock that is held
+
+
+def test_gpus_work_side_by_side_with_one_process_each_across_jobs(tmp_path, monkeypatch):
+    busy = f'"{tmp_path}/busy${{device#hip://}}"'
+    # The first process on each GPU waits for the other GPU to be in use too.
+    hold = f"""mkdir {busy} || exit 9; touch "{tmp_path}/seen${{device#hip://}}"
+    until [ -e "{tmp_path}/seen0" -a -e "{tmp_path}/seen1" ]; do sleep 0.05; done; sleep 0.05; rmdir {busy}"""
+    tools = plug_in_mi300x(monkeypatch, 2, hold)
+    path = suite(*[RIGHT] * 4)
+    jobs = [
+        start("run", path, "--toolchain", tools, "--out", f"out{index}", "--timeout", 60)
+        for index in "12"
+    ]
+    assert [job.wait(120) for job in jobs] == [0, 0]
+    results = json.loads(Path("out1/results.json").read_text())
+    assert results["run"]["sku"] == "mi300x" and len(results["run"]["devices"]) == 2
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "echo 'INTERNAL; HIP driver error hipErrorNoDevice' >&2; exit 1",
+        "echo [] > {}/gpus.json; kill -ABRT $$",
+    ],
+)
+def test_a_lost_device_is_one_error(tmp_path, monkeypatch, loss):
+    tools = plug_in_mi300x(monkeypatch, 1, f'echo >> "{tmp_path}/calls"; {loss.format(tmp_path)}')
+    done = iree_ci(
+        "run",
+        suite(*[RIGHT | {"xfail": {"stage": "run", "reason": "r"}}] * 20),
+        "--toolchain",
+        tools,
+    )
+    assert done.code == 4 and set(done.outcomes.values()) == {"error"}
+    assert Path("calls").read_text() == "\n" and done.stdout.count("cannot be used") == 1
+
+
+def test_a_kernel_that_faults_on_a_healthy_gpu_is_a_failure(monkeypatch):
+    fault = "[[ $* == *double* ]] && echo 'Memory access fault by GPU' >&2 && kill -ABRT $$"
+    tools = plug_in_mi300x(monkeypatch, 1, fault)
+    assert iree_ci("run", suite(RIGHT), "--toolchain", tools).case["outcome"] == "fail"

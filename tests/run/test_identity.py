@@ -57,7 +57,7 @@ def test_a_script_behind_a_wrapper_counts(tmp_path, shell, wrapper):
 
 def test_a_library_that_the_path_chooses_counts(tmp_path):
     loaded = Path("/proc/self/maps").read_text().split()
-    library = shutil.copy(next(it for it in loaded if it.endswith("/libm.so.6")), tmp_path)
+    library = shutil.copy(next(word for word in loaded if word.endswith("/libm.so.6")), tmp_path)
     given = ("--env", f"LD_LIBRARY_PATH={tmp_path}")
     before = compiler_of(*given)
     with Path(library).open("ab") as stream:
@@ -97,7 +97,7 @@ def test_a_compiler_that_cannot_be_seen_is_never_reused():
     script(tools / "tools/iree-compile", start, f"{sys.executable} -S")
     command = ("run", suite(RIGHT), "--toolchain", tools, "--compile-only")
     runs = [iree_ci(*command), iree_ci(*command, "--resume")]
-    assert [it.case["cached"] for it in runs] == [False, False]
+    assert [done.case["cached"] for done in runs] == [False, False]
     assert "nothing is reused" in runs[0].stderr and "nothing to resume" in runs[1].stderr
 
 

@@ -41,11 +41,13 @@ def test_a_fallback_of_the_first_module_is_in_every_report():
     done = iree_ci("run", suite({"modules": modules}), "--sku", "mi325x", "--compile-only")
 
     assert [spec["fallback"] for spec in done.case["specs"]] == [True, False]
-    reports = [(done.out / it).read_text() for it in ("junit.xml", "summary.md", "report.html")]
+    reports = [(done.out / name).read_text() for name in ("junit.xml", "summary.md", "report.html")]
     reports += [done.text, iree_ci("comment", done.out, "--dry-run").text]
     assert all("first_mi300x" in text and "fallback" in text for text in reports)
     again = iree_ci("repro", done.out, "demo/c0", "--out", "again").case
-    assert [it["file"] for it in again["specs"]] == [it["file"] for it in done.case["specs"]]
+    assert [spec["file"] for spec in again["specs"]] == [
+        spec["file"] for spec in done.case["specs"]
+    ]
 
 
 def test_a_module_for_amdgpu_runs_with_that_driver_and_its_numbering(monkeypatch):

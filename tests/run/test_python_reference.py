@@ -101,7 +101,9 @@ def test_a_class_follows_several_calls_and_writes_in_place():
     names = ("Model", "Forgetful")
     done = iree_ci(
         "run",
-        suite(*(f"{{id: {it}, reference: {{python: 'ref.py:{it}'}}, {calls}}}" for it in names)),
+        suite(
+            *(f"{{id: {name}, reference: {{python: 'ref.py:{name}'}}, {calls}}}" for name in names)
+        ),
     )
     assert done.outcomes == {"s/Model": "pass", "s/Forgetful": "fail"}, done.text
     assert done.cases["s/Forgetful"]["reason"].startswith("cache after the calls")

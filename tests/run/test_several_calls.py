@@ -53,7 +53,7 @@ def read(value):
 
 def without_the_write():
     lines = (IN_PLACE / "inplace.mlir").read_text().splitlines()
-    return write("dropped.mlir", "\n".join(it for it in lines if "overwrite" not in it))
+    return write("dropped.mlir", "\n".join(line for line in lines if "overwrite" not in line))
 
 
 def plain_commands_of(case):
@@ -80,7 +80,9 @@ def test_an_argument_that_is_written_in_place_is_checked_or_warned_of():
     assert unchecked["outcome"] == "unchecked"
     assert "input 0 is written in place, and nothing checks it" in unchecked["warnings"][0]
     assert (referenced["outcome"], referenced["warnings"]) == ("pass", [])
-    assert [it["name"] for it in referenced["comparisons"]] == ["input 0 after the call"]
+    assert [comparison["name"] for comparison in referenced["comparisons"]] == [
+        "input 0 after the call"
+    ]
 
 
 def test_a_write_that_the_compiler_loses_differs_from_the_reference():
@@ -102,7 +104,7 @@ def test_a_result_that_a_later_call_writes_in_place_is_compared_too():
     ]
     case = {"source": "cache.mlir", "calls": calls}
     references = ("cpu", {"python": "right.py:Model"}, {"python": "idle.py:Model"})
-    path = suite(case, *(case | {"reference": it} for it in references))
+    path = suite(case, *(case | {"reference": reference} for reference in references))
     unchecked, on_cpu, right, idle = iree_ci("run", path).cases.values()
 
     assert "cache is written in place, and nothing checks it" in unchecked["warnings"][0]
@@ -135,7 +137,7 @@ def test_globals_last_through_a_case_and_no_further():
     )
     cases = list(iree_ci("run", path, "-j1").cases.values())
 
-    assert [it["outcome"] for it in cases] == ["pass", "pass", "fail", "pass"]
+    assert [case["outcome"] for case in cases] == ["pass", "pass", "fail", "pass"]
     assert cases[2]["reason"].startswith("result 0 of call 3 (read)")
 
 
@@ -184,7 +186,7 @@ def test_the_plain_reproducer_is_a_script_that_gives_our_verdict():
     ran = [plain_commands_of(case) for case in cases]
 
     assert [case["outcome"] for case in cases] == ["pass", "fail", "pass"]
-    assert [it.returncode for it in ran] == [0, 1, 0], [it.stderr for it in ran]
+    assert [process.returncode for process in ran] == [0, 1, 0], [process.stderr for process in ran]
     assert "Not equal to tolerance" in ran[1].stderr
 
 

@@ -90,7 +90,9 @@ def test_one_process_serves_many_cases_and_a_bundle_runs(hip):
     iree_ci("bundle", suite(*[RIGHT] * 4), "--simulate", "--out", "a.bundle")
     done = iree_ci("run", "--bundle", "a.bundle", "--simulate", "-j", 1)
     assert set(done.outcomes.values()) == {"pass"} and done.results["run"]["simulated"]
-    assert [Path(it).name for it in Path("started").read_text().split()] == ["b_longer.json"]
+    assert [Path(config).name for config in Path("started").read_text().split()] == [
+        "b_longer.json"
+    ]
 
 
 def test_simulated_and_real_results_are_kept_apart(hip, monkeypatch):
@@ -106,7 +108,9 @@ def test_simulated_and_real_results_are_kept_apart(hip, monkeypatch):
     alike = iree_ci("run", path, "--simulate", "--baseline", "simulated", "--out", "alike")
     assert alike.case["versus"]["base_outcome"] == "fail"
     merged = iree_ci("report", "real", "simulated", "--out", "merged").results
-    assert [it["simulated"] for it in merged["cases"]] == [False, True] and not merged["problems"]
+    assert [case["simulated"] for case in merged["cases"]] == [False, True] and not merged[
+        "problems"
+    ]
 
 
 def test_what_is_too_large_is_a_visible_skip(hip):
@@ -236,8 +240,10 @@ def test_a_workload_that_is_cut_short_does_not_outlive_mirage(mirage):
 
 def test_a_config_is_that_of_the_card_or_else_of_its_architecture():
     program = install()
-    chosen = (simulator_for(target_named(it), program, {}) for it in ("mi300a", "mi300x", "mi325x"))
-    assert [Path(it.gpu).stem for it in chosen] == ["a", "b_longer", "a"]
+    chosen = (
+        simulator_for(target_named(sku), program, {}) for sku in ("mi300a", "mi300x", "mi325x")
+    )
+    assert [Path(simulator.gpu).stem for simulator in chosen] == ["a", "b_longer", "a"]
 
 
 @pytest.mark.parametrize(

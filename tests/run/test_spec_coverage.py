@@ -26,13 +26,13 @@ def test_coverage_the_largest_miss_and_the_nearest_dispatch_of_a_dead_matcher():
     done = iree_ci("spec", "check", suite, "--sku", "mi300x", "--json")
     (case,) = done.json
     assert case["coverage"] == pytest.approx(1 / 8)
-    assert [it["shape"] for it in case["missed"]] == ["2048x8960x1280"]
-    near = {it["matcher"]: it for it in case["near_misses"]}
+    assert [missed["shape"] for missed in case["missed"]] == ["2048x8960x1280"]
+    near = {miss["matcher"]: miss for miss in case["near_misses"]}
     wide = near["match_mmt_i8_2048x10240x1280"]
     assert wide["dispatch"] == case["missed"][0]["name"]
     assert wide["differences"] == ["it wants sizes 2048x10240x1280, not 2048x8960x1280"]
     assert near["match_attention_f16"]["differences"] == ["the case has no attention"]
     assert "of the estimated work (1 of 2 distinct dispatches" in done.stderr
     rows = iree_ci("dispatches", suite, "--sku", "mi300x", "--compile-only", "--json").json
-    assert [it["matcher"] for it in rows] == [None, "match_mmt_i8_2048x1280x1280"]
-    assert all(it["vgprs"] > 0 for it in rows)
+    assert [row["matcher"] for row in rows] == [None, "match_mmt_i8_2048x1280x1280"]
+    assert all(row["vgprs"] > 0 for row in rows)

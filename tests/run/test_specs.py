@@ -1,3 +1,5 @@
+"""Choosing a tuning spec, and proving that it loads and matches."""
+
 import json
 from pathlib import Path
 

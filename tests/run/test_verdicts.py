@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.suites.iree_test_suites import stand_ins as make
 from tests.support.cli import iree_ci, write
 from tests.support.programs import CASES, RIGHT, WRONG, suite
 from tests.support.toolchains import build_tree
@@ -95,7 +96,7 @@ def test_every_kind_of_value_goes_in_and_comes_out():
     ]
     cases = ({"source": "id.mlir", "inputs": values, "expect": expect} for expect in (right, wrong))
     found = iree_ci("run", suite(*cases)).results["cases"]
-    assert [[it["passed"] for it in case["comparisons"]] for case in found] == [
+    assert [[comparison["passed"] for comparison in case["comparisons"]] for case in found] == [
         [True] * 7,
         [False] * 7,
     ]
@@ -243,14 +244,8 @@ def test_a_file_that_is_not_onnx():
     assert case["stage"] == "import" and "not an ONNX model" in case["reason"]
 
 
-def test_paths_with_spaces_and_accents_and_ids_that_climb(tmp_path):
-    path = suite(WRONG | {"id": "../../escape"}, path="mes modèles/la suite.yaml")
-    done = iree_ci("run", path, "--out", "a/b/résultats", "--cache-dir", "mon caché")
-    assert done.outcomes == {"demo/../../escape": "fail"} and done.case["stage"] == "compare"
-    kept = tmp_path / "a/b/résultats/kept-outputs/demo"
-    assert all(it.is_relative_to(kept) for it in tmp_path.rglob("*escape*"))
-    assert sorted(file.name for file in path.parent.iterdir()) == [
-        "broken.mlir",
-        "double.mlir",
-        "la suite.yaml",
-    ]
+def test_a_flag_file_may_quote_and_space_its_values_as_the_tool_allows():
+    flags = make.onnx_case("case")
+    lines = (line.partition("=") for line in flags.read_text().splitlines())
+    flags.write_text("".join(f'{name} = "{value}"\n' for name, _, value in lines if value))
+    assert iree_ci("run", "onnx_ops").case["outcome"] == "pass"

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -59,6 +60,13 @@ def iree_ci(*arguments):
     done = Invocation(int(code), *texts, Path(out).absolute())
     assert done.code != 5, done.text
     return done
+
+
+def start(*arguments):
+    """Start iree-ci in a process of its own."""
+    return subprocess.Popen(
+        [IREE_CI, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
 
 
 def write(path, text):

@@ -86,7 +86,7 @@ _READS = {
 MECHANISMS = {
     "control": {"toolchain.control.Controls.fault_of_flags": lambda *_: None},
     "identity of tools": {"toolchain.identity.key_of": lambda own, *_: own[0]},
-    "identity of cases": {"run.journal._holds": lambda entry, _: entry.result.outcome != "error"},
+    "identity of cases": {"run.runner._holds": lambda entry, _: entry.result.outcome != "error"},
     "one run a folder": {
         f"reports.folder.ResultsFolder.{name}": lambda *_, **__: None
         for name in ("mark_unfinished", "invalidate", "clear")
