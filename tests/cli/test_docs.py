@@ -13,8 +13,10 @@ from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, WRONG, suite
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG_PAGES = ("built-in-suites.md", "running.md")
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")] + MANUAL
+PAGES.append(ROOT / "benchmarks/README.md")
+LONG_PAGES = ("built-in-suites.md", "running.md", "tuning.md")
 # These are checked against the real options below, and their areas' tests run their like.
 NOT_RUN = {
     "GitHub or a git remote": r"comment (?!.*--dry-run)|merge-base|github\.com|nightl|commit:|branch:",
@@ -36,23 +38,28 @@ def commands_in(text):
     return [re.sub(r"\s+(#|>) .*", "", line) for line in lines if line.startswith("iree-ci ")]
 
 
-def all_commands(command=cli, path=()):
+def subcommands(command, path=()):
     yield path, command
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
-            yield from all_commands(command.get_command(context, name), (*path, name))
+            yield from subcommands(command.get_command(context, name), (*path, name))
+
+
+COMMANDS = dict(subcommands(cli))
 
 
 def assert_is_real(line):
-    words = shlex.split(line)[1:]
-    path, command = max(
-        (it for it in all_commands() if list(it[0]) == words[: len(it[0])]),
-        key=lambda it: len(it[0]),
-    )
-    known = {name for param in command.params for name in (*param.opts, *param.secondary_opts)}
+    words = tuple(shlex.split(line)[1:])
+    path = max((path for path in COMMANDS if path == words[: len(path)]), key=len)
+    options = COMMANDS[path].params
+    known = {name for option in options for name in (*option.opts, *option.secondary_opts)}
     used = {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)}
     assert path and used <= known, line
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 @pytest.fixture
@@ -78,8 +85,16 @@ def commands_on(page):
     return [line for block in blocks(page, "sh") for line in commands_in(block)]
 
 
+def runnable_on(page):
+    if page.name == "tutorial.md":  # which needs PyTorch
+        return []
+    reasons = NOT_RUN.values()
+    return [line for line in commands_on(page) if not any(re.search(why, line) for why in reasons)]
+
+
 def test_every_command_on_a_page_is_real():
-    lines = [line for page in PAGES for line in commands_on(page)]
+    sessions = [text.replace("$ ", "") for page in PAGES for text in blocks(page, "console")]
+    lines = [line for page in PAGES for line in commands_on(page)] + commands_in("".join(sessions))
     assert lines
     for line in lines:
         assert_is_real(line)
@@ -88,16 +103,15 @@ def test_every_command_on_a_page_is_real():
 @pytest.mark.network
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(it, marks=[pytest.mark.exhaustive] * (it.name in LONG_PAGES)) for it in PAGES],
-    ids=lambda page: page.name,
+    [
+        pytest.param(page, marks=pytest.mark.exhaustive if page.name in LONG_PAGES else ())
+        for page in filter(runnable_on, PAGES)
+    ],
+    ids=name_of,
 )
+@pytest.mark.usefixtures("desk")
 def test_the_commands_on_a_page_work(page, request, monkeypatch):
-    lines = commands_on(page)
-    runnable = [line for line in lines if not any(re.search(why, line) for why in NOT_RUN.values())]
-    if page.name in ("tutorial.md", "own-model.md"):  # which need PyTorch, or the reader's model
-        return
-    if runnable:
-        request.getfixturevalue("desk")
+    runnable = runnable_on(page)
     if any("torch_models" in line for line in runnable):
         for name in ("torch_models", "sharktank_models"):
             shutil.copytree(request.getfixturevalue("corpus") / name, name)
@@ -113,7 +127,7 @@ def test_the_commands_on_a_page_work(page, request, monkeypatch):
         assert done.code == (1 if shows_a_failure else 0), f"{line}\n{done.text}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -125,10 +139,24 @@ def test_links_lead_somewhere(page):
             ]
 
 
-@pytest.mark.parametrize("contents", ["README.md", "docs/index.md"])
-def test_every_page_is_listed(contents):
-    listed = re.findall(r"\]\((?:docs/)?([\w-]+\.md)", (ROOT / contents).read_text())
-    assert {page.name for page in (ROOT / "docs").glob("*.md")} - {"index.md", *listed} == set()
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", (ROOT / "README.md").read_text(), re.M)
+    assert sorted(listed) == [name_of(page) for page in MANUAL]
+
+
+def test_the_reference_lists_every_command():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert [path for path in COMMANDS if len(path) == 1 and f"`{path[0]}`" not in text] == []
+
+
+def test_the_paths_and_names_in_contributing_exist():
+    text = (ROOT / "CONTRIBUTING.md").read_text()
+    paths = re.findall(r"`([\w.]+/[\w./-]*)[` ]", text)
+    assert paths
+    for path in paths:
+        assert (ROOT / "ci_tools" / path).exists() or (ROOT / path).exists(), path
+    for name, path in re.findall(r"`(\w+)` in `(\S+\.py)`", text):
+        assert re.search(rf"^(class )?{name}\b", (ROOT / "ci_tools" / path).read_text(), re.M), name
 
 
 def test_the_suites_in_the_docs_load():
@@ -141,7 +169,7 @@ def test_the_suites_in_the_docs_load():
         assert done.code == 0, done.text
 
 
-@pytest.mark.parametrize("path", [path for path, _ in all_commands()], ids=" ".join)
+@pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
 def test_every_help_has_a_real_example(path):
     text = iree_ci(*path, "--help").stdout
     examples = commands_in(text.partition("Example")[2])

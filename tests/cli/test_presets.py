@@ -147,7 +147,7 @@ def test_every_option_of_run_is_a_key():
 
 
 def test_the_file_in_the_docs_is_valid():
-    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/running.md").read_text()
     settings(re.search(r"```toml\n(.*?)```", page, re.S)[1])
     assert listed("--preset", "pr") == ["my/right", "my/wrong"]
 

@@ -130,14 +130,15 @@ def test_the_workflows_in_the_docs_pass_actionlint():
     """Each calls a local copy of ours, so that its inputs are checked too."""
     shutil.copytree(PROJECT / ".github", ".github")
     Path(".git").mkdir()
+    workflows = [path.read_text() for path in (PROJECT / "examples").glob("*.yml")]
+    for page in (PROJECT / "docs").glob("*.md"):
+        blocks = re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S)
+        workflows += [text for text in blocks if re.search(r"^jobs:", text, re.M)]
     shown = []
-    for page in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")):
-        for text in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S):
-            if re.search(r"^jobs:", text, re.M):
-                trigger = "" if re.search(r"^on:", text, re.M) else "on: push\n"
-                local = re.sub(r"OWNER/iree-ci/(\S+)@COMMIT", r"./\1", text)
-                name = f".github/workflows/{page.stem}-{len(shown)}.yml"
-                shown.append(str(write(name, trigger + local)))
+    for number, text in enumerate(workflows):
+        trigger = "" if re.search(r"^on:", text, re.M) else "on: push\n"
+        local = re.sub(r"OWNER/iree-ci/(\S+)@COMMIT", r"./\1", text)
+        shown.append(str(write(f".github/workflows/shown-{number}.yml", trigger + local)))
     assert shown
     done = subprocess.run(["actionlint", *shown], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
