@@ -12,10 +12,10 @@ from ci_tools.github.posting import BODY_BYTES, Check, CheckAnnotation, Conclusi
 from ci_tools.model.coverage import Coverage
 from ci_tools.model.results import Results
 from ci_tools.reports.blind_spots import blind_spots
+from ci_tools.reports.comment import render_overview
 from ci_tools.reports.coverage.markdown import coverage_headline, render_coverage
 from ci_tools.reports.markdown import code
 from ci_tools.reports.next_steps import Reader
-from ci_tools.reports.overview import render_overview
 from ci_tools.reports.summary import render_summary
 from ci_tools.reports.wording import headline, news_of
 from ci_tools.toolchain.github_api.artifacts import ARTIFACT, artifact_named

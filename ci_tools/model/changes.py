@@ -49,6 +49,7 @@ class Change(Frozen, frozen=True):
     p_value: float | None = None
     base_samples: tuple[float, ...] = ()
     head_samples: tuple[float, ...] = ()
+    evidence: str = ""  # what a verdict on time rests on; earlier releases have only `summary`
 
     @property
     def share(self) -> float | None:

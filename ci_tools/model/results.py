@@ -49,6 +49,11 @@ def label_of_sku(sku: str, *, simulated: bool) -> str:
     return f"{sku}{SIMULATED_SUFFIX}" if simulated else sku
 
 
+def as_note(likely_cause: str) -> str:
+    """Return a likely cause as it is appended to a reason."""
+    return f". Note: {likely_cause}" if likely_cause else ""
+
+
 class SpecRecord(Frozen, frozen=True, omit_defaults=False):
     file: str | None
     why: str
@@ -143,6 +148,7 @@ class KeptTensor(Frozen, frozen=True):
     value: str | None = None
     path: str | None = None  # from the results folder; None where it was too large to keep
     sha256: str | None = None
+    run: str = ""  # in merged results, the id of the part whose folder holds the file
 
 
 class CachedFile(Frozen, frozen=True):
@@ -219,6 +225,12 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     dispatch_checks: tuple[DispatchCheck, ...] = ()  # with `verify: dispatches`
     demands: str = ""  # a hash of what the case expects and of its judge, where that can be known
     judge: str = ""  # what gave the expected values
+    likely_cause: str = ""  # of a wrong result; `reason` repeats it, for readers of that alone
+
+    @property
+    def symptom(self) -> str:
+        """Return the reason without the likely cause, for reports that show the two apart."""
+        return self.reason.replace(as_note(self.likely_cause), "")
 
     @property
     def label(self) -> str:
@@ -228,6 +240,11 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     def changes(self) -> tuple[Change, ...]:
         """Against the baseline, worst first."""
         return self.versus.changes if self.versus else ()
+
+    @property
+    def dispatch_changes(self) -> tuple[DispatchChange, ...]:
+        """Return the dispatches that differ from the baseline's, the costliest first."""
+        return self.versus.dispatches if self.versus else ()
 
     @property
     def all_specs(self) -> tuple[SpecRecord, ...]:

@@ -84,7 +84,8 @@ class LiveComparison(Pipeline):
             return
         time = self._against_record(head)
         if time.verdict != "unchanged":
-            time = replace(time, summary=f"{time.summary}. The base was not timed again, as {base}")
+            note = f". The base was not timed again, as {base}"
+            time = replace(time, summary=time.summary + note, evidence=time.evidence + note)
         self._times[case_id] = time
         if self._base_builds.was_named:
             recorder.warnings.append(f"the base was not timed again, as {base}")

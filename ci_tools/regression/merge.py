@@ -41,6 +41,9 @@ def merge(inputs: Iterable[Results], expected_skus: Sequence[str] = ()) -> Resul
         for case in results.cases:
             case = case if case.sku else replace(case, sku=results.run.sku)
             case = replace(case, simulated=True) if results.run.simulated else case
+            if case.outputs and not results.parts:
+                outputs = tuple(replace(kept, run=results.run.id) for kept in case.outputs)
+                case = replace(case, outputs=outputs)
             case = _with_places(case, places.get(case.label))
             case = _sharing(case, first_of_id.setdefault(case.id, case))
             # A case whose own flags name its target is rightly in the job of every SKU.

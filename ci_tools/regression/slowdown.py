@@ -185,6 +185,7 @@ def time_change(
         p_value,
         base_samples,
         head_samples,
+        evidence=f"{evidence}; {note}" if note else evidence,
     )
 
 

@@ -32,7 +32,8 @@ _DOING = {
 }
 # What differs between two reports of one fault: places, paths, types, names of values, numbers.
 _PARTICULARS = re.compile(
-    r"\S+:\d+: |\S*/\S+|\w+<[^ ]*>|[%@][\w.$-]+|\b0x[0-9a-f]+\b|(?<![\w.])\d+(\.\d+)?\b"
+    r"\S+:\d+:? |\S*/\S+|\w+<[^ ]*>|[%@][\w.$-]+|\b0x[0-9a-f]+\b"
+    r"|(?<![\w.])\d+(,\d{3})*(\.\d+)?\b"
 )
 
 
@@ -63,9 +64,9 @@ class Group:
     @property
     def title(self) -> str:
         title = self.finding.title
-        cases = counted(len(self.members), "case")
-        known = ", as on the base" if _fails_on_the_base_too(self.first) else ""
-        return f"{title[:1].upper()}{title[1:]} in {cases}{known * (self.finding.tone == 'bad')}"
+        title = f"{title[:1].upper()}{title[1:]} in {counted(len(self.members), 'case')}"
+        is_known = self.finding.tone == "bad" and fails_on_the_base_too(self.first)
+        return f"{title}, as on the base" if is_known else title
 
     @property
     def has_one_reason(self) -> bool:
@@ -83,7 +84,8 @@ def news_groups(cases: Iterable[CaseResult]) -> list[Group]:
     others = worst_first(
         case
         for case in cases
-        if case.outcome not in RED and (case.versus or case.goldens or case.outcome == "flaky")
+        if case.outcome not in RED
+        and (case.versus or case.goldens or case.outcome in ("flaky", "unchecked"))
     )
     groups = _grouped((case, finding) for case in others for finding in _news_of(case))
     return sorted(groups, key=lambda it: ("warning", "good", "plain").index(it.finding.tone))
@@ -157,21 +159,26 @@ def _main_failure(case: CaseResult) -> Finding:
     if case.cause == "golden":
         return _missed_goldens(case)
     if case.cause == "mismatch":
-        return _mismatch(case)
-    fault = _PARTICULARS.sub("#", case.reason[:1000]) if case.cause else case.reason
+        title, figures = _mismatch(case)
+        return Finding(title, figures, case.symptom, _without_particulars(case.likely_cause))
+    fault = _without_particulars(case.reason) if case.cause else case.reason
     return Finding(_title_of_fault(case), reason=case.reason, fault=fault)
+
+
+def _without_particulars(text: str) -> str:
+    return _PARTICULARS.sub("#", text[:1000])
 
 
 def _grouped(found: Iterable[tuple[CaseResult, Finding]]) -> list[Group]:
     groups: dict[object, list[tuple[CaseResult, Finding]]] = {}
     for case, finding in found:
-        is_known = finding.tone == "bad" and _fails_on_the_base_too(case)
+        is_known = finding.tone == "bad" and fails_on_the_base_too(case)
         key = (finding.title, finding.fault, finding.tone, is_known)
         groups.setdefault(key, []).append((case, finding))
     return [Group(tuple(members)) for members in groups.values()]
 
 
-def _fails_on_the_base_too(case: CaseResult) -> bool:
+def fails_on_the_base_too(case: CaseResult) -> bool:
     versus = case.versus
     is_as_before = bool(versus and versus.base_outcome == case.outcome and not versus.transition)
     return is_as_before and case.cause != "regression"
@@ -185,19 +192,23 @@ def _missed_goldens(case: CaseResult) -> Finding:
     return Finding(f"a missed golden for {names}", "; ".join(figures))
 
 
-def _mismatch(case: CaseResult) -> Finding:
-    if named := next((it.name for it in case.dispatch_checks if it.verdict == "wrong"), None):
-        return Finding("a wrong dispatch", named, case.reason)
-    wrong = next((it for it in case.comparisons if not it.passed), None)
-    if wrong and wrong.nans:
-        return Finding("NaN in the results", f"{wrong.nans:,} of {wrong.elements:,}", case.reason)
-    if wrong and not wrong.elements:
-        return Finding("a result of the wrong type", reason=case.reason)
-    if wrong and (missed := [(it, measure_of(it.name)) for it in wrong.measures if not it.passed]):
-        told = (f"{by.name} {by.show(it.value)}, limit {by.show(it.limit)}" for it, by in missed)
-        return Finding("wrong results", "; ".join(told), case.reason)
-    figures = f"{wrong.wrong:,} of {wrong.elements:,} wrong" if wrong and wrong.wrong else ""
-    return Finding("wrong results", figures, case.reason)
+def _mismatch(case: CaseResult) -> tuple[str, str]:
+    """Return the title and the figures of a wrong result."""
+    for check in case.dispatch_checks:
+        if check.verdict == "wrong":
+            return "a wrong dispatch", check.name
+    wrong = next((comparison for comparison in case.comparisons if not comparison.passed), None)
+    if not wrong:
+        return "wrong results", ""
+    if wrong.nans:
+        return "NaN in the results", f"{wrong.nans:,} of {wrong.elements:,}"
+    if not wrong.elements:
+        return "a result of the wrong type", ""
+    missed = [(limit, measure_of(limit.name)) for limit in wrong.measures if not limit.passed]
+    told = [f"{by.name} {by.show(one.value)}, limit {by.show(one.limit)}" for one, by in missed]
+    if wrong.wrong and not missed:
+        told.append(f"{wrong.wrong:,} of {wrong.elements:,} wrong")
+    return "wrong results", "; ".join(told)
 
 
 def _title_of_fault(case: CaseResult) -> str:
@@ -227,6 +238,8 @@ def _news_of(case: CaseResult) -> Iterator[Finding]:
         yield Finding("newly expected to fail", reason=case.reason, tone="warning")
     elif transition == "fixed":
         yield Finding("fixed", tone="good")
+    if case.outcome == "unchecked" and transition != "newly unchecked":
+        yield Finding("unchecked", reason=case.reason, tone="plain")  # which names the remedy
     if beaten := list(_other_goldens(case)):
         yield Finding("a golden can be tightened", "; ".join(beaten), tone="good")
     yield from map(_change, (it for it in changes_of(case) if it.verdict != "inconclusive"))

@@ -82,10 +82,6 @@ def place(location: Location | None) -> str:
     return f"{PurePath(location.file).name}:{location.line}" if location else ""
 
 
-def costliest(case: CaseResult) -> Sequence[DispatchChange]:
-    return case.versus.dispatches[:NAMED] if case.versus else ()
-
-
 def change_lines(changes: Sequence[DispatchChange]) -> Iterator[str]:
     for it in changes:
         cost = f"{_cost(it)} a run: " if it.cost_ms is not None else ""
@@ -97,7 +93,7 @@ def change_lines(changes: Sequence[DispatchChange]) -> Iterator[str]:
 
 def change_table(case: CaseResult) -> str:
     """Empty where no dispatch differs."""
-    if not (case.versus and (changes := costliest(case))):
+    if not (changes := case.dispatch_changes[:NAMED]):
         return ""
     rows = [
         (
@@ -109,7 +105,7 @@ def change_table(case: CaseResult) -> str:
         for it in changes
     ]
     header = (f"Dispatch of {code(case.id, 120)}", "Per run", "Calls", "What changed")
-    more = len(case.versus.dispatches) - len(changes)
+    more = len(case.dispatch_changes) - len(changes)
     rest = f"\n\n{more:,} more differ: `iree-ci diff` lists them." if more else ""
     return table(header, rows) + rest
 

@@ -74,10 +74,9 @@ class Page:
         for block in self._fitting(blocks, count, what, self._room * share):
             self._append(block)
 
-    def add_lines(
-        self, lines: Iterable[str], count: int, what: str, share: float, in_view: int
-    ) -> None:
-        """As one paragraph, with all but the first few folded."""
+    def add_lines(self, lines: Sequence[str], what: str, share: float, in_view: int) -> None:
+        """Add the lines as one paragraph, with all but the first few folded."""
+        count = len(lines)
         room = self._room * share - _size(folded(f"{count:,} more {what}", ""))
         kept = self._fitting((f"{line} " for line in lines), count, what, room)
         if kept:

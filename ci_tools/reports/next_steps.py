@@ -30,7 +30,7 @@ _ABSOLUTE = re.compile(r"""(?<![^\s='"`(@,])/(?:[^\s/'"`]+/)+""")
 _MOST_CHARACTERS = 1500  # half a command is worse than none
 
 
-class Step(NamedTuple):
+class NextStep(NamedTuple):
     purpose: str
     command: str
 
@@ -46,9 +46,11 @@ class Reader:
     is_wary: bool = False  # a fork may have written them, and only `repro` checks for that
     is_on_this_machine: bool = False
 
-    def steps(self, group: Group) -> list[Step]:
+    def steps(self, group: Group) -> list[NextStep]:
         """The first is the one to start with."""
-        found = (Step(purpose, shlex.join(words)) for purpose, words in self._steps(group) if words)
+        found = (
+            NextStep(purpose, shlex.join(words)) for purpose, words in self._steps(group) if words
+        )
         return [it for it in found if len(it.command) <= _MOST_CHARACTERS]
 
     def reproduce(self, case: CaseResult) -> str:

@@ -14,9 +14,9 @@ from ci_tools.model.results import (
     SpecRecord,
 )
 from ci_tools.reports.causes import Group, failure_groups, failure_of
+from ci_tools.reports.comment import add_overview
 from ci_tools.reports.markdown import Page, code, fence, folded, prose, table
 from ci_tools.reports.next_steps import Reader
-from ci_tools.reports.overview import add_overview
 from ci_tools.reports.specs import SpecUse, spec_uses
 from ci_tools.reports.variants import variant_tables
 from ci_tools.reports.wording import (
@@ -135,8 +135,10 @@ def _case_row(
         is_in_columns = case.cause == "regression" and all(
             it.metric in metrics for it in changes_of(case) if it.verdict == "regressed"
         )
-        told = ": ".join(filter(None, (finding.title, finding.figures)))
-        notes = notes if is_in_columns else [told, *notes]
+        if case.likely_cause:
+            notes.insert(0, f"likely cause: {case.likely_cause}")
+        if not is_in_columns:
+            notes.insert(0, ": ".join(filter(None, (finding.title, finding.figures))))
     elif case.outcome != "pass" or any(it.measures for it in case.comparisons):
         notes.insert(0, case.reason)
     return [*cells, " · ".join(prose(note, 200) for note in notes[:5])]

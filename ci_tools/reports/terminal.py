@@ -12,20 +12,14 @@ import click
 import msgspec
 
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
-from ci_tools.reports.blind_spots import blind_spots, time_change
-from ci_tools.reports.causes import Group, failure_groups, failure_of, news_groups
-from ci_tools.reports.dispatch_tables import change_lines, costliest
-from ci_tools.reports.next_steps import Reader, reader_here
+from ci_tools.reports.causes import failure_of
+from ci_tools.reports.dispatch_tables import NAMED, change_lines
+from ci_tools.reports.next_steps import reader_here
+from ci_tools.reports.overview import Entry, Overview, overview_of
 from ci_tools.reports.specs import coverage_phrase
 from ci_tools.reports.streams import format_command, issue
 from ci_tools.reports.variants import variant_tables
-from ci_tools.reports.wording import (
-    against_the_base,
-    differences_of,
-    headline,
-    matchers_phrase,
-    spec_phrase,
-)
+from ci_tools.reports.wording import matchers_phrase, spec_phrase
 from ci_tools.run.config import Config, Listener, open_config
 from ci_tools.run.request import Request
 from ci_tools.util.files import format_bytes
@@ -39,8 +33,8 @@ _LINE_EVERY_SECONDS = 10.0
 _HEARTBEAT_SECONDS = 30.0
 
 _COLOURS = {"pass": "green", "xfail": "green", "fail": "red", "xpass": "red", "error": "red"}
+_TONES = {"bad": "red", "warning": "yellow", "good": "green", "plain": None}
 _LOG_CHARACTERS = 1200
-_MOST_PROBLEMS = 100
 _NAMED_CASES = 5
 
 
@@ -213,45 +207,60 @@ class Terminal(Listener):
     def conclude(self, results: Results, written: Path, what: str = "Reports") -> None:
         self._bars.close()
         self._unfold()
-        reader = reader_here(results, written if written.is_dir() else None)
+        overview = overview_of(reader_here(results, written if written.is_dir() else None))
         for part in results.by_sku():
             for variants in variant_tables(part.cases):
                 title = f"\nVariants of {variants.group} on {part.run.label}:"
                 self.say("\n  ".join((title, *variants.lines())))
-        groups = failure_groups(results.cases)
-        for group in groups[:_MOST_PROBLEMS]:
-            self._show_failure(group, reader)
-        if len(groups) > _MOST_PROBLEMS:
-            self.say(
-                f"\nLeft out: {len(groups) - _MOST_PROBLEMS:,} more. The reports have them all."
-            )
-        for line in _comparison_lines(results):
-            self.say(line)
-        for notice in results.notices:
-            self.say(f"note: {notice}")
-        for problem in results.problems:
+        for failure in overview.failures:
+            self.say("")
+            self._show(failure, overview)
+        if left_out := overview.cause_count - len(overview.failures):
+            self.say(f"\nLeft out: {left_out:,} more. The reports have them all.")
+        if overview.against_the_base:
+            self.say(f"\nAgainst the baseline: {overview.against_the_base}")
+        elif any(overview.remarks.values()):
+            self.say("")
+        for change in overview.differences or ():
+            self.say(f"  {change.what}: was {change.base or 'none'}, is {change.head or 'none'}")
+        for entries in overview.remarks.values():
+            for entry in entries:
+                self._show(entry, overview)
+        for problem in overview.problems:
             self.say(click.style(f"\nINCOMPLETE {problem}", fg="red", bold=True))
-        colour = "red" if results.exit_code() else "yellow" if blind_spots(results) else "green"
-        verdict = click.style(headline(results), fg=colour, bold=True)
+        verdict = click.style(overview.headline, fg=_TONES[overview.tone], bold=True)
         self.say(f"\n{verdict} ({results.run.seconds:.1f} s). {what}: {written}")
 
-    def _show_failure(self, group: Group, reader: Reader) -> None:
-        first = group.first
-        title = click.style(f"{first.outcome.upper()} {group.title}", fg="red", bold=True)
-        self.say("\n".join(("", title, *_members(group, bool(reader.results.parts)))))
-        self.say(f"  {'Why' if group.has_one_reason else 'The first'}: {first.reason}")
-        if changes := costliest(first):
-            title = f"  The dispatches of {first.id} that differ, the costliest first:"
+    def _show(self, entry: Entry, overview: Overview) -> None:
+        case = entry.example
+        title = f"{case.outcome.upper()} {entry.title}" if case else entry.title
+        self.say(click.style(title or f"note: {entry.text}", _TONES[entry.tone], bold=bool(case)))
+        for member in entry.members[:_NAMED_CASES]:
+            name = f"{member.id} on {member.sku}" if overview.has_many_skus else member.id
+            figures = f"  {click.style(member.figures, dim=True)}" if member.figures else ""
+            self.say(f"  {name}{figures}")
+        if len(entry.members) > _NAMED_CASES:
+            self.say(f"  and {len(entry.members) - _NAMED_CASES:,} more")
+        for fact in entry.facts:
+            self.say(f"  {fact.label}: {fact.text}")
+        if case:
+            self._show_evidence(case)
+        for step in entry.steps:
+            self.say(f"  {step.purpose}:\n    {step.command}")
+        is_of_a_tool = (
+            case and case.outcome == "fail" and case.cause not in ("regression", "golden")
+        )
+        if case and case.commands and is_of_a_tool and not self._is_quiet:
+            self.say("\n    ".join(["  With IREE's tools alone:", *case.commands]))
+
+    def _show_evidence(self, case: CaseResult) -> None:
+        if changes := case.dispatch_changes[:NAMED]:
+            title = f"  The dispatches of {case.id} that differ, the costliest first:"
             self.say("\n    ".join((title, *change_lines(changes))))
-        if log := shorten(first.log, _LOG_CHARACTERS).splitlines():
-            self._fold(f"Output of {first.id}")
+        if log := shorten(case.log, _LOG_CHARACTERS).splitlines():
+            self._fold(f"Output of {case.id}")
             self.say("\n".join(f"  | {line[:300]}" for line in log))
             self._unfold()
-        for step in reader.steps(group):
-            self.say(f"  {step.purpose}:\n    {step.command}")
-        is_of_a_tool = first.outcome == "fail" and first.cause not in ("regression", "golden")
-        if first.commands and is_of_a_tool and not self._is_quiet:
-            self.say("\n    ".join(["  With IREE's tools alone:", *first.commands]))
 
     def _fold(self, title: str) -> None:
         """In a GitHub Actions log, hides what follows behind the title. Folds do not nest."""
@@ -279,37 +288,6 @@ def case_lines(result: CaseResult) -> str:
         notes.append(coverage_phrase(result.dispatches))
     notes += [f"warning: {warning}" for warning in result.warnings]
     return "\n          ".join([f"{outcome} {result.id}  {click.style(detail, dim=True)}", *notes])
-
-
-def _name(result: CaseResult, with_sku: bool) -> str:
-    return f"{result.id} on {result.label}" if with_sku else result.id
-
-
-def _members(group: Group, with_sku: bool) -> Iterator[str]:
-    for case, finding in group.members[:_NAMED_CASES]:
-        figures = f"  {click.style(finding.figures, dim=True)}" if finding.figures else ""
-        yield f"  {_name(case, with_sku)}{figures}"
-    if len(group.members) > _NAMED_CASES:
-        yield f"  and {len(group.members) - _NAMED_CASES:,} more"
-
-
-def _comparison_lines(results: Results) -> Iterator[str]:
-    with_sku = bool(results.parts)
-    if news := against_the_base(results):
-        yield f"\nAgainst the baseline: {news}"
-    for it in differences_of(results) or ():
-        yield f"  {it.what}: was {it.base or 'none'}, is {it.head or 'none'}"
-    for group in news_groups(results.cases):
-        yield click.style(group.title, fg="green" if group.finding.tone == "good" else "yellow")
-        yield from _members(group, with_sku)
-    for spot in (it for it in blind_spots(results) if it.cases):
-        yield click.style(spot.title, fg="yellow")
-        for case in spot.cases[:_NAMED_CASES]:
-            time = time_change(case)
-            yield f"  {_name(case, with_sku)}" + (f": {time.summary}" if time else "")
-    if removed := [it for baseline in results.baselines for it in baseline.removed]:
-        yield click.style(f"{counted(len(removed), 'case')} removed", fg="yellow")
-        yield from (f"  {case_id}" for case_id in removed[:_NAMED_CASES])
 
 
 @contextmanager

@@ -122,10 +122,17 @@ def changes_of(case: CaseResult) -> list[Change]:
     return [change for change in case.changes if change.verdict != "unchanged"]
 
 
+def is_in_reason(case: CaseResult, change: Change) -> bool:
+    return case.cause == "regression" and change.verdict == "regressed"
+
+
 def remarks(case: CaseResult, but: Collection[str] = ()) -> list[str]:
-    """The case's changes and warnings, except the metrics in `but` and what its reason says."""
-    changes = (it for it in changes_of(case) if it.metric not in but)
-    notes = [f"{it.verdict}: {it.summary}" for it in changes if it.summary not in case.reason]
+    """List the case's changes and warnings, less the metrics in `but` and what its reason says."""
+    notes = [
+        f"{change.verdict}: {change.summary}"
+        for change in changes_of(case)
+        if change.metric not in but and not is_in_reason(case, change)
+    ]
     if case.versus and case.versus.stopped_matchers:
         notes.append(f"stopped firing: {', '.join(case.versus.stopped_matchers)}")
     return notes + [f"warning: {warning}" for warning in case.warnings]
@@ -177,6 +184,12 @@ def _milliseconds(time: float) -> str:
     return f"{time:,.0f} ms" if time >= 1000 else f"{time:.4g} ms"
 
 
+def _share_of_tolerance(share: float) -> str:
+    if share >= 10:
+        return f"{share:,.0f} times the tolerance" if share < 1e6 else "far beyond the tolerance"
+    return "under 1% of tolerance" if 0 < share < 0.005 else f"{share:.0%} of tolerance"
+
+
 def _counted(name: str, things: str) -> Measure:
     return Measure(name, f"more {things}", f"fewer {things}", "{:.0f}".format, is_count=True)
 
@@ -191,7 +204,7 @@ _MEASURES = {
         "peak memory", "more device memory", "less device memory", format_bytes
     ),
     "tolerance_used": Measure(
-        "numeric error", "more numeric error", "less numeric error", "{:.0%} of tolerance".format
+        "numeric error", "more numeric error", "less numeric error", _share_of_tolerance
     ),
     "cosine": Measure("cosine", "a higher cosine", "a lower cosine", "{:.8g}".format),
     "psnr": Measure("PSNR", "a higher PSNR", "a lower PSNR", "{:.1f} dB".format),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.judge.compare import compare, compare_within
 from ci_tools.model.case import Case, Location, Tolerance
-from ci_tools.model.results import Comparison
+from ci_tools.model.results import Comparison, as_note
 from ci_tools.model.tensors.dtypes import TensorError, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Loaded, parse_number, same_elements
@@ -85,13 +85,11 @@ def mismatch(
     more = f" ({len(wrong) - 1} more results are wrong)" if len(wrong) > 1 else ""
     if all(0 < it.shared_nans == it.wrong for it in wrong):  # which says nothing of the compiler
         return ToolError("setup", told[0] + more, "\n".join(told[1:]))
-    if hints:
-        return ToolError(
-            "mismatch", f"{told[0]}{more}. Note: {'. '.join(hints)}", "\n".join(told[1:])
-        )
-    is_numeric = wrong[0].wrong and not wrong[0].nans
-    hint, place = _narrow_accumulator(sources[0]) if sources and is_numeric else ("", None)
-    return ToolError("mismatch", told[0] + more + hint, "\n".join(told[1:]), place)
+    likely, place = ". ".join(hints), None
+    if not hints and sources and wrong[0].wrong and not wrong[0].nans:
+        likely, place = _narrow_accumulator(sources[0])
+    reason = told[0] + more + as_note(likely)
+    return ToolError("mismatch", reason, "\n".join(told[1:]), place, likely_cause=likely)
 
 
 def gaps_in(case: Case, expected: Expected, comparisons: Comparisons) -> list[str]:
@@ -196,4 +194,4 @@ def _narrow_accumulator(source: Artifact) -> tuple[str, Location | None]:
     place = Location(str(path), text.count("\n", 0, found.start()) + 1)
     stall = 2048 if found[1] == "f16" else 256
     hint = f"{path.name}:{place.line} sums in an {found[1]} accumulator"
-    return f". Note: {hint}, where adding 1 stops at {stall}; accumulate in f32", place
+    return f"{hint}, where adding 1 stops at {stall}; accumulate in f32", place

@@ -116,6 +116,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         dispatches=built.dispatches.records if built else (),
         dispatch_checks=state.dispatch_checks,
         judge=trace.judgement.judge,
+        likely_cause=failure.likely_cause if failure else "",
     )
 
 
@@ -157,8 +158,10 @@ def _failure_of(state: CaseState, goldens: Sequence[GoldenCheck]) -> tuple[Stage
     wrong = mismatch(
         state.comparisons, state.built.sources if state.built else (), state.trace.judgement.hints
     )
-    if wrong := _with_wrong_dispatch(wrong, state):
-        return stage, _with_whereabouts(Failure.of(wrong), state)
+    if error := _with_wrong_dispatch(wrong, state):
+        likely = wrong.likely_cause if wrong else ""
+        failure = dataclasses.replace(Failure.of(error), likely_cause=likely)
+        return stage, _with_whereabouts(failure, state)
     if missed := [check for check in goldens if not check.passed]:
         stage = "benchmark" if missed[0].metric == "time_ms" else "compile"
         return stage, Failure("golden", "; ".join(map(describe_miss, missed)), is_verdict=True)
@@ -193,7 +196,7 @@ def _with_whereabouts(failure: Failure, state: CaseState) -> Failure:
     lines = (
         failure.log,
         recorded and f"The expected values were recorded with {recorded}.",
-        kept and f"What it gave is kept with the results: {kept}",
+        kept and f"What it gave is kept with the results of the job that ran it: {kept}",
     )
     return dataclasses.replace(failure, log="\n".join(filter(None, lines)))
 

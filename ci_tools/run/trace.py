@@ -27,6 +27,7 @@ class Failure:
     location: Location | None = None
     is_verdict: bool = False  # whether the case is at fault, and not the machine or iree-ci
     problem: str = ""  # what went wrong, without the place, blame or advice that `reason` adds
+    likely_cause: str = ""  # of a wrong result
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":

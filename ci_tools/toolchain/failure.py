@@ -94,12 +94,14 @@ class ToolError(Exception):
         log: str = "",
         location: Location | None = None,
         problem: str = "",
+        likely_cause: str = "",
     ) -> None:
         super().__init__(reason)
         self.cause: Cause = cause
         self.reason = reason
         self.log = shorten(log)
         self.location = location
+        self.likely_cause = likely_cause
         self.problem = problem or reason  # without the place and the blame that `reason` adds
 
 

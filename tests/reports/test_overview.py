@@ -21,7 +21,7 @@ from ci_tools.reports.markdown import prose
 from ci_tools.reports.next_steps import Reader
 from tests.support import records
 from tests.support.cli import iree_ci, write
-from tests.support.programs import RIGHT, WRONG, spec_text, suite
+from tests.support.programs import CASES, RIGHT, WRONG, spec_text, suite
 from tests.support.rendered import assert_inert
 from tests.support.sample_results import case, hostile, results_of, timed
 
@@ -78,6 +78,29 @@ def test_like_failures_are_said_once_with_commands_that_work_in_another_checkout
     assert iree_ci(*commands["accept"]).code == 0
     after = iree_ci("run", "ci/suite.yaml", *flags, "--baseline", "base")
     assert [name for name, outcome in after.outcomes.items() if outcome != "pass"] == ["demo/odd"]
+
+
+@pytest.mark.slow
+def test_every_report_gives_the_likely_cause_the_judge_and_the_remedy():
+    narrow = {
+        "inputs": ["4x4096xf16=1", "4096x4xf16=1"],
+        "expect": ["4x4xf16=4096"],
+    }
+    for name in ("a", "b"):
+        write(f"{name}.mlir", (CASES / "f16_accumulator.mlir").read_text())
+    blind = {"source": "double.mlir", "inputs": ["4xf32=0"]}
+    cases = (WRONG, narrow | {"source": "a.mlir"}, narrow | {"source": "b.mlir"}, blind)
+    done = iree_ci("run", suite(*cases, blind | {"inputs": ["4xf32=1"]}), "--quiet")
+    cause = done.cases["demo/c1"]["likely_cause"]
+    assert "f16 accumulator" in cause and done.cases["demo/c0"]["likely_cause"] == ""
+    comment = iree_ci("comment", "--dry-run").stdout
+    for report in (done.stdout, comment, (done.out / "summary.md").read_text()):
+        text = report.replace("`", "")
+        assert "Wrong results in 1 case" in text and "Wrong results in 2 cases" in text
+        assert text.count(f"Likely cause: {cause}") == 1
+        assert re.search(r"Judged by: the NumPy evaluator \(\d\)", text)
+        assert re.search("Unchecked in 1 case.*Give inputs and weights", text, re.DOTALL)
+    assert "Note:" not in done.stdout + comment
 
 
 def test_one_fault_is_one_group_wherever_it_is_met():
