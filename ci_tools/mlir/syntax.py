@@ -31,6 +31,8 @@ _DATA = (
     re.compile(rb'"0x[0-9A-Fa-f]{16}'),  # a dense constant, or a resource's blob
     re.compile(rb"dense<\s*\[[^>]{400}"),
 )
+_IN_PLACE = re.compile(r"torch\.overwrite\.tensor|iree\.abi\.output|hal\.tensor\.alias")
+_NARROW_SUM = re.compile(r"linalg\.(?:\w*matmul|conv)\w*[^\n]*\n?[^\n]*outs\([^)]*x(b?f16)>")
 
 
 class UnreadableError(Exception):
@@ -128,6 +130,17 @@ def symbols_in(text: str) -> set[str]:
 
 def indented(text: str) -> str:
     return "  " + text.replace("\n", "\n  ")
+
+
+def writes_in_place(text: str) -> bool:
+    """Return whether a source has an operation or attribute that can write to an argument."""
+    return bool(_IN_PLACE.search(text))
+
+
+def sum_in_16_bits(text: str) -> tuple[int, str] | None:
+    """Return the line and type of the first matmul or convolution with a 16-bit accumulator."""
+    found = _NARROW_SUM.search(text)
+    return (text.count("\n", 0, found.start()) + 1, found[1]) if found else None
 
 
 def source_dialect(path: Path) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ci_tools.judge.compare import compare, compare_within
+from ci_tools.mlir.syntax import sum_in_16_bits, writes_in_place
 from ci_tools.model.case import Case, Location, Tolerance
 from ci_tools.model.results import Comparison, as_note
 from ci_tools.model.tensors.dtypes import TensorError, is_integer
@@ -21,8 +22,6 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.worker.client import loaded
 
 _SCANNED_SOURCE_BYTES = 16 << 20
-_IN_PLACE = re.compile(r"torch\.overwrite\.tensor|iree\.abi\.output|hal\.tensor\.alias")
-_NARROW_SUM = re.compile(r"linalg\.(?:\w*matmul|conv)\w*[^\n]*\n?[^\n]*outs\([^)]*x(b?f16)>")
 
 Comparisons = tuple[Comparison, ...]
 
@@ -35,7 +34,10 @@ def compare_outputs(
     values: Mapping[str, Loaded],
     resolve: Resolve,
 ) -> Comparisons:
-    """Numbered through all the results and then the values. A tolerance counts within a call."""
+    """Compare each result and then each value, numbered in that order.
+
+    A tolerance's `output` counts within one call.
+    """
     _check_tolerances(case, max(step.function.results for step in call.sequence))
     has_floats = not all(
         is_integer(got.dtype) for got in (*outputs.results, *outputs.values.values())
@@ -54,7 +56,7 @@ def compare_outputs(
         if item.tensor
     ]
     for number, (name, item) in enumerate(values.items(), len(outputs.results)):
-        returned = [Loaded(it, None) for it in outputs.results]
+        returned = [Loaded(result, None) for result in outputs.results]
         got = outputs.values.get(name) or _as_first_held(name, call, returned).tensor
         assert got
         label = f"{name} after the call" if len(call.steps) < 2 else f"{name} after the calls"
@@ -63,7 +65,7 @@ def compare_outputs(
 
 
 def values_to_compare(call: Call, outputs: Outputs, expected: Expected) -> Mapping[str, Loaded]:
-    """With a reference, an argument counts if either side wrote it."""
+    """Return the named values to check. With a reference, one counts if either side wrote it."""
     if not outputs.by_worker:
         return {}
     if expected.written is None:
@@ -78,12 +80,14 @@ def values_to_compare(call: Call, outputs: Outputs, expected: Expected) -> Mappi
 def mismatch(
     comparisons: Comparisons, sources: Sequence[Artifact] = (), hints: Sequence[str] = ()
 ) -> ToolError | None:
-    """Says which results are wrong, if any is."""
-    if not (wrong := [it for it in comparisons if not it.passed]):
+    """Return an error that says which results are wrong, if any is."""
+    if not (wrong := [comparison for comparison in comparisons if not comparison.passed]):
         return None
-    told = [f"{it.label} ({it.type}): {it.summary}" for it in wrong]
+    told = [f"{result.label} ({result.type}): {result.summary}" for result in wrong]
     more = f" ({len(wrong) - 1} more results are wrong)" if len(wrong) > 1 else ""
-    if all(0 < it.shared_nans == it.wrong for it in wrong):  # which says nothing of the compiler
+    if all(
+        0 < result.shared_nans == result.wrong for result in wrong
+    ):  # which says nothing of the compiler
         return ToolError("setup", told[0] + more, "\n".join(told[1:]))
     likely, place = ". ".join(hints), None
     if not hints and sources and wrong[0].wrong and not wrong[0].nans:
@@ -109,7 +113,7 @@ def gaps_in(case: Case, expected: Expected, comparisons: Comparisons) -> list[st
 
 
 def may_write_in_place(source: Artifact) -> bool:
-    return bool(_IN_PLACE.search(_text_of(source)))
+    return writes_in_place(_text_of(source))
 
 
 def _check_tolerances(case: Case, count: int) -> None:
@@ -120,7 +124,7 @@ def _check_tolerances(case: Case, count: int) -> None:
 
 
 def _as_first_held(name: str, call: Call, results: Sequence[Loaded]) -> Loaded:
-    """What a name still holds on a side that did not write to it."""
+    """Return what a name still holds on a side that did not write to it."""
     place = call.results_by_name().get(name)
     return loaded(call.arguments_by_name()[name]) if place is None else results[place]
 
@@ -159,7 +163,7 @@ def _text_of(source: Artifact) -> str:
 
 
 def _typed_like(number: Tensor, actual: Tensor) -> Tensor:
-    """A bare number has no type of its own, but a fraction can never be an integer."""
+    """Give a bare number the result's type, unless a fraction would become an integer."""
     if not is_integer(actual.dtype):
         parse_number(str(number.array), actual.dtype)  # or 1e60 would match an f32 overflow
     elif number.array.astype(actual.array.dtype) != number.array:
@@ -168,8 +172,8 @@ def _typed_like(number: Tensor, actual: Tensor) -> Tensor:
 
 
 def _as_wide_as(actual: Tensor, computed: Tensor) -> Tensor:
-    """Rounded to the result's type, so that f32 can judge f16. Integers must keep their values."""
-    kinds = {re.sub(r"^[bsu]", "", it.dtype)[0] for it in (actual, computed)}
+    """Round to the result's type, so that f32 can judge f16. Integers must keep their values."""
+    kinds = {re.sub(r"^[bsu]", "", tensor.dtype)[0] for tensor in (actual, computed)}
     if len(kinds) > 1 or same_elements(actual.dtype, computed.dtype):
         return computed
     with np.errstate(over="ignore", invalid="ignore"):
@@ -187,11 +191,11 @@ def _as_wide_as(actual: Tensor, computed: Tensor) -> Tensor:
 
 
 def _narrow_accumulator(source: Artifact) -> tuple[str, Location | None]:
-    """A likely cause of wrong values that is visible in the source."""
-    path, text = source.path, _text_of(source)
-    if not (found := _NARROW_SUM.search(text)):
+    """Name a narrow accumulator in the source, which is a likely cause of wrong values."""
+    if not (found := sum_in_16_bits(_text_of(source))):
         return "", None
-    place = Location(str(path), text.count("\n", 0, found.start()) + 1)
-    stall = 2048 if found[1] == "f16" else 256
-    hint = f"{path.name}:{place.line} sums in an {found[1]} accumulator"
+    line, dtype = found
+    stall = 2048 if dtype == "f16" else 256
+    hint = f"{source.path.name}:{line} sums in an {dtype} accumulator"
+    place = Location(str(source.path), line)
     return f"{hint}, where adding 1 stops at {stall}; accumulate in f32", place

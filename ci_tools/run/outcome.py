@@ -32,38 +32,6 @@ _NAMED = 8
 _NOT_REACHED = "not run, as --fail-fast stopped the run. `run --resume` does the rest"
 
 
-def verified_phrase(checks: Sequence[DispatchCheck]) -> str:
-    """Empty if none was verified."""
-    if not (right := [it for it in checks if it.verdict == "right"]):
-        return ""
-    calls = sum(it.calls for it in checks)
-    share = f"{100 * sum(it.calls for it in right) // calls}% of the calls" if calls else ""
-    distinct = counted(len(checks), "distinct dispatch", "distinct dispatches")
-    return f"{len(right):,} of {distinct} verified" + (f" ({share})" if share else "")
-
-
-def wrong_phrase(checks: Sequence[DispatchCheck]) -> tuple[str, str]:
-    """The first that is wrong, and a line for each of the others. Empty if none is."""
-    wrong = [it for it in checks if it.verdict == "wrong"]
-    if not wrong:
-        return "", ""
-    first, *others = (f"dispatch {it.name} is wrong: {it.reason}" for it in wrong)
-    more = f" ({counted(len(others), 'more dispatch is', 'more dispatches are')} wrong)"
-    return first + more * bool(others), "\n".join(others)
-
-
-def unverified_lines(checks: Sequence[DispatchCheck]) -> list[str]:
-    """One for each reason."""
-    names: dict[str, list[str]] = {}
-    for check in checks:
-        if check.verdict == "unverified":
-            names.setdefault(check.reason, []).append(check.name)
-    return [
-        f"not verified, as {reason}: {and_more(these[:_NAMED], len(these))}"
-        for reason, these in names.items()
-    ]
-
-
 class Verdict(NamedTuple):
     outcome: Outcome
     stage: Stage
@@ -71,7 +39,7 @@ class Verdict(NamedTuple):
 
 
 def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
-    """`success` stands for the usual verdict on a case that met no failure, goldens aside."""
+    """Give a case its result. If nothing failed, `success` replaces its verdict and goldens."""
     plan, trace, built, metrics = state.plan, state.trace, state.built, state.metrics
     goldens, gaps = (
         ([], []) if state.has_ended or success else check_goldens(plan, metrics, state.specs)
@@ -83,7 +51,11 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         verdict = _on_failure(state, stage, failure)
     else:
         verdict = success or _on_success(state, goldens)
-    doubts = [f"{it.label}: {text}" for it in state.comparisons for text in it.warnings]
+    doubts = [
+        f"{comparison.label}: {text}"
+        for comparison in state.comparisons
+        for text in comparison.warnings
+    ]
     if plan.is_simulated and verdict.outcome == "fail" and stage in ("run", "compare"):
         doubts.append("a simulator can be wrong: `iree-ci doctor --simulate` tries this one")
     specs = state.specs
@@ -93,7 +65,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         sku=plan.target.sku,
         simulated=plan.is_simulated,
         cause=failure.cause if failure else None,
-        spec=next((it for it in specs if it.fallback), specs[-1] if specs else None),
+        spec=next((spec for spec in specs if spec.fallback), specs[-1] if specs else None),
         specs=specs if len(specs) > 1 else (),
         metrics=metrics,
         commands=trace.commands,
@@ -121,13 +93,14 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
 
 
 def not_reached(plan: Plan) -> CaseResult:
-    """A case that --fail-fast left undone. The failure that stopped the run keeps it red."""
-    result = result_of(CaseState.start(plan), Verdict("skip", "fetch", _NOT_REACHED))
-    return replace(result, cause="interrupted") if result.reason == _NOT_REACHED else result
+    """Skip a case that --fail-fast left undone. The failure that stopped the run keeps that red."""
+    state = CaseState.start(plan)
+    result = result_of(state, Verdict("skip", "fetch", _NOT_REACHED))
+    return result if state.has_ended else replace(result, cause="interrupted")
 
 
 def after_retry(first: CaseResult, last: CaseResult, attempts: int) -> CaseResult:
-    """A case that failed and then did not is flaky. Any other keeps its first failure."""
+    """Call a case flaky if it failed and then did not. Any other keeps its first failure."""
     if last.outcome not in ("pass", "unchecked"):
         return replace(first, attempts=attempts)
     did = "passed" if last.outcome == "pass" else "ran, with nothing to compare,"
@@ -136,7 +109,7 @@ def after_retry(first: CaseResult, last: CaseResult, attempts: int) -> CaseResul
 
 
 def after_regression(result: CaseResult, stage: Stage, summaries: Sequence[str]) -> CaseResult:
-    """A regression fails a case that is green, and hides no other failure."""
+    """Fail a green case for a regression, which hides no other failure."""
     if result.outcome not in GREEN:
         return result
     reason = f"regression: {'; '.join(summaries)}"
@@ -144,11 +117,23 @@ def after_regression(result: CaseResult, stage: Stage, summaries: Sequence[str])
 
 
 def raise_unless_about_the_case(result: CaseResult) -> None:
-    """For commands that study one case, and cannot go on after an interrupt or a bug of ours."""
+    """Raise for an interrupt or a bug of ours, after which no command can study the case."""
     if result.cause == "interrupted":
         raise CancelledError
     if result.cause == "bug":
         raise CiError(f"{result.reason}\n{result.log}")
+
+
+def unverified_lines(checks: Sequence[DispatchCheck]) -> list[str]:
+    """Name the dispatches that were not verified, in one line for each reason."""
+    names: dict[str, list[str]] = {}
+    for check in checks:
+        if check.verdict == "unverified":
+            names.setdefault(check.reason, []).append(check.name)
+    return [
+        f"not verified, as {reason}: {and_more(these[:_NAMED], len(these))}"
+        for reason, these in names.items()
+    ]
 
 
 def _failure_of(state: CaseState, goldens: Sequence[GoldenCheck]) -> tuple[Stage, Failure | None]:
@@ -175,23 +160,43 @@ def _failure_of(state: CaseState, goldens: Sequence[GoldenCheck]) -> tuple[Stage
 
 
 def _with_wrong_dispatch(results: ToolError | None, state: CaseState) -> ToolError | None:
-    """A wrong dispatch comes first, since wrong results only follow from it."""
-    first, others = wrong_phrase(state.dispatch_checks)
+    """Put a wrong dispatch first, since wrong results only follow from it."""
+    first, others = _wrong_phrase(state.dispatch_checks)
     if not first:
-        right = verified_phrase(state.dispatch_checks)
+        right = _verified_phrase(state.dispatch_checks)
         if not (results and right):
             return results
         reason = f"{results.reason}. No dispatch was found wrong: {right}"
         return ToolError(results.cause, reason, results.log, results.location)
-    place = next(it.location for it in state.dispatch_checks if it.verdict == "wrong")
+    place = next(check.location for check in state.dispatch_checks if check.verdict == "wrong")
     reason = f"{first}. Also {results.reason}" if results else first
     log = "\n".join(filter(None, (others, results.log if results else "")))
     return ToolError("mismatch", reason, log, place)
 
 
+def _verified_phrase(checks: Sequence[DispatchCheck]) -> str:
+    """Say how many dispatches were verified. The text is empty if none was."""
+    if not (right := [check for check in checks if check.verdict == "right"]):
+        return ""
+    calls = sum(check.calls for check in checks)
+    share = f"{100 * sum(check.calls for check in right) // calls}% of the calls" if calls else ""
+    distinct = counted(len(checks), "distinct dispatch", "distinct dispatches")
+    return f"{len(right):,} of {distinct} verified" + (f" ({share})" if share else "")
+
+
+def _wrong_phrase(checks: Sequence[DispatchCheck]) -> tuple[str, str]:
+    """Describe the first wrong dispatch, and the others a line each. Both are empty if none is."""
+    wrong = [check for check in checks if check.verdict == "wrong"]
+    if not wrong:
+        return "", ""
+    first, *others = (f"dispatch {check.name} is wrong: {check.reason}" for check in wrong)
+    more = f" ({counted(len(others), 'more dispatch is', 'more dispatches are')} wrong)"
+    return first + more if others else first, "\n".join(others)
+
+
 def _with_whereabouts(failure: Failure, state: CaseState) -> Failure:
-    """Says in the log where the wrong tensors are, and where the expected ones came from."""
-    kept = ", ".join(it.path for it in state.trace.outputs if it.path)
+    """Say in the log where the wrong tensors are, and where the expected ones came from."""
+    kept = ", ".join(tensor.path for tensor in state.trace.outputs if tensor.path)
     recorded = state.plan.case.recorded
     lines = (
         failure.log,
@@ -217,13 +222,13 @@ def _on_failure(state: CaseState, stage: Stage, failure: Failure) -> Verdict:
 
 
 def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
-    plan, stage, verified = state.plan, state.trace.stage, verified_phrase(state.dispatch_checks)
+    plan, stage, verified = state.plan, state.trace.stage, _verified_phrase(state.dispatch_checks)
     compared = bool(state.comparisons or verified)
-    passed = [it for it in STAGES[: STAGES.index(stage) + 1] if it != "compare" or compared]
+    passed = [done for done in STAGES[: STAGES.index(stage) + 1] if done != "compare" or compared]
     for expected in plan.expected_failures:
         # It has passed unexpectedly only if it got through every stage where it might have failed.
         alone = len(expected.stages) == 1
-        stages = [it for it in expected.stages if it != "compare" or compared or alone]
+        stages = [name for name in expected.stages if name != "compare" or compared or alone]
         if set(stages) <= set(passed):
             problem = f"expected to fail at {' or '.join(expected.stages)} ({expected.reason})"
             fix = "Remove the expectation, or run `iree-ci accept`"
@@ -231,7 +236,9 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
     matching = counted(len(state.comparisons), "result matches", "results match")
     if plan.case.reference:
         matching += f" {state.trace.judgement.judge}"
-    checked = [matching] * bool(state.comparisons) + [verified] * bool(verified)
+    checked = [matching] if state.comparisons else []
+    if verified:
+        checked.append(verified)
     checked += map(describe, worst_measures(state.comparisons))
     checked += [f"{check.metric} is within its golden" for check in goldens]
     if not plan.runs and not plan.case.compile_only:

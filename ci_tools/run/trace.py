@@ -96,7 +96,7 @@ class StageRecorder:
         self.device = device
 
     def resolve(self, file: File) -> Artifact:
-        """The file, whose hash goes on record."""
+        """Return the file, and put its hash on record."""
         if (found := self._artifacts.get(key := repr(file))) is None:
             with cancel.following(partial(self._on_step, file, time.monotonic())):
                 found = self._artifacts[key] = self._plan.config.resolve(file)
@@ -105,25 +105,25 @@ class StageRecorder:
         return found
 
     def _on_step(self, file: File, started: float, done: int, total: int) -> None:
-        """Making one file may take as long as the case's tools may."""
+        """Show the progress of making a file, which may take as long as the case's tools may."""
         plan, doing = self._plan, f"generating {label_of(file)}"
         plan.config.listener.progressed(plan.case.id, doing, done, total)
         if time.monotonic() - started > plan.timeout:
             raise out_of_time(plan.timeout, doing)
 
     def watch(self, *files: Artifact) -> None:
-        """Besides those that were resolved."""
+        """Have these files checked for changes too, besides those that were resolved."""
         self._artifacts |= {str(file.path): file for file in files}
 
     def check_unchanged(self) -> None:
-        """Raises InfrastructureError if a file or tool that the case has used is not as it was."""
+        """Raise InfrastructureError if a file or tool that the case used is not as it was."""
         config = self._plan.config
         config.toolchain.check_unchanged()
         check_unchanged(self._artifacts.values(), config.cache)
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        """Neither a cache entry nor a verdict comes out of the block without that check."""
+        """Let neither a cache entry nor a verdict out of the block without `check_unchanged`."""
         try:
             with self._plan.config.cache.guarded(self.check_unchanged):
                 yield

@@ -217,9 +217,10 @@ def test_the_worker_agrees_with_the_plain_tool_on_buffers_and_bare_numbers(relea
     path = suite(*({"source": "kinds.mlir"} | case for case in cases))
     done = iree_ci("run", path, "-j1", *(["--toolchain", release] if release else []))
 
-    assert [(case["outcome"], case["warnings"]) for case in done.cases.values()] == [
-        ("pass", [])
-    ] * 3
+    assert set(done.outcomes.values()) == {"pass"}
+    in_calls, number, buffer = (case["warnings"] for case in done.cases.values())
+    assert not in_calls and not buffer
+    assert "bindings cannot pass a bare f32" in number[0] if release else not number
 
 
 def test_a_runtime_behind_a_script_is_never_swapped_for_other_bindings():
