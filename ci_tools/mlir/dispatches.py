@@ -79,10 +79,7 @@ def find_dispatches(module: Module, function: str | None) -> list[Dispatch]:
 @mlir.reading("an executable")
 def kernel_of(module: Module, dispatch: Dispatch) -> Operation:
     """Return the function, inside the executable, that the dispatch runs."""
-    executable = next(
-        operation for operation in module.operations if operation.symbol == dispatch.executable
-    )
-    for inner in executable.body:
+    for inner in module.by_symbol[dispatch.executable].body:
         for function in inner.body if inner.located.startswith("builtin.module") else ():
             if function.symbol == dispatch.name:
                 return function

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.dispatches import Dispatch, Operand, kernel_of
-from ci_tools.mlir.host import Launch
-from ci_tools.mlir.integers import Integers, integers_defined_by
+from ci_tools.mlir.host import Integers, Launch, integers_defined_by
 from ci_tools.mlir.named_ops import Loops, loops_of, named_maps
 from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.types import elements_in, sizes_of
@@ -41,13 +40,13 @@ class Kernel:
 
 
 @mlir.reading("a dispatch")
-def read_kernel(function: Operation, arguments: Sequence[int | None]) -> Kernel:
+def _read_kernel(function: Operation, arguments: Sequence[int | None]) -> Kernel:
     """Read a dispatch's function. `arguments` has the value of each operand that is an integer."""
     given = zip(function.signature()[0], arguments, strict=False)
     integers = {name: value for name, value in given if value is not None}
     shapes: dict[str, Shape] = {}
     for operation in function.body[:-1]:
-        integers |= integers_defined_by(operation.text, integers)
+        integers |= integers_defined_by(operation, integers)
         if operation.name == "tensor.dim":
             source, axis = operation.operands
             if source in shapes and axis in integers:
@@ -102,21 +101,19 @@ class Work:
     fused: tuple[str, ...]
 
 
-def work_of(kernel: Kernel) -> Work:
+def _work_of(kernel: Kernel) -> Work:
     steps = [step for step in kernel.operations if step.outs and not _PLUMBING.search(step.name)]
     fused = tuple(name for step in kernel.operations for name in _names(step))
     if not steps:
         return Work("copy", None, next(iter(kernel.shapes.values()), None), 0, fused)
     counts = [_flops(step, kernel) for step in steps]
     ops = [_op(step, kernel) for step in steps]
-    ranked = [
-        (_BY_IMPORTANCE.index(op if op in _BY_IMPORTANCE else ""), count or 0, -index)
-        for index, (op, count) in enumerate(zip(ops, counts, strict=True))
-    ]
-    root = steps[-max(ranked)[2]]
+    ranks = [_BY_IMPORTANCE.index(op if op in _BY_IMPORTANCE else "") for op in ops]
+    first = max(range(len(steps)), key=lambda index: (ranks[index], counts[index] or 0))
+    root = steps[first]
     shape = loops.sizes if (loops := kernel.loops(root)) else kernel.shapes.get(root.outs[0][0])
     flops = None if None in counts else sum(count or 0 for count in counts)
-    return Work(_op(root, kernel), root, shape, flops, fused)
+    return Work(ops[first], root, shape, flops, fused)
 
 
 def estimated_work(record: DispatchRecord) -> int:
@@ -224,8 +221,8 @@ def _record(
 ) -> DispatchRecord:
     site = first.dispatch
     function = kernel_of(module, site)
-    kernel = read_kernel(function, [first.integers.get(value.name) for value in site.operands])
-    work = work_of(kernel)
+    kernel = _read_kernel(function, [first.integers.get(value.name) for value in site.operands])
+    work = _work_of(kernel)
     tensors = [kind for kind in types if kind.startswith("tensor<")]
     elements = elements_in(" ".join(tensors))
     if work.root:
@@ -258,7 +255,4 @@ def _sized_type(value: Operand, integers: Integers) -> str:
 
 
 def _bytes(shape: Sequence[int], element: str) -> int:
-    count = bits_of(element) if element in NAMES else 64
-    for size in shape:
-        count *= size
-    return count // 8
+    return math.prod(shape) * (bits_of(element) if element in NAMES else 64) // 8

@@ -372,12 +372,9 @@ class Module:
     @property
     def public_functions(self) -> list[Operation]:
         """List the public functions, without the asynchronous forms of those that have two."""
-        functions = [
-            operation for operation in self.operations if operation.located.startswith(_FUNCTIONS)
-        ]
         public = [
             function
-            for function in functions
+            for function in self._functions
             if " private " not in function.located.partition("@")[0]
         ]
         doubles = {f"{function.symbol}{ASYNC}" for function in public}
@@ -385,14 +382,8 @@ class Module:
 
     def function(self, name: str | None) -> Operation:
         """Return the function of that name, or with no name the only public one."""
-        named = (
-            operation for operation in self.operations if operation.located.startswith(_FUNCTIONS)
-        )
-        functions = (
-            [function for function in named if function.symbol == name]
-            if name
-            else self.public_functions
-        )
+        named = [function for function in self._functions if function.symbol == name]
+        functions = named if name else self.public_functions
         if len(functions) != 1:
             raise UnreadableError(f"it has no single function {name or 'to call'}")
         return functions[0]
@@ -400,12 +391,7 @@ class Module:
     def implementation(self, name: str | None) -> Operation:
         """Return the function, or the one to which the torch front end has moved its body."""
         function = self.function(name)
-        inner = (
-            operation
-            for operation in self.operations
-            if operation.symbol == f"{function.symbol}{ASYNC}"
-        )
-        return next(inner, function)
+        return self.by_symbol.get(f"{function.symbol}{ASYNC}", function)
 
     def places(self, located: str) -> frozenset[str]:
         """Return the source locations in the text, as `"file":line:column`."""
@@ -419,6 +405,10 @@ class Module:
     @cached_property
     def by_symbol(self) -> Mapping[str | None, Operation]:
         return {operation.symbol: operation for operation in self.operations}
+
+    @property
+    def _functions(self) -> list[Operation]:
+        return [operation for operation in self.operations if operation.name in _FUNCTIONS]
 
 
 def _places_in(located: str, aliases: Mapping[str, str]) -> Iterator[str]:

@@ -7,15 +7,19 @@ Python bindings. A test checks that this reader and the bindings agree.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from ci_tools.mlir.affine import AffineMap
 from ci_tools.mlir.named_ops import loops_of, named_maps
 from ci_tools.mlir.parse import Module, Operation
-from ci_tools.mlir.syntax import attribute
+from ci_tools.mlir.syntax import SYMBOL, VALUE, UnreadableError, attribute, without_locations
 from ci_tools.mlir.types import elements_in, sizes_of
+from ci_tools.util.files import key_of
 
 OpKind = Literal["contraction", "convolution", "attention", "reduction"]
 
@@ -23,6 +27,16 @@ _STRUCTURED = re.compile(r"linalg\.\w+|iree_linalg_ext\.\w*attention")
 _TUNABLE_NAMED = re.compile(r"linalg\.((batch_)?matmul|conv_2d_(nchw_fchw|nhwc_hwcf|nhwc_fhwc))")
 _INTRINSIC = re.compile(r"\w+?_(B?[FI]\d+)_(\d+)x(\d+)x(\d+)_([A-Z0-9]+)")
 _UNKNOWN_SIZE = 64  # stands for a dynamic size that nobody has told us
+_FUNCTION = re.compile(rf"^ *func\.func {SYMBOL.pattern}", re.MULTILINE)
+# What the dispatch computes, without the offsets and bindings that its neighbours decide.
+_COMPUTING = re.compile(r"\b(?:linalg|iree_linalg_ext|math)\.|\barith\.\w+.*\bb?f\d+\b|\bscf\.")
+
+
+class Configuration(Struct, frozen=True):
+    """How the compiler configured a dispatch, in a form that two builds can compare."""
+
+    tiles: str
+    code: str  # a hash
 
 
 @dataclass(frozen=True)
@@ -146,6 +160,31 @@ def read_reductions(configured: str) -> list[RootOp]:
         )
         reductions.append(reduction)
     return reductions
+
+
+def functions_in(printed: str) -> Iterator[tuple[str, str]]:
+    """Yield the name of each function, and the text from there to the next."""
+    parts = _FUNCTION.split(printed)
+    return zip((name.strip('"') for name in parts[1::2]), parts[2::2], strict=True)
+
+
+def configurations_in(printed: str) -> dict[str, Configuration]:
+    found = {}
+    for name, text in functions_in(printed):
+        with suppress(UnreadableError):
+            lines = without_locations(text.partition("\n#loc")[0]).split("\n")
+            computing = [VALUE.sub("%", line.strip()) for line in lines if _COMPUTING.search(line)]
+            found[name] = Configuration(_tiles(lines), key_of(computing)[:16])
+    return found
+
+
+def _tiles(lines: Sequence[str]) -> str:
+    """Describe the pipeline and the tiles. The longest configuration is the root op's."""
+    translation = attribute("translation_info", lines[0]) or ""
+    lowerings = (attribute("lowering_config", line) or "" for line in lines)
+    words = f"{translation} {max(lowerings, key=len)}"
+    words = re.sub(r"#iree\w*\.\w+|pipeline = |[<>{}]", " ", words).replace(" = ", "=")
+    return " ".join(re.sub(r"(?<=[\d\]]), (?=[\d\[])", ",", words).replace(", ", " ").split())
 
 
 def _structured_operations(configured: str) -> list[tuple[Operation, str]]:

@@ -10,6 +10,7 @@ from msgspec import structs
 from ci_tools.mlir.host import Argument, Launch, find_launches, peak_bytes, reads_input_sizes
 from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches, work_per_run
 from ci_tools.mlir.parse import ASYNC, Module
+from ci_tools.mlir.root_op import Configuration
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import RemoteFile, Value, files_of
 from ci_tools.model.dispatches import DispatchRecord
@@ -20,7 +21,6 @@ from ci_tools.run.config import Resolve
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompiledModule
-from ci_tools.toolchain.ir_record import Configuration
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.shipped import own_code

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ci_tools.mlir.matchers import has_entry_point, instrument, marks_in
+from ci_tools.mlir.root_op import functions_in
 from ci_tools.mlir.syntax import without_comments
 from ci_tools.model.case import Location
 from ci_tools.toolchain.backends.registry import backend_named_by
@@ -14,7 +15,6 @@ from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.cache.store import Cache, Entry
 from ci_tools.toolchain.compiler import LIBRARY_SPEC_FLAG, TUNING_SPEC_FLAG, CompileJob, Compiler
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.ir_record import functions_in
 from ci_tools.util.documents.text import read_text
 from ci_tools.util.errors import BadFileError
 from ci_tools.util.files import key_of

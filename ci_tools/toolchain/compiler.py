@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ci_tools.mlir.root_op import Configuration
 from ci_tools.mlir.syntax import is_plain_text, source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
@@ -83,7 +84,7 @@ class ModuleFacts(Struct, frozen=True):
     seconds: float = 0.0
     dispatch_count: int | None = None
     kernels: tuple[Kernel, ...] = ()
-    configurations: dict[str, ir_record.Configuration] = {}  # by dispatch
+    configurations: dict[str, Configuration] = {}  # by dispatch
     cpu_seconds: float | None = None
 
 

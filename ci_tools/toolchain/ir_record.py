@@ -5,15 +5,13 @@ The --iree-hal-dump-executable-* flags would do the same, but they change the mo
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
-
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.host import host_code
-from ci_tools.util.files import key_of
+from ci_tools.mlir.root_op import Configuration, configurations_in
 
 FLOW = "iree-ci-flow.mlir"
 HOST = "iree-ci-host.mlir"
@@ -30,14 +28,6 @@ FLOW_PRINTING = (
 )
 _PRINTED_WHOLE_BYTES = 512 << 20
 _UNKNOWN_PASS = re.compile(r"for the --mlir-print-ir-before option|argument '--mlir-print-ir-tree")
-_FUNCTION = re.compile(rf"^ *func\.func {mlir.SYMBOL.pattern}", re.MULTILINE)
-# What the dispatch computes, without the offsets and bindings that its neighbours decide.
-_COMPUTING = re.compile(r"\b(?:linalg|iree_linalg_ext|math)\.|\barith\.\w+.*\bb?f\d+\b|\bscf\.")
-
-
-class Configuration(Struct, frozen=True):
-    tiles: str
-    code: str  # a hash
 
 
 def recording_flags(flags: Sequence[str], compiler: Path, source: Path) -> list[str]:
@@ -74,26 +64,6 @@ def gather(folder: Path) -> dict[str, Configuration]:
     return configurations
 
 
-def functions_in(printed: str) -> Iterator[tuple[str, str]]:
-    """Yield the name of each function, and the text from there to the next."""
-    parts = _FUNCTION.split(printed)
-    return zip((name.strip('"') for name in parts[1::2]), parts[2::2], strict=True)
-
-
-def configurations_in(printed: str) -> dict[str, Configuration]:
-    found = {}
-    for name, text in functions_in(printed):
-        try:
-            lines = mlir.without_locations(text.partition("\n#loc")[0]).split("\n")
-            computing = [
-                mlir.VALUE.sub("%", line.strip()) for line in lines if _COMPUTING.search(line)
-            ]
-            found[name] = Configuration(_tiles(lines), key_of(computing)[:16])
-        except mlir.UnreadableError:
-            continue
-    return found
-
-
 def _latest(printed: Path, before: str) -> str:
     """Return the IR that was last printed before a pass.
 
@@ -101,12 +71,3 @@ def _latest(printed: Path, before: str) -> str:
     """
     paths = sorted(printed.glob(f"*/*{before}.mlir"), key=lambda path: path.stat().st_mtime_ns)
     return paths[-1].read_text(errors="replace").partition("\n")[2] if paths else ""
-
-
-def _tiles(lines: Sequence[str]) -> str:
-    """Describe the pipeline and the tiles. The longest configuration is the root op's."""
-    translation = mlir.attribute("translation_info", lines[0]) or ""
-    lowerings = (mlir.attribute("lowering_config", line) or "" for line in lines)
-    words = f"{translation} {max(lowerings, key=len)}"
-    words = re.sub(r"#iree\w*\.\w+|pipeline = |[<>{}]", " ", words).replace(" = ", "=")
-    return " ".join(re.sub(r"(?<=[\d\]]), (?=[\d\[])", ",", words).replace(", ", " ").split())
