@@ -98,7 +98,7 @@ on:
         type: string
         default: "3.11" # which IREE builds the wheels of each commit for
       extras:
-        description: Set it to onnx for ONNX sources.
+        description: onnx for ONNX models, jax for StableHLO ones, or both as onnx,jax.
         type: string
         default: ""
       tools-repository:
