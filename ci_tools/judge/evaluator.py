@@ -33,7 +33,7 @@ from ci_tools.mlir.types import element_of, numpy_type, read_type
 from ci_tools.model.tensors.dtypes import NAMES, TensorType, is_integer
 from ci_tools.model.tensors.tensor import Array, Tensor
 
-_VIEW, _FENCE = "!hal.buffer_view", "!hal.fence"
+_VIEW, _BUFFER, _FENCE = "!hal.buffer_view", "!hal.buffer", "!hal.fence"
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,10 @@ class Evaluator:
                 if isinstance(argument, Buffer) and argument.stored
             }
         for argument, number in function.output_storage.items():
-            written[list(parameters).index(argument)] = results[number]
+            index = list(parameters).index(argument)
+            if parameters[argument] == _BUFFER and inputs[index].type != results[number].type:
+                raise UnsupportedError(function, "stores a result in a buffer of another type")
+            written[index] = results[number]
         return Evaluated(results, written)
 
     def launch(
@@ -144,10 +147,12 @@ def _signless(dtype: str) -> str:
 
 
 def _argument(function: Operation, spelt: str, given: Tensor) -> Any:
-    if spelt == _VIEW:
+    if spelt in (_VIEW, _BUFFER):
         return Buffer(held(given), _signless(given.dtype))
     kind, array = read_type(spelt), held(given)
     if not kind.is_tensor:
+        if array.size != 1:
+            raise UnsupportedError(function, f"takes {spelt}, and is given {given.type}")
         return array.reshape(()).astype(numpy_type(kind.element))
     sizes = zip(kind.shape, array.shape, strict=False)
     if len(kind.shape) != array.ndim or any(size not in (None, real) for size, real in sizes):

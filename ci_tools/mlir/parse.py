@@ -36,7 +36,7 @@ _DECLARED = re.compile(r"%[\w$.-]+(?=: | = )|\(%[^():=]*\)(?= in | = )")
 _SUCCESSOR = re.compile(r"(\^\w+)(?:\(([^:]*) :)?")
 _CASE = re.compile(r"case (-?\d+)|(-?\d+): \^")
 _OUTPUT_STORAGE = re.compile(
-    r"(%[\w$.-]+): (?:!hal\.buffer_view|tensor<\S*) \{iree\.abi\.output = (\d+)"
+    r"(%[\w$.-]+): (?:!hal\.buffer(?:_view)?|tensor<\S*) \{iree\.abi\.output = (\d+)"
 )
 
 

@@ -93,7 +93,7 @@ def test_recorded_cases_pass_until_the_model_changes():
 
 
 def test_results_that_their_judge_found_wrong_are_not_recorded():
-    miscompiling = on_models('sed -i s/math.sqrt/math.absf/ "$1"')
+    miscompiling = on_models('[[ $* == *compile-to=input* ]] || sed -i s/sqrt/absf/ "$1"')
     tools = build_tree("tools", iree_compile=miscompiling)
     done = iree_ci("run", "s.yaml", "--only", "s/plain", "--toolchain", tools)
     assert done.case["cause"] == "mismatch"
