@@ -1,22 +1,53 @@
-"""What the first job of a workflow run settles for all the others, in a folder that they fetch."""
+"""Settles the options, the baseline and the matrix of a workflow run in one plan."""
 
 import dataclasses
 import os
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from ci_tools.github.comment import NAME as REPORT_NAME
+from ci_tools.github.step import set_outputs
+from ci_tools.model.changes import BaselineOptions
+from ci_tools.model.options import RunOptions
+from ci_tools.model.results import Results
+from ci_tools.model.results_file import read_results
+from ci_tools.model.target import Target
+from ci_tools.regression import history_store as history
+from ci_tools.regression.results_source import (
+    FetchedBaseline,
+    Located,
+    locate_baseline,
+    save_fetched,
+)
+from ci_tools.reports.terminal import open_request, print_json
+from ci_tools.run.config import Config
 from ci_tools.run.request import Request
-from ci_tools.suites.sharding import Job
+from ci_tools.run.weights import is_upload_asked_for, private_files
+from ci_tools.suites.sharding import (
+    HOSTED_RUNNER,
+    MOST_JOBS,
+    Job,
+    jobs_for,
+    parse_runners,
+    save_durations,
+)
+from ci_tools.toolchain.backends.registry import target_named
+from ci_tools.toolchain.backends.rocm import Rocm
+from ci_tools.toolchain.github_api.artifacts import artifact_named
+from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
 from ci_tools.util.documents.text import read_stored
 from ci_tools.util.documents.tree import texts_in
 from ci_tools.util.environment import passed_by_name, variables_of
-from ci_tools.util.errors import UsageError, suggest
+from ci_tools.util.errors import BadFileError, UsageError, suggest
 from ci_tools.util.files import write_atomically
+from ci_tools.util.git import ask_git
 from ci_tools.util.secrets import scrubbed, with_variables
+from ci_tools.util.text import counted
 
 FORMAT = 1
 BASELINE, DURATIONS, _NAME = "baseline", "durations.json", "plan.json"
@@ -93,3 +124,179 @@ def read_plan(folder: Path) -> JobPlan:
         baseline_options=comparing,
     )
     return replace(plan, request=request)
+
+
+def targets_named(skus: Iterable[str]) -> list[Target]:
+    names = " ".join(skus).replace(",", " ").split() or ["cpu"]
+    return list(dict.fromkeys(map(target_named, names)))
+
+
+def split_into_jobs(
+    request: Request,
+    targets: Sequence[Target],
+    runners: Sequence[str],
+    shards: int | None,
+    shard_seconds: float | None,
+    durations: str | None,
+) -> list[Job]:
+    if request.selection.shard:
+        raise UsageError("a matrix holds every shard. Give --shards N, not --shard.")
+    labels = parse_runners(runners)
+    most = shards or (MOST_JOBS // len(targets) if shard_seconds and durations else 1)
+    jobs = [
+        job
+        for target in targets
+        for job in jobs_for(
+            target,
+            request.cases(target),
+            labels,
+            most_shards=most,
+            shard_seconds=shard_seconds,
+            durations=durations,
+        )
+    ]
+    if len(jobs) > MOST_JOBS:
+        problem = f"that makes {len(jobs)} jobs, and GitHub allows {MOST_JOBS}"
+        raise UsageError(f"{problem}. Lower --shards.")
+    return jobs
+
+
+def as_matrix(jobs: Sequence[Job]) -> str:
+    return msgspec.json.encode({"include": jobs}).decode()
+
+
+def plan_jobs(
+    request: Request,
+    plan: Path,
+    name: str,
+    no_gpus: bool,
+    skus: tuple[str, ...],
+    shards: int | None,
+    shard_seconds: float | None,
+    runners: tuple[str, ...],
+) -> None:
+    """Write the plan of a workflow run into the folder `plan`, and set the step's outputs."""
+    if name and not REPORT_NAME.fullmatch(name):
+        raise UsageError(f"the name {name!r} will not do. Use up to 60 letters, digits and . _ -")
+    if not (asked := request.baseline_options.baseline):
+        request = dataclasses.replace(request, baseline_options=BaselineOptions())
+    as_json = request.as_json
+    with open_request(request) as (config, terminal):
+        request = _for_every_job(request, config)
+        fetched, base = _fetch_baseline(asked, name, config, plan / BASELINE)
+        durations = request.selection.durations or (str(plan / BASELINE) if base else None)
+        save_durations(durations, plan / DURATIONS)
+        targets = targets_named(sku for sku in skus if sku != "auto")
+        jobs = split_into_jobs(request, targets, runners, shards, shard_seconds, durations)
+        is_history = bool(asked and history.is_store(asked))
+        made = JobPlan(
+            FORMAT,
+            name,
+            workspace=str(Path.cwd()),
+            request=request,
+            jobs=(),
+            is_baseline_fetched=bool(fetched),
+            is_baseline_a_history=is_history,
+        )
+        planned: list[PlannedJob] = []
+        for target in targets:
+            mode = _mode(target, request, no_gpus)
+            rebuilds = _must_rebuild(target, mode, made, fetched, base)
+            weights = _weights_on_gpu(request, target) if mode == "bundle" else "none"
+            planned += [
+                PlannedJob(
+                    **asdict(job),
+                    mode=mode,
+                    has_own_runner=mode == "run" and job.runner != HOSTED_RUNNER,
+                    rebuilds_base=rebuilds,
+                    weights=weights,
+                )
+                for job in jobs
+                if job.sku == target.sku
+            ]
+        if all(job.mode != "simulate" for job in planned):
+            _account_for_simulator(request.options, config)
+        write_plan(replace(made, jobs=tuple(planned)), plan)
+        for job in planned:
+            terminal.say(f"{job.name}: {counted(job.cases, 'case')}, {job.mode}")
+    if as_json:
+        print_json(planned)
+    on_gpus = [job for job in planned if job.mode == "bundle"]
+    set_outputs(
+        {
+            "matrix": as_matrix(planned),
+            "gpu-matrix": as_matrix(on_gpus),
+            "gpu-count": len(on_gpus),
+            "base-commit": (base and base.run.commit) or "",
+            "history": str(is_history).lower(),
+        }
+    )
+
+
+def _account_for_simulator(options: RunOptions, config: Config) -> None:
+    """Name the simulator's options, in a plan that has no simulated job."""
+    if options.compile_only or options.simulate is False:
+        return
+    if options.check_races:
+        problem = "--check-races needs a simulated job, and this plan has none"
+        raise UsageError(f"{problem}. Give --simulate and an AMD SKU, or --no-simulate.")
+    if options.wants_simulator:
+        config.listener.notice("--simulate applies to AMD SKUs, and this plan has none")
+
+
+def _for_every_job(request: Request, config: Config) -> Request:
+    """Pin a moving toolchain such as `nightly`, and drop what holds only on this machine."""
+    options = request.options
+    if (tools := options.toolchain) and (tools.startswith("nightly") or run_name(tools)):
+        options = replace(options, toolchain=config.toolchain.installation.origin)
+    if os.environ.get(CACHE_VARIABLE):
+        options = replace(options, cache_dir=None)
+    return dataclasses.replace(request, options=options, as_json=False)
+
+
+def _fetch_baseline(
+    asked: str | None, name: str, config: Config, folder: Path
+) -> tuple[FetchedBaseline | None, Results | None]:
+    """Download a workflow run's results once, so that every job compares with the same run."""
+    if not asked or not (run := run_name(asked)):
+        return None, None
+    if not run.artifact and (name or run.kind == MERGE_BASE):
+        asked = f"{asked.partition('#')[0]}#{artifact_named(name)}"
+    found = locate_baseline(asked, config)
+    try:
+        base = read_results(found.path) if found.path else None
+    except BadFileError as error:
+        base, found = None, Located(None, problem=f"The baseline cannot be read: {error.problem}")
+    return save_fetched(asked, found, folder), base
+
+
+def _mode(target: Target, request: Request, no_gpus: bool) -> Mode:
+    if request.options.compile_only:
+        return "compile-only"
+    if not target.is_gpu:
+        return "run"
+    if request.options.wants_simulator and target.backend == Rocm.name:
+        return "simulate"
+    return "compile-only" if no_gpus else "bundle"
+
+
+def _must_rebuild(
+    target: Target, mode: Mode, plan: JobPlan, fetched: FetchedBaseline | None, base: Results | None
+) -> bool:
+    """Return whether the base has times for this SKU, and no bundles that would give them again."""
+    if not (fetched and base and base.run.commit and mode in ("run", "bundle")):
+        return False
+    if not any(case.timing for case in base.cases if case.sku == target.sku):
+        return False
+    prefix = plan.bundle_artifact(f"{target.sku}-")
+    kept = sum(artifact.name.startswith(prefix) for artifact in fetched.artifacts)
+    return mode == "run" or kept < max(1, sum(part.sku == target.sku for part in base.parts))
+
+
+def _weights_on_gpu(request: Request, target: Target) -> Weights:
+    paths = {path for case in request.cases(target) for path in private_files(case)}
+    inside = [Path(path) for path in paths if Path(path).is_relative_to(Path.cwd())]
+    if not inside or is_upload_asked_for():
+        return "none"
+    tracked = (ask_git("ls-files", "--", path.name, folder=path.parent) for path in inside)
+    return "checkout" if all(path.exists() for path in inside) and all(tracked) else "setup"

@@ -10,9 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, File, LocalFile, map_files
+from ci_tools.regression.base_build import RecordedRun
 from ci_tools.regression.baseline import PastResult
 from ci_tools.regression.compare import Comparer
-from ci_tools.regression.recorded_run import RecordedRun
 from ci_tools.run.bundle_format import Bundle, BundledCase, combine, open_bundle
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.config import Config

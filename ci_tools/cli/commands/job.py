@@ -67,7 +67,7 @@ def plan(
       iree-ci job plan smoke --sku cpu,mi300x --shards 2 --baseline merge-base --plan plan
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.github.job_planning import plan_jobs
+    from ci_tools.github.job_plan import plan_jobs
 
     request = request_from(given)
     _refuse_unusable(request.baseline_options)
