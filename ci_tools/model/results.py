@@ -225,6 +225,7 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     dispatch_checks: tuple[DispatchCheck, ...] = ()  # with `verify: dispatches`
     demands: str = ""  # a hash of what the case expects and of its judge, where that can be known
     judge: str = ""  # what gave the expected values
+    failure_reason: str = ""  # the failure alone, where `reason` also tells of an expected one
     likely_cause: str = ""  # of a wrong result; `reason` repeats it, for readers of that alone
 
     @property

@@ -65,6 +65,7 @@ def result_of(state: CaseState, success: Verdict | None = None) -> CaseResult:
         sku=plan.target.sku,
         simulated=plan.is_simulated,
         cause=failure.cause if failure else None,
+        failure_reason=failure.reason if failure and failure.reason != verdict.reason else "",
         spec=next((spec for spec in specs if spec.fallback), specs[-1] if specs else None),
         specs=specs if len(specs) > 1 else (),
         metrics=metrics,

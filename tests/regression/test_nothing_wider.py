@@ -43,7 +43,8 @@ def test_an_accepted_failure_excuses_no_larger_or_other_one(kind):
         model.write_text(program)
         assert iree_ci("run", *command).case["outcome"] == "fail"
         assert accept()["declined"] == [] and accept()["diff"] == ""
-        assert iree_ci("run", *command).case["outcome"] == "xfail"
+        known = iree_ci("run", *command).case
+        assert known["outcome"] == "xfail" and "expected fail" not in known["reason"]
     model.write_text("// a line more\n" + other_error)
     assert iree_ci("run", *command).case["outcome"] == "xfail"
 

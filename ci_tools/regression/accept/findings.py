@@ -113,8 +113,7 @@ class Finding:
     def expectation(self) -> ExpectedFailure:
         """Return the expected failure that covers this failure, and no other or larger one."""
         result = self.result
-        said = re.sub(r" \((it was expected|the expected|its expected) .*", "", result.reason)
-        said = said.partition("\n")[0]
+        said = (result.failure_reason or result.reason).partition("\n")[0]
         # One short line, with no local path, and nothing that a matrix would fill in.
         reason = re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", said).replace("${", "$ {")[:160]
         errors = []
