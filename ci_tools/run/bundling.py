@@ -233,5 +233,5 @@ def _resolved(cases: Sequence[Case], config: Config) -> dict[str, object]:
     for case in cases:
         modules = plan_case(case, config, compile_only=True).modules
         specs = [planned.spec and (planned.spec.file, planned.spec.required) for planned in modules]
-        resolved[case.id] = (replace(case, warnings=()), specs)
+        resolved[case.id] = (structs.replace(case, warnings=()), specs)
     return resolved

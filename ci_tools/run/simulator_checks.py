@@ -7,10 +7,11 @@ named for the feature that it rests on, as in `Kernel.features`.
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from ci_tools.model.case import Case
 from ci_tools.model.dispatches import DispatchCheck
@@ -126,7 +127,8 @@ def _faulty_among(features: Collection[str], plan: Plan, check: CheckCase) -> se
         if plan.case.suite == SUITE and plan.case.id == probe.id:
             break  # a known answer may rest on those before it, and never on itself
         if feature in features:
-            attempt = partial(_confirm, feature, replace(probe, env=plan.case.env), config, check)
+            with_variables = structs.replace(probe, env=plan.case.env)
+            attempt = partial(_confirm, feature, with_variables, config, check)
             control = Control(key_of(SUITE, feature, plan.target, plan.launcher), attempt)
             if config.toolchain.controls.fault(control, SUITE):
                 faulty.add(feature)

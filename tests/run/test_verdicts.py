@@ -11,6 +11,8 @@ from tests.support.cli import iree_ci, write
 from tests.support.programs import CASES, RIGHT, WRONG, suite
 from tests.support.toolchains import build_tree
 
+UNJUDGED = RIGHT | {"expect": [], "reference": "none"}
+
 
 def run(case, *more):
     return iree_ci("run", suite(case), *more)
@@ -119,7 +121,8 @@ def xfail(stage, **more):
         (RIGHT | xfail("compare"), [], "xpass", "compare", 1),
         (RIGHT | xfail("compile"), ["--compile-only"], "xpass", "compile", 1),
         (RIGHT | xfail("run"), ["--compile-only"], "unchecked", "compile", 0),
-        (RIGHT | {"expect": []}, [], "unchecked", "run", 0),
+        (RIGHT | {"expect": []}, [], "pass", "compare", 0),
+        (UNJUDGED, [], "unchecked", "run", 0),
         (RIGHT | {"expect": ["(ignored)"]}, [], "unchecked", "run", 0),
         (RIGHT | {"expect": ["4xf32", "4xf32"]} | xfail("run"), [], "fail", "run", 1),
         (RIGHT | {"inputs": ["5xf32"]}, [], "fail", "run", 1),
@@ -138,7 +141,7 @@ def xfail(stage, **more):
             0,
         ),
         (RIGHT | {"goldens": {"time_ms": 1e-9}}, ["--samples", "1"], "fail", "benchmark", 1),
-        (RIGHT | {"expect": [], "benchmark": {"samples": 1}}, [], "unchecked", "benchmark", 0),
+        (UNJUDGED | {"benchmark": {"samples": 1}}, [], "unchecked", "benchmark", 0),
         (RIGHT | {"expect": [], "reference": "cpu"}, [], "pass", "compare", 0),
     ],
 )
