@@ -40,7 +40,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
 CPU = Target("cpu", "cpu", "cpu")
 
 
-class Device(Struct, frozen=True, omit_defaults=True):
+class Device(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """One GPU, or one partition of one, as this process may use it."""
 
     backend: str

@@ -124,7 +124,7 @@ def timed_on_a_partition(case, *checks, outcome="fail"):
         timing=Timing((10.0,)),
         metrics={"time_ms": 10.0},
     )
-    gpu = Device("hip", "gfx942", "mi300x", partition="CPX NPS4")
+    gpu = Device(backend="hip", arch="gfx942", sku="mi300x", partition="CPX NPS4")
     return record("out", result, sku="mi300x", devices=(gpu,))
 
 

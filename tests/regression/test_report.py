@@ -174,7 +174,10 @@ def test_added_and_removed_cases(only, removed):
 
 
 def gpu(**facts):
-    return {"sku": "mi300x", "devices": (Device("hip", "gfx942", "mi300x", **facts),)}
+    return {
+        "sku": "mi300x",
+        "devices": (Device(backend="hip", arch="gfx942", sku="mi300x", **facts),),
+    }
 
 
 @pytest.mark.parametrize(

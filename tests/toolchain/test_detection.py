@@ -226,7 +226,7 @@ def test_sku_names():
 
 
 def test_a_lease_holds_across_processes_and_dies_with_its_owner():
-    gpus = [Device("hip", "gfx942", "mi300x", key=key) for key in ("a", "b")]
+    gpus = [Device(backend="hip", arch="gfx942", sku="mi300x", key=key) for key in ("a", "b")]
     holder = subprocess.Popen(
         [sys.executable, "-c", _HOLD], stdout=subprocess.PIPE, cwd=Path(__file__).parents[2]
     )
@@ -239,7 +239,11 @@ def test_a_lease_holds_across_processes_and_dies_with_its_owner():
 
 
 def test_a_gpu_that_is_lost_just_before_its_lock_comes_free_is_not_leased(monkeypatch):
-    pool, gpu, try_lock = DevicePool(), Device("hip", "gfx942", "mi300x", key="a"), lease.try_lock
+    pool, gpu, try_lock = (
+        DevicePool(),
+        Device(backend="hip", arch="gfx942", sku="mi300x", key="a"),
+        lease.try_lock,
+    )
 
     def after_its_holder_gave_up(path):
         pool.mark_lost(gpu, "it is gone")
@@ -254,7 +258,7 @@ _HOLD = """
 import time
 from ci_tools.model.target import Device
 from ci_tools.backends.lease import DevicePool
-with DevicePool().lease([Device("hip", "gfx942", "mi300x", key="a")]):
+with DevicePool().lease([Device(backend="hip", arch="gfx942", sku="mi300x", key="a")]):
     print(flush=True)
     time.sleep(100)
 """

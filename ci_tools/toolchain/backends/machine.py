@@ -102,9 +102,14 @@ class Machine:
 
 def _behind_wrapper(target: Target) -> Device:
     """Return a placeholder for the GPU that a wrapper may provide, where none is visible to us."""
-    sku = None if target.sku == target.arch else target.sku
-    key = f"wrapped-{target.sku}"
-    return Device(target.backend, target.arch, sku, uri=target.backend, key=key, found_by=WRAPPER)
+    return Device(
+        backend=target.backend,
+        arch=target.arch,
+        sku=None if target.sku == target.arch else target.sku,
+        uri=target.backend,
+        key=f"wrapped-{target.sku}",
+        found_by=WRAPPER,
+    )
 
 
 def lease_folder() -> Path:

@@ -29,7 +29,9 @@ class _Unlisted(Backend):
         self.drivers, self.targets = {name: name}, {}
 
     def detect(self, probe: Probe) -> list[Device]:
-        return [Device(self.name, self.name, self.name, uri=self.name, key=self.name)]
+        return [
+            Device(backend=self.name, arch=self.name, sku=self.name, uri=self.name, key=self.name)
+        ]
 
 
 def backend_of(target: Target) -> Backend:

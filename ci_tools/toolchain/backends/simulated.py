@@ -48,9 +48,9 @@ class SimulatedMachine(Machine):
             return super().devices_for(target)
         return [
             Device(
-                target.backend,
-                target.arch,
-                None if target.sku == target.arch else target.sku,
+                backend=target.backend,
+                arch=target.arch,
+                sku=None if target.sku == target.arch else target.sku,
                 name=simulator.name,
                 uri="hip://0",  # each is alone in its process
                 key=f"simulated-{index}",

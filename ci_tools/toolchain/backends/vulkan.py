@@ -8,7 +8,7 @@ from uuid import UUID
 from ci_tools.model.target import Device, Target
 from ci_tools.toolchain.backends.protocol import Backend, Probe
 
-DEFAULT_TARGET = "vp_android_baseline_2022"  # what IREE compiles for when it is told nothing
+_DEFAULT_TARGET = "vp_android_baseline_2022"  # what IREE compiles for when it is told nothing
 _LISTED = re.compile(
     r"^# --device=(vulkan://(?:GPU-)?([0-9a-f-]{32,36}))\n# +(.*)((?:\n(?!# --device=).*)*)",
     re.MULTILINE,
@@ -53,7 +53,7 @@ _FAMILIES = (
     _Family("rdna2", 64, "", r"GFX10|NAVI[12]|(RX |W)[56]\d{3}", r"rdna[12]|gfx10.*"),
     _Family("valhall4", 16, "", "Mali|Immortalis", r"valhall\d?|mali-.*"),
     _Family("llvmpipe", 8, "", "llvmpipe", "llvmpipe"),
-    _Family("adreno", 64, "", "Adreno", f"adreno.*|{DEFAULT_TARGET}"),
+    _Family("adreno", 64, "", "Adreno", f"adreno.*|{_DEFAULT_TARGET}"),
 )
 
 
@@ -76,7 +76,7 @@ class Vulkan(Backend):
         return None if target.arch == self.name else target.arch.removeprefix("vulkan-")
 
     def misfit(self, compiled_for: str | None, device: Device) -> str | None:
-        name = (compiled_for or DEFAULT_TARGET).lower()
+        name = (compiled_for or _DEFAULT_TARGET).lower()
         code = next((family for family in _FAMILIES if re.fullmatch(family.aliases, name)), None)
         own = next((family for family in _FAMILIES if family.arch == device.arch), None)
         lanes = device.subgroup_size or (own and own.lanes)
@@ -105,12 +105,12 @@ def parse_dump(text: str) -> list[Device]:
         lanes = int(size[1]) if size else None
         family = _family_of(name, lanes, lacks_matrix="cooperativeMatrix=no" in details)
         device = Device(
-            "vulkan",
-            family.arch if family else "vulkan",
-            "vulkan",
-            name,
-            uri,
-            _key(UUID(uuid), name),
+            backend="vulkan",
+            arch=family.arch if family else "vulkan",
+            sku="vulkan",
+            name=name,
+            uri=uri,
+            key=_key(UUID(uuid), name),
             found_by="IREE",
             subgroup_size=lanes,
         )
