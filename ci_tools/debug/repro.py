@@ -11,7 +11,7 @@ from ci_tools.model.target import Device
 from ci_tools.run.config import Config
 from ci_tools.run.identity import LOCAL_OPTIONS
 from ci_tools.run.recorded import NOT_REPLAYED
-from ci_tools.toolchain.backends.protocol import describe_host
+from ci_tools.toolchain.backends.cpu import describe_host
 from ci_tools.util.environment import passed_by_name, recorded_environment
 
 

@@ -53,7 +53,7 @@ class Change(Frozen, frozen=True):
 
     @property
     def share(self) -> float | None:
-        """0.2 when head is 20% above base; None when base is zero."""
+        """Return 0.2 when head is 20% above base, and None when base is zero."""
         return self.head / self.base - 1 if self.base else None
 
 

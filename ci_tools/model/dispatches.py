@@ -27,7 +27,10 @@ class DispatchRecord(Frozen, frozen=True):
 
     @property
     def key(self) -> str:
-        """Tells it from the case's others. With dynamic shapes, several share a name."""
+        """Return what tells it from the case's others.
+
+        With dynamic shapes, several share a name.
+        """
         return f"{self.name}:{self.identity}"
 
 
@@ -48,7 +51,7 @@ class DispatchChange(Frozen, frozen=True):
 
     @property
     def cost_ms(self) -> float | None:
-        """The time that it adds to a run, or None if a side that has it was not timed."""
+        """Return the time that it adds to a run, or None if a side that has it was not timed."""
         sides = ((self.base_ms, self.base_calls), (self.head_ms, self.head_calls))
         if any(calls and ms is None for ms, calls in sides):
             return None
@@ -127,5 +130,5 @@ class ProfileDetails(Frozen, frozen=True, rename=lambda name: f"profile.{name}")
 
 
 def profile_details(case: Case | None) -> ProfileDetails:
-    """`operation` is empty for a case that `profile` did not make."""
+    """Read a case's details. `operation` is empty for a case that `profile` did not make."""
     return convert(case.details if case else {}, ProfileDetails)

@@ -29,7 +29,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
 from ci_tools.run.trace import StageRecorder
-from ci_tools.toolchain.backends.protocol import describe_host
+from ci_tools.toolchain.backends.cpu import describe_host
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util import cancel

@@ -16,8 +16,8 @@ from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.results import Bundled, Cause, Kernel, SpecRecord, ToolchainRecord
 from ci_tools.model.target import Target
+from ci_tools.toolchain.backends.cpu import cpu_features
 from ci_tools.toolchain.backends.machine import Machine
-from ci_tools.toolchain.backends.protocol import cpu_features
 from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.cache.store import Cache, Entry

@@ -28,7 +28,7 @@ from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder
 from ci_tools.run.weights import embeds_weights, is_onnx, may_write_weights, public_files
-from ci_tools.toolchain.backends.protocol import cpu_features
+from ci_tools.toolchain.backends.cpu import cpu_features
 from ci_tools.toolchain.backends.registry import TARGETS
 from ci_tools.toolchain.cache.artifacts import Artifact, is_url
 from ci_tools.toolchain.onnx_import import SCOPE

@@ -27,7 +27,7 @@ from ci_tools.run.config import Config, Resolve
 from ci_tools.run.judged import input_hashes, judges_identity
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.toolchain import onnx_import
-from ci_tools.toolchain.backends.protocol import cpu_identity
+from ci_tools.toolchain.backends.cpu import cpu_identity
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of, watched
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call

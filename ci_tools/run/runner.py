@@ -26,7 +26,7 @@ from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, check_tools, plan_case
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
-from ci_tools.toolchain.backends.protocol import describe_host
+from ci_tools.toolchain.backends.cpu import describe_host
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel
 from ci_tools.util.environment import recorded_environment

@@ -42,7 +42,7 @@ def file_at(name: str, base: Path, sha256: str | None = None) -> LocalFile | Rem
     """A URL, or a path that is relative to `base`."""
     if is_url(name) and not is_well_formed(name):
         raise UsageError("the URL is malformed. Check its host and port.")
-    if suffix_of(re.sub(r":[\w.]+$", "", name)) in tensor.SUFFIXES:  # with any tensor's name
+    if suffix_of(re.sub(r":[\w.]+$", "", name)) in tensor.PICKLE_SUFFIXES:  # less any :NAME
         raise UsageError(tensor.pickle_refusal(name))
     return (
         RemoteFile(name, sha256) if is_url(name) else LocalFile(str(absolute(name, base)), sha256)

@@ -15,7 +15,7 @@ from ci_tools.mlir.syntax import is_plain_text, source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
 from ci_tools.toolchain import control, ir_record
-from ci_tools.toolchain.backends.protocol import cpu_identity
+from ci_tools.toolchain.backends.cpu import cpu_identity
 from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, check_unchanged, watched
@@ -137,7 +137,7 @@ class Compiler:
         entry = self._cache.ensure(kind, self._key(job, "module", read), build)
         outcome = entry.facts(_Outcome)
         if outcome.refusal:
-            raise self.failure(job, Finished((), 1, "", outcome.refusal, 0.0))
+            raise self.failure(job, Finished(1, "", outcome.refusal, 0.0))
         written = {name: Artifact.in_entry(entry, name) for name in entry.manifest.files}
         module, flow = written.pop(MODULE), written.pop(ir_record.FLOW, None)
         host = written.pop(ir_record.HOST, None)

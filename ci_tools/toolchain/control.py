@@ -7,7 +7,6 @@ tells a fault of the suite from one of the machine.
 import os
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -44,8 +43,7 @@ class Controls:
     """What the controls of one toolchain have shown so far in this run."""
 
     def __init__(self) -> None:
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._guard = threading.Lock()
+        self._locks: dict[str, threading.Lock] = {}
         self._faults: dict[str, ToolError] = {}
         self._vouched_for: set[tuple[str, str]] = set()
 
@@ -67,9 +65,7 @@ class Controls:
     def fault(self, control: Control, symptom: str | None) -> ToolError | None:
         """Return how the control fails, if it does. It is tried once for each `symptom`."""
         key = control.conditions
-        with self._guard:
-            lock = self._locks[key]
-        with lock:
+        with self._locks.setdefault(key, threading.Lock()):
             if key not in self._faults and (key, symptom) not in self._vouched_for:
                 try:
                     control.attempt()

@@ -106,7 +106,10 @@ class ToolError(Exception):
 
 
 def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None) -> ToolError:
-    """`renames` maps file names as the tool was given them to those that the user knows."""
+    """Return the error for a tool that failed, or raise if the machine is to blame.
+
+    `renames` maps file names as the tool was given them to those that the user knows.
+    """
     log = finished.output
     for given, known in (renames or {}).items():
         log = re.sub(rf"(?<![\w/.-]){re.escape(given)}(?=:\d)", known.replace("\\", r"\\"), log)
@@ -176,7 +179,7 @@ def _fault_of_the_machine(finished: Finished, tool: str, log: str) -> ToolError 
 
 
 def has_crash_report(log: str) -> bool:
-    """Whether the compiler itself reported its crash, which shows that it reached the input."""
+    """Say whether the compiler reported its own crash, which shows that it reached the input."""
     return bool(_CRASH_REPORT.search(log))
 
 
@@ -185,16 +188,16 @@ def has_error(output: str) -> bool:
 
 
 def blames_the_system(log: str) -> bool:
-    """Whether it speaks of a file, a process or a device that may work next time."""
+    """Say whether the log speaks of a file, a process or a device that may work next time."""
     return bool(_SYSTEM.search(log))
 
 
 def signature_of(error: ToolError) -> str:
-    """Its words, with no name, type, size or place. The names of operations stay."""
+    """Return an error's words and operations, with no other name, and no type, size or place."""
     said = re.sub(r"^\S.*?:\d+: ", "", error.reason) if error.location else error.reason
     said = _TAIL.split(re.sub(r"^(iree-[\w-]+|the device worker):? ", "", said))[0]
     quoted = (found[1] or "" for found in _QUOTED.finditer(said))
-    operations = [it for it in quoted if _OPERATION.fullmatch(it) and "dispatch_" not in it]
+    operations = [name for name in quoted if _OPERATION.fullmatch(name) and "dispatch_" not in name]
     if "torch.operator" in operations:  # which stands for any node of an ONNX model
         operations += _ONNX_OPERATOR.findall(error.log)[:1]
     words = re.findall(r"[A-Za-z_.]+", _PARTICULARS.sub("", _QUOTED.sub("", said)))
@@ -202,11 +205,11 @@ def signature_of(error: ToolError) -> str:
 
 
 def site_of(error: ToolError) -> tuple[str, ...]:
-    """The innermost frames of a crash that has no words of its own, for one build of the tool.
+    """Return the innermost frames of a crash that has no words of its own, for one build.
 
     Of an address, only the last three digits are the same in every run.
     """
     if error.cause != "crash" or "): " in error.reason:
         return ()
-    frames = (it for it in _FRAME.finditer(error.log) if not _NOT_THE_CAUSE.search(it[0]))
-    return tuple(it[1] for it in frames)[:_FRAMES]
+    frames = (frame for frame in _FRAME.finditer(error.log) if not _NOT_THE_CAUSE.search(frame[0]))
+    return tuple(frame[1] for frame in frames)[:_FRAMES]

@@ -3,7 +3,7 @@
 import mmap
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -170,13 +170,13 @@ def _existing(text: str, base: Path) -> Path | None:
     return path if is_folder or os.path.isfile(path) else None  # noqa: PTH113
 
 
-def _files_at(path: Path) -> Iterator[Path]:
+def _files_at(path: Path) -> list[Path]:
     if path.is_file():
-        return iter([path])
+        return [path]
     inside = list(islice(filter(Path.is_file, path.rglob("*")), limits.FLAG_FOLDER_FILES + 1))
     if len(inside) > limits.FLAG_FOLDER_FILES:
         problem = (
             f"a flag names {path}, which holds over {limits.FLAG_FOLDER_FILES:,} files to hash"
         )
         raise UsageError(f"{problem}. Name a smaller folder.")
-    return iter(sorted(inside))
+    return sorted(inside)

@@ -35,16 +35,18 @@ class SimulatorError(InfrastructureError):
 
 
 def examine(finished: Finished, simulator: Simulator) -> Finished:
-    """Raises on a race, and on a fault of the simulator. Returns what the caller is to judge."""
+    """Raise on a race or a fault of the simulator. Return what the caller is to judge."""
     output = finished.output
     if races := races_in(output) if simulator.checks_races else []:
         first = races[0]
         reason = f"a race in {first.dispatch}, on {first.place}"
         if first.instructions:
-            reason += f": nothing orders {' and '.join(f'`{it}`' for it in first.instructions)}"
+            reason += f": nothing orders {' and '.join(f'`{instruction}`' for instruction in first.instructions)}"
         if len(races) > 1:
             reason += f" (and {counted(len(races) - 1, 'more race')})"
-        raise ToolError("race", reason, "\n\n".join(f"{it.dispatch}:\n{it.report}" for it in races))
+        raise ToolError(
+            "race", reason, "\n\n".join(f"{race.dispatch}:\n{race.report}" for race in races)
+        )
     if not finished.ok and (said := own_fault_in(output)):
         raise SimulatorError(f"failed ({said})")
     if finished.timed_out:  # a GPU may need a thousandth of the time
@@ -58,7 +60,10 @@ def examine(finished: Finished, simulator: Simulator) -> Finished:
 
 @dataclass(frozen=True)
 class Launcher:
-    """Calls with equal launchers may share a process, which must run in a folder of its own."""
+    """How to start a process that uses a device.
+
+    Calls with equal launchers may share a process, which must run in a folder of its own.
+    """
 
     prefix: tuple[str, ...] = ()  # a wrapper, such as a profiler
     variables: tuple[tuple[str, str], ...] = ()  # besides those that every tool gets
@@ -86,16 +91,18 @@ class Launcher:
         return examine(finished, self.simulator) if self.simulator else finished
 
     def words(self) -> list[str]:
-        """What to type before a command to start it in this way."""
+        """Return what to type before a command to start it in this way."""
         return self._words(self.passed_by_name)
 
     def _words(self, left_out: Sequence[str]) -> list[str]:
-        shown = {name: it for name, it in self._own_variables().items() if name not in left_out}
+        shown = {
+            name: value for name, value in self._own_variables().items() if name not in left_out
+        }
         settings = ["env", *map("=".join, shown.items())] if shown else []
         return [*settings, *self.command([])]
 
     def identity(self) -> list[str]:
-        """Equal where it cannot change a result. Empty for a plain start."""
+        """List all about the start that can change a result, which for a plain one is nothing."""
         simulator = [self.simulator.digest] if self.simulator else []
         return [*self._words([*filter(is_secret, self.passed_by_name)]), *simulator]
 

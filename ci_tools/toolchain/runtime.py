@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ci_tools.mlir.parse import ASYNC
 from ci_tools.model.tensors.dtypes import TensorError, TensorType
 from ci_tools.model.tensors.tensor import Tensor, read_npy, read_raw
 from ci_tools.toolchain.budget import Budget
@@ -23,7 +24,6 @@ from ci_tools.util.shipped import own_code
 _EXPORT = re.compile(r"^ +\[ *\d+\] (\S+?)\((.*?)\) -> \((.*)\)$((?:\n {6,}\w.*)*)", re.MULTILINE)
 _PRINTED_TYPE = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n)?([^=\n]+)=", re.MULTILINE)
 HAS_THRESHOLD_FLAG = ("f16", "f32", "f64")  # the types with an --expected_*_threshold
-_ASYNC = "$async"
 _FULL_BELOW_BYTES = 1 << 20
 _NOT_NPY = "unsupported data encoding"
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
@@ -45,11 +45,11 @@ class Runtime:
             key
             for key in exported
             if not key.startswith("__")
-            and not (key.endswith(_ASYNC) and key.removesuffix(_ASYNC) in exported)
+            and not (key.endswith(ASYNC) and key.removesuffix(ASYNC) in exported)
         ]
         if name is None and len(public) == 1:
             return exported[public[0]]
-        if name and (found := exported.get(name) or exported.get(name + _ASYNC)):
+        if name and (found := exported.get(name) or exported.get(name + ASYNC)):
             return found
         problem = f"the module has no function {name!r}" if name else "the case needs a `function`"
         raise ToolError("setup", f"{problem}. {suggest(name or '', public)}")
@@ -149,7 +149,7 @@ class Runtime:
 def _function(name: str, arguments: str, results: str, reflection: str) -> Function:
     types, count = _listed(arguments), len(_listed(results))
     is_declared = "iree.abi.model: coarse-fences" in reflection
-    if not is_declared and not (name.endswith(_ASYNC) and len(types) >= 2):
+    if not is_declared and not (name.endswith(ASYNC) and len(types) >= 2):
         return Function(name, types, count)
     return Function(name, types[:-2], count, is_async=True, hides_fences=not is_declared)
 

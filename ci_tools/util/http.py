@@ -58,7 +58,6 @@ def request(
     headers: Mapping[str, str] | None = None,
     token: str | None = None,
     body: bytes | None = None,
-    timeout: float | None = None,
 ) -> Iterator[Response]:
     """Make one request, with no retry. `token` goes to the URL's own origin and nowhere else."""
     redirects: list[Mapping[str, str]] = []
@@ -79,7 +78,7 @@ def request(
                 retries=False,
                 preload_content=False,
                 decode_content=False,
-                timeout=timeout or STALL_SECONDS,
+                timeout=STALL_SECONDS,
             )
         try:
             location = raw.get_redirect_location()

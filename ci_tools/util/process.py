@@ -1,7 +1,6 @@
 """The one place that starts processes: no shell, own group, a deadline and bounded output."""
 
 import os
-import re
 import selectors
 import signal
 import subprocess
@@ -22,51 +21,20 @@ from ci_tools.util.text import strip_ansi
 _LOOK_EVERY_SECONDS = 1.0
 # Places in /proc/PID/stat, counted from the field after the command's name.
 _STATE, _GROUP, _TIMES = 0, 2, slice(11, 15)
-
 _POLL_SECONDS = 0.1
-
-
-class IdleWatch:
-    """Watches a process group. Without /proc, it never finds one idle."""
-
-    def __init__(self, group: int, seconds: float) -> None:
-        self._group, self._seconds = str(group), seconds
-        self._looked = self._last_busy = time.monotonic()
-        self._ticks: int | None = None
-
-    def is_idle(self) -> bool:
-        """Return whether the group has only slept for that long. Cheap to ask often."""
-        now = time.monotonic()
-        if now - self._looked < _LOOK_EVERY_SECONDS:
-            return False
-        before, self._ticks, self._looked = self._ticks, self._ticks_if_asleep(), now
-        if self._ticks is None or self._ticks != before:
-            self._last_busy = now
-        return now - self._last_busy >= self._seconds
-
-    def _ticks_if_asleep(self) -> int | None:
-        members = []
-        for path in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError, IndexError):  # it has just ended
-                fields = path.read_text(errors="replace").rpartition(")")[2].split()
-                if fields[_GROUP] == self._group:
-                    members.append(fields)
-        if not members or any(fields[_STATE] not in "SZ" for fields in members):
-            return None
-        return sum(int(ticks) for fields in members for ticks in fields[_TIMES])
 
 
 @dataclass(frozen=True)
 class Finished:
     """How a process ended, and what it printed."""
 
-    argv: tuple[str, ...]
     code: int
     stdout: str
     stderr: str
     seconds: float
     timed_out: bool = False
     cpu_seconds: float | None = None  # its own, and that of the children that it waited for
+    was_cut: bool = False  # whether the middle of its output is missing
 
     @property
     def ok(self) -> bool:
@@ -80,13 +48,6 @@ class Finished:
     def last_line(self) -> str:
         """Return the last line, which is where Python puts the message of an exception."""
         return self.output.rpartition("\n")[2]
-
-    @property
-    def was_cut(self) -> bool:
-        """Return whether the middle of its output is missing."""
-        return any(
-            re.search(r"\n\[\d+ bytes left out\]\n", text) for text in (self.stdout, self.stderr)
-        )
 
     @property
     def signal_name(self) -> str | None:
@@ -109,11 +70,10 @@ def run_process(
     With `most_idle`, it also times out once it has used no processor for that many seconds.
     """
     cancel.check()
-    command = tuple(map(str, argv))
     started = time.monotonic()
-    child = _start_child(command, cwd, env)
+    child = _start_child(tuple(map(str, argv)), cwd, env)
     captures = (_Capture(most_output), _Capture(most_output))
-    watch = IdleWatch(child.pid, most_idle) if most_idle else None
+    watch = _IdleWatch(child.pid, most_idle) if most_idle else None
     try:
         in_time = _pump(child, *captures, started + timeout, watch=watch)
     finally:
@@ -121,7 +81,8 @@ def run_process(
     stdout, stderr = (capture.text() for capture in captures)
     code = -signal.SIGKILL if child.returncode is None else child.returncode
     seconds = time.monotonic() - started
-    return Finished(command, code, stdout, stderr, seconds, not in_time, child.cpu_seconds)
+    was_cut = any(capture.dropped for capture in captures)
+    return Finished(code, stdout, stderr, seconds, not in_time, child.cpu_seconds, was_cut)
 
 
 class WorkerProcess:
@@ -132,10 +93,10 @@ class WorkerProcess:
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], mark: str) -> None:
         """Start it. An answer is the rest of the line after `mark`, on standard output."""
-        self._argv, self._mark = tuple(argv), mark.encode()
+        self._mark = mark.encode()
         # Like the other tools it runs in a scratch folder, for what a wrapper leaves behind.
         self._folder = tempfile.TemporaryDirectory(prefix="iree-ci-", ignore_cleanup_errors=True)
-        self._child = _start_child(self._argv, Path(self._folder.name), env, talks=True)
+        self._child = _start_child(argv, Path(self._folder.name), env, talks=True)
         self.is_open = True
 
     @property
@@ -157,7 +118,9 @@ class WorkerProcess:
             answer.printed.add(answer.pending.partition(self._mark)[0])
             code, timed_out = self._child.returncode or 0, not in_time
         printed, seconds = answer.printed.text(), time.monotonic() - started
-        return answer.line, Finished(self._argv, code, printed, errors.text(), seconds, timed_out)
+        was_cut = bool(answer.printed.dropped or errors.dropped)
+        finished = Finished(code, printed, errors.text(), seconds, timed_out, was_cut=was_cut)
+        return answer.line, finished
 
     def close(self) -> None:
         if self.is_open:
@@ -207,23 +170,53 @@ class _Child(subprocess.Popen[bytes]):
         return self.returncode
 
 
+class _IdleWatch:
+    """Watches a process group. Without /proc, it never finds one idle."""
+
+    def __init__(self, group: int, seconds: float) -> None:
+        self._group, self._seconds = str(group), seconds
+        self._looked = self._last_busy = time.monotonic()
+        self._ticks: int | None = None
+
+    def is_idle(self) -> bool:
+        """Return whether the group has only slept for that long. Cheap to ask often."""
+        now = time.monotonic()
+        if now - self._looked < _LOOK_EVERY_SECONDS:
+            return False
+        before, self._ticks, self._looked = self._ticks, self._ticks_if_asleep(), now
+        if self._ticks is None or self._ticks != before:
+            self._last_busy = now
+        return now - self._last_busy >= self._seconds
+
+    def _ticks_if_asleep(self) -> int | None:
+        members = []
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError, IndexError):  # it has just ended
+                fields = path.read_text(errors="replace").rpartition(")")[2].split()
+                if fields[_GROUP] == self._group:
+                    members.append(fields)
+        if not members or any(fields[_STATE] not in "SZ" for fields in members):
+            return None
+        return sum(int(ticks) for fields in members for ticks in fields[_TIMES])
+
+
 class _Capture:
     """The start and the end of a stream of any length."""
 
     def __init__(self, most: int) -> None:
         self._half = most // 2
         self._data = bytearray()
-        self._dropped = 0
+        self.dropped = 0
 
     def add(self, chunk: bytes) -> None:
         self._data += chunk
         if len(self._data) > 3 * self._half:
-            self._dropped += len(self._data) - 2 * self._half
+            self.dropped += len(self._data) - 2 * self._half
             del self._data[self._half : -self._half]
 
     def text(self) -> str:
-        if self._dropped:
-            self._data[self._half : self._half] = b"\n[%d bytes left out]\n" % self._dropped
+        if self.dropped:
+            self._data[self._half : self._half] = b"\n[%d bytes left out]\n" % self.dropped
         return strip_ansi(self._data.decode(errors="replace"))
 
 
@@ -257,7 +250,7 @@ def _pump(
     deadline: float,
     *,
     unsent: bytes = b"",
-    watch: IdleWatch | None = None,
+    watch: _IdleWatch | None = None,
 ) -> bool:
     """Serve the child's pipes until it ends or answers. Return False if it was late or idle."""
     assert child.stdout and child.stderr

@@ -18,7 +18,7 @@ XFAIL = {"xfail": {"stage": ["compile", "run"], "reason": "an old bug", "crash":
 
 def can_be_expected(code, said):
     try:
-        return explain(Finished((), code, "", said, 1.0), "tool").cause in ("refused", "crash")
+        return explain(Finished(code, "", said, 1.0), "tool").cause in ("refused", "crash")
     except InfrastructureError:
         return False
 

@@ -31,9 +31,9 @@ def test_a_grandchild_neither_delays_the_end_nor_survives_it():
 
 
 def test_a_flood_of_output_keeps_its_two_ends():
-    finished = shell("echo first; head -c 1G /dev/zero; printf 'last \\xff\\xfe'")
+    finished = shell("echo first; head -c 64M /dev/zero; printf 'last \\xff\\xfe'")
     assert finished.stdout.startswith("first") and finished.stdout.endswith("last \ufffd\ufffd")
-    assert len(finished.stdout) < 2 << 20 and "bytes left out" in finished.stdout
+    assert len(finished.stdout) < 2 << 20 and finished.was_cut and "left out" in finished.stdout
 
 
 def test_tools_see_only_allowed_variables(monkeypatch):

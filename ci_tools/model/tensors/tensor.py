@@ -17,33 +17,15 @@ from ci_tools.model.tensors.dtypes import (
     numpy_dtype,
 )
 
-SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt")
+Array = NDArray[Any]
+NPY_MAGIC = b"\x93NUMPY"
+PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt")
 # What torch.save writes: a zip file that starts with the pickle, or before 1.6 its magic number.
 _BY_TORCH = re.compile(
     rb"PK\x03\x04.{26}[ -~]*data\.pkl|\x80[\x02-\x05].{0,9}\x8a\nl\xfc\x9cF", re.S
 )
 _PROTOCOL = re.compile(rb"\x80[\x02-\x05]")
-
-Array = NDArray[Any]
-NPY_MAGIC = b"\x93NUMPY"
 _MAP_FROM_BYTES = 1 << 20
-
-
-def is_torch_pickle(start: bytes) -> bool:
-    """Say whether `torch.save` wrote it. The test is strict enough not to match raw tensor data."""
-    return bool(_BY_TORCH.match(start))
-
-
-def may_be_pickle(start: bytes) -> bool:
-    """Say whether a file that is known to be in none of our formats starts like a pickle."""
-    return bool(_PROTOCOL.match(start)) or is_torch_pickle(start)
-
-
-def pickle_refusal(label: str) -> str:
-    return (
-        f"{label} is a Python pickle, which is never loaded, since that can run any code. "
-        "Save tensors with safetensors.torch.save_file or numpy.savez, and export a model to MLIR."
-    )
 
 
 @dataclass(frozen=True)
@@ -105,7 +87,8 @@ def read_npy(path: Path, offset: int = 0, label: str = "") -> tuple[Tensor, int]
             shape, fortran, dtype = read(stream)
         except Exception as error:  # NumPy evaluates the header, which can fail in many ways
             stream.seek(offset)
-            if may_be_pickle(stream.read(256)):
+            # Known not to be ours, the file gets a looser test than raw data could.
+            if _PROTOCOL.match(head := stream.read(256)) or is_torch_pickle(head):
                 raise TensorError(pickle_refusal(label)) from error
             problem = f"{label} holds no .npy array at byte {offset}"
             raise TensorError(f"{problem}. For raw bytes, write 2x3xf32=@FILE.") from error
@@ -123,6 +106,18 @@ def read_npy(path: Path, offset: int = 0, label: str = "") -> tuple[Tensor, int]
     flat = _read(path, numpy_dtype(kind.dtype) if dtype.kind == "V" else dtype, kind.size, start)
     array = flat.reshape(shape, order="F" if fortran else "C")
     return Tensor(array, kind.dtype), start + kind.byte_count
+
+
+def is_torch_pickle(start: bytes) -> bool:
+    """Say whether `torch.save` wrote it. The test is strict enough not to match raw tensor data."""
+    return bool(_BY_TORCH.match(start))
+
+
+def pickle_refusal(label: str) -> str:
+    return (
+        f"{label} is a Python pickle, which is never loaded, since that can run any code. "
+        "Save tensors with safetensors.torch.save_file or numpy.savez, and export a model to MLIR."
+    )
 
 
 def _read(path: Path, dtype: Any, count: int, offset: int) -> Array:

@@ -28,7 +28,7 @@ _FROM_FILE = re.compile(r"(?:([^=@+]*)=\s*)?([@+*])(.+)", re.DOTALL)
 _NAMED = re.compile(r"(.+?\.(?:npz|safetensors)(?:\?[^:]*)?)(?::(.+))?", re.I)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.I | re.ASCII)
 _INTEGER = re.compile(r"([-+]?)(0x[0-9a-f]{1,32}|0[0-7]{0,32}|[1-9]\d{0,32})", re.I | re.ASCII)
-_SMALLEST_MAXIMUM = 240  # of the float types, so that most numbers need no NumPy
+_SMALLEST_MAXIMUM = 240  # of the float types, so that most numbers need no slow check
 _BOOLEANS = {"0": 0, "00": 0, "false": 0, "1": 1, "01": 1, "true": 1}
 
 
@@ -110,8 +110,6 @@ def _float(word: str, dtype: str) -> float:
 
 
 def _fits(number: float, dtype: str, *, is_infinity: bool) -> bool:
-    import numpy as np
-
     with np.errstate(over="ignore"):
         held = float(np.array(number, numpy_dtype(dtype)))
     return math.isinf(held) if is_infinity else math.isfinite(held)

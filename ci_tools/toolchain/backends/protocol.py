@@ -1,49 +1,18 @@
-"""What a backend module provides, and facts about the host on which it looks for devices."""
+"""What a backend module provides, and what it is given to look for devices with."""
 
 import os
-import platform
-import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ci_tools.model.results import Cause, Host, Kernel
+from ci_tools.model.results import Cause, Kernel
 from ci_tools.model.target import Device, Target
 from ci_tools.util.environment import tool_environment
 from ci_tools.util.process import run_process
 
 PROBE_SECONDS = 15.0
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def cpu_identity() -> dict[str, str]:
-    """Return all that `target-cpu=host` can depend on."""
-    try:
-        with Path("/proc/cpuinfo").open() as stream:
-            first = stream.read(16384).partition("\n\n")[0]
-    except OSError:
-        first = ""
-    names = "model name|cpu family|model|flags|Features|CPU implementer|CPU part"
-    facts = dict(re.findall(rf"^({names})\s*: (.*)$", first, re.MULTILINE))
-    return facts | {"machine": platform.machine()} if facts else {"host": platform.node()}
-
-
-def cpu_features() -> set[str]:
-    identity = cpu_identity()
-    return set((identity.get("flags") or identity.get("Features", "")).split())
-
-
-def describe_host() -> Host:
-    cpu = cpu_identity().get("model name", platform.machine())
-    system = f"{platform.system()} {platform.release()} {platform.machine()}"
-    return Host(platform.node(), cpu, usable_cores(), system)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The worker's own process. It runs in the toolchain's Python, so it imports nothing of ours.
 
 Usage: child.py DEVICE IDLE_SECONDS [DRIVER_FLAG...]. Each line of standard input is a request in
-JSON. Each reply is a line of standard output after MARK, since drivers and wrappers print too.
+JSON, whose `action` names a method of `Worker`. Each reply is a line of standard output after MARK,
+since drivers and wrappers print too.
 """
 
 import ctypes
@@ -31,7 +32,7 @@ _WATCH_SECONDS = 0.5
 Json = dict[str, Any]
 
 
-class Device:
+class OpenDevice:
     """Moves tensors between files and the device."""
 
     def __init__(self, uri: str) -> None:
@@ -90,7 +91,7 @@ class Poisoner:
     Filling memory ahead of a call would not do, since a driver may hand out other pages.
     """
 
-    def __init__(self, instance: Any, hal: Any, device: Device) -> None:
+    def __init__(self, instance: Any, hal: Any, device: OpenDevice) -> None:
         self.byte = 0
         self.allocated = 0
         self._device, self._context = device, rt.VmContext(instance, [hal])
@@ -140,7 +141,7 @@ class Worker:
     """Answers the requests for one device."""
 
     def __init__(self, uri: str) -> None:
-        self._device, self._instance = Device(uri), rt.VmInstance()
+        self._device, self._instance = OpenDevice(uri), rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device.handle)
         self._poisoner = Poisoner(self._instance, self._hal, self._device)
 
@@ -209,18 +210,18 @@ class Worker:
     def time_briefly(self, request: Json) -> Json:
         """Return the least time of each step. Workers load side by side, and take turns to time."""
         context, module = self._load(request, poisoned=False)
-        brief, least = request["brief"], []
+        least = []
 
         def milliseconds(step: Json) -> float:
             started = time.perf_counter()
             self._repeat(context, module, step, {})
             return 1000 * (time.perf_counter() - started)
 
-        with Path(brief["lock"]).open("a") as lock:
+        with Path(request["lock"]).open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             for step in request["steps"]:
                 times = [milliseconds(step), milliseconds(step)]
-                while sum(times[1:]) < brief["ms"] and len(times) < _MOST_BRIEF_CALLS:
+                while sum(times[1:]) < request["ms"] and len(times) < _MOST_BRIEF_CALLS:
                     times.append(milliseconds(step))
                 least.append(min(times))
         return {"times": least}
@@ -341,8 +342,7 @@ def serve(uri: str, idle_seconds: float) -> None:
     while select.select([sys.stdin], [], [], idle_seconds)[0] and (line := sys.stdin.readline()):
         request = json.loads(line)
         try:
-            usual = worker.time if request["timed"] else worker.run
-            reply(worker.time_briefly(request) if "brief" in request else usual(request))
+            reply(getattr(worker, request["action"])(request))
         except Exception as error:
             reply({"error": str(error), "is_os_error": isinstance(error, OSError)})
 

@@ -18,7 +18,7 @@ from ci_tools.model.tensors.dtypes import (
     dtype_name,
     is_packed,
 )
-from ci_tools.model.tensors.tensor import Tensor, read_raw, write_raw
+from ci_tools.model.tensors.tensor import Tensor, read_npy, read_raw, write_raw
 from ci_tools.model.tensors.values import Loaded, load_values, parse_value
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Outputs, Use
@@ -68,50 +68,6 @@ def loaded(argument: str) -> Loaded:
     return load_values([parse_value(argument, LocalFile)], lambda file: Path(label_of(file)))[0]
 
 
-def described(argument: str, spare: Path) -> dict[str, Any] | int | float:
-    """Describe an --input for the worker.
-
-    A file is read in place. `spare` is written only for a large literal.
-    """
-    value, item = parse_value(argument, LocalFile), loaded(argument)
-    assert item.tensor
-    array, kind = item.tensor.array, item.tensor.type
-    if item.primitive:
-        number: int | float = array.item()
-        return number
-    facts = {"shape": kind.shape, "type": _CODES[kind.dtype], "bytes": kind.byte_count}
-    facts["bare"] = argument.startswith("&")
-    if not kind.byte_count:
-        return facts | {"pattern": ""}
-    if value.file:
-        start = 0 if value.text else _after_npy_header(Path(label_of(value.file)))
-        return facts | {"path": label_of(value.file), "offset": start}
-    if not is_packed(kind.dtype) and not any(array.strides):
-        return facts | {"pattern": array.flat[:1].tobytes().hex()}
-    if not is_packed(kind.dtype) and kind.byte_count <= _INLINE_BYTES:
-        return facts | {"pattern": array.tobytes().hex()}
-    write_raw(item.tensor, spare)
-    return facts | {"path": str(spare), "offset": 0}
-
-
-def saved(facts: dict[str, Any]) -> Tensor:
-    code, path = facts["type"], Path(facts["path"])
-    name = dtype_name(np.dtype(code)) if isinstance(code, str) else _NAMES.get(code)
-    if name is None:
-        raise TensorError(f"a result has the unknown element type {code:#x}")
-    kind = TensorType(tuple(facts["shape"]), name)
-    if kind.byte_count != path.stat().st_size:
-        raise TensorError(f"a result of {kind} has {path.stat().st_size:,} bytes")
-    return read_raw(path, kind)
-
-
-def _after_npy_header(path: Path) -> int:
-    with path.open("rb") as stream:
-        start = stream.read(12)
-    width = 2 if start[6] == 1 else 4
-    return 8 + width + int.from_bytes(start[8 : 8 + width], "little")
-
-
 class NoWorkerError(InfrastructureError):
     """Says why the worker cannot make this call."""
 
@@ -137,18 +93,18 @@ class DeviceWorker:
         fresh: bool = False,
     ) -> Outputs:
         """Make the call. With `watch`, read the arguments back to see which were written."""
-        request = _request(call, folder) | {"watch": watch, "poison": poison, "timed": False}
+        request = _request(call, folder) | {"action": "run", "watch": watch, "poison": poison}
         reply, log = self._ask(call, request, budget, fresh=fresh)
         try:
-            results = [saved(facts) for facts in reply["results"]]
-            values = {name: saved(facts) for name, facts in reply["values"].items()}
+            results = [_saved(facts) for facts in reply["results"]]
+            values = {name: _saved(facts) for name, facts in reply["values"].items()}
         except TensorError as error:
             raise NoWorkerError(str(error)) from error
         return Outputs(results, values, tuple(reply["written"]), by_worker=True, log=log)
 
     def benchmark(self, call: Call, budget: Budget, folder: Path) -> list[float]:
         """Return each repetition's milliseconds, from a process that does nothing else."""
-        reply, _ = self._ask(call, _request(call, folder) | {"timed": True}, budget, fresh=True)
+        reply, _ = self._ask(call, _request(call, folder) | {"action": "time"}, budget, fresh=True)
         return list(reply["times"])
 
     def time_briefly(self, call: Call, budget: Budget, folder: Path, ms: float) -> list[float]:
@@ -156,10 +112,9 @@ class DeviceWorker:
 
         Those that are given the same folder never time at the same moment.
         """
-        brief = {"brief": {"lock": str(folder / "timing.lock"), "ms": ms}, "timed": False}
-        return list(
-            self._ask(call, _request(call, folder) | brief, budget, fresh=False)[0]["times"]
-        )
+        brief = {"action": "time_briefly", "lock": str(folder / "timing.lock"), "ms": ms}
+        reply, _ = self._ask(call, _request(call, folder) | brief, budget, fresh=False)
+        return list(reply["times"])
 
     def _ask(
         self, call: Call, request: dict[str, Any], budget: Budget, *, fresh: bool
@@ -174,7 +129,7 @@ class DeviceWorker:
                     file.path.stat().st_size for _, file in call.weights
                 )
                 is_large = self.is_shared and used >= _KEPT_BELOW_BYTES
-                if request["timed"] or is_large or _may_have_harmed_the_device(reply):
+                if request["action"] == "time" or is_large or _may_have_harmed_the_device(reply):
                     worker.close()
         except CannotStartError as error:
             raise NoWorkerError(f"it cannot start: {error}") from error
@@ -227,7 +182,7 @@ def _may_have_harmed_the_device(reply: dict[str, Any]) -> bool:
 
 def _request(call: Call, folder: Path) -> dict[str, Any]:
     given = {
-        name: described(text, folder / f"given_{index}.bin")
+        name: _described(text, folder / f"given_{index}.bin")
         for index, (name, text) in enumerate(call.arguments_by_name().items())
     }
     steps = []
@@ -254,3 +209,40 @@ def _request(call: Call, folder: Path) -> dict[str, Any]:
         "read": call.read,
         "folder": str(folder),
     }
+
+
+def _described(argument: str, spare: Path) -> dict[str, Any] | int | float:
+    """Describe an --input for the worker.
+
+    A file is read in place. `spare` is written only for a large literal.
+    """
+    value, item = parse_value(argument, LocalFile), loaded(argument)
+    assert item.tensor
+    array, kind = item.tensor.array, item.tensor.type
+    if item.primitive:
+        number: int | float = array.item()
+        return number
+    facts = {"shape": kind.shape, "type": _CODES[kind.dtype], "bytes": kind.byte_count}
+    facts["bare"] = argument.startswith("&")
+    if not kind.byte_count:
+        return facts | {"pattern": ""}
+    if value.file:
+        start = 0 if value.text else read_npy(Path(label_of(value.file)))[1] - kind.byte_count
+        return facts | {"path": label_of(value.file), "offset": start}
+    if not is_packed(kind.dtype) and not any(array.strides):
+        return facts | {"pattern": array.flat[:1].tobytes().hex()}
+    if not is_packed(kind.dtype) and kind.byte_count <= _INLINE_BYTES:
+        return facts | {"pattern": array.tobytes().hex()}
+    write_raw(item.tensor, spare)
+    return facts | {"path": str(spare), "offset": 0}
+
+
+def _saved(facts: dict[str, Any]) -> Tensor:
+    code, path = facts["type"], Path(facts["path"])
+    name = dtype_name(np.dtype(code)) if isinstance(code, str) else _NAMES.get(code)
+    if name is None:
+        raise TensorError(f"a result has the unknown element type {code:#x}")
+    kind = TensorType(tuple(facts["shape"]), name)
+    if kind.byte_count != path.stat().st_size:
+        raise TensorError(f"a result of {kind} has {path.stat().st_size:,} bytes")
+    return read_raw(path, kind)

@@ -16,44 +16,47 @@ def put(array):
     place = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, device
     buffer = device.allocator.allocate_buffer_copy(*place, array.reshape(-1).view("uint8"))
     return rt.HalBufferView(buffer, array.shape, kind)
-def get(it):
-    return rt.DeviceArray(device, it).to_host() if isinstance(it, rt.HalBufferView) else it
+def get(val):
+    return rt.DeviceArray(device, val).to_host() if isinstance(val, rt.HalBufferView) else val
 def call(name, *inputs, fenced=False):
     done = rt.HalFence.create_at(device.create_semaphore(0), 1)
     given, got = rt.VmVariantList(0), rt.VmVariantList(0)
-    for it in (*inputs, rt.HalFence(0), done) if fenced else inputs:
-        {int: given.push_int, float: given.push_float}.get(type(it), given.push_ref)(it)
+    for val in (*inputs, rt.HalFence(0), done) if fenced else inputs:
+        {int: given.push_int, float: given.push_float}.get(type(val), given.push_ref)(val)
     context.invoke(modules[-1].lookup_function(name), given, got)
     fenced and done.wait()
     results = [got.get_variant(at) for at in range(len(got))]
-    return [it.deref(rt.HalBufferView) if isinstance(it, rt.VmRef) else it for it in results]
+    return [val.deref(rt.HalBufferView) if isinstance(val, rt.VmRef) else val for val in results]
 def check(name, actual, expected, atol, rtol):
-    actual, expected = (np.asarray(it).astype(complex) for it in (get(actual), expected))
+    actual, expected = (np.asarray(val).astype(complex) for val in (get(actual), expected))
     np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=name)"""
 
 
 def script_for(
     call: Call, device: str, module_names: Sequence[str], checks: Mapping[int | str, Check]
 ) -> str:
-    """Return the script.
+    """Return a Python script that makes the call and checks its results.
 
     `checks` are by a result's place among all results, or by a value's name.
     """
     lines = ["import iree.runtime as rt, numpy as np"]
-    lines += [f"rt.flags.parse_flags(*{list(call.flags)!r})"] * bool(call.flags)
+    if call.flags:
+        lines.append(f"rt.flags.parse_flags(*{list(call.flags)!r})")
     lines += [f"device, vm = rt.get_device({device!r}), rt.VmInstance()"]
     lines += ["modules = [rt.create_hal_module(vm, device)]"]
     if scopes := dict.fromkeys(scope for scope, _ in call.weights):
         lines += [f"weights = {{scope: rt.ParameterIndex() for scope in {list(scopes)!r}}}"]
         lines += [f"weights[{scope!r}].load({str(file.path)!r})" for scope, file in call.weights]
-        providers = "(it.create_provider(scope=scope) for scope, it in weights.items())"
+        providers = "(index.create_provider(scope=scope) for scope, index in weights.items())"
         lines += [f"modules.append(rt.create_io_parameters_module(vm, *{providers}))"]
     lines += [f"modules += [rt.VmModule.mmap(vm, name) for name in {list(module_names)!r}]"]
     lines += ["context = rt.VmContext(vm, modules)", _CALL]
     lines += ["values = {}"]
     for name, text in call.arguments_by_name().items():
         on_device = text if loaded(text).primitive else f"put({_array(text)})"
-        lines.append(f"values[{name!r}] = {on_device}{'.get_buffer()' * text.startswith('&')}")
+        if text.startswith("&"):
+            on_device += ".get_buffer()"
+        lines.append(f"values[{name!r}] = {on_device}")
     first = 0
     for place, step in enumerate(call.sequence):
         names = (
@@ -63,8 +66,11 @@ def script_for(
         words = [repr(step.function.name)]
         for name, kind in zip(names, step.function.argument_types, strict=True):
             words.append(f"float(values[{name!r}])" if kind[0] == "f" else f"values[{name!r}]")
-        turn = [f"results = call({', '.join(words + ['fenced=True'] * step.function.is_async)})"]
-        turn += [f"values.update(zip({list(step.results)!r}, results))"] * bool(step.results)
+        if step.function.is_async:
+            words.append("fenced=True")
+        turn = [f"results = call({', '.join(words)})"]
+        if step.results:
+            turn.append(f"values.update(zip({list(step.results)!r}, results))")
         loop = [f"for _ in range({step.repeat}):", *(f"    {line}" for line in turn)]
         lines += loop if step.repeat > 1 else turn
         for index in range(step.function.results):

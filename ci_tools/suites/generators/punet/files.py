@@ -13,7 +13,7 @@ from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.punet.network import build
 from ci_tools.suites.generators.punet.params import Params, draw_input, draw_weight
 from ci_tools.suites.generators.punet.reference import Reference
-from ci_tools.toolchain.backends.protocol import usable_cores
+from ci_tools.toolchain.backends.cpu import usable_cores
 from ci_tools.util import cancel
 from ci_tools.util.workers import Workers
 

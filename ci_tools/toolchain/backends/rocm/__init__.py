@@ -23,7 +23,9 @@ _TOOLS = (
 _HIP_FILTERS = {"HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}
 _TARGETS = {sku.name: Target(sku.name, "hip", sku.arch) for sku in AMD_SKUS}
 _TARGETS |= {arch: Target(arch, "hip", arch) for arch in AMD_ARCHS}
-_SHORT_NAMES = {name[:-1]: it for name, it in _TARGETS.items() if re.fullmatch(r"mi\d+x", name)}
+_SHORT_NAMES = {
+    name[:-1]: target for name, target in _TARGETS.items() if re.fullmatch(r"mi\d+x", name)
+}
 
 
 class Rocm(Backend):
@@ -37,7 +39,7 @@ class Rocm(Backend):
     lost_device = output.LOST_DEVICE
 
     def detect(self, probe: Probe) -> list[Device]:
-        """Applies ROCm's filter and then HIP's, and numbers what is left as HIP does."""
+        """Apply ROCm's filter and then HIP's, and number what is left as HIP does."""
         environ = probe.environ
         found = probes.read_kfd(probe.root) or []
         tools = f"{rocm_path(environ)}/bin"
@@ -62,7 +64,10 @@ class Rocm(Backend):
         return device.arch in AMD_ARCHS
 
     def code_runs_on(self, arch: str, target: Target) -> bool:
-        """A name that only IREE knows, such as `cdna3`, gets the benefit of the doubt."""
+        """Say whether the code fits the target.
+
+        A name that only IREE knows, such as `cdna3`, gets the benefit of the doubt.
+        """
         plain = arch.lower().partition(":")[0]
         named = self.targets[plain].arch if plain in self.targets else plain
         return named == target.arch or not named.startswith("gfx") or named.endswith("generic")
@@ -72,11 +77,13 @@ class Rocm(Backend):
 
     def kernels_in(self, folder: Path) -> list[Kernel]:
         paths = sorted(folder.glob("intermediates/*.rocmasm"))
-        return [it for path in paths for it in read_kernels(path.read_text(errors="replace"))]
+        return [
+            kernel for path in paths for kernel in read_kernels(path.read_text(errors="replace"))
+        ]
 
 
 def _numbers(gpus: list[Device], probe: Probe) -> dict[Device, int]:
-    """HIP's number for each of ROCr's GPUs that it sees."""
+    """Return HIP's number for each of ROCr's GPUs that it sees."""
     runtime = probe.runtime_tool() if len(gpus) > 1 else None  # one cannot be misnumbered
     listing = probe.output_of(str(runtime), "--list_devices=hip") if runtime else ""
     numbered = probes.numbered(gpus, probe.environ, probes.parse_listing(listing))

@@ -63,9 +63,11 @@ def fault_in(log: str) -> DeviceFault | None:
 
 
 def _how_to_load_hip(log: str) -> str:
-    """IREE looks for the unversioned name alone, which AMD's wheels do not have."""
+    """Say how to load HIP. IREE looks only for the unversioned name, which AMD's wheels lack."""
     unopened = re.findall(r"(\S+): cannot open shared object", log)
-    if re.search(r"version `[^']+' not found", log) or any(_LIBRARY not in it for it in unopened):
+    if re.search(r"version `[^']+' not found", log) or any(
+        _LIBRARY not in library for library in unopened
+    ):
         return "It needs a library that was not found. Put ROCm's lib folder on LD_LIBRARY_PATH"
     folders = [
         *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),

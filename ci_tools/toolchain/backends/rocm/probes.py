@@ -19,7 +19,7 @@ _LISTED = re.compile(r"^hip://GPU-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\
 
 
 def read_kfd(root: Path) -> list[Device] | None:
-    """The GPUs in ROCm's own order, or None where there is no KFD tree. `root` is `/`."""
+    """List the GPUs in ROCm's own order, or return None without a KFD tree. `root` is `/`."""
     nodes = root / "sys/class/kfd/kfd/topology/nodes"
     if not nodes.is_dir():
         return None
@@ -57,7 +57,7 @@ def parse_rocminfo(text: str) -> list[Device]:
 
 
 def parse_amd_smi(text: str) -> list[Device]:
-    """`amd-smi static --json`, as a bare list or under `gpu_data`."""
+    """Read `amd-smi static --json`, as a bare list or under `gpu_data`."""
     data = _json_after_warnings(text)
     listed = data.get("gpu_data") if isinstance(data, dict) else data
     devices = []
@@ -79,7 +79,7 @@ def parse_amd_smi(text: str) -> list[Device]:
 
 
 def parse_rocm_smi(text: str) -> list[Device]:
-    """`rocm-smi --json`. Its `Card model` can be the subsystem id, so that is never read."""
+    """Read `rocm-smi --json`, but not its `Card model`, which can be the subsystem id."""
     data = _json_after_warnings(text)
     devices = []
     for label, card in data.items() if isinstance(data, dict) else ():
@@ -98,7 +98,7 @@ def parse_rocm_smi(text: str) -> list[Device]:
 
 
 def as_overridden(gpu: Device, environ: Mapping[str, str]) -> Device:
-    """The GPU as HSA_OVERRIDE_GFX_VERSION presents it to programs, which sysfs does not show.
+    """Return the GPU as HSA_OVERRIDE_GFX_VERSION presents it to programs, which sysfs does not show.
 
     One of another generation, such as the GPU in a processor, could not run that target's code.
     """
@@ -169,7 +169,7 @@ def _device(
 
 
 def _address(domain: int, location: int) -> str:
-    """The PCI address, whose last digit numbers a card's partitions."""
+    """Return the PCI address, whose last digit numbers a card's partitions."""
     return f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.{location & 7}"
 
 
@@ -195,7 +195,10 @@ def _json_after_warnings(text: str) -> Any:
 
 
 def visible_to_rocr(gpus: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
-    """Blanks and case do not matter. An item that is bad, ambiguous or repeated ends the list."""
+    """Apply ROCR_VISIBLE_DEVICES. Blanks and case do not matter.
+
+    An item that is bad, ambiguous or repeated ends the list.
+    """
     if (wanted := environ.get("ROCR_VISIBLE_DEVICES")) is None:
         return list(gpus)
     chosen: list[Device] = []
@@ -212,7 +215,10 @@ def visible_to_rocr(gpus: Sequence[Device], environ: Mapping[str, str]) -> list[
 
 
 def visible_to_hip(gpus: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
-    """Blanks and case matter. A bad item ends the list, and an empty list is one bad item."""
+    """Apply HIP_VISIBLE_DEVICES. Blanks and case matter.
+
+    A bad item ends the list, and an empty list is one bad item.
+    """
     if (wanted := environ.get("HIP_VISIBLE_DEVICES", environ.get("CUDA_VISIBLE_DEVICES"))) is None:
         return list(gpus)
     chosen: list[Device] = []
@@ -229,15 +235,15 @@ def visible_to_hip(gpus: Sequence[Device], environ: Mapping[str, str]) -> list[D
 
 
 def parse_listing(text: str) -> list[str]:
-    """The UUIDs from `iree-run-module --list_devices=hip`, which spells each digit's ASCII code."""
-    digits = (bytes.fromhex(it.replace("-", "")).rstrip(b"\0") for it in _LISTED.findall(text))
-    return [f"GPU-{it.decode(errors='replace') or 'XX'}" for it in digits]
+    """Read the UUIDs of `iree-run-module --list_devices=hip`, which spells digits in ASCII."""
+    digits = (bytes.fromhex(uuid.replace("-", "")).rstrip(b"\0") for uuid in _LISTED.findall(text))
+    return [f"GPU-{text.decode(errors='replace') or 'XX'}" for text in digits]
 
 
 def numbered(
     gpus: Sequence[Device], environ: Mapping[str, str], listed: Sequence[str]
 ) -> dict[int, Device]:
-    """By HIP's number. `gpus` are those visible to ROCr, and `listed` is what HIP says, if it can.
+    """Number ROCr's GPUs as HIP does. `listed` is what HIP says, if it can.
 
     ROCr leaves out a GPU that it does not know, and only HIP's own list shows whether it did.
     """
@@ -251,7 +257,7 @@ def numbered(
         return dict(enumerate(guesses[0]))
     found: dict[int, Device] = {}
     for uuid in dict.fromkeys(listed):
-        numbers = [at for at, it in enumerate(listed) if it == uuid]
+        numbers = [at for at, other in enumerate(listed) if other == uuid]
         # Partitions share a UUID, and some cards have none. Those that cannot be told are not used.
         for among in (*guesses, gpus):
             if len(same := [gpu for gpu in among if _uuid_of(gpu) == uuid]) == len(numbers):

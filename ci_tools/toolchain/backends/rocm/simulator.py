@@ -69,13 +69,13 @@ class Simulator:
 
     @property
     def files(self) -> list[Path]:
-        """What decides its results. The program only loads the library."""
+        """Return what decides its results. The program only loads the library."""
         program = Path(self.program)
         libraries = program.resolve().parent.parent.glob("lib*/librocjitsu*.so")
         return [program, *sorted(libraries), *([Path(self.gpu)] if self.has_config else [])]
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
-        """The user's own, and those that the simulator needs."""
+        """Return the user's own variables, and those that the simulator needs."""
         return _IN_ORDER | dict(given) | (_FOR_RACES if self.checks_races else {})
 
     def environment(self, usual: Mapping[str, str]) -> dict[str, str]:
@@ -95,7 +95,7 @@ class Simulator:
 
 
 def find_simulator(given: str | None, environ: Mapping[str, str]) -> Path:
-    """`given` is the program, or a folder that it is installed in."""
+    """Find the simulator's program. `given` is the program, or a folder that it is installed in."""
     if given and os.path.isfile(given) and os.access(given, os.X_OK):  # noqa: PTH113 (long names)
         return Path(given)
     rocm = f"{rocm_path(environ)}/bin"
@@ -108,11 +108,14 @@ def find_simulator(given: str | None, environ: Mapping[str, str]) -> Path:
 
 
 def simulator_for(target: Target, program: Path, environ: Mapping[str, str]) -> Simulator:
-    """As that very card, or else as another with the same instruction set."""
+    """Set the simulator up as that very card, or else as another with its instruction set."""
     pci_ids = next((sku.pci_ids for sku in AMD_SKUS if sku.name == target.sku), ())
 
     def fit(config: _Config) -> tuple[bool, bool, int]:
-        """Names differ between versions. Where there are `kmd` ones, those are for real drivers."""
+        """Rank a config.
+
+        Names differ between versions. Where there are `kmd` ones, those are for real drivers.
+        """
         return config.pci_id in pci_ids, "kmd" in config.path.name, -len(config.path.name)
 
     best_last = sorted(_configs(program, environ), key=fit)
@@ -129,7 +132,7 @@ def simulator_for(target: Target, program: Path, environ: Mapping[str, str]) -> 
 
 
 def with_race_detector(config: str) -> str:
-    """The text of a config, with the plugin that newer versions need. Older ones pass over it."""
+    """Add to a config the plugin that newer versions need. Older ones pass over it."""
     try:
         settings = json.loads(config)
         return json.dumps(settings | {"plugins": settings.get("plugins", {}) | {"race": {}}})
@@ -149,21 +152,23 @@ class _Config:
 
 
 def _configs(program: Path, environ: Mapping[str, str]) -> Iterator[_Config]:
-    """The single GPUs in the first folder that has any: an installation's, or a checkout's."""
+    """Yield the single GPUs in the first folder that has any: an installation's or a checkout's."""
     real = program.resolve()
     prefixes = (real.parent.parent, program.parent.parent, rocm_path(environ))
     folders = [Path(prefix, _CONFIGS) for prefix in prefixes]
     folders += [parent / "configs" for parent in real.parents[:4]]
     for folder in dict.fromkeys(folders):
-        if found := [it for path in sorted(folder.glob("*.json")) if (it := _read_config(path))]:
+        if found := list(filter(None, map(_read_config, sorted(folder.glob("*.json"))))):
             yield from found
             return
 
 
 def _read_config(path: Path) -> _Config | None:
-    """By pattern, since its JSON may have comments and its layout differs between versions."""
+    """Read a config by pattern, since it may have comments and differs between versions."""
     text = path.read_text(errors="replace") if path.is_file() else ""
-    numbers = {key: int(it) for key, it in re.findall(r'"(\w+)"\s*:\s*"?([0-9]{1,12})\b', text)}
+    numbers = {
+        key: int(number) for key, number in re.findall(r'"(\w+)"\s*:\s*"?([0-9]{1,12})\b', text)
+    }
     needs_a_gpu = '"dbt_guest"' in text
     if "gfx_target_version" not in numbers or numbers.get("num_gpus", 1) > 1 or needs_a_gpu:
         return None
@@ -179,7 +184,7 @@ class Race:
 
 
 def races_in(output: str) -> list[Race]:
-    """One for each pair of instructions in a dispatch, however often that is launched."""
+    """List a race for each pair of instructions in a dispatch, however often that is launched."""
     races: dict[tuple[str, ...], Race] = {}
     launched = "a dispatch that the simulator did not name"
     for event in _EVENT.finditer(output.replace("\r", "")):
@@ -190,19 +195,19 @@ def races_in(output: str) -> list[Race]:
         dispatch = launched if fields.get("kernel", "?") == "?" else fields["kernel"]
         place = re.search(r"Race on ([^[\n]+)", event["body"])
         marked = _MARKED.findall(event["body"])
-        instructions = tuple(it.replace("(before trace window)", "").strip() for it in marked)
+        instructions = tuple(line.replace("(before trace window)", "").strip() for line in marked)
         where = place[1].strip() if place else fields.get("type", "memory")
         races.setdefault((dispatch, *instructions), Race(dispatch, where, instructions, event[0]))
     return list(races.values())
 
 
 def ran_unwatched(output: str) -> bool:
-    """Whether HIP launched kernels, and the race detector gave no sign of life."""
+    """Return whether HIP launched kernels, and the race detector gave no sign of life."""
     return bool(re.search(_LAUNCH, output)) and not _DETECTOR_RAN.search(output)
 
 
 def without_narration(stderr: str) -> str:
-    """Leaves out what mirage says of every run, such as the name of its session."""
+    """Leave out what mirage says of every run, such as the name of its session."""
     return _NARRATION.sub("", stderr)
 
 

@@ -37,12 +37,12 @@ AMD_ARCHS = frozenset(
 
 
 def gfx_name(version: int) -> str:
-    """From KFD's `gfx_target_version`: 90010 is gfx90a."""
+    """Name the target that KFD's `gfx_target_version` means: 90010 is gfx90a."""
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
 
 
 def identify_amd(pci_id: int | None, revision: int | None, units: int | None) -> AmdSku | None:
-    """By PCI id; where products share one, by revision or else by compute units."""
+    """Find a SKU by PCI id, and where products share one, by revision or compute units."""
     fitting = [sku for sku in AMD_SKUS if pci_id in sku.pci_ids]
     if len(fitting) == 1 and fitting[0].revision is None:
         return fitting[0]
