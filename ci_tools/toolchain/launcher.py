@@ -41,7 +41,8 @@ def examine(finished: Finished, simulator: Simulator) -> Finished:
         first = races[0]
         reason = f"a race in {first.dispatch}, on {first.place}"
         if first.instructions:
-            reason += f": nothing orders {' and '.join(f'`{instruction}`' for instruction in first.instructions)}"
+            quoted = (f"`{instruction}`" for instruction in first.instructions)
+            reason += f": nothing orders {' and '.join(quoted)}"
         if len(races) > 1:
             reason += f" (and {counted(len(races) - 1, 'more race')})"
         raise ToolError(

@@ -257,7 +257,7 @@ def test_a_gpu_that_is_lost_just_before_its_lock_comes_free_is_not_leased(monkey
 _HOLD = """
 import time
 from ci_tools.model.target import Device
-from ci_tools.backends.lease import DevicePool
+from ci_tools.toolchain.backends.machine import DevicePool
 with DevicePool().lease([Device(backend="hip", arch="gfx942", sku="mi300x", key="a")]):
     print(flush=True)
     time.sleep(100)

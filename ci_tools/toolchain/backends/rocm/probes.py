@@ -98,7 +98,7 @@ def parse_rocm_smi(text: str) -> list[Device]:
 
 
 def as_overridden(gpu: Device, environ: Mapping[str, str]) -> Device:
-    """Return the GPU as HSA_OVERRIDE_GFX_VERSION presents it to programs, which sysfs does not show.
+    """Return the GPU as HSA_OVERRIDE_GFX_VERSION shows it to programs, which sysfs does not.
 
     One of another generation, such as the GPU in a processor, could not run that target's code.
     """
