@@ -28,7 +28,7 @@ import yaml
 
 from ci_tools.mlir.parse import Module, Operation
 
-IREE_CI = Path(sys.executable).with_name("iree-ci")
+IREE_CI = (sys.executable, "-m", "ci_tools")
 COMPILER = Path(iree.compiler.__path__[0], "_mlir_libs", "iree-compile")
 RUNTIME = Path(iree.runtime.__path__[0]).with_name("_runtime_libs")
 WRAPPER = f"""#!/bin/bash
@@ -153,7 +153,7 @@ def run(*words: object) -> tuple[list[dict], float, float]:
     """Return the cases, and the run's wall and processor seconds."""
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
     done = subprocess.run(
-        [IREE_CI, "run", *map(str, words), "--json"], capture_output=True, text=True
+        [*IREE_CI, "run", *map(str, words), "--json"], capture_output=True, text=True
     )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     assert done.returncode in (0, 1), done.stderr
@@ -204,7 +204,7 @@ def main(models: Path, faults: int, sku: str) -> None:
         )
         (model,) = own.glob(f"{folder.name}.[mo]*")
         subprocess.run(
-            [IREE_CI, "init", model, "--out", own / "suite.yaml"], check=True, capture_output=True
+            [*IREE_CI, "init", model, "--out", own / "suite.yaml"], check=True, capture_output=True
         )
         if cost_of_judging(folder.name, own / "suite.yaml", sku):
             suites[folder.name] = own / "suite.yaml"
@@ -231,6 +231,10 @@ def report(results: list[dict]) -> None:
         if case["stage"] != "compare" or case["comparisons"] == unchanged[model]["comparisons"]:
             print(f"not counted: {case['id']}: {case['reason'][:100]}")
             continue
+        if case["outcome"] != "fail":
+            print(
+                f"missed: {case['id']}: {case['outcome']}, {case['metrics']['tolerance_used']:.2f} of its tolerance"
+            )
         tally.update((group, case["outcome"] == "fail") for group in ("all", model, kind))
     for group in dict.fromkeys(group for group, _ in tally):
         print(f"{group}: {tally[group, True]} of {tally[group, True] + tally[group, False]} caught")
