@@ -6,9 +6,15 @@ every element has a tolerance of its own, and one that no evaluation reaches is 
 """
 
 import math
+import os
+import pickle
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from ci_tools.judge.evaluator import Evaluator, held
@@ -23,9 +29,12 @@ from ci_tools.judge.values import (
     array_of,
 )
 from ci_tools.mlir.inventory import DistinctDispatch
+from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.syntax import UnreadableError, reading
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.tensors.tensor import Array, Tensor
+from ci_tools.toolchain.budget import Budget, out_of_time
+from ci_tools.util.environment import helper_environment
 
 _LEAST_TELLING = 0.25  # the share of the elements whose tolerance must be able to show an error
 _TYPICAL_FROM = 1 << 14  # elements
@@ -75,6 +84,30 @@ def check_dispatch(
         bound_used=max((result.bound_used for result in compared), default=0.0),
         location=record.location,
     )
+
+
+def check_in_child(
+    dispatch: DistinctDispatch,
+    operands: Sequence[Tensor],
+    results: Sequence[Tensor],
+    budget: Budget,
+    folder: Path,
+) -> DispatchCheck:
+    """Check a call in a process of its own. Sixteen threads would only queue for Python's lock."""
+    executable = dispatch.module.by_symbol[dispatch.site.executable]
+    alone = replace(
+        dispatch.module, operations=(Operation(executable.located, executable.aliases),)
+    )
+    with (folder / "call").open("wb") as stream:
+        pickle.dump((replace(dispatch, module=alone), operands, results), stream, protocol=5)
+    environment = helper_environment() | {"OPENBLAS_NUM_THREADS": "1"}
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    finished = budget.run([sys.executable, "-P", "-m", __name__], folder, environment)
+    if finished.timed_out:
+        raise out_of_time(budget.seconds, "verifying dispatches")
+    if not finished.ok:
+        return unverified(dispatch, f"its check failed: {finished.last_line or finished.code}")
+    return msgspec.json.decode((folder / "check").read_bytes(), type=DispatchCheck)
 
 
 def unverified(dispatch: DistinctDispatch, why: str) -> DispatchCheck:
@@ -184,3 +217,8 @@ class _Result:
             f" are wrong: [{where}] is {got:{shown}}, not {wanted:{shown}}"
             f" ± {max(high - wanted, wanted - low):.2g}"
         )
+
+
+if __name__ == "__main__":
+    _check = check_dispatch(*pickle.loads(Path("call").read_bytes()), blames_program=True)
+    Path("check").write_bytes(msgspec.json.encode(_check))

@@ -75,7 +75,9 @@ with mlir.make_ir_context() as context:
             inputs[index] = inputs[index].astype(names.get(name, spelt))
     text = module.operation.get_asm()
 cpu = backend.get_backend("cpu")
-program = cpu.compile_and_load(text, cpu.devices()[:1], backend.get_compile_options(1, 1))
+options = backend.get_compile_options(1, 1)
+options.executable_build_options.debug_options.xla_backend_optimization_level = 0  # it runs once
+program = cpu.compile_and_load(text, cpu.devices()[:1], options)
 results = program.execute([jax.device_put(array) for array in inputs])
 """
 

@@ -2,8 +2,9 @@
 
 import platform
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -27,9 +28,11 @@ from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.util import cancel
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 from ci_tools.util.packages import require_onnx
+from ci_tools.util.workers import Workers
 
 # The flags that change what a source means, or how it is read.
 _FRONTEND_FLAGS = ("--iree-input-", "--iree-torch-", "--iree-stablehlo-", "--compile-from")
@@ -78,13 +81,18 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
     for index, planned in enumerate(plan.modules):
         source, imported = import_source(plan, planned.module, recorder)
         sources.append(source)
-        compiled.append(_compile(plan, index, source, recorder))
+        work = partial(_compile, plan, index, source, recorder)
+        is_last = index == len(plan.modules) - 1
+        if is_last and is_judged and not outputs and plan.case.reference in ("auto", "onnxruntime"):
+            judge = partial(judged_values, plan, source, imported, recorder.resolve)
+            module, outputs = _compile_and_judge(plan, work, judge)
+        else:
+            module = work()
+        compiled.append(module)
         for name in planned.module.writes_weights.values():
             if name not in compiled[-1].written:
                 raise ToolError("setup", f"the compiler wrote no {name}. Add a flag that writes it")
         weights += imported + written_weights(planned.module, compiled[-1])
-    if is_judged and not outputs and plan.case.reference in ("auto", "onnxruntime"):
-        outputs = judged_values(plan, sources[-1], imported, recorder.resolve)
     is_judged_on_cpu = is_judged and plan.case.reference == "cpu"
     kernels = tuple(kernel for module in compiled for kernel in module.facts.kernels)
     dispatches = _dispatches(plan, sources, compiled, recorder)
@@ -227,6 +235,20 @@ def is_unreadable(plan: Plan, failure: Failure | None) -> bool:
 def is_bytecode(source: Artifact) -> bool:
     with source.path.open("rb") as stream:
         return stream.read(len(_BYTECODE_MAGIC)) == _BYTECODE_MAGIC
+
+
+def _compile_and_judge(
+    plan: Plan, compile_module: Callable[[], CompiledModule], judge: Callable[[], Artifact]
+) -> tuple[CompiledModule, Artifact]:
+    """Do both at once, if a core is free. A compile that fails stops the judge."""
+    if plan.crowded or plan.config.jobs == 1:
+        return compile_module(), judge()
+    with cancel.scope() as scope, Workers(1, "judge") as workers:
+        judged = workers.submit(judge)
+        try:
+            return compile_module(), judged.result()
+        finally:
+            scope.cancel()
 
 
 def _compile(plan: Plan, index: int, source: Artifact, recorder: StageRecorder) -> CompiledModule:

@@ -190,3 +190,16 @@ def test_a_draft_has_sizes_that_the_model_accepts_and_finite_results():
     }"""
     (given,) = drafted_inputs(program)
     assert given["type"] == "4x64xf32" and given["low"] > 0
+
+
+@pytest.mark.slow
+def test_a_large_dispatch_is_verified_in_a_process_of_its_own(monkeypatch):
+    monkeypatch.setattr("ci_tools.run.dispatches.verify.check_dispatch", None)
+    program = """
+    func.func @f(%x: tensor<2048x1024xf32>) -> tensor<2048x1024xf32> {
+      %y = math.exp %x : tensor<2048x1024xf32>
+      return %y : tensor<2048x1024xf32>
+    }"""
+    done = run(program, {"random": "2048x1024xf32"}, verify="dispatches", reference="none")
+    (check,) = done.case["dispatch_checks"]
+    assert (check["verdict"], check["compared"]) == ("right", 2048 * 1024)

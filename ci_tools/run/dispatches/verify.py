@@ -2,11 +2,12 @@
 
 import hashlib
 import re
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
-from ci_tools.judge.checking import check_dispatch, unverified
+from ci_tools.judge.checking import check_dispatch, check_in_child, unverified
 from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.tensors.tensor import Tensor
@@ -23,6 +24,7 @@ from ci_tools.run.dispatches.watching import (
 from ci_tools.run.outcome import unverified_lines
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import StageRecorder
+from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
@@ -32,6 +34,7 @@ from ci_tools.util.shipped import own_code
 _NOISE, _NOISE_IN_16_BITS, _ANY_FINITE = 1e-3, 0.05, 1e30
 # After these, the least difference between two correct runs can grow to any size.
 _AMPLIFIES_NOISE = re.compile(r"fpto[su]i|round|floor|ceil|sort|topk|arg_compare|f8E")
+_LARGE = 1 << 21  # elements, from which a check repays starting a process
 
 Checks = tuple[DispatchCheck, ...]
 
@@ -70,7 +73,7 @@ def _verified(
             found = within_budget(
                 plan,
                 "verifying dispatches",
-                lambda launch, _: _checked(plan, launch),
+                partial(_checked, plan),
                 seen,
                 recorder.budget,
             )
@@ -104,13 +107,17 @@ def _verified(
     return ordered
 
 
-def _checked(plan: Plan, seen: Seen) -> DispatchCheck:
+def _checked(plan: Plan, seen: Seen, budget: Budget) -> DispatchCheck:
     """Check one launch. The same operands and results get the same verdict, so it is kept."""
     cache, record = plan.config.cache, seen.dispatch.record
     contents = [_digest(tensor) for tensor in (*seen.operands, *seen.results)]
     note = key_of("checked", own_code(), record.identity, record.location, contents)
     if (check := cache.recall(note, DispatchCheck)) is None:
-        check = check_dispatch(seen.dispatch, seen.operands, seen.results, blames_program=True)
+        if sum(tensor.array.size for tensor in (*seen.operands, *seen.results)) < _LARGE:
+            check = check_dispatch(seen.dispatch, seen.operands, seen.results, blames_program=True)
+        else:
+            with cache.scratch() as folder:
+                check = check_in_child(seen.dispatch, seen.operands, seen.results, budget, folder)
         cache.note(note, check)
     return replace(check, name=record.name, calls=record.calls, location=record.location)
 
