@@ -12,6 +12,7 @@ from ci_tools.mlir.syntax import (
     VALUE,
     UnreadableError,
     closing,
+    indented,
     results_of,
     split_list,
     symbols_in,
@@ -368,6 +369,10 @@ class Module:
         aliases = [f"{name} = {text}" for name, text in self.locations.items()]
         operations = [operation.located for operation in self.operations]
         return with_resources("\n".join([*aliases, self.header, *operations, "}"]), self.resources)
+
+    def without_locations(self) -> str:
+        operations = [indented(operation.text) for operation in self.operations]
+        return with_resources("\n".join([self.header, *operations, "}"]), self.resources)
 
     @property
     def public_functions(self) -> list[Operation]:

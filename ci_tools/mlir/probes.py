@@ -23,7 +23,8 @@ _FENCED = ' attributes {iree.reflection = {iree.abi.model = "coarse-fences"}}'
 _WRITES_INTO = re.compile(r"(?:flow\.dispatch @|flow\.tensor\.update ).* -> (.*)")
 _HAS_LOOP = re.compile(r" (?:scf\.for|scf\.while|cf\.br) ")
 _VIEW_OF = re.compile(
-    r"(%[\w$.-]+) = (?:flow\.tensor\.(?:reshape|bitcast|clone)|util\.optimization_barrier)"
+    r"(%[\w$.-]+) = (?:flow\.tensor\.(?:reshape|bitcast|clone|barrier|transfer)"
+    r"|util\.optimization_barrier)"
     r" (%[\w$.#-]+)"
 )
 _EMPTY = re.compile(r"%(\w+) = flow\.tensor\.empty : (tensor<(?:[\d?]+x)*(i\d+|b?f\d\w*)>)")

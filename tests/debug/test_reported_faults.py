@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.debug.triage.locate import nodes_at
+from ci_tools.debug.triage.layers import nodes_at
 from ci_tools.debug.triage.symptom import Symptom
 from ci_tools.toolchain import control
 from ci_tools.toolchain.failure import ToolError
@@ -35,7 +35,7 @@ def test_a_fault_that_every_compile_shares_is_reported_against_the_cases_values(
     found = triage(CASES / "aliased_argument/suite.yaml", "--budget", 0)
 
     assert found["status"] == "reduced"
-    assert "one operation at a time" in found["trusted"]["why"]
+    assert "the NumPy evaluator" in found["trusted"]["why"]
     own = np.load(CASES / "aliased_argument/b.npy")
     assert Path("out/whole_expected_1.bin").read_bytes() == own.tobytes()
     assert "[FAILED]" in follow_the_report()

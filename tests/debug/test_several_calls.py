@@ -42,7 +42,7 @@ def test_a_real_miscompile_of_a_write_in_place_is_cut_out_of_its_calls():
 def test_a_write_in_place_is_compared_even_where_the_reference_shares_the_fault():
     found = triage(suite(REVERSE, inputs=[ROWS, "6x4xf32=-1"], reference="cpu"), "--budget", 0)
 
-    assert "one operation at a time" in found["trusted"]["why"]
+    assert "the NumPy evaluator" in found["trusted"]["why"]
     assert found["reproducer"]["comparison"]["name"].endswith("afterwards")
 
 

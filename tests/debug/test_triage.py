@@ -100,7 +100,7 @@ def dividing_executable():
 def test_a_real_miscompile_between_dispatches_is_reduced():
     found = triage(faults.buried_concat(".", 1, 1), "--only", "buried/net", "--toolchain", "3.4.0")
 
-    assert found["trusted"]["toolchain"]["origin"] == "installed"
+    assert found["culprit"] == {"phase": "stream", "pass": None}
     assert found["reproducer"]["operations"] == ["arith.mulf", "arith.addf", "tensor.concat"]
     assert len(Path("out/repro.mlir").read_text().splitlines()) <= 15
     assert found["dispatch"]["name"] == "main_dispatch_2_elementwise"
@@ -115,6 +115,7 @@ def test_a_wrong_kernel_is_named_extracted_and_shrunk(layers):
     found = triage(layers, "--toolchain", tools)
 
     dispatch = found["dispatch"]
+    assert found["culprit"] == {"phase": "executable-targets", "pass": None}
     assert (dispatch["executable"], dispatch["fails_alone"]) == (dividing_executable()[0], True)
     assert f"{Path('model.mlir').absolute()}:{DIVISION_LINE}" in dispatch["source_lines"]
     repro = Path("out/repro.mlir").read_text()
@@ -226,7 +227,7 @@ def test_every_run_on_a_gpu_holds_its_lease(monkeypatch):
     found = triage_on_a_wrong_gpu(monkeypatch, witness)
 
     assert (found["stopped"], found["dispatch"]["fails_alone"]) == ("out-of-time", True)
-    assert (found["failing"]["sku"], found["trusted"]["sku"]) == ("mi300x", "cpu")
+    assert found["failing"]["sku"] == "mi300x"
     assert set(log.read_text().split()) == {"1"}  # what flock says of a lock that is held
 
 
@@ -260,6 +261,7 @@ def test_dispatches_that_share_storage_are_not_blamed():
     assert (found["dispatch"]["index"], found["dispatch"]["fails_alone"]) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_compile_error_is_reduced_and_its_pass_named():
     source = """
         func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
@@ -280,7 +282,7 @@ def test_a_compile_error_is_reduced_and_its_pass_named():
 
     assert found["kind"] == "compile"
     assert found["reproducer"]["operations"] == ["tensor.generate"]
-    assert "Pass" in found["failing_pass"]
+    assert found["failing_pass"].startswith(found["culprit"]["pass"])
     assert "error" in follow_the_report()
 
 

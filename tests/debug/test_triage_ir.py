@@ -1,12 +1,12 @@
-"""The text that triage takes apart, and its measure of a difference."""
+"""The text that triage takes apart."""
 
-import numpy as np
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_tools.debug.triage.classify import needed
-from ci_tools.debug.triage.symptom import difference, noise_of
 from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.constants import cropped_constants
@@ -14,7 +14,6 @@ from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.program import Program
 from ci_tools.mlir.simplify import in_one_line
 from ci_tools.mlir.types import resized
-from ci_tools.model.tensors.tensor import Tensor
 
 strings = st.text("a,()<>[]{} -loc", max_size=8).map(lambda it: f'"{it}"')
 items = st.recursive(
@@ -62,17 +61,6 @@ def test_a_generic_is_shortened_only_where_that_means_the_same():
     assert in_one_line(generic("#same", "%in, %out")) is None
 
 
-def test_rounding_ties_are_forgiven_but_a_huge_element_hides_nothing():
-    right = np.zeros(1000, "int8")
-    tie, offset = (Tensor.of(right + (np.arange(1000) < count)) for count in (3, 500))
-    sizes = [difference([it], [Tensor.of(right)], "arith.fptosi").size for it in (tie, offset)]
-    masked = [Tensor.of(np.array([-3e38, 1, it], "float32")) for it in (2, 1)]
-
-    assert sizes == [0, 1]
-    assert difference([tie], [Tensor.of(right)], "arith.addi").size == 1
-    assert difference(masked[:1], masked[1:]).size == 0.5
-
-
 @pytest.mark.parametrize(
     "aside",
     [
@@ -87,25 +75,7 @@ def test_rounding_ties_are_forgiven_but_a_huge_element_hides_nothing():
 )
 def test_comments_strings_locations_and_names_are_neither_types_nor_operations(aside):
     program = f"{aside}\n%1 = math.exp %0 : tensor<4xf32>"
-    tie, right = (Tensor.of((np.arange(1000) < count).astype("int8")) for count in (3, 0))
-
-    assert noise_of(program) == 1e-4
-    assert difference([tie], [right], program).size == 1
-
-
-@pytest.mark.parametrize(
-    ("kind", "noise"),
-    [
-        ("tensor<?x4xbf16>", 4e-2),
-        ("tensor<0xf16>", 5e-3),
-        ("!torch.vtensor<[4],f16>", 5e-3),
-        ("(f8E4M3FNUZ) -> f32", 0.15),
-        ("tensor<2xcomplex<f64>>", 1e-9),
-        ("tensor<4xi32>", 0),
-    ],
-)
-def test_the_narrowest_type_sets_the_noise(kind, noise):
-    assert noise_of(f'%1 = "a.b"(%0) {{url = "http://a"}} : {kind}') == noise
+    assert not re.search("bf16|quantize|fptosi", mlir.bare_code(program))
 
 
 def test_an_operation_counts_when_its_name_is_quoted():

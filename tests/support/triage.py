@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ci_tools.debug.triage.reduce import OutOfTimeError, Reducer
+from ci_tools.util import cancel
+from ci_tools.debug.triage.reduce import Reducer
 from ci_tools.model.options import RunOptions
 from ci_tools.run.config import open_config
 from tests.support.cli import iree_ci, write
@@ -40,7 +41,7 @@ def stop_reducing(monkeypatch, is_enough):
 
     def until_enough(reducer, *arguments, **named):
         if is_enough(reducer.program):
-            raise OutOfTimeError
+            cancel._current.get().cancel()
         return accept(reducer, *arguments, **named)
 
     monkeypatch.setattr(Reducer, "_accept", until_enough)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @options.toolchain_option(
     "--trusted-toolchain",
     cls=Setting,
-    help="A toolchain that is right, or `installed`. Default: the nearest that proves to be.",
+    help="A toolchain that is right, or `installed`. Default: the NumPy evaluator.",
 )
 @options.repeatable(
     "--trusted-flag",
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     default=600,
     show_default=True,
     metavar="SECONDS",
-    help="How long to spend on reducing.",
+    help="How long all of it may take. 0 skips the reduction, and sets no limit.",
 )
 @suite_options
 @options.as_json
@@ -55,7 +55,7 @@ def command(
     budget: float,
     **given: Any,
 ) -> int:
-    """Turn a failing case into its first wrong dispatch, a small reproducer and a bug report.
+    """Find the pass and the layer that break a case, and write a reproducer and a bug report.
 
     Exits with 1 when the case fails, and 0 when it does not.
 
@@ -76,9 +76,9 @@ def triage_case(
     trusted_flag: tuple[str, ...],
     budget: float,
 ) -> int:
-    from ci_tools.debug.triage.course import Settings, triage
     from ci_tools.debug.triage.issue import closing_lines
-    from ci_tools.debug.triage.reference import Trust
+    from ci_tools.debug.triage.trusted import Trust
+    from ci_tools.debug.triage.workflow import Settings, triage
     from ci_tools.reports.terminal import open_request, print_json
 
     with open_request(request) as (config, terminal):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -22,15 +23,27 @@ from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Invocation, Outputs, Use
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.ir_record import LOCATED
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.flags import without
+from ci_tools.util.process import Finished
 
 Input = Tensor | str  # text is passed to --input as it stands, as a bare number is
 
+RUNS = 3  # of a program that may fail only now and then
 INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
 _PRINTED = "printed.mlir"
+_LOG = "compile.log"
+_KEPT_MODULES = 8
 _LEAST_SECONDS = 60.0  # a case's timeout may be too short for the extra work that is done here
+
+
+class _Logging(Budget):
+    """Sends a tool's messages to a file, since the IR that it prints can outgrow memory."""
+
+    def run(self, argv: Sequence[str | Path], *rest: Any, **named: Any) -> Finished:
+        return super().run(["/bin/sh", "-c", f'exec "$@" 2>{_LOG}', "sh", *argv], *rest, **named)
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,7 @@ class Builder:
     compile_seconds: float | None = None  # None: the case's timeout
     run_seconds: float | None = None
     way: Way = "usual"
+    _modules: dict[object, Module] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def toolchain(self) -> Toolchain:
@@ -106,6 +120,10 @@ class Builder:
     def job(self) -> CompileJob:
         """Of the case's own source, without the spec."""
         return untuned_job(self.plan, self.whole)
+
+    @property
+    def weight_paths(self) -> list[tuple[str, Path]]:
+        return [(scope, file.path) for scope, file in self.weights]
 
     def with_flags(self, flags: Sequence[str]) -> "Builder":
         return replace(self, plan=self.plan.with_flags(flags))
@@ -187,13 +205,32 @@ class Builder:
             return replace(got, results=list(map(kept, got.results)), values=values)
 
     def compile_to(self, phase: str, source: Artifact) -> str:
-        """The IR after a phase, with its locations."""
+        """Return the IR after a phase, with its locations."""
         job, budget = self.job_for(source), Budget(self.seconds_to("compile"))
-        return self.plan.compiler.compile_to(phase, job, budget, "--mlir-print-debuginfo")
+        if phase == "input":
+            return self.plan.compiler.input_phase(job, budget, *LOCATED)
+        return self.plan.compiler.compile_to(phase, job, budget, *LOCATED)
+
+    def module_at(self, phase: str, source: Artifact) -> Module:
+        """Return the module after a phase. The latest few are kept, for all sides together."""
+        key = (phase, self.plan.compiler.key(self.job_for(source), "printed"))
+        module = self._modules.pop(key, None) or Module.parse(self.compile_to(phase, source))
+        self._modules[key] = module
+        if len(self._modules) > _KEPT_MODULES:
+            del self._modules[next(iter(self._modules))]
+        return module
+
+    def compile_logging(
+        self, source: Artifact, flags: Sequence[str], folder: Path
+    ) -> tuple[Finished, Path]:
+        """Compile on one thread inside the folder, and return the file that holds its messages."""
+        flags = [*flags, *({"--mlir-disable-threading"} - set(self.job.flags))]
+        budget = _Logging(self.seconds_to("compile"))
+        return self.plan.compiler.invoke(self.job_for(source), flags, budget, folder), folder / _LOG
 
     def read(self, source: Artifact, function: str | None, *passes: str) -> Program:
         """A function of the source, after iree-opt's `passes`."""
-        printed = self.optimised(source, *passes, "--mlir-print-debuginfo")
+        printed = self.optimised(source, *passes, *LOCATED)
         generic = self.optimised(self.source(printed), "--mlir-print-op-generic")
         return read_program(Module.parse(printed), Module.parse(generic), function)
 

@@ -45,7 +45,7 @@ def first_wrong_call(oracle: Oracle, whole: Trial) -> WrongCall | None:
     record = CallRecord(at, step.function or "", turn, fails_alone=alone.fails if alone else None)
     trial = alone if alone and alone.fails else _fewest(oracle, whole, count)
     if found := trial.difference:
-        trial = about_one_output(trial.candidate, trial.actual, trial.trusted, found.output)
+        trial = about_one_output(trial.candidate, trial.actual, trial.right, found.output)
     return WrongCall(record, trial)
 
 
@@ -73,7 +73,7 @@ def _alone(oracle: Oracle, case: Candidate, step: Step, before: Candidate) -> Ca
     """One turn, on what the trusted side holds before it. Globals become arguments and results."""
     values = dict(case.values)
     if before.steps and before.read:
-        outputs = (oracle.trusted or oracle.failing).outputs(before)
+        outputs = oracle.outputs(before)
         values.update(zip(before.read, outputs[-len(before.read) :], strict=True))
     inputs = [values[it.name] for it in step.inputs]
     if any(it.function == GETTER for it in before.steps):

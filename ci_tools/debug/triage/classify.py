@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 from msgspec import structs
 
-from ci_tools.debug.triage.builder import Builder, Candidate, Input
+from ci_tools.debug.triage.builder import RUNS, Builder, Candidate, Input
 from ci_tools.debug.triage.oracle import Oracle
 from ci_tools.debug.triage.record import Classification
 from ci_tools.mlir.tuning_spec import matcher_names, with_only_matchers
@@ -17,7 +17,6 @@ from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.backends.registry import BACKENDS, target_flag_names
 from ci_tools.util.flags import name_of
 
-RUNS = 3
 _NAMES_THE_TARGET = (
     "--iree-hal-target-device",
     "--iree-hal-target-backends",

@@ -20,8 +20,9 @@ from ci_tools.util.files import safe_name, write_atomically
 from ci_tools.util.secrets import scrubbed
 
 RECORD, ISSUE, DISPATCH = "triage.json", "issue.md", "dispatch.mlir"
+BEFORE, AFTER = "before.mlir", "after.mlir"
 _WRITTEN = re.compile(
-    r"(repro|dispatch|whole)\.\w+|((whole_)?(input|expected)_|flag|weights)\d+([._].*)?"
+    r"(repro|dispatch|whole|before|after)\.\w+|((whole_)?(input|expected)_|flag|weights)\d+([._].*)?"
 )
 _INLINE_SOURCE_BYTES = 12_000
 
@@ -45,15 +46,16 @@ class Folder:
                 )
         self.path = path
         self._written: list[str] = []
-        self._dispatch: str | None = None
+        self._attached: dict[str, str] = {}
         path.mkdir(parents=True, exist_ok=True)
         # An earlier triage's reproducer must not pass for this one's.
         with suppress(BadFileError):
             earlier = read_triage(path / RECORD).reproducer
             self._written = [safe_name(name) for name in earlier.files] if earlier else []
 
-    def keep_dispatch(self, text: str | None) -> None:
-        self._dispatch = text
+    def attach(self, name: str, text: str) -> None:
+        """Have this file written beside the reproducer."""
+        self._attached[name] = text
 
     def save(
         self,
@@ -65,7 +67,7 @@ class Folder:
         stale, self._written = self._written, []
         if best and not may_write_weights() and _holds_weights(best[0].failing.plan):
             note = "no reproducer is written, as it may hold weights. upload-weights allows that"
-            record = structs.replace(record, notes=(*record.notes, note))
+            record = structs.replace(record, notes=(*record.notes, note), change=None)
         elif best:
             oracle, trial = best
             if own_values and trial.candidate.program:
@@ -84,8 +86,8 @@ class Folder:
         return record
 
     def _reproducer(self, record: Triage, oracle: Oracle, trial: Trial) -> Reproducer:
-        if self._dispatch:
-            write_atomically(self._new(DISPATCH), self._dispatch)
+        for name, text in self._attached.items():
+            write_atomically(self._new(name), text)
         repro = ReproducerWriter(
             oracle, trial, self._new, time_limit=record.unfinished_after
         ).write()

@@ -16,7 +16,7 @@ _WHAT = {
 }
 _STOPPED = {
     "interrupted": "The triage was interrupted; this is the best reproducer so far.",
-    "out-of-time": "Reduction ran out of its --budget; this is the best reproducer so far.",
+    "out-of-time": "The --budget ran out; this is what was found until then.",
     "unfinished": "The triage had not finished; this is the best reproducer so far.",
 }
 _WITHOUT_REPRODUCER = {
@@ -29,7 +29,11 @@ _UNCONFIRMED = (
     "No side that was tried gives the case's own expected values, and this report is against those."
     " Either every side shares the fault or they are wrong, so check them before filing it."
 )
-_SHARED = "Every other compile of the whole program that was tried fails too."
+_PHASES = {
+    "input": "the import",
+    "stream": "the scheduling of work and memory",
+    "executable-targets": "code generation",
+}
 _FOLDERS = re.compile(r"(?<![\w.:/$)>-])/(?:[^\s/:'\"`()<>]+/)+")
 
 
@@ -54,6 +58,11 @@ def issue_text(record: Triage, source: str) -> str:
         parts.append(f"Get the tools with {code(wheels)}.")
     parts += ["In the folder of this report:", fence("\n".join(repro.commands), "sh")]
     parts += ["## Expected against actual", *_outcome(record, repro)]
+    if change := record.change:
+        parts += ["## What the pass changes", "From `before.mlir` to `after.mlir`:"]
+        parts.append(fence(change.diff, "diff"))
+        if change.command:
+            parts += ["The pass alone makes the same mistake:", fence(change.command, "shell")]
     if whole := record.whole_case:
         parts += ["## The whole case, against its own expected values"]
         parts += [fence("\n".join(whole.commands), "sh"), *_outcome(record, whole)]
@@ -71,7 +80,9 @@ def issue_text(record: Triage, source: str) -> str:
 def closing_lines(record: Triage) -> list[str]:
     if not (repro := record.reproducer):
         title = f"{record.id} {_WITHOUT_REPRODUCER[record.status]}."
-        lines = [record.reason, *record.notes, *_slowest(record)]
+        if record.stopped and not record.kind:
+            title = f"The triage of {record.id} stopped before it had the failure in hand."
+        lines = [*filter(None, [record.reason]), *_findings(record), *record.notes]
     else:
         size = f", {repro.lines:,} lines" if repro.lines else ""
         title = f"{_title(record)}: {repro.file}{size}"
@@ -107,10 +118,9 @@ def _subject(record: Triage) -> str:
 
 
 def _findings(record: Triage) -> Iterator[str]:
-    if record.status == "no-trusted-side":
+    if record.status == "no-trusted-side" and record.reproducer:
         yield _UNCONFIRMED
-    if record.whole_case:
-        yield _SHARED
+    yield from _culprit(record)
     drivers = record.classification.drivers
     if len(set(drivers.values())) > 1:
         outcomes = " and ".join(f"{code(name)} {it}" for name, it in drivers.items())
@@ -129,15 +139,12 @@ def _findings(record: Triage) -> Iterator[str]:
                 None: "",
             }[dispatch.fails_alone]
             yield f"The first dispatch that is wrong for its inputs is {named}.{apart}"
-        elif dispatch.found_by == "code":
-            others = f" and {', '.join(map(code, dispatch.others))}" if dispatch.others else ""
-            yield f"The code differs from that of a right compile only in {named}{others}."
         else:
             yield f"The failing slice lies in or beside the dispatch {named}."
-        if dispatch.source_lines and not record.onnx_nodes:
+        if dispatch.source_lines[1:] and not record.onnx_nodes:
             places = (code(PurePath(place).name) for place in dispatch.source_lines[:4])
             yield f"It comes from {', '.join(places)}."
-    if record.onnx_nodes:
+    if record.onnx_nodes[1 if record.layer else 0 :]:
         yield f"In the ONNX model, it comes from {', '.join(map(code, record.onnx_nodes))}."
     if record.stopped_in_pass:
         yield f"It was in pass {code(record.stopped_in_pass)} when stopped."
@@ -146,6 +153,25 @@ def _findings(record: Triage) -> Iterator[str]:
         yield f"The failing pass is {code(record.failing_pass)}."
     if record.stopped:
         yield _STOPPED[record.stopped]
+
+
+def _culprit(record: Triage) -> Iterator[str]:
+    if culprit := record.culprit:
+        what = "The compile fails" if record.kind == "compile" else "Its meaning changes"
+        gloss = f" ({_PHASES[culprit.phase]})" if culprit.phase in _PHASES else ""
+        named = (
+            f", in {code(culprit.pass_name)}"
+            if culprit.pass_name and not record.failing_pass
+            else ""
+        )
+        yield f"{what} in the phase {code(culprit.phase)}{gloss}{named}."
+    if layer := record.layer:
+        names = [code(layer.name)] if layer.name else []
+        names += [f"at {code(PurePath(layer.source).name)}"] if layer.source else []
+        weight = f" The next weight in use is {code(layer.weight)}." if layer.weight else ""
+        yield f"The first layer that goes wrong is {', '.join(names)}.{weight}"
+    if record.precision:
+        yield f"No pass is at fault, but the program's own types: {code(record.precision)}."
 
 
 def _slowest(record: Triage) -> Iterator[str]:

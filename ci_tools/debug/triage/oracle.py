@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ci_tools.debug.triage.builder import Builder, Candidate, Input
-from ci_tools.debug.triage.symptom import Difference, Symptom, difference
+from ci_tools.debug.triage.culprit import CulpritSearch
+from ci_tools.debug.triage.record import Culprit
+from ci_tools.debug.triage.symptom import Difference, RightOutputs, Symptom
+from ci_tools.debug.triage.trusted import Trusted
 from ci_tools.mlir.program import FUNCTION, Program
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
@@ -17,15 +20,15 @@ class Trial:
     candidate: Candidate
     fails: bool | None
     actual: Sequence[Tensor] = field(default=(), repr=False)
-    trusted: Sequence[Tensor] = field(default=(), repr=False)
+    right: RightOutputs = field(default=RightOutputs(), repr=False)
     difference: Difference | None = None
     error: ToolError | None = None
 
 
 def about_one_output(
-    whole: Candidate, actual: Sequence[Tensor], right: Sequence[Tensor], output: int
+    whole: Candidate, actual: Sequence[Tensor], right: RightOutputs, output: int
 ) -> Trial:
-    """A failing trial that is judged by this output alone.
+    """Return a failing trial that is judged by this output alone.
 
     It reads no other tensor back, so that iree-run-module can make the call where possible.
     """
@@ -34,70 +37,76 @@ def about_one_output(
     kept = list(range(count))
     if output >= count:
         read, kept, output = (whole.read[output - count],), [*kept, output], count
-    if len(actual) == len(right):
-        actual, right = [actual[at] for at in kept], [right[at] for at in kept]
-    found = difference(actual, right, only=output)
+    if len(actual) == len(right.tensors):
+        actual, right = [actual[at] for at in kept], right.selected(kept)
+    found = right.difference(actual, only=output)
     return Trial(replace(whole, read=read, focus=output), True, actual, right, found)
 
 
 @dataclass(frozen=True)
 class Oracle:
     failing: Builder
-    trusted: Builder | None  # a tool's own failure can be studied without one
+    trusted: Trusted | None  # a tool's own failure can be studied without one
     symptom: Symptom
-    threshold: float = 0.0
-    # With no trusted side, the case's own values. They hold for the whole case alone.
-    expected: Sequence[Tensor] = field(default=(), repr=False)
+    # Where only the case's own values show the failure. They hold for the whole case alone.
+    own_values: RightOutputs | None = field(default=None, repr=False)
     reads_arguments: bool = False  # whether a program is judged by what it leaves in them too
+    culprit: Culprit | None = None  # of wrong values, which a smaller program must share
 
     @property
     def can_judge_parts(self) -> bool:
-        return bool(self.trusted) or not self.symptom.is_numeric
+        return self.own_values is None
 
     def against(self, failing: Builder) -> "Oracle":
+        """Return the oracle that asks whether another side fails too, for whatever culprit."""
         same_build = (
             failing.plan.config.options.toolchain == self.failing.plan.config.options.toolchain
         )
         symptom = self.symptom if same_build else replace(self.symptom, site=())
-        return replace(self, failing=failing, symptom=symptom)
+        return replace(self, failing=failing, symptom=symptom, culprit=None)
 
-    def hurried(self, compile_seconds: float, run_seconds: float) -> "Oracle":
-        """With shorter time limits, so that a candidate that hangs costs little.
-
-        Unchanged where a hang is the failure under study.
-        """
+    def hurried(self, run_seconds: float) -> "Oracle":
+        """Shorten the time limit of a run, unless a hang is the failure under study."""
         if self.symptom.is_hang:
             return self
-
-        def limited(side: Builder) -> Builder:
-            return replace(side, compile_seconds=compile_seconds, run_seconds=run_seconds)
-
-        trusted = limited(self.trusted) if self.trusted else None
-        return replace(self, failing=limited(self.failing), trusted=trusted)
+        return replace(self, failing=self.failing.within("run", run_seconds))
 
     def candidate(self, program: Program, inputs: Sequence[Input]) -> Candidate:
         candidate = Candidate(self.failing.source(program.text), FUNCTION, tuple(inputs), program)
         return candidate.reading_all() if self.reads_arguments else candidate
 
+    def outputs(self, candidate: Candidate) -> Sequence[Tensor]:
+        """Return a program's outputs, as the trusted side gives them if there is one."""
+        return (
+            self.trusted.right(candidate).tensors
+            if self.trusted
+            else self.failing.outputs(candidate)
+        )
+
     def attempt(self, candidate: Candidate) -> Trial:
         trial = self._on_failing_side(candidate)
         if trial.fails is None or not (trial.fails or self.symptom.is_numeric):
             return trial
-        trusted = self.expected
+        right = self.own_values or RightOutputs()
         try:
             if self.trusted and self.symptom.kind == "compile":
-                self.trusted.compile(candidate.source)
-            elif self.trusted:
-                trusted = self.trusted.outputs(candidate)
+                self.trusted.side.compile(candidate.source)
+            elif self.trusted and not self.own_values:
+                right = self.trusted.right(candidate)
         except ToolError as error:
             return Trial(candidate, None, error=error)
         if not self.symptom.is_numeric:
-            return replace(trial, trusted=trusted)
-        text = candidate.program.text if candidate.program else ""
-        found = difference(trial.actual, trusted, text, only=candidate.focus)
-        wrong = found.size > self.threshold
-        fails = None if wrong and found.kind != self.symptom.kind else wrong
-        return Trial(candidate, fails, trial.actual, trusted, found)
+            return replace(trial, right=right)
+        found = right.difference(trial.actual, only=candidate.focus)
+        trial = Trial(candidate, bool(found), trial.actual, right, found)
+        return (
+            trial if not found or self._is_same_fault(trial, found) else replace(trial, fails=None)
+        )
+
+    def _is_same_fault(self, trial: Trial, found: Difference) -> bool:
+        if self.culprit:  # memory that was never written may hold NaN or any number
+            return CulpritSearch(self.failing, trial.candidate, trial.right).confirms(self.culprit)
+        return found.kind == self.symptom.kind
 
     def _on_failing_side(self, candidate: Candidate) -> Trial:
         compiled = None
@@ -112,3 +121,14 @@ class Oracle:
             )
             return Trial(candidate, same or None, error=error)
         return Trial(candidate, False, actual)
+
+
+@dataclass(frozen=True)
+class InitialFailure:
+    """The whole case, failing."""
+
+    oracle: Oracle
+    trial: Trial
+    why_trusted: str = ""
+    own_values: Trial | None = None  # the case against the values that its suite gives, if it does
+    waited: float | None = None  # for a hang: how many seconds it was given in the end

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from msgspec import structs
+from msgspec import field, structs
 
 from ci_tools.debug.triage.symptom import Kind
 from ci_tools.model.case import Frozen
@@ -19,7 +19,7 @@ Status = Literal[
     "no-trusted-side",  # nothing gives the expected values, so only the case's own stand against it
     "not-triaged",  # it fails before the compiler, or in a measure such as time
 ]
-FoundBy = Literal["replay", "slice", "code"]
+FoundBy = Literal["replay", "slice", "code"]  # only earlier releases wrote "code"
 DriverOutcome = Literal["is right", "is wrong", "finishes", "hangs", "fails"]
 
 _SAY_EVERY_SECONDS = 5.0
@@ -38,6 +38,26 @@ class SideRecord(Frozen, frozen=True, omit_defaults=False):
         return f"simulated {self.sku}" if self.simulated else self.sku
 
 
+class Culprit(Frozen, frozen=True, omit_defaults=False):
+    """Where in the compile a program's meaning changed, or the compile failed."""
+
+    phase: str  # as --compile-to takes it
+    pass_name: str | None = field(default=None, name="pass")  # as IREE prints it
+
+
+class PassChange(Frozen, frozen=True, omit_defaults=False):
+    """What the guilty pass does to the reproducer."""
+
+    diff: str
+    command: str | None  # None unless iree-opt was seen to make the same mistake
+
+
+class Layer(Frozen, frozen=True, omit_defaults=False):
+    name: str | None = None  # an ONNX node, or the name that the exporter left in the location
+    source: str | None = None  # as path:line
+    weight: str | None = None  # the first that it, or what follows it, takes
+
+
 class FoundDispatch(Frozen, frozen=True, omit_defaults=False):
     name: str
     executable: str
@@ -47,7 +67,7 @@ class FoundDispatch(Frozen, frozen=True, omit_defaults=False):
     source_lines: tuple[str, ...] = ()
     fails_alone: bool | None = None
     comparison: Comparison | None = None
-    others: tuple[str, ...] = ()  # the slice, or the changed code, lies in these as well
+    others: tuple[str, ...] = ()  # the slice lies in these as well
 
 
 class CallRecord(Frozen, frozen=True, omit_defaults=False):
@@ -114,15 +134,25 @@ class Triage(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     unfinished_after: float | None = None  # for a hang: the seconds that it was given
     stopped_in_pass: str | None = None  # which need not be at fault
     slowest_passes: dict[str, float] = {}  # seconds
-    whole_case: Reproducer | None = None  # against its own values, where no other compile is right
+    whole_case: Reproducer | None = None  # against the values that its suite gives
+    culprit: Culprit | None = None
+    change: PassChange | None = None
+    layer: Layer | None = None  # the first that goes wrong
+    precision: str | None = None  # how that layer outgrows its types, where no pass is at fault
 
 
 class Findings:
-    def __init__(self, record: Triage, say: Callable[[str], None], budget_seconds: float) -> None:
+    """The record so far, and the time that is left to add to it."""
+
+    def __init__(self, record: Triage, say: Callable[[str], None], deadline: float) -> None:
         self.record = record
         self.say = say
-        self.budget_seconds = budget_seconds
+        self._deadline = deadline
         self._said_at = 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
     def update(self, **fields: Any) -> None:
         self.record = structs.replace(self.record, **fields)

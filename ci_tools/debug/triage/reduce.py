@@ -18,6 +18,7 @@ from ci_tools.mlir.types import float_types_in, sizes_of
 from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.util import cancel
 
 _WIDEST_WINDOW = 7
 
@@ -67,23 +68,17 @@ def name_of_size(program: Program, size: int) -> str:
     return "a dimension"
 
 
-class OutOfTimeError(Exception):
-    pass
-
-
 class Reducer:
     def __init__(
         self,
         oracle: Oracle,
         start: Trial,
-        is_late: Callable[[], bool],
         improved: Callable[[Trial], None],
     ) -> None:
         self.oracle = oracle
         self.best = start
         self.trials = 0
         self.cures: dict[str, str] = {}  # the changes to `best` that make the failure go away
-        self._is_late = is_late
         self._improved = improved
         self._adopted = {self.program.text}  # never twice, or two changes could undo each other
         self._rejected: dict[str, bool | None] = {}
@@ -95,7 +90,7 @@ class Reducer:
         return self.best.candidate.program
 
     def reduce(self) -> None:
-        """Raises OutOfTimeError once it is late, with `best` still good."""
+        """Reduce until no change helps. If it is cancelled, `best` is still good."""
         self._keep_one_result()
         lines = [it.text.count("\n") + 1 for it in self.program.statements]
         if 2 * max(lines, default=0) > sum(lines):  # one loop, which every trial would compile
@@ -274,8 +269,7 @@ class Reducer:
 
         Of the cures with one `subject`, only the last is kept.
         """
-        if self._is_late():
-            raise OutOfTimeError
+        cancel.check()
         if not program.ops or (program.text in self._adopted and program is not self.program):
             return False
         fails = self._rejected.get(program.text)
@@ -304,12 +298,10 @@ class Reducer:
             return []
         known = dict(values)
         if missing := [name for name in program.arguments if name not in known]:
-            side = self.oracle.trusted or self.oracle.failing
             start = self.program.without_overwrites().sliced(missing)
-            given = [known[name] for name in start.arguments]
-            computed = side.outputs(
-                Candidate(side.source(start.text), FUNCTION, tuple(given), start)
-            )
+            given = tuple(known[name] for name in start.arguments)
+            source = self.oracle.failing.source(start.text)
+            computed = self.oracle.outputs(Candidate(source, FUNCTION, given, start))
             known.update(zip(missing, computed, strict=True))
         return [known[name] for name in program.arguments]
 

@@ -13,7 +13,7 @@ from msgspec import structs
 from ci_tools.debug.triage.builder import Builder, Input
 from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.debug.triage.record import Reproducer
-from ci_tools.debug.triage.symptom import describe
+from ci_tools.debug.triage.symptom import typed_like
 from ci_tools.model.results import Comparison
 from ci_tools.model.tensors.dtypes import is_integer, is_packed
 from ci_tools.model.tensors.tensor import Tensor, write_raw
@@ -77,11 +77,11 @@ class ReproducerWriter:
             name: self._value(it, f"{prefix}input_{n}")
             for n, (name, it) in enumerate(candidate.given.items())
         }
-        expected = [self._value(it, f"{prefix}expected_{n}") for n, it in enumerate(self._right())]
+        right = [*map(typed_like, trial.right.tensors, trial.actual)] or trial.right.tensors
+        expected = [self._value(one, f"{prefix}expected_{n}") for n, one in enumerate(right)]
         comparison = None
-        if (found := trial.difference) and len(trial.actual) == len(trial.trusted):
-            pair = (trial.actual[found.output], trial.trusted[found.output])
-            comparison = describe(*pair, self.oracle.threshold, found.output)
+        if (found := trial.difference) and len(trial.actual) == len(trial.right.tensors):
+            comparison = found.comparison
             if (at := found.output - len(trial.actual) + len(candidate.read)) >= 0:
                 comparison = structs.replace(comparison, name=f"{candidate.read[at]} afterwards")
         call = side.call_of(side.compile(candidate.source), candidate, given)
@@ -96,15 +96,6 @@ class ReproducerWriter:
             comparison=comparison,
         )
 
-    def _right(self) -> list[Tensor]:
-        """The trusted values. Integers get the actual ones' sign, or the tool rejects them."""
-        right = list(self.trial.trusted)
-        for at, (got, wanted) in enumerate(zip(self.trial.actual, right, strict=False)):
-            are_integers = is_integer(got.dtype) and is_integer(wanted.dtype)
-            if are_integers and got.array.itemsize == wanted.array.itemsize:
-                right[at] = Tensor(wanted.array.view(got.array.dtype), got.dtype)
-        return right
-
     def _tool_commands(
         self, call: Call, expected: Sequence[str], comparison: Comparison | None
     ) -> list[str]:
@@ -116,7 +107,8 @@ class ReproducerWriter:
             f"--expected_output={'(ignored)' if comparison and at != comparison.output else text}"
             for at, text in enumerate(expected)
         ]
-        checks += _threshold_flags(comparison) if comparison else []
+        if comparison and (dtype := comparison.type.rpartition("x")[2]) in HAS_THRESHOLD_FLAG:
+            checks.append(f"--expected_{dtype}_threshold={_threshold(comparison):.3g}")
         checking = shlex.join([*run, *checks])
         # Older releases take a NaN for a match, so there the values are printed as well.
         return [shlex.join(run), checking] if comparison and comparison.nans else [checking]
@@ -132,7 +124,7 @@ class ReproducerWriter:
         checks: dict[int | str, Check] = {}
         if comparison:
             at = comparison.output - len(expected) + len(call.read)
-            check = (located(expected[comparison.output]), comparison.atol, comparison.rtol)
+            check = (located(expected[comparison.output]), _threshold(comparison), 0.0)
             checks[call.read[at] if at >= 0 else comparison.output] = check
         call = replace(
             call,
@@ -219,10 +211,11 @@ def _spelt(tensor: Tensor) -> str | None:
     return f"{tensor.type}={' '.join(str(number).removesuffix('.0') for number in numbers)}"
 
 
-def _threshold_flags(comparison: Comparison) -> list[str]:
-    """The tool has one absolute threshold per type. This one lies between right and wrong."""
-    dtype = comparison.type.rpartition("x")[2]
-    if dtype not in HAS_THRESHOLD_FLAG:
-        return []
-    threshold = comparison.atol if comparison.nans else comparison.max_error / 2
-    return [f"--expected_{dtype}_threshold={threshold:.3g}"] if threshold else []
+def _threshold(comparison: Comparison) -> float:
+    """Return one absolute threshold, as IREE's tools take it, that lies between right and wrong."""
+    allowed = comparison.atol + comparison.bound
+    return (
+        max(allowed, comparison.max_error / 2)
+        if comparison.non_finite
+        else comparison.max_error / 2
+    )

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ci_tools.debug.triage.builder import Builder, Candidate
-from ci_tools.debug.triage.classify import RUNS
-from ci_tools.debug.triage.intake import Opening
-from ci_tools.debug.triage.oracle import Oracle, Trial
+from ci_tools.debug.triage.builder import RUNS, Builder, Candidate
+from ci_tools.debug.triage.oracle import InitialFailure, Oracle, Trial
 from ci_tools.debug.triage.record import Findings
-from ci_tools.debug.triage.reference import Trust, candidates, other_drivers
 from ci_tools.debug.triage.symptom import Kind, Symptom
+from ci_tools.debug.triage.trusted import Trust, other_drivers, trusted_sides
+from ci_tools.mlir.passes import Pass
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
@@ -24,7 +23,6 @@ from ci_tools.toolchain.failure import ToolError, site_of
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.process import Finished
 
-_HEADER = re.compile(r"IR Dump (?:Before|After) (\S+?):?(?: Failed)?[ :]+\(?([\w-]+)")
 _SLOWEST = 3
 _LOG = "passes.log"
 # Wraps the compiler, and keeps only the headers of its IR dumps, which may be gigabytes long. With
@@ -52,7 +50,7 @@ _MOST_EXTRA_SECONDS = 1800.0
 class Passes:
     """Of one compile, on one thread."""
 
-    unfinished: str | None  # the last to start, if the compile crashed or was stopped
+    unfinished: Pass | None  # the last to start, if the compile crashed or was stopped
     slowest: dict[str, float]  # seconds, over all the times that each ran
 
 
@@ -68,10 +66,10 @@ class _Clocked(Budget):
         return super().run([sys.executable, "-I", "-S", "-c", _CLOCK, *argv], *rest, **named)
 
 
-def refusing_pass(side: Builder, source: Artifact) -> str | None:
+def refusing_pass(side: Builder, source: Artifact) -> Pass | None:
     _, dumps = _compile(side, source, "--mlir-print-ir-after-failure")
     # Of nested passes that fail, the innermost is printed first.
-    return next((_name_in(it.header) for it in dumps if " Failed" in it.header), None)
+    return next((Pass.read(it.header) for it in dumps if " Failed" in it.header), None)
 
 
 def watch_passes(side: Builder, source: Artifact) -> Passes:
@@ -80,10 +78,10 @@ def watch_passes(side: Builder, source: Artifact) -> Passes:
     running, started = None, 0.0
     for dump in (it for it in dumps if "IR Dump Before" in it.header):
         if running:
-            seconds[running] += dump.silence
-        running, started = _name_in(dump.header), dump.time
+            seconds[running.label] += dump.silence
+        running, started = Pass.read(dump.header), dump.time
     if running and finished.timed_out:
-        seconds[running] += finished.seconds - started
+        seconds[running.label] += finished.seconds - started
     slowest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_SLOWEST]
     return Passes(None if finished.ok else running, {it: round(seconds[it], 2) for it in slowest})
 
@@ -100,22 +98,17 @@ def _compile(side: Builder, source: Artifact, printing: str) -> tuple[Finished, 
     return finished, [_Dump(float(time), float(silence), header) for time, silence, header in rows]
 
 
-def _name_in(text: str) -> str | None:
-    found = _HEADER.search(text)
-    return f"{found[1]} ({found[2]})" if found else None
-
-
-def open_tool_failure(
+def find_tool_failure(
     state: CaseState, failing: Builder, whole: Candidate, trust: Trust, findings: Findings
-) -> Opening | None:
-    """None where the tools do not fail this time."""
+) -> InitialFailure | None:
+    """Repeat the failure with IREE's tools alone. Returns None if they do not fail this time."""
     first = state.trace.failure
     assert first
     failing = patient = replace(failing, way="plain")  # as the report's commands will run it
     timeout, longer, elsewhere = failing.plan.timeout, None, None
     if first.cause == "timeout":
         elsewhere = _seconds_on_another_driver(failing, whole) if state.call else None
-        longer = _longer_than(timeout, elsewhere, findings.budget_seconds)
+        longer = _longer_than(timeout, elsewhere, findings.seconds_left)
         findings.say(f"it ran out of time; trying it for up to {longer:g} s")
         patient = replace(
             failing, compile_seconds=None if state.call else longer, run_seconds=longer
@@ -140,16 +133,16 @@ def open_tool_failure(
         failing = failing.within(kind, min(3 * timeout, quick))
     waited = patient.seconds_to(kind) if symptom.is_hang else None
     trial = Trial(whole, True, error=error)
-    for why, side in candidates(failing, trust, kind):
-        side = replace(side, compile_seconds=None, run_seconds=None)
+    unhurried = replace(failing, compile_seconds=None, run_seconds=None)
+    for side in trusted_sides(unhurried, whole, trust, kind):
         with suppress(ToolError, InfrastructureError):
             if kind == "compile":
-                side.compile(whole.source)
+                side.side.compile(whole.source)
             else:
-                trial = replace(trial, trusted=side.outputs(whole))
-            why = f"{why}, where it does not fail"
-            return Opening(Oracle(failing, side, symptom), trial, why, waited=waited)
-    return Opening(Oracle(failing, None, symptom), trial, waited=waited)
+                trial = replace(trial, right=side.right(whole))
+            why = f"{side.why}, where it does not fail"
+            return InitialFailure(Oracle(failing, side, symptom), trial, why, waited=waited)
+    return InitialFailure(Oracle(failing, None, symptom), trial, waited=waited)
 
 
 def _first_error(
@@ -181,9 +174,8 @@ def _seconds_on_another_driver(failing: Builder, whole: Candidate) -> float | No
     return None
 
 
-def _longer_than(timeout: float, elsewhere: float | None, budget: float) -> float:
-    """How long to wait before calling it a hang. Less, where another driver was done at once."""
+def _longer_than(timeout: float, elsewhere: float | None, left: float) -> float:
+    """Return how long to wait before calling it a hang. It is less if another driver was quick."""
     if elsewhere and _CLEARLY_SLOWER * elsewhere < timeout:
         return min(2 * timeout, timeout + _LONGEST_TRIAL_SECONDS)
-    longer = max(10 * timeout, min(budget, _LONGEST_TRIAL_SECONDS))
-    return min(longer, timeout + _MOST_EXTRA_SECONDS)
+    return max(timeout, min(10 * timeout, timeout + _MOST_EXTRA_SECONDS, left / 3))

@@ -1,6 +1,6 @@
 """IREE's `util`, `hal` and `flow` dialects, and the calls of `func`. Fences mean nothing here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -170,6 +170,18 @@ def _dispatch(frame: Frame, operation: Operation) -> list[Value]:
     kernel = next(
         inner for _, inner in nested if inner.name == "func.func" and inner.symbol == entry
     )
+    return _launched(frame, operation, lambda arguments: frame.call(kernel, arguments))
+
+
+@evaluates("flow.dispatch.workgroups")
+def _workgroups(frame: Frame, operation: Operation) -> list[Value]:
+    return _launched(frame, operation, lambda arguments: frame.call(operation, arguments))
+
+
+def _launched(
+    frame: Frame, operation: Operation, run: Callable[[list[Any]], object]
+) -> list[Value]:
+    """Run a dispatch's code on a binding for each of its tensors, and return its results."""
     names = operation.tuples[0]
     arguments = [
         Buffer(frame.values[name], kind.element) if kind.is_tensor else frame.values[name]
@@ -181,5 +193,5 @@ def _dispatch(frame: Frame, operation: Operation) -> list[Value]:
             empty = uninitialised(operation, sizes_of(frame, kind), kind.element)
             arguments.append(Buffer(empty, kind.element))
         results.append(arguments[names.index(kind.tied) if kind.tied else -1])
-    frame.call(kernel, arguments)
+    run(arguments)
     return [binding.value for binding in results]

@@ -60,7 +60,7 @@ def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
 
     with _as_ours():
         doing = "compiling a copy that shows its dispatches"
-        modules = within_budget(plan, doing, compiled, list(_batches(wanted)), budget)
+        modules = within_budget(plan, doing, compiled, list(batches(wanted)), budget)
     return replace(built, dispatches=replace(built.dispatches, watching=tuple(modules)))
 
 
@@ -83,13 +83,20 @@ def watched(
                 call = replace(call, steps=(*steps[:-1], replace(steps[-1], function=function)))
             results = make_call(plan, replace(call, function=function), budget, folder)
         results = results[len(results) - function.results :]
-        values, seen = probed.values(results), []
-        for dispatch in batch:
-            count = len(dispatch.site.operands)
-            own = [next(values) for _ in dispatch.site.values]
-            if all(tensor.array.shape != probes.NEVER_RAN for tensor in own):
-                seen.append(Seen(dispatch, own[:count], own[count:]))
-        yield Watched(results[: probed.own_results], seen)
+        yield Watched(results[: probed.own_results], seen_in(probed, batch, results))
+
+
+def seen_in(
+    probed: probes.Probed, batch: Sequence[DistinctDispatch], results: Sequence[Tensor]
+) -> list[Seen]:
+    """Share out the results of a watching function among those of its dispatches that ran."""
+    values, seen = probed.values(results), []
+    for dispatch in batch:
+        count = len(dispatch.site.operands)
+        own = [next(values) for _ in dispatch.site.values]
+        if all(value.array.shape != probes.NEVER_RAN for value in own):
+            seen.append(Seen(dispatch, own[:count], own[count:]))
+    return seen
 
 
 def up_to(call: Call, function: str | None) -> Call:
@@ -142,7 +149,7 @@ def _with_weights(inventory: Inventory, budget: Budget) -> Inventory:
     )
 
 
-def _batches(dispatches: Sequence[DistinctDispatch]) -> Iterator[list[DistinctDispatch]]:
+def batches(dispatches: Sequence[DistinctDispatch]) -> Iterator[list[DistinctDispatch]]:
     batch: list[DistinctDispatch] = []
     size = 0
     for dispatch in dispatches:

@@ -1,0 +1,213 @@
+"""The sides that triage can trust: the evaluator, a frontend's own judge, or another compile."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ci_tools.debug.triage.builder import Builder, Candidate
+from ci_tools.debug.triage.symptom import Kind, RightOutputs
+from ci_tools.judge.evaluator import Evaluator
+from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
+from ci_tools.judge.interpreter import Observer
+from ci_tools.judge.precision import WIDE, Precision
+from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
+from ci_tools.judge.values import EvaluationError, Parameters, UndefinedBehaviourError
+from ci_tools.mlir.parse import Module
+from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
+from ci_tools.model.tensors.dtypes import TensorError, numpy_dtype
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.run.judging import EVALUATOR
+from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.worker.client import loaded
+from ci_tools.util.flags import name_of, without
+
+NO_VALUE = (EvaluationError, UnreadableError, TensorError)  # what an evaluation may raise
+_GENERIC = "--iree-llvmcpu-target-cpu=generic"
+# For each driver, the run flags that make another one, or another mode of it, run the same module.
+_OTHER_DRIVERS = {
+    "local-task": {"local-sync": "--device=local-sync"},
+    "local-sync": {"local-task": "--device=local-task"},
+    "cuda": {"cuda with graphs": "--cuda_use_streams=false"},
+    "hip": {"hip with graphs": "--hip_use_streams=false"},
+}
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What the user said about the trusted side."""
+
+    toolchain: str | None = None
+    flags: tuple[str, ...] = ()
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.toolchain or self.flags)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A candidate's calls, to be made in NumPy on its module at any stage of the compile."""
+
+    side: Builder
+    candidate: Candidate
+
+    def evaluator(
+        self, module: Module, precision: Precision = WIDE, observe: Observer | None = None
+    ) -> Evaluator:
+        return Evaluator(module, precision, weights=self.side.weight_paths, observe=observe)
+
+    def outputs(self, evaluator: Evaluator) -> list[Tensor]:
+        """Make the calls. Floats come back as wide as the evaluator holds them."""
+        values, results = self.tensors(), list[Tensor]()
+        for step in self.candidate.sequence:
+            for _ in range(step.repeat):
+                outcome = evaluator.call(step.function, [values[use.name] for use in step.inputs])
+                values |= {step.inputs[at].name: tensor for at, tensor in outcome.written.items()}
+                values.update(zip(step.results, outcome.results, strict=False))
+            results += outcome.results
+        return [*results, *(values[name] for name in self.candidate.read)]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Load all that the candidate is given."""
+        tensors = {}
+        for name, value in self.candidate.given.items():
+            if not (tensor := loaded(value).tensor if isinstance(value, str) else value):
+                raise UnreadableError(f"{name} has no value")
+            tensors[name] = tensor
+        return tensors
+
+    def right(self) -> RightOutputs:
+        """Evaluate the imported program, and derive its tolerance as `reference: auto` does."""
+        module = self.side.module_at("input", self.candidate.source)
+        exact, samples = self.outputs(self.evaluator(module)), []
+        for direction in (0, 1, -1) if needs_both_directions(module, exact) else (0,):
+            with suppress(UndefinedBehaviourError):  # rounding has moved an index out of range
+                samples.append(self.outputs(self.evaluator(module, Noisy(direction))))
+        allowances = [*map(allowance_for, exact, zip(*samples, strict=True))]
+        return RightOutputs([*map(in_own_type, exact)], allowances)
+
+
+@dataclass(frozen=True)
+class Trusted:
+    """The evaluator, which reads what `side` imports. Subclasses take their values elsewhere."""
+
+    why: str
+    side: Builder
+    _latest: list[tuple[Candidate, RightOutputs]] = field(default_factory=list, compare=False)
+
+    def right(self, candidate: Candidate) -> RightOutputs:
+        """Return what a program should give. Raises ToolError if this side cannot say."""
+        if not (self._latest and self._latest[0][0] is candidate):
+            try:
+                self._latest[:] = [(candidate, self._judge(Evaluation(self.side, candidate)))]
+            except NO_VALUE as error:
+                raise ToolError("setup", str(error)) from error
+        return self._latest[0][1]
+
+    def _judge(self, evaluation: Evaluation) -> RightOutputs:
+        return evaluation.right()
+
+    def _with_tolerance(self, tensors: list[Tensor], evaluation: Evaluation) -> RightOutputs:
+        """Add the evaluator's tolerance to values from elsewhere, as far as it has one."""
+        with suppress(ToolError, *NO_VALUE):
+            own = evaluation.right()
+            if [one.array.shape for one in own.tensors] == [one.array.shape for one in tensors]:
+                return RightOutputs(tensors, own.allowances)
+        return RightOutputs(tensors)
+
+
+class TrustedCompile(Trusted):
+    def _judge(self, evaluation: Evaluation) -> RightOutputs:
+        return self._with_tolerance(self.side.outputs(evaluation.candidate), evaluation)
+
+
+class TrustedFrontend(Trusted):
+    """ONNX Runtime or XLA, which alone can show a fault in the import."""
+
+    def _judge(self, evaluation: Evaluation) -> RightOutputs:
+        side, candidate = self.side, evaluation.candidate
+        frontend, model = _frontend_of(candidate), candidate.source.path
+        if not frontend:
+            raise ToolError("setup", "the program is not one call in the frontend's dialect")
+        with side.plan.config.cache.scratch() as folder:
+            if frontend is ONNX_RUNTIME:
+                from ci_tools.judge.onnx_model import onnx_model  # optional, and slow to import
+
+                with reading("its ONNX graph"):
+                    module = Module.parse(side.optimised(candidate.source))
+                    graph = onnx_model(module, candidate.function, Parameters(side.weight_paths))
+                    (model := folder / "model.onnx").write_bytes(graph.SerializeToString())
+            inputs, budget = evaluation.tensors(), Budget(side.seconds_to())
+            name = candidate.function or ""
+            results = frontend.results(model, name, [*inputs.values()], budget, folder)
+            results = [Tensor(result.array.copy(), result.dtype) for result in results]
+        return self._with_tolerance(
+            [*results, *map(inputs.__getitem__, candidate.read)], evaluation
+        )
+
+
+def in_own_type(exact: Tensor) -> Tensor:
+    with np.errstate(all="ignore"):
+        return Tensor(exact.array.astype(numpy_dtype(exact.dtype)), exact.dtype)
+
+
+def evaluator_of(failing: Builder) -> Trusted:
+    return Trusted(EVALUATOR, failing)
+
+
+def trusted_sides(
+    failing: Builder, whole: Candidate, trust: Trust, kind: Kind
+) -> Iterator[Trusted]:
+    """Yield the sides to try in turn: those that need no compiler first, and then the nearest."""
+    own = failing.plan.config.options.toolchain
+    if trust.is_given:
+        chosen = None if trust.toolchain == "installed" else trust.toolchain or own
+        yield TrustedCompile("the side that was asked for", _untuned(failing, chosen, trust.flags))
+        return
+    if kind == "run":
+        for driver, side in other_drivers(failing).items():
+            yield TrustedCompile(f"the same module on {driver}", side)
+    if kind != "compile":
+        yield evaluator_of(failing)
+        if frontend := _frontend_of(whole):
+            yield TrustedFrontend(frontend.title, failing)
+    seen = [_identity(failing)]
+    for why, toolchain, flags in (
+        ("plain CPU flags on the same toolchain", own, ()),
+        ("plain CPU flags on the installed release", None, ()),
+        ("a generic CPU on the installed release", None, (_GENERIC,)),
+    ):
+        if _identity(side := _untuned(failing, toolchain, flags)) not in seen:
+            seen.append(_identity(side))
+            yield TrustedCompile(why, side)
+
+
+def other_drivers(failing: Builder) -> dict[str, Builder]:
+    if failing.plan.is_simulated:  # a driver's other mode would test the simulator's queues
+        return {}
+    own = failing.plan.case.run_flags
+    return {
+        name: failing.with_run_flags([*without(own, name_of(flag)), flag])
+        for name, flag in _OTHER_DRIVERS.get(failing.plan.driver.partition(":")[0], {}).items()
+        if flag not in own
+    }
+
+
+def _frontend_of(candidate: Candidate) -> Frontend | None:
+    frontend = FRONTENDS.get(source_dialect(candidate.source.path))
+    return frontend if frontend and frontend.version and not candidate.steps else None
+
+
+def _untuned(failing: Builder, toolchain: str | None, flags: tuple[str, ...]) -> Builder:
+    """Return a side with no spec. It is on the CPU, unless the flags name a device."""
+    plan = failing.plan.with_toolchain(toolchain).as_reference(flags)
+    return replace(failing, plan=plan, spec=None)
+
+
+def _identity(side: Builder) -> object:
+    tools = side.toolchain
+    settings = (side.job.flags, side.spec, side.plan.case.run_flags)
+    return tools.compiler_digest, tools.runtime_digest, settings
