@@ -1,102 +1,72 @@
-"""Triage on whole models: a real miscompile of IREE 3.4.0, and faults planted in two models.
+"""Does triage name a pass in which a fault was planted, and what does that cost?
 
-    python benchmarks/triage.py [concat] [minilm] [punet-mini]
+    python benchmarks/export_models.py MODELS
+    python -m benchmarks.triage MODELS/language [PLACES] [WHOLE]
 
-The concat check starts from an empty cache, and its time leaves out installing 3.4.0.
+A toolchain that wraps the real one turns each `math.exp` into `math.exp2`, in all the IR that it
+prints from one pass on and in the module. The places are spread evenly over the passes that change
+the model. Each is searched for its culprit, and WHOLE of them get a whole triage from an empty cache.
 """
 
 import json
 import os
-import re
-import shlex
+import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+import numpy as np
 
-from benchmarks.measuring import IREE_CI, at_least, at_most
-from ci_tools.toolchain.cache.store import Cache, cache_folder
-from ci_tools.toolchain.locate import locate
-from tests.support import faults
+from ci_tools.debug.triage.record import Culprit
+from ci_tools.debug.triage.workflow import culprit_of
+from ci_tools.model.options import RunOptions, Selection, SuiteOptions
+from ci_tools.run.config import open_config
+from ci_tools.run.request import Request
+from tests.support.faults import passes_of, spoiling_toolchain
 
-CONCAT_SECONDS = 300
-CONCAT_LINES = 15
-SUITES = {"minilm": "models", "punet-mini": "punet-mini"}
-FAULT = ("arith.addf", "arith.subf")
-
-
-def iree_ci(*arguments: object) -> tuple[dict, float]:
-    started = time.monotonic()
-    command = [IREE_CI, *map(str, arguments), "--sku", "cpu", "--json"]
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    return json.loads(done.stdout), time.monotonic() - started
+IREE_CI = Path(sys.executable).with_name("iree-ci")
 
 
-def reproduces(record: dict, folder: Path) -> bool:
-    """Whether the report's commands get as far as a mismatch."""
-    path = f"{Path(IREE_CI).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "\n".join(record["reproducer"]["commands"])
+def cpu_seconds() -> float:
+    users = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    return sum(sum(resource.getrusage(user)[:2]) for user in users)
+
+
+def searched(suite: Path, tools: Path) -> Culprit | None:
+    options = RunOptions(toolchain=str(tools))
+    with open_config(options) as config:
+        request = Request((str(suite),), Selection(), SuiteOptions(), options)
+        return culprit_of(request.one_case(config.target), config)
+
+
+def triaged(suite: Path, tools: Path) -> Culprit | None:
+    command = [IREE_CI, "triage", suite, "--toolchain", tools, "--budget", "3600", "--json"]
     done = subprocess.run(
-        ["bash", "-ec", script], cwd=folder, env={"PATH": path}, capture_output=True, check=False
+        [*command, "--cache-dir", tempfile.mkdtemp(dir=".")], stdout=subprocess.PIPE
     )
-    return b"[FAILED]" in done.stdout + done.stderr
+    found = json.loads(done.stdout)
+    print(f"{found['reproducer']['lines']} lines, {found['layer']}")
+    return found["culprit"] and Culprit(*found["culprit"].values())
 
 
-def concat(folder: Path) -> bool:
-    with Cache(cache_folder(os.environ.get("IREE_CI_CACHE_DIR"))) as cache:
-        old = locate("3.4.0", cache).python_paths[0]
-    suite = faults.buried_concat(folder, 11, 11)
-    cold = ("--cache-dir", folder / "cache", "--out", folder / "out")
-    record, seconds = iree_ci("triage", suite, "--toolchain", old, *cold)
-    elsewhere = record["classification"]["fails_on_installed_release"]
-    real = elsewhere is False and reproduces(record, folder / "out")
-    verdicts = [
-        at_least("concat: the model", record["dispatch"]["of"], 20, "dispatches"),
-        at_most("concat: the reproducer", record["reproducer"]["lines"], CONCAT_LINES, "lines"),
-        at_most("concat: triage", seconds, CONCAT_SECONDS, "s"),
-        report("concat: the report's commands", "fail on 3.4.0 only", real),
-    ]
-    return all(verdicts)
-
-
-def planted(model: str, folder: Path) -> bool:
-    results, _ = iree_ci("run", SUITES[model], "--out", folder / "run")
-    case = results["cases"][0]
-    compiling = next(line for line in case["commands"] if line.startswith("iree-compile"))
-    _, source, *flags = shlex.split(compiling)[:-2]
-    executables = faults.executables_of(source, folder, flags)
-    suitable = [name for name, text in executables.items() if FAULT[0] in text]
-    numbers = {name: int(name.rpartition("_")[2]) for name in executables}
-    name = min(suitable, key=lambda it: abs(numbers[it] - max(numbers.values()) / 2))
-    flag = faults.substitution_flag(folder, name, executables[name].replace(*FAULT, 1))
-    tools = faults.corrupting_toolchain(folder / "tools", rf"@{re.escape(name)}\b", *FAULT)
-    met = True
-    for way, option in (("flag", f"--compile-flag={flag}"), ("compiler", f"--toolchain={tools}")):
-        out = folder / way
-        record, seconds = iree_ci(
-            "triage", SUITES[model], "--only", case["id"], option, "--out", out
-        )
-        named = (record["dispatch"] or {}).get("executable")
-        right = named == name and reproduces(record, out)
-        met &= report(f"{model}, planted by a {way}: {named}, {seconds:.0f} s", name, right)
-    return met
-
-
-def report(figures: str, target: str, met: bool) -> bool:
-    print(f"{figures} (target: {target}): {'met' if met else 'MISSED'}", flush=True)
-    return met
-
-
-def main() -> int:
-    verdicts = []
-    for check in sys.argv[1:] or ["concat", *SUITES]:
-        with tempfile.TemporaryDirectory() as name:
-            verdicts.append(concat(Path(name)) if check == "concat" else planted(check, Path(name)))
-    return 0 if all(verdicts) else 1
+def main(model: Path, places: int, whole: int) -> None:
+    os.chdir(tempfile.mkdtemp())
+    os.environ["IREE_CI_CACHE_DIR"] = str(Path("cache").absolute())
+    tools = spoiling_toolchain("tools", "plan", "math.exp ", "math.exp2 ").absolute()
+    passes = passes_of(model / f"{model.name}.mlir")
+    for find, count in ((searched, places), (triaged, whole)):
+        named = 0
+        for index in ((np.arange(count) + 0.5) * len(passes) / max(count, 1)).astype(int):
+            phase, name = passes[index]
+            Path("plan").write_text(f"{phase} {name}")
+            started = cpu_seconds()
+            found = find(model / "suite.yaml", tools)
+            named += found == Culprit(phase, name)
+            print(f"{phase}, {name}: {found} in {cpu_seconds() - started:.0f} CPU s", flush=True)
+        print(f"{find.__name__}: {named} of {count} named, among {len(passes)} passes")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    folder, places, whole = (*sys.argv[1:], *(None, "10", "1")[len(sys.argv) - 1 :])
+    main(Path(folder).absolute(), int(places), int(whole))

@@ -4,7 +4,7 @@ Each result is compiled, so an invalid rewrite is caught.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -107,6 +107,17 @@ class Program:
         kept = [it for it in self.ops if it not in gone]
         wanted = self.sliced(self.results, kept).arguments
         return self.sliced([name for name in wanted if name not in self.arguments])
+
+    def parts_around(self, places: frozenset[str]) -> Iterator["Program"]:
+        """Yield ever larger parts around the first operation from these places in the source."""
+        ops = self.ops
+        middle = next((at for at, step in enumerate(ops) if step.places & places), None)
+        for margin in (1, 4, 16):
+            if middle is not None and 4 * margin < len(ops):
+                start, end = max(middle - margin, 0), middle + margin + 1
+                used = {name for step in ops[start:end] for name in step.uses}
+                results = [name for step in ops[start:end] for name in step.results]
+                yield self.sliced([name for name in results if name not in used], ops[:start])
 
     def renamed(self, names: Mapping[str, str]) -> "Program":
         """The program with other values wherever those in `names` were used."""

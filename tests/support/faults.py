@@ -92,3 +92,53 @@ def executables_of(source, folder, flags=CPU_FLAGS):
 def substitution_flag(folder, name, text):
     """The flag that puts `text` in the place of one executable."""
     return f"--iree-hal-substitute-executable-source={name}={write(Path(folder, 'bad.mlir'), text)}"
+
+
+# Behaves as if one pass also rewrote `old` to `new`: in all the IR that it prints from that pass on,
+# and in the module that it makes. A file says which pass: its phase and its name.
+_SPOILING_COMPILER = """
+import pathlib, subprocess, sys
+real, plan, old, new, source, *flags = sys.argv[1:]
+phase, name = pathlib.Path(plan).read_text().split()
+phases = "input abi preprocessing global-optimization dispatch-creation flow".split()
+options = dict(flag.partition("=")[::2] for flag in flags)
+last = options.get("--compile-to")
+if not source.endswith(".mlir") or "--compile-from" in options or last in phases[: phases.index(phase)]:
+    sys.exit(subprocess.call([real, source, *flags]))
+if last not in phases:
+    first = [real, source, *flags[: flags.index("-o")], "--compile-to=flow"]
+    text = subprocess.run(first, stdout=subprocess.PIPE, text=True).stdout.replace(old, new)
+    sys.exit(subprocess.run([real, "-", *flags, "--compile-from=flow"], input=text, text=True).returncode)
+made = subprocess.run([real, source, *flags], stderr=subprocess.PIPE, text=True)
+dumps = made.stderr.split(banner := "// -----// IR Dump After")
+is_outer = lambda dump: "\\n  module " not in dump
+place = next((n for n, d in enumerate(dumps) if d.startswith(" " + name) and is_outer(d)), len(dumps))
+sys.stderr.write(banner.join([*dumps[:place], *(dump.replace(old, new) for dump in dumps[place:])]))
+if not made.returncode:
+    printed = pathlib.Path(flags[flags.index("-o") + 1])
+    printed.write_text(printed.read_text().replace(old, new))
+sys.exit(made.returncode)
+"""
+
+
+def spoiling_toolchain(folder, plan, old, new):
+    """A compiler with a fault in the pass that the file `plan` names, as `passes_of` lists it."""
+    script = write(Path(folder, "spoil.py"), _SPOILING_COMPILER)
+    python = shlex.join([sys.executable, "-S", str(script)])
+    edit = shlex.join([str(Path(plan).absolute()), old, new])
+    return build_tree(folder, iree_compile=f'exec {python} "$REAL" {edit} "$@"')
+
+
+def passes_of(source, phases=("global-optimization", "dispatch-creation", "flow")):
+    """The phase and name of each pass that first changes the program in one of these phases."""
+    printing = [f"--mlir-print-ir-{how}" for how in ("after-all", "after-change", "module-scope")]
+    command = [real_tool("iree-compile"), source, *CPU_FLAGS, *printing, "--mlir-disable-threading"]
+    command.append("--mlir-elide-elementsattrs-if-larger=8")
+    first = {}
+    for phase in ("preprocessing", *phases):
+        done = subprocess.run([*command, f"--compile-to={phase}"], capture_output=True, text=True)
+        for dump in done.stderr.split("// -----// IR Dump After ")[1:]:
+            name = dump.split()[0].rstrip(":")
+            if "\n  module " not in dump and not re.search("Adaptor|FixedPoint", name):
+                first.setdefault(name, phase)
+    return [(phase, name) for name, phase in first.items() if phase in phases]

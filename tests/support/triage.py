@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ci_tools.util import cancel
 from ci_tools.debug.triage.reduce import Reducer
 from ci_tools.model.options import RunOptions
 from ci_tools.run.config import open_config
+from ci_tools.util import cancel
 from tests.support.cli import iree_ci, write
 
 CASES = Path(__file__).parents[1] / "data/cases"

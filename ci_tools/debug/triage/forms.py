@@ -34,6 +34,12 @@ def failing_forms(
         if program.text in seen or not program.results:
             continue
         seen.add(program.text)
+        for part in program.parts_around(oracle.suspects):  # which spares a search of a large model
+            with suppress(ToolError):
+                candidate = oracle.candidate(part, oracle.inputs_for(part, program, given))
+                if (trial := oracle.attempt(candidate)).fails:
+                    yield oracle, trial
+                    break
         focus = _same_output(whole, form, program)
         for judge in oracles[-1:] if focus is None else oracles:
             candidate = replace(judge.candidate(program, inputs), focus=focus)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from ci_tools.debug.triage.record import Classification, Reproducer, SideRecord, Triage
 from ci_tools.reports.markdown import code, fence, folded, table
 
@@ -70,9 +72,15 @@ def issue_text(record: Triage, source: str) -> str:
     ruled_out += [f"The failure disappears {code(cure)}." for cure in record.disappears]
     if ruled_out:
         parts += ["## What was ruled out", "\n".join(f"- {line}" for line in ruled_out)]
-    sides = [("Fails", record.failing), ("Trusted", record.trusted)]
+    sides = [("Fails", record.failing)]
+    # A judge that is no compile has the failing side's tools, which only import for it.
+    if (
+        record.trusted
+        and replace(record.trusted, why="", spec=record.failing.spec) != record.failing
+    ):
+        sides.append(("Trusted", record.trusted))
     header = ["Side", "SKU", "Compiler", "Runtime", "Flags"]
-    parts += ["## Versions", table(header, [[name, *_cells(it)] for name, it in sides if it])]
+    parts += ["## Versions", table(header, [[name, *_cells(it)] for name, it in sides])]
     parts.append(f"The trusted side is {record.trusted.why}." if record.trusted else "")
     return "\n\n".join(filter(None, parts)) + "\n"
 

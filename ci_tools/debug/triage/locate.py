@@ -30,7 +30,7 @@ class Locator:
     """Locates the failure of one call, and records each finding as soon as it has it."""
 
     def __init__(self, oracle: Oracle, call: Trial, findings: Findings, folder: Folder) -> None:
-        self.oracle = oracle  # which learns the culprit
+        self.oracle = oracle  # which learns the culprit and the suspects
         self._call, self._findings, self._folder = call, findings, folder
         self._side = oracle.failing
         self._search = CulpritSearch(oracle.failing, call.candidate, call.right)
@@ -92,6 +92,7 @@ class Locator:
             modules = (search.guilty.before, search.guilty.after)
             if operation := layers.first_changed(search.evaluation, *modules):
                 self._name_layer(operation.places)
+                self.oracle = replace(self.oracle, suspects=operation.places)
         elif search.is_imprecise and (found := layers.first_imprecise(search.evaluation)):
             self._findings.update(precision=found[1])
             self._name_layer(found[0].places)

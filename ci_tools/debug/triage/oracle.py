@@ -1,6 +1,6 @@
 """Tries a program on both sides, and says whether it shows the failure under study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ci_tools.debug.triage.builder import Builder, Candidate, Input
@@ -52,6 +52,7 @@ class Oracle:
     own_values: RightOutputs | None = field(default=None, repr=False)
     reads_arguments: bool = False  # whether a program is judged by what it leaves in them too
     culprit: Culprit | None = None  # of wrong values, which a smaller program must share
+    suspects: frozenset[str] = frozenset()  # the places in the source where it first goes wrong
 
     @property
     def can_judge_parts(self) -> bool:
@@ -82,6 +83,16 @@ class Oracle:
             if self.trusted
             else self.failing.outputs(candidate)
         )
+
+    def inputs_for(self, part: Program, within: Program, known: Mapping[str, Input]) -> list[Input]:
+        """Return the arguments of a part of a program, computing those that are not known."""
+        known = dict(known)
+        if missing := [name for name in part.arguments if name not in known]:
+            start = within.without_overwrites().sliced(missing)
+            given = tuple(known[name] for name in start.arguments)
+            computing = Candidate(self.failing.source(start.text), FUNCTION, given, start)
+            known.update(zip(missing, self.outputs(computing), strict=True))
+        return [known[name] for name in part.arguments]
 
     def attempt(self, candidate: Candidate) -> Trial:
         trial = self._on_failing_side(candidate)

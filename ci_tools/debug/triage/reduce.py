@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ci_tools.debug.triage.builder import Candidate, Input
+from ci_tools.debug.triage.builder import Input
 from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.mlir import simplify
 from ci_tools.mlir import syntax as mlir
@@ -275,7 +275,12 @@ class Reducer:
         fails = self._rejected.get(program.text)
         if program.text not in self._rejected or program is self.program:
             try:
-                inputs = self._inputs_for(program, values or self._values())
+                known = values or self._values()
+                inputs = (
+                    self.oracle.inputs_for(program, self.program, known)
+                    if self._needs_values
+                    else []
+                )
             except ToolError:
                 return False
             self.trials += 1
@@ -291,19 +296,6 @@ class Reducer:
         if fails is False and label:
             self.cures[subject or label] = label
         return False
-
-    def _inputs_for(self, program: Program, values: Mapping[str, Input]) -> list[Input]:
-        """A value that used to be computed is given as the trusted side computes it."""
-        if not self._needs_values:
-            return []
-        known = dict(values)
-        if missing := [name for name in program.arguments if name not in known]:
-            start = self.program.without_overwrites().sliced(missing)
-            given = tuple(known[name] for name in start.arguments)
-            source = self.oracle.failing.source(start.text)
-            computed = self.oracle.outputs(Candidate(source, FUNCTION, given, start))
-            known.update(zip(missing, computed, strict=True))
-        return [known[name] for name in program.arguments]
 
 
 def _cropped(value: Input, kind: str) -> Input:
