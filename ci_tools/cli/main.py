@@ -14,7 +14,14 @@ from ci_tools.cli import commands
 from ci_tools.cli.base import Command, Section
 from ci_tools.reports.streams import guarded_streams, in_actions
 from ci_tools.util import cancel
-from ci_tools.util.errors import CancelledError, CiError, ExitCode, describe_os_error, suggest
+from ci_tools.util.errors import (
+    CancelledError,
+    CiError,
+    ExitCode,
+    describe_encoding_error,
+    describe_os_error,
+    suggest,
+)
 
 
 class _Commands(click.Group):
@@ -95,8 +102,6 @@ def invoke(arguments: list[str] | None = None) -> int:
         except OSError as error:
             return _report(error, f"error: {describe_os_error(error)}", ExitCode.INFRASTRUCTURE)
         except UnicodeEncodeError as error:
-            from ci_tools.util.errors import describe_encoding_error
-
             return _report(error, f"error: {describe_encoding_error(error)}", ExitCode.USAGE)
         except Exception as error:
             message = f"{traceback.format_exc()}This is a bug in iree-ci. Please report it."

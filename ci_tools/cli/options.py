@@ -20,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, exists=True, resolve_path=True)
 FOLDER = click.Path(file_okay=False, exists=True, resolve_path=True)
 NEW_FOLDER = click.Path(file_okay=False, resolve_path=True)
-OUTPUT_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+_OUTPUT_FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
 def _complete_paths(_context: click.Context, _option: click.Parameter, start: str) -> list[Any]:
@@ -43,7 +43,7 @@ def _complete_skus(_context: click.Context, _option: click.Parameter, start: str
 
 
 # Kinds of option. Each takes the remaining arguments of `click.option` or `click.argument`.
-out_folder = partial(click.option, type=OUTPUT_FOLDER, metavar="DIR", show_default=True)
+out_folder = partial(click.option, type=_OUTPUT_FOLDER, metavar="DIR", show_default=True)
 out_file = partial(
     click.option, type=click.Path(dir_okay=False, resolve_path=True, path_type=Path), metavar="FILE"
 )
@@ -52,7 +52,7 @@ unchecked_file = partial(
 )
 folder = partial(click.option, type=FOLDER, metavar="DIR")
 count = partial(click.option, type=click.IntRange(1), metavar="N")
-toolchain_option = partial(click.option, metavar="DIR|VERSION", shell_complete=_complete_paths)
+_toolchain_option = partial(click.option, metavar="DIR|VERSION", shell_complete=_complete_paths)
 path_option = partial(click.option, shell_complete=_complete_paths)
 path_argument = partial(click.argument, shell_complete=_complete_paths)
 flag = partial(click.option, is_flag=True)
@@ -137,7 +137,7 @@ cache_dir = click.option(
     metavar="DIR",
     help="The cache. Jobs may share one.",
 )
-toolchain = toolchain_option(
+toolchain = _toolchain_option(
     "--toolchain",
     cls=Building,
     type=_toolchain,
@@ -160,6 +160,7 @@ bundle = click.option(
     help="Take the cases, compiled, from this bundle.",
 )
 samples = partial(count, "--samples", cls=Running)  # each command words its own default
+top = partial(click.option, "--top", type=click.IntRange(0), show_default=True, metavar="N")
 jobs = count("-j", "--jobs", cls=Building, help="Compiles at once. Default: the cores.")
 timeout = click.option(
     "--timeout",
@@ -271,7 +272,7 @@ comparing = group(
     ),
 )
 measuring = group(
-    toolchain_option(
+    _toolchain_option(
         "--base-toolchain",
         cls=Comparing,
         help="Build the base with this, and time it in turns with head.",
@@ -355,10 +356,9 @@ device_options = group(
         metavar="N",
         help="Skip cases estimated at more than N million operations. Default: 500.",
     ),
-    click.option(
+    flag(
         "--no-worker",
         cls=Running,
-        is_flag=True,
         help="Start iree-run-module for each case, and do not keep the device open between them.",
     ),
     click.option(

@@ -7,6 +7,7 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.run.request import Request
@@ -37,6 +38,11 @@ def take_struct(kind: type[S], given: dict[str, Any], **fields: Any) -> S:
     """Move each option that is named like a field of `kind` out of `given` and into a struct."""
     names = given.keys() & set(kind.__struct_fields__)
     return kind(**{name: given.pop(name) for name in names} | fields)
+
+
+def print_warnings(cases: list[Case]) -> None:
+    for warning in dict.fromkeys(text for case in cases for text in case.warnings):
+        click.echo(f"warning: {warning}", err=True)
 
 
 def _may_be_history(baseline: str | None) -> bool:

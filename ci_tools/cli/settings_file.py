@@ -222,10 +222,8 @@ def _in_force(
 def _settings_path() -> Path:
     """At the root of the repository that we are in. Outside any, in the working directory."""
     here = Path.cwd()
-    return (
-        next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-        / _NAME
-    )
+    roots = (folder for folder in (here, *here.parents) if (folder / ".git").exists())
+    return next(roots, here) / _NAME
 
 
 def _read_settings(path: Path) -> _SettingsFile:

@@ -21,7 +21,7 @@ from ci_tools.util.shipped import built_in_suites
 
 FORMAT = 1
 
-DEFAULT_SUITE = "smoke"
+_DEFAULT_SUITE = "smoke"
 
 
 class Pins(msgspec.Struct):
@@ -33,19 +33,19 @@ def pins_beside(suite: Path) -> Path:
     return suite / "iree-ci.pins" if suite.is_dir() else suite.with_suffix(".pins")
 
 
-def read_pins(path: Path) -> dict[str, str]:
+def _read_pins(path: Path) -> dict[str, str]:
     return read_stored(path, Pins, "pins", FORMAT).sha256
 
 
 def record_pins(path: Path, found: dict[str, str]) -> None:
     """Pins of URLs that were not fetched this time stay."""
-    pins = Pins(FORMAT, (read_pins(path) if path.exists() else {}) | found)
+    pins = Pins(FORMAT, (_read_pins(path) if path.exists() else {}) | found)
     write_atomically(
         path, msgspec.json.format(msgspec.json.encode(pins, order="deterministic")) + b"\n"
     )
 
 
-def pinned(cases: Sequence[Case], pins: dict[str, str]) -> list[Case]:
+def _pinned(cases: Sequence[Case], pins: dict[str, str]) -> list[Case]:
     """A hash that the suite itself gives wins."""
 
     def pin(file: File) -> File:
@@ -56,7 +56,7 @@ def pinned(cases: Sequence[Case], pins: dict[str, str]) -> list[Case]:
     return [map_files(case, pin) for case in cases]
 
 
-def suite_path(name: str) -> Path:
+def _suite_path(name: str) -> Path:
     """A built-in name wins over a file of that name, so the working directory has no say."""
     built_in = built_in_suites()
     if name in built_in:
@@ -69,12 +69,12 @@ def suite_path(name: str) -> Path:
 
 def load_suites(names: Sequence[str], context: LoadContext, *, use_pins: bool = True) -> list[Case]:
     cases: dict[str, Case] = {}
-    for path, name in {suite_path(name): name for name in names or [DEFAULT_SUITE]}.items():
+    for path, name in {_suite_path(name): name for name in names or [_DEFAULT_SUITE]}.items():
         loaded = _load(path, context)
         check_storable(str(path), loaded)
         pins = Path(context.options.pins) if context.options.pins else pins_beside(path)
         if use_pins and (context.options.pins or pins.exists()):
-            loaded = pinned(loaded, read_pins(pins))
+            loaded = _pinned(loaded, _read_pins(pins))
         suite = name if name in built_in_suites() else str(path)
         for case in loaded:
             if first := cases.get(case.id):
@@ -117,8 +117,9 @@ def as_asked(case: Case, options: SuiteOptions) -> Case:
 
 def _load(path: Path, context: LoadContext) -> list[Case]:
     if path.is_dir():
+        # These are slow to import.
         from ci_tools.suites.iree_test_suites.config import narrow_failures
-        from ci_tools.suites.iree_test_suites.folder import load_folder  # slow to import
+        from ci_tools.suites.iree_test_suites.folder import load_folder
 
         return narrow_failures(load_folder(path, context))
     return load_yaml_suite(path, context)

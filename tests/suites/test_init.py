@@ -49,7 +49,7 @@ def test_two_commands_lead_from_bytecode_without_weights_to_checked_cases():
     tool = Path(sys.executable).with_name("iree-opt")
     subprocess.run([tool, "alone/m.mlir", "--emit-bytecode", "-o", "alone/m.mlirbc"], check=True)
     _, odd = drafted("alone/m.mlirbc", out="ci/net.yaml")
-    assert odd["tolerance"] == [{"dtype": "bf16", "psnr": 35}]  # and its integers stay exact
+    assert odd["reference"] == "auto" and "tolerance" not in odd  # which the reference derives
     assert iree_ci("run", "ci/net.yaml").outcomes == {"net/shift": "pass", "net/odd": "pass"}
 
 
@@ -95,7 +95,7 @@ def test_ordinary_spellings_of_commands_read_alike(text):
             "flags": ["--iree-opt-level=O2"],
             "weights": {"model": "w.irpa"},
             "inputs": ["4xf32=1 2 3 4"],
-            "reference": "cpu",
+            "reference": "auto",
         }
     ]
 

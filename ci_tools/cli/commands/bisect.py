@@ -9,7 +9,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import CiError, UsageError
 
@@ -51,10 +50,8 @@ class _Command(Command):
 @options.selection
 @click.option("--good", metavar="VERSION", help="One end, as --toolchain takes it, or `installed`.")
 @click.option("--bad", metavar="VERSION", help="The other end. It may be the older one.")
-@click.option(
-    "--among", multiple=True, metavar="VERSION", help="Search these, oldest first. Repeatable."
-)
-@click.option("--nightlies", is_flag=True, help="Search the nightlies between the releases too.")
+@options.repeatable("--among", metavar="VERSION", help="Search these, oldest first. Repeatable.")
+@options.flag("--nightlies", help="Search the nightlies between the releases too.")
 @click.option(
     "--metric",
     type=click.Choice(["correctness", "dispatch_count", "time_ms"]),
@@ -73,16 +70,15 @@ class _Command(Command):
     type=click.Choice(_STAGES),
     help="A failure at any other stage is stepped over. Default: the bad end's.",
 )
-@click.option(
+@options.flag(
     "--git-run",
-    is_flag=True,
     help="Judge --toolchain alone, for `git bisect run`: exit 0 good, 1 bad, 125 skip, 128 abort.",
 )
-@click.option("--invert", is_flag=True, help="With --git-run, swap 0 and 1, to find a fix.")
+@options.flag("--invert", help="With --git-run, swap 0 and 1, to find a fix.")
 @options.min_effect
 @options.compiling
 @options.compile_only
-@device_options
+@options.device_options
 @options.samples(help="Processes to time per build.")
 @suite_options
 @options.as_json

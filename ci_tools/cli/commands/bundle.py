@@ -1,7 +1,5 @@
 """iree-ci bundle"""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +7,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.options import simulate
 from ci_tools.cli.suite_options import suite_options
 
 
@@ -17,7 +14,7 @@ from ci_tools.cli.suite_options import suite_options
 @options.suites
 @options.selection
 @options.compiling
-@simulate
+@options.simulate
 @options.out_file("--out", required=True, help="The bundle to write.")
 @suite_options
 @options.quiet

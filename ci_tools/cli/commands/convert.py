@@ -1,9 +1,7 @@
 """iree-ci convert"""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +10,6 @@ from ci_tools.cli.base import Command
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import UsageError
 from ci_tools.util.text import counted
-
-if TYPE_CHECKING:
-    from ci_tools.model.case import Case
 
 
 @click.command("convert", cls=Command, section="Maintain", settings=())
@@ -41,7 +36,7 @@ def command(out: Path | None, force: bool, **given: Any) -> None:
       iree-ci convert onnx_ops --config configs/onnx_ops_cpu_llvm_sync_O0.json --out onnx.yaml
       iree-ci convert sharktank_models --sku mi300x --backend rocm --out sdxl-mi300x.yaml
     """
-    from ci_tools.cli.request import request_from
+    from ci_tools.cli.request import print_warnings, request_from
     from ci_tools.suites.export import Export
     from ci_tools.suites.generators.torch_inputs import write_argument
     from ci_tools.toolchain.backends.machine import Machine
@@ -58,7 +53,7 @@ def command(out: Path | None, force: bool, **given: Any) -> None:
     heading = f"Converted from {formats} for {target.sku}."
     export = Export(out or Path.cwd() / "suite.yaml")
     text = export.suite(cases, heading)
-    _print_warnings(cases)
+    print_warnings(cases)
     if out is None:
         if export.data:
             raise UsageError("these cases have inputs to write beside the suite. Give --out FILE.")
@@ -70,8 +65,3 @@ def command(out: Path | None, force: bool, **given: Any) -> None:
     write_atomically(out, text)
     inputs = f", and their inputs to {out.with_suffix('.data')}" if export.data else ""
     click.echo(f"wrote {counted(len(cases), 'case')} to {out}{inputs}")
-
-
-def _print_warnings(cases: list[Case]) -> None:
-    for warning in dict.fromkeys(text for case in cases for text in case.warnings):
-        click.echo(f"warning: {warning}", err=True)

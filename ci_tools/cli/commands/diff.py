@@ -22,14 +22,7 @@ _METRICS = ("time_ms", "dispatch_count", "peak_memory_bytes", "spills")
 @options.path_argument("base", metavar="BASE")
 @options.path_argument("head", metavar="HEAD")
 @options.flag("--no-timing", help="Only read the results. Build and run nothing.")
-@click.option(
-    "--top",
-    type=click.IntRange(0),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="How many dispatches to show for a case; 0 for all. JSON always has all.",
-)
+@options.top(default=20, help="How many dispatches to show for a case; 0 for all. JSON has all.")
 @options.cache_dir
 @options.as_json
 def command(base: str, head: str, no_timing: bool, top: int, **given: Any) -> int:
@@ -58,7 +51,9 @@ def command(base: str, head: str, no_timing: bool, top: int, **given: Any) -> in
             raise NothingSelectedError(f"{base} and {head} have no case on one SKU in common.")
         for text, cases in zip((base, head), zip(*shared, strict=True), strict=True):
             if lacking := [
-                c.id for c in cases if c.metrics.get("dispatch_count") and not c.dispatches
+                case.id
+                for case in cases
+                if case.metrics.get("dispatch_count") and not case.dispatches
             ]:
                 terminal.notice(
                     f"{text} does not list the dispatches of {counted(len(lacking), 'case')}, such "

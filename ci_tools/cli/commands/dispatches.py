@@ -6,7 +6,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import ExitCode, NothingSelectedError
 
@@ -16,17 +15,10 @@ from ci_tools.util.errors import ExitCode, NothingSelectedError
 @options.selection
 @options.compiling
 @options.compile_only
-@device_options
+@options.device_options
 @options.bundle
 @options.samples(help="Processes that time each dispatch. Default: 1 on a GPU, else 3.")
-@click.option(
-    "--top",
-    type=click.IntRange(0),
-    default=30,
-    show_default=True,
-    metavar="N",
-    help="How many to show; 0 for all. JSON always has all.",
-)
+@options.top(default=30, help="How many to show; 0 for all. JSON has all.")
 @suite_options
 @options.as_json
 def command(top: int, **given: Any) -> int:

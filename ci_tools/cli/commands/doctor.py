@@ -6,7 +6,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.options import device_options
 from ci_tools.util.errors import ExitCode
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -16,7 +15,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 @options.sku
 @options.toolchain
 @options.network
-@device_options
+@options.device_options
 @options.as_json
 def command(**given: Any) -> int:
     """Check the toolchain, devices, SKU, cache and disk.

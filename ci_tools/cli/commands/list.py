@@ -1,17 +1,12 @@
 """iree-ci list"""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
 from ci_tools.cli.suite_options import suite_options
-
-if TYPE_CHECKING:
-    from ci_tools.model.case import Case
 
 
 @click.command("list", cls=Command, section="Run")
@@ -30,7 +25,7 @@ def command(**given: Any) -> None:
       iree-ci list sdxl -m punet
       iree-ci list smoke --json
     """
-    from ci_tools.cli.request import request_from
+    from ci_tools.cli.request import print_warnings, request_from
     from ci_tools.model.case import label_of
     from ci_tools.reports.terminal import print_json
     from ci_tools.toolchain.backends.machine import Machine
@@ -39,7 +34,7 @@ def command(**given: Any) -> None:
     target = Machine().target(request.options.sku)
     cases = request.cases(target)
     if not request.as_json:
-        _print_warnings(cases)
+        print_warnings(cases)
         click.echo("".join(f"{case.id}\n" for case in cases).encode(), nl=False)
         return
     print_json(
@@ -55,8 +50,3 @@ def command(**given: Any) -> None:
             for case in cases
         ]
     )
-
-
-def _print_warnings(cases: list[Case]) -> None:
-    for warning in dict.fromkeys(text for case in cases for text in case.warnings):
-        click.echo(f"warning: {warning}", err=True)

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from ci_tools.cli import options
-from ci_tools.cli.base import Group, Running
+from ci_tools.cli.base import Group
 from ci_tools.util.errors import suggest
 
 Option = Callable[[Any], Any]
@@ -59,7 +59,9 @@ def _types(default: str, accumulator: str | None) -> Option:
             default="whole",
             help="Whole numbers, checked exactly (the default); or reals, checked within a bound.",
         ),
-        click.option("--seed", type=click.IntRange(0), default=0, help="Of the random data."),
+        click.option(
+            "--seed", type=click.IntRange(0), default=0, help="The seed of the random data."
+        ),
     )
 
 
@@ -75,9 +77,8 @@ _matmul = options.group(
     ),
 )
 _building = options.group(
-    click.option(
+    options.repeatable(
         "--tile-config",
-        multiple=True,
         metavar="NAME",
         help="Try this configuration, such as 128x256_64x2_sg2x4. Repeatable.",
     ),
@@ -101,9 +102,7 @@ _building = options.group(
         metavar="N",
         help="Dispatches per call, which hide its overhead. Default: 100, or fewer on a CPU.",
     ),
-    click.option(
-        "--generate-only", is_flag=True, help="Stop after writing the MLIR into OUT/generated."
-    ),
+    options.flag("--generate-only", help="Stop after writing the MLIR into OUT/generated."),
     options.compile_only,
     options.out_file("--bundle-out", help="Compile into a bundle, and stop."),
     options.compile_flag,
@@ -113,23 +112,18 @@ _measuring = options.group(
     click.option(
         "--dispatches", default="", metavar="PATTERNS", help="Parts of names, with * for any text."
     ),
-    click.option("--dry-run", is_flag=True, help="Only list the dispatches."),
+    options.flag("--dry-run", help="Only list the dispatches."),
     click.option(
         "--verification-enabled", type=click.BOOL, default=True, help="false times unverified."
     ),
     click.option("--profiling-enabled", type=click.BOOL, default=True, help="false only verifies."),
-    click.option(
-        "--samples",
+    options.samples(
         "--benchmark-repetitions",
-        cls=Running,
-        type=click.IntRange(1),
-        metavar="N",
         help="Processes to time for each. Default: 5, but 1 for the slower ones of a sweep.",
     ),
     options.out_file("--output", help="Write a CSV file."),
-    click.option(
+    options.flag(
         "--append",
-        is_flag=True,
         help="Add rows to that file, keeping its columns, separator and encoding.",
     ),
     click.option("--tags", default="", metavar="KEY:VALUE,...", help="Columns to lead each row."),
@@ -248,10 +242,10 @@ def split_k(**given: Any) -> int:
     _sizes("f", "Filters. Default: 64.", "--filters"),
     _sizes("kh", "The filters' height. Default: 3."),
     _sizes("kw", "The filters' width. Default: 3."),
-    _sizes("stride", "Default: 1."),
-    _sizes("dilation", "Default: 1."),
+    _sizes("stride", "The step between windows. Default: 1."),
+    _sizes("dilation", "The step within a window. Default: 1."),
     _sizes("padding", "Zeros on each side. Default: 0."),
-    _words("layout", "Of images and filters", "nhwc_hwcf", "nhwc_fhwc", "nchw_fchw"),
+    _words("layout", "The axes of images and filters", "nhwc_hwcf", "nhwc_fhwc", "nchw_fchw"),
     _types("f16", "The type of the sums. Default: i32 for i8, else f32."),
     _building,
     _measuring,
@@ -270,8 +264,8 @@ def conv(**given: Any) -> int:
 @options.group(
     _sizes("batch", "Batches; times heads, unless --heads is given. Default: 1."),
     _sizes("heads", "Heads on an axis of their own, as PyTorch's models have them."),
-    _sizes("queries", "Default: 1024.", "--m"),
-    _sizes("keys", "Default: 1024.", "--n"),
+    _sizes("queries", "Rows of Q. Default: 1024.", "--m"),
+    _sizes("keys", "Rows of K and V. Default: 1024.", "--n"),
     _sizes("head", "The size of a head. Default: 64.", "--k"),
     _words("mask", "The mask", "none", "causal", "boolean", "additive"),
     _layout("value-layout", "V"),

@@ -7,7 +7,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.options import device_options
 from ci_tools.util.errors import UsageError
 
 
@@ -23,7 +22,7 @@ from ci_tools.util.errors import UsageError
 @click.argument("case_id", metavar="[ID]", required=False)
 @options.compiling
 @options.compile_only
-@device_options
+@options.device_options
 @options.out_folder("--out", default="iree-ci-repro", help="Where the new reports go.")
 @options.flag("--trust", help="Use the flags and files that a fork's workflow run recorded.")
 @options.quiet

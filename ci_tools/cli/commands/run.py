@@ -9,7 +9,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command, Running, Setting
-from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import job_summary_path, suite_options
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 @options.selection
 @options.compiling
 @options.compile_only
-@device_options
+@options.device_options
 @options.bundle
 @options.out
 @options.out_folder(

@@ -88,9 +88,9 @@ def check(**given: Any) -> int:
         checks = check_specs(request.cases(config.target), config)
         results = [check.result for check in checks]
         for result in results:
-            terminal.say(
-                case_lines(result) + (f"\n          {result.reason}" * (result.outcome in RED))
-            )
+            terminal.say(case_lines(result))
+            if result.outcome in RED:
+                terminal.say(f"          {result.reason}")
             for line in missed_lines(largest_missed(result.dispatches)):
                 terminal.say(f"          {line}")
         for file, dead in dead_everywhere(results).items():

@@ -9,7 +9,6 @@ import click
 
 from ci_tools.cli import options
 from ci_tools.cli.base import Command
-from ci_tools.cli.options import device_options
 from ci_tools.cli.suite_options import suite_options
 from ci_tools.util.errors import ExitCode, UsageError
 
@@ -36,7 +35,9 @@ if TYPE_CHECKING:
     metavar="DIR",
     help="Write the spec here, or add to the one that is here. Default: --out.",
 )
-@click.option("--family", default="tuned", show_default=True, metavar="NAME", help="Of the spec.")
+@click.option(
+    "--family", default="tuned", show_default=True, metavar="NAME", help="The spec's family."
+)
 @options.path_option(
     "--from",
     "from_spec",
@@ -45,14 +46,7 @@ if TYPE_CHECKING:
     help="Try the matchers of this spec first, such as one for another release or SKU.",
 )
 @options.flag("--resume", help="Go on from the times that an earlier tuning took on this machine.")
-@options.path_option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path, resolve_path=True),
-    default="iree-ci-tuning",
-    show_default=True,
-    metavar="DIR",
-    help="Where the chart and the figures go.",
-)
+@options.out_folder("--out", default="iree-ci-tuning", help="Where the chart and the figures go.")
 @options.compiling
 @options.compile_only
 @options.path_option(
@@ -62,7 +56,7 @@ if TYPE_CHECKING:
     help="With --compile-only, pack the candidates for `tune --bundle` on another machine.",
 )
 @options.bundle
-@device_options
+@options.device_options
 @options.samples(help="Processes that time each dispatch's fastest. Default: 5.")
 @suite_options
 @options.as_json

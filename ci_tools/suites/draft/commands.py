@@ -1,22 +1,27 @@
 """Reads command lines and flag files of IREE's tools, as a script or a bug report has them."""
 
+import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.model.case import Benchmark, Case, File, Module
+from ci_tools.model.case import Benchmark, Case, File, Module, label_of
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
 from ci_tools.suites.resolve import blaming, file_at, module_of
 from ci_tools.toolchain.cache.artifacts import suffix_of
-from ci_tools.util.documents.text import read_text
+from ci_tools.util.documents.text import decode_text, read_text
 from ci_tools.util.errors import UsageError
+from ci_tools.util.files import absolute
 from ci_tools.util.flags import name_of
 
-MODEL_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
+_MODEL_SUFFIXES = (".mlir", ".mlirbc", ".onnx")
+_FLAGS_BESIDE_A_MODEL = "run_module_io_flags.txt"  # as IREE's ONNX tests have them
 _TOOL = r"iree-(?:compile|run-module|benchmark-module|import-onnx)"
 # After any prompt, variables and wrapper, such as `$ A=1 time ./tools/iree-compile`.
 _COMMAND = re.compile(rf"(?:^|[\s/`\"'])({_TOOL})(?:\.exe)?[\"']?\s+(?=.*(?:(?<!\S)[-@]|\.mlir))")
@@ -26,6 +31,38 @@ _RUN_FLAGS_WITH_VALUES = re.compile(r"--(module|function|input|device|parameters
 _WHERE_TO_WRITE = re.compile(r"--(iree-hal-dump-|mlir-print-|dump-compilation-|compile-to$)")
 
 
+def cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
+    """Return the cases as far as `init`'s arguments spell them out, and notes on what was left."""
+    here, commands, models = Path.cwd(), _Commands(), list[File]()
+    for source in sources:
+        is_typed = re.match(r"--|.*iree-[a-z-]+\s", source, re.S) and not os.path.exists(source)  # noqa: PTH110
+        if source == "-":
+            text = decode_text(sys.stdin.buffer.read(), "standard input")
+            commands.read(text, here / "standard input")
+        elif is_typed:
+            commands.read(source, here / "the command line")
+        elif suffix_of(source) == ".vmfb":
+            raise UsageError(f"{source} is compiled already. Name the model that it was made from.")
+        else:
+            file = file_at(source, here)  # which refuses a pickle
+            if suffix_of(source) in _MODEL_SUFFIXES:
+                models.append(file)
+            else:
+                commands.read(read_text(absolute(source)), absolute(source))
+    if len(models) < len(sources):
+        named: Sequence[File | None] = [*models] or [None]
+        found = [case for model in named for case in commands.cases(model)]
+        # A command that names its own source gives the same case for every model.
+        return [case for at, case in enumerate(found) if case not in found[:at]], commands.notes
+    cases = []
+    for model in models:
+        commands, flags = _Commands(), Path(label_of(model)).with_name(_FLAGS_BESIDE_A_MODEL)
+        if flags.is_file():
+            commands.read(read_text(flags), flags)
+        cases += commands.cases(model)
+    return cases, []
+
+
 @dataclass
 class _Run:
     flags: RunFlags
@@ -33,7 +70,7 @@ class _Run:
     is_timed: bool = False
 
 
-class Commands:
+class _Commands:
     """Collects compiles and runs, and then pairs each run with the compiles of its modules."""
 
     def __init__(self) -> None:
@@ -51,7 +88,7 @@ class Commands:
         flags = [(number, line) for number, line in lines if line.startswith("-")]
         if not commands and (not flags or len(flags) < len(lines)):
             problem = f"{origin.name} holds no command of IREE's tools, and is no flag file"
-            raise UsageError(f"{problem}. A model's name ends in {', '.join(MODEL_SUFFIXES)}.")
+            raise UsageError(f"{problem}. A model's name ends in {', '.join(_MODEL_SUFFIXES)}.")
         for number, line in commands or flags:
             with blaming(origin, number):
                 if commands:
@@ -135,8 +172,9 @@ class Commands:
             elif name_of(word) in ("-o", "--o"):
                 output = word.partition("=")[2]
             elif word.startswith("-"):
-                flags += [word] if word != "-" else []
-            elif flags and "=" not in flags[-1] and suffix_of(word) not in MODEL_SUFFIXES:
+                if word != "-":  # which is standard input
+                    flags.append(word)
+            elif flags and "=" not in flags[-1] and suffix_of(word) not in _MODEL_SUFFIXES:
                 flags[-1] += f"={word}"
             else:
                 source = self._imports.get(word) or file_at(word, base)
@@ -204,8 +242,5 @@ def _expanded(word: str, sign: str, base: Path) -> list[str]:
 
 
 def _same_call(one: Case, other: Case) -> bool:
-    parts = [
-        (call.modules, call.function, call.inputs, call.weights, call.run_flags)
-        for call in (one, other)
-    ]
-    return parts[0] == parts[1] and not (one.expect and other.expect)
+    call = attrgetter("modules", "function", "inputs", "weights", "run_flags")
+    return call(one) == call(other) and not (one.expect and other.expect)

@@ -1,9 +1,10 @@
 """What a model offers and needs: its functions with their signatures, and its parameters."""
 
-import re
 from dataclasses import dataclass
+from pathlib import Path
 
-from ci_tools.mlir.parse import ASYNC, Module, Operation
+from ci_tools.mlir.interface import parameter_declarations, parameter_names, signatures
+from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, reading
 from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.tensors.dtypes import NAMES, TensorType
@@ -20,8 +21,6 @@ _WITHOUT_DATA = (
     "--mlir-elide-elementsattrs-if-larger=8",
     "--mlir-elide-resource-strings-if-larger=8",
 )
-_PUBLIC_FUNCTION = re.compile(r"(?:func|util)\.func (?:public )?@")
-_PARAMETER = re.compile(r'#(?:stream|flow)\.parameter\.named<(?:"([^"]*)"::)?"([^"]*)"')
 _SPELLINGS = {"complex<f32>": "cf64", "complex<f64>": "cf128", "!torch.tensor<": "!torch.vtensor<"}
 _NUMBERS = {"index": "i64", "!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
 
@@ -68,57 +67,34 @@ def outline_of(
             source, weights = imported.source, imported.weights
         with cache.scratch() as folder:
             printed = folder / "printed.mlir"
-            command = [toolchain.tool("iree-opt"), source.path, *_WITHOUT_DATA, "-o", printed]
-            if not (finished := budget.run([str(word) for word in command], folder)).ok:
+            command: list[str | Path] = [
+                toolchain.tool("iree-opt"),
+                source.path,
+                *_WITHOUT_DATA,
+                "-o",
+                printed,
+            ]
+            if not (finished := budget.run(command, folder)).ok:
                 raise explain(finished, "iree-opt", {str(source.path): label})
             text = printed.read_text(errors="replace")
         with reading("it"):
-            operations = Module.parse(text).operations
-            if any(operation.name.startswith("vhlo.") for operation in operations):
+            module = Module.parse(text)
+            if any(operation.name.startswith("vhlo.") for operation in module.operations):
                 # Only the compiler's import turns portable StableHLO into plain functions.
                 text = compiler.input_phase(CompileJob(source, ()), budget, *_WITHOUT_DATA)
-                operations = Module.parse(text).operations
-            functions = _functions(operations)
+                module = Module.parse(text)
+            functions = tuple(
+                Signature(name, tuple(map(_slot, arguments)), tuple(map(_slot, results)))
+                for name, (arguments, results) in signatures(module).items()
+            )
     except (ToolError, UnreadableError) as error:
         fix = "Correct it, export it again, or name the release that it is for with --toolchain"
         raise UsageError(f"cannot read {label}: {error}. {fix}.") from error
     if not functions:
         raise UsageError(f"{label} has no public function to call. Make one public.")
-    # An ONNX model's own weights are split off and passed on every run.
-    declared = (
-        []
-        if is_onnx
-        else [operation.text for operation in operations if _PARAMETER.search(operation.text)]
-    )
-    parameters: dict[str, set[str]] = {}
-    for scope, name in _PARAMETER.findall("\n".join(declared)):
-        parameters.setdefault(scope, set()).add(name)
-    lines = (f"{line}\n" for line in declared if line.startswith("util.global"))
-    return Outline(functions, parameters, "".join(lines), source, weights)
-
-
-def _functions(operations: tuple[Operation, ...]) -> tuple[Signature, ...]:
-    found: dict[str, Signature] = {}
-    for operation in operations:
-        if not (_PUBLIC_FUNCTION.match(operation.text) and operation.symbol):
-            continue
-        arguments, results = operation.signature()
-        # Where the ABI is spelt out, a tensor's type is where its buffer is imported.
-        imports = r"hal\.tensor\.import [^\n]*?(%\w+)[^%\n]*: !hal\.buffer_view -> (tensor<\S*>)"
-        imported = dict(re.findall(imports, operation.text))
-        kinds = [
-            imported.get(name, kind) for name, kind in arguments.items() if kind != "!hal.fence"
-        ]
-        signature = Signature(
-            operation.symbol, tuple(map(_slot, kinds)), tuple(map(_slot, results))
-        )
-        # A function that only waits for its asynchronous twin imports nothing itself.
-        name = operation.symbol.removesuffix(ASYNC)
-        if twin := found.get(name):
-            typed = signature if operation.symbol != name else twin
-            signature = Signature(name, typed.arguments, typed.results)
-        found[name] = signature
-    return tuple(found.values())
+    if is_onnx:  # its own weights are split off, and passed on every run
+        return Outline(functions, {}, "", source, weights)
+    return Outline(functions, parameter_names(module), parameter_declarations(module), source, None)
 
 
 def _slot(declared: str) -> Slot:

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +14,29 @@ import numpy as np
 from msgspec.structs import replace
 
 from ci_tools.judge.evaluator import Evaluator
+from ci_tools.judge.frontends import FRONTENDS
 from ci_tools.judge.precision import OWN_TYPES
 from ci_tools.mlir.parse import Module
-from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.syntax import UnreadableError, source_dialect
 from ci_tools.model.case import Case, File, LocalFile, Value, Weights, files_of, label_of
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import load_values
 from ci_tools.suites.draft.neighbours import Neighbours
-from ci_tools.suites.draft.outline import Outline, Signature
+from ci_tools.suites.draft.outline import Outline, Signature, outline_of
 from ci_tools.suites.draft.seeding import InputSearch
 from ci_tools.suites.export import Export, inline_value
 from ci_tools.suites.resolve import random_weights
 from ci_tools.toolchain.backends.registry import backend_named_by
+from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
+from ci_tools.toolchain.cache.store import Cache
+from ci_tools.toolchain.compiler import CompileJob, Compiler
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.onnx_import import SCOPE
+from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util import cancel
-from ci_tools.util.errors import UsageError, suggest
+from ci_tools.util.errors import InfrastructureError, UsageError, suggest
 from ci_tools.util.text import counted
 
 _ADVICE = """\
@@ -41,7 +46,7 @@ _ADVICE = """\
 """
 
 WORKFLOW = Path(".github/workflows/iree-ci.yml")
-UNKNOWN_ACTION = "OWNER/iree-ci@COMMIT"
+_UNKNOWN_ACTION = "OWNER/iree-ci@COMMIT"
 _SETTINGS = """\
 # Options that CI and your desk share. The keys are the long options of `iree-ci run`.
 suites = [{suite}]
@@ -74,29 +79,34 @@ class _Noted:
         return f"{start}{text}{'  # ' + ' '.join(self.note.split()) if self.note else ''}\n"
 
 
-@dataclass
 class Draft:
-    """`files` is what to write: the suite, last, and anything that it needs beside it."""
+    """A suite in the making. `files` is what to write: the suite, last, and all that it needs."""
 
-    path: Path
-    outline_of: Callable[[File], Outline]
-    neighbours_of: Callable[[Path | None], Neighbours]
-    path_of: Callable[[File], Path]
-    at_input_phase: Callable[[Artifact], Module]
-    seconds: float  # for finding one function's inputs
-    files: dict[Path, str | bytes] = field(default_factory=dict)
-    summary: list[str] = field(default_factory=list)  # a line about each case, and each note
-    _ids: set[str] = field(default_factory=set)
-    # Both go by a file and a tensor's name in it. None stands for the whole file.
-    _found: dict[tuple[Path, str | None], TensorType | None] = field(default_factory=dict)
-    _used: set[tuple[Path, str | None]] = field(default_factory=set)
-    _notes: list[str] = field(default_factory=list)
+    def __init__(
+        self,
+        path: Path,
+        toolchain: Toolchain,
+        cache: Cache,
+        resolve: Callable[[File], Artifact],
+        budget: Budget,
+    ) -> None:
+        self.path = path
+        self.files: dict[Path, str | bytes] = {}
+        self.summary: list[str] = []  # a line about each case, and each note
+        self._compiler, self._cache = Compiler(toolchain, cache), cache
+        self._resolve, self._budget = resolve, budget
+        self._outlines: dict[File, Outline] = {}
+        self._input_phases: dict[Artifact, Module] = {}
+        self._ids: set[str] = set()
+        # Both go by a file and a tensor's name in it. None stands for the whole file.
+        self._found: dict[tuple[Path, str | None], TensorType | None] = {}
+        self._used: set[tuple[Path, str | None]] = set()
+        self._notes: list[str] = []
+        self._advice = _ADVICE  # shown once, below the first case that a reference judges
 
     def write(self, cases: Sequence[Case], notes: Sequence[str]) -> None:
+        """Fill in what the cases lack, and add the suite to `files`."""
         entries = [entry for case in cases for entry in self._entries(case)]
-        judged = [index for index, entry in enumerate(entries) if "    reference: " in entry]
-        for index in judged[:1]:
-            entries[index] += _ADVICE
         notes = [*notes, *(text for case in cases for text in case.warnings), *self._notes]
         for (path, name), kind in self._found.items():
             if self._used.isdisjoint([(path, name), (path, None)]):
@@ -107,11 +117,37 @@ class Draft:
         comments = "".join(f"# {line}\n" for line in (*heading, *notes))
         self.files[self.path] = f"{comments}cases:\n" + "\n".join(entries)
 
+    def extras(self) -> list[str]:
+        """Return the package's optional dependencies that the drafted models need."""
+        dialects = {source_dialect(outline.source.path) for outline in self._outlines.values()}
+        return sorted({FRONTENDS[dialect].extra for dialect in dialects if dialect in FRONTENDS})
+
+    def _outline(self, file: File) -> Outline:
+        if file not in self._outlines:
+            try:
+                source = self._resolve(file)
+            except InfrastructureError as error:
+                raise (UsageError(str(error)) if isinstance(file, LocalFile) else error) from None
+            tools = (self._compiler, self._cache, self._budget)
+            self._outlines[file] = outline_of(label_of(file), source, *tools)
+        return self._outlines[file]
+
+    def _at_input_phase(self, source: Artifact) -> Module:
+        if source not in self._input_phases:
+            text = self._compiler.input_phase(CompileJob(source, ()), self._budget)
+            self._input_phases[source] = Module.parse(text)
+        return self._input_phases[source]
+
+    def _path_of(self, file: File) -> Path:
+        return self._resolve(file).path
+
     def _entries(self, case: Case) -> Iterator[str]:
         """One for the function that the case names, or else for each."""
         source = case.modules[-1].source
-        outline = self.outline_of(source)
-        near = self.neighbours_of(Path(source.path) if isinstance(source, LocalFile) else None)
+        outline = self._outline(source)
+        model = Path(source.path) if isinstance(source, LocalFile) else None
+        copies = self.path.with_name(f"{self.path.stem}-data")
+        near = Neighbours(model, copies, self._compiler.toolchain, self._budget)
         case, random_scopes = self._with_weights(case, near)
         named = {function.name: function for function in outline.functions}
         if case.function and case.function not in named:
@@ -148,7 +184,7 @@ class Draft:
         """With the archives that were found, and random weights for the scopes that lack one."""
         random = {}
         for module in case.modules:
-            outline = self.outline_of(module.source)
+            outline = self._outline(module.source)
             for scope, names in outline.parameters.items():
                 if scope in {weights.scope for weights in case.weights}:
                     continue
@@ -193,7 +229,8 @@ class Draft:
             keys["reference"] = _Noted("auto", "a judge that is independent of the compiler")
             judge = "judged by `reference: auto`"
         parts = [f"{len(case.inputs)} of {counted(len(inputs), 'input')} given or found"]
-        parts += ["random weights"] if random_scopes else []
+        if random_scopes:
+            parts.append("random weights")
         self.summary.append(f"{case_id}: {', '.join([*parts, judge])}")
         results = ", ".join(slot.declared for slot in function.results) or "nothing"
         keys["function"] = _Noted(function.name, f"returns {results}")
@@ -202,7 +239,10 @@ class Draft:
             keys["flags"][0] = _Noted(keys["flags"][0].value, note)
         first = ("source", "modules", "function", "flags", "weights", "inputs", "expect")
         ordered = {key: keys[key] for key in first if key in keys} | keys
-        return _Noted(case_id).line("  - id: ") + "".join(_lines(ordered, "    "))
+        text = _Noted(case_id).line("  - id: ") + "".join(_lines(ordered, "    "))
+        if "reference" in keys:
+            text, self._advice = text + self._advice, ""
+        return text
 
     def _seeded(
         self, case: Case, function: Signature, inputs: Sequence[Value | None]
@@ -219,14 +259,15 @@ class Draft:
         seeded = {index: _Noted(number, slots[index].declared) for index, number in numbers.items()}
         if len(numbers) == len(lacking) or not all(slot.dtype for slot in slots):
             return {index: _Noted(None) for index in lacking} | seeded
-        known = iter(load_values([value for value in inputs if value], self.path_of))
+        known = iter(load_values([value for value in inputs if value], self._path_of))
         given = [next(known).tensor if value else None for value in inputs]
         for index, number in numbers.items():
             given[index] = Tensor.of(np.asarray(number))
         seeding = InputSearch(slots, given)
-        outline = self.outline_of(case.modules[-1].source)
-        with cancel.move_on_after(self.seconds), suppress(ToolError, UnreadableError, TensorError):
-            module, weights = self.at_input_phase(outline.source), self._weights(case, outline)
+        outline = self._outline(case.modules[-1].source)
+        seconds = self._budget.seconds / 10
+        with cancel.move_on_after(seconds), suppress(ToolError, UnreadableError, TensorError):
+            module, weights = self._at_input_phase(outline.source), self._weights(case, outline)
             seeding.search(lambda: Evaluator(module, OWN_TYPES, weights=weights), function.name)
         if not seeding.is_telling:
             self._notes.append(
@@ -241,21 +282,17 @@ class Draft:
 
     def _weights(self, case: Case, outline: Outline) -> list[tuple[str, Path]]:
         """Return the files of weights that the drafted case will run with."""
-        found = [(weights.scope, self.path_of(weights.file)) for weights in case.weights]
+        found = [(weights.scope, self._path_of(weights.file)) for weights in case.weights]
         if outline.imported_weights:
             found.append((SCOPE, outline.imported_weights.path))
         for scope in outline.parameters.keys() - {scope for scope, _ in found}:
             declaring = LocalFile(str(outline.source.path))
-            found.append((scope, self.path_of(random_weights(declaring, 0, "always"))))
+            found.append((scope, self._path_of(random_weights(declaring, 0, "always"))))
         return found
 
     def _new_id(self, name: str) -> str:
-        numbered = (f"{name}-{number}" for number in itertools.count(2))
-        case_id = next(
-            candidate
-            for candidate in itertools.chain([name], numbered)
-            if candidate not in self._ids
-        )
+        numbered = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        case_id = next(itertools.filterfalse(self._ids.__contains__, numbered))
         self._ids.add(case_id)
         return case_id
 
@@ -290,9 +327,9 @@ def settings_text(suite: str) -> str:
     return _SETTINGS.format(suite=json.dumps(suite, ensure_ascii=False))
 
 
-def workflow_text(suite: str, action: str, release: str, *, extras: list[str]) -> str:
+def workflow_text(suite: str, action: str | None, release: str, extras: list[str]) -> str:
     """`action` is OWNER/REPOSITORY@COMMIT."""
-    repository, _, commit = action.partition("@")
+    repository, _, commit = (action or _UNKNOWN_ACTION).partition("@")
     quoted = json.dumps(shlex.quote(suite), ensure_ascii=False)
     text = _WORKFLOW.format(repository=repository, commit=commit, suite=quoted)
     if release:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ci_tools.mlir.interface import parameter_types, parameter_uses
 from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor, write_raw
@@ -24,24 +25,13 @@ _OFFSET = {"bias", "b", "beta", "mean", "shift", "offset"}
 _GAIN = {"weight", "gamma", "gain", "g", "w", "alpha", "temperature"}
 _SCALE = {"scale", "scales", "rscale"}
 _INDEX = {"id", "ids", "index", "indices", "idx", "tracked", "position", "positions"}
+# The role of each operand.
+_OF_BATCH_NORM: Sequence[Role | None] = (None, "gain", "offset", "offset", "variance")
+_OF_ROOT_OR_LOG: Sequence[Role | None] = ("variance",)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_SYMBOL = rb'@("[^"]*"|[\w$.-]+)'
-_GLOBAL = re.compile(
-    rb"util\.global\b[^\n@]*" + _SYMBOL + rb'[^\n]*?parameter\.named<(?:"[^"]*"::)?"([^"]*)"'
-)
-_USE = re.compile(
-    rb"(%[\w$.-]+)(?::\d+)? = (?:util\.global\.load (?:immutable )?" + _SYMBOL + rb"|"
-    rb'(?:torch\.operator ")?([\w.]*(?:from_builtin_tensor|batch_norm\w*|BatchNormalization|'
-    rb'[sS]qrt|[lL]og))"?[ (]([^:\n]*))'
-)
-
-_PARAMETER = re.compile(
-    rb'util\.global\b[^\n]*?#(?:stream|flow)\.parameter\.named<(?:"[^"]*"::)?"([^"]*)"[^>]*>'
-    rb"\s*:\s*tensor<([^>]*)>"
-)
 
 
-def roles_of(kinds: Mapping[str, TensorType], text: mmap.mmap) -> dict[str, Role]:
+def _roles_of(kinds: Mapping[str, TensorType], text: mmap.mmap) -> dict[str, Role]:
     """By name and shape, and by use where the program shows one. `text` is its MLIR."""
     is_quantized = any(kind.dtype.endswith("i8") for kind in kinds.values())
     roles = {name: _by_name(name, kind, is_quantized) for name, kind in kinds.items()}
@@ -51,7 +41,7 @@ def roles_of(kinds: Mapping[str, TensorType], text: mmap.mmap) -> dict[str, Role
     return roles
 
 
-def draw(role: Role, kind: TensorType, random: np.random.Generator) -> Array:
+def _draw(role: Role, kind: TensorType, random: np.random.Generator) -> Array:
     shape, dtype = kind.shape, numpy_dtype(kind.dtype)
     values: Array
     if role == "integer":
@@ -85,19 +75,10 @@ def _by_name(name: str, kind: TensorType, is_quantized: bool) -> Role:
 
 
 def _by_use(text: mmap.mmap) -> dict[str, Role]:
-    """Exporters may number their parameters, and then only the operation tells."""
-    parameters = {symbol: name.decode() for symbol, name in _GLOBAL.findall(text)}
-    held: dict[bytes, str | None] = {}  # the parameter that each value is
+    """Return the roles that operations imply, since exporters may only number their parameters."""
     roles: dict[str, Role] = {}
-    for value, symbol, operation, operands in (use.groups() for use in _USE.finditer(text)):
-        names = [held.get(operand) for operand in re.findall(rb"%[\w$.-]+", operands or b"")]
-        held[value] = parameters.get(symbol)
-        needs: tuple[Role | None, ...] = ()
-        if operation and operation.endswith(b"builtin_tensor"):
-            held[value] = names[0] if names else None
-        elif operation:
-            is_norm = b"norm" in operation.lower()
-            needs = (None, "gain", "offset", "offset", "variance") if is_norm else ("variance",)
+    for operation, names in parameter_uses(text):
+        needs = _OF_BATCH_NORM if "norm" in operation.lower() else _OF_ROOT_OR_LOG
         roles |= {name: role for name, role in zip(names, needs, strict=False) if name and role}
     return roles
 
@@ -136,9 +117,9 @@ def write_weights(params: dict[str, Any], needs: Sequence[Path], path: Path) -> 
         needs[0].open("rb") as stream,
         mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text,
     ):
-        declared = [(name.decode(), kind.decode()) for name, kind in _PARAMETER.findall(text)]
+        declared = parameter_types(text)
         kinds = {name: TensorType.parse(kind) for name, kind in declared}
-        roles = roles_of(kinds, text) if params.get("by_role") else {}
+        roles = _roles_of(kinds, text) if params.get("by_role") else {}
     by_role = params.get("by_role") == "always" or "variance" in roles.values()
     if not declared:
         raise TensorError(
@@ -149,18 +130,14 @@ def write_weights(params: dict[str, Any], needs: Sequence[Path], path: Path) -> 
     def parameters() -> Iterator[tuple[str, Array]]:
         for name, spelt in declared:
             kind = TensorType.parse(spelt)
-            dtype = numpy_dtype(kind.dtype)
             is_float = kind.dtype.startswith(("f", "bf"))
-            is_whole = re.fullmatch(r"[su]?i(8|16|32|64)", kind.dtype)
-            if by_role and (is_float or is_whole):
-                yield name, draw(roles[name], kind, random)
-            elif is_float:
-                yield name, np.asarray(random.normal(0, 0.01, kind.shape)).astype(dtype)
-            elif is_whole:
-                bounds = np.iinfo(dtype)
-                yield name, random.integers(bounds.min, bounds.max, kind.shape, dtype)
-            else:
+            if not (is_float or re.fullmatch(r"[su]?i(8|16|32|64)", kind.dtype)):
                 raise TensorError(f"{name} is {kind}, which is not drawn. Give it real weights.")
+            if is_float and not by_role:
+                values = np.asarray(random.normal(0, 0.01, kind.shape))
+                yield name, values.astype(numpy_dtype(kind.dtype))
+            else:
+                yield name, _draw(roles[name] if by_role else "integer", kind, random)
 
     write_irpa(parameters(), path)
 

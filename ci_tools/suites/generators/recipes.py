@@ -57,7 +57,7 @@ def _code_version() -> str:
     """A change to a generator, to what it writes with, or to NumPy's streams gives new files."""
     folders = (Path(__file__).parent, Path(tensors.__file__).parent)
     sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
-    sources.append(Path(mlir.__file__).with_name("write.py"))
+    sources += [Path(mlir.__file__).with_name(name) for name in ("write.py", "interface.py")]
     return key_of([sha256_of_file(path) for path in sources], np.__version__)
 
 

@@ -22,17 +22,16 @@ def load_folder(top: Path, context: LoadContext) -> list[Case]:
         raise _mixed(top, " and ".join(held[:2]))
     if model_tests:
         return onnx_models.load(top, model_tests, context)
-    if ops.FLAG_FILE in names:
+    if holds["onnx_ops"]:
         return ops.load_onnx_ops(top, listing, context)
-    if ops.CASE_FILE in names:
+    if holds["torch_ops"]:
         return ops.load_torch_ops(listing, context)
     # IREE's pytest command names the harness's folder, and the tests' in this option.
     if (given := context.options.test_file_directory) and not top.is_relative_to(given):
         top = Path(given)
         listing = list_files(top)
     files = read_json_files(listing)
-    torch_tests = [file for file in files if torch_models.is_test(file)]
-    if torch_tests:
+    if any(map(torch_models.is_test, files)):
         if any(file.has_any("run_function", "function_run") for file in files):
             raise _mixed(top, "torch_models and sharktank_models")
         return torch_models.load(top, files, context.options)

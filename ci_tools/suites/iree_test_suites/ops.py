@@ -29,7 +29,6 @@ from ci_tools.util.errors import BadFileError
 FLAG_FILE = "run_module_io_flags.txt"
 
 CASE_FILE = "run_module_io.json"
-RECIPE = "torch_inputs.argument"
 
 NumpyType = Literal[
     "float16", "float32", "float64", "int8", "int16", "int32", "int64",
@@ -168,5 +167,7 @@ def _inputs(test: CaseFile, file: JsonFile) -> list[Value]:
             drawn += size
         else:
             params = {"literal": to_builtins(argument)}
-        values.append(Value("", GeneratedFile(RECIPE, f"input_{index}.npy", params)))
+        values.append(
+            Value("", GeneratedFile("torch_inputs.argument", f"input_{index}.npy", params))
+        )
     return values

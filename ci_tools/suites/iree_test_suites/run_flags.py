@@ -116,7 +116,8 @@ class RunFlags:
         elif name == "--output":
             self.warnings.append(f"{flag} is ignored: results are kept under --out")
         elif name.startswith(("--benchmark_", "--batch_size", "--time_unit")):
-            self.benchmark_flags += [] if name.startswith(_ABOUT_THE_REPORT) else [flag]
+            if not name.startswith(_ABOUT_THE_REPORT):
+                self.benchmark_flags.append(flag)
         elif name.startswith("--"):
             self.others.append(f"{name}={text}" if given else flag)
         else:

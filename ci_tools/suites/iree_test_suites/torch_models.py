@@ -7,16 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from ci_tools.model.case import (
-    Benchmark,
-    Case,
-    Golden,
-    LocalFile,
-    Location,
-    Module,
-    Skip,
-    Weights,
-)
+from ci_tools.model.case import Benchmark, Case, Golden, LocalFile, Location, Module, Skip, Weights
 from ci_tools.model.options import SuiteOptions
 from ci_tools.suites.iree_test_suites.files import JsonFile, external_folder
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags

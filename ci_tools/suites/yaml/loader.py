@@ -243,16 +243,11 @@ def _data(start: Case, stack: Stack, base: Path) -> dict[str, Any]:
                     values.append(fields.value(entry, index, base))
             changes[key] = tuple(values)
     if settings.weights is not None:
+        source, has_reference = start.modules[0].source, settings.reference not in (None, "none")
         with stack.at("weights"):
             changes["weights"] = tuple(
                 Weights(
-                    scope,
-                    fields.weights_file(
-                        given,
-                        start.modules[0].source,
-                        base,
-                        has_reference=settings.reference not in (None, "none"),
-                    ),
+                    scope, fields.weights_file(given, source, base, has_reference=has_reference)
                 )
                 for scope, given in _weights_entries(settings)
                 if isinstance(given, str) or not given.written

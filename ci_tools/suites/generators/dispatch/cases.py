@@ -17,18 +17,11 @@ from msgspec.structs import fields, replace
 from ci_tools.model.case import Benchmark, Case, GeneratedFile, Module, Tolerance, Value
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import TensorType
-from ci_tools.suites.generators.dispatch.description import (
-    Data,
-    Dispatch,
-    Epilogue,
-    Fusion,
-    dispatch_of,
-)
+from ci_tools.suites.generators.dispatch.description import Data, Dispatch, Epilogue, Fusion
 from ci_tools.suites.generators.dispatch.element_types import least_size, parse_sizes
 from ci_tools.suites.generators.dispatch.inputs import is_exact, require_checkable
 from ci_tools.suites.generators.dispatch.operations import (
     OPERATIONS,
-    AnyOperation,
     DispatchOperation,
 )
 from ci_tools.suites.resolve import blaming
@@ -37,7 +30,9 @@ from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.tree import line_of
 from ci_tools.util.errors import UsageError, suggest
 
-MOST_CASES = 10_000  # of one entry
+_MOST_CASES = 10_000  # of one entry
+# Earlier releases varied these. A case is the same as a stored one only while it still has them.
+_PLAIN_PROGRAM: dict[str, Any] = {"function": "main", "attributes": "", "preamble": ""}
 _DATA_TILING = "--iree-opt-data-tiling"
 
 # Alternative values for some of an operation's fields. An entry gives every combination.
@@ -45,26 +40,11 @@ Choices = Sequence[dict[str, Any]]
 Sizes = tuple[str, ...]  # each a number, a range, or a comma list of them
 
 
-def case_of(
-    subject: Dispatch | AnyOperation,
-    target: Target,
-    function: str = "main",
-    attributes: str = "",
-    preamble: str = "",
-    flags: tuple[str, ...] = (),
-) -> Case:
-    """The arguments after `target` affect only the module, so tile configurations share data."""
-    dispatch = dispatch_of(subject)
+def case_of(dispatch: Dispatch, target: Target, flags: tuple[str, ...] = ()) -> Case:
+    """Return the case that compiles a dispatch with these flags, and checks its result."""
     require_checkable(dispatch)
     described = msgspec.json.decode(msgspec.json.encode(dispatch))
-    source = _file(
-        "program",
-        f"{dispatch.name}.mlir",
-        dispatch=described,
-        function=function,
-        attributes=attributes,
-        preamble=preamble,
-    )
+    source = _file("program", f"{dispatch.name}.mlir", dispatch=described, **_PLAIN_PROGRAM)
     arguments = {
         name: _file("argument", f"{name}.bin", dispatch=described, argument=name)
         for name in dispatch.arguments
@@ -84,7 +64,7 @@ def case_of(
         tolerance = Tolerance(bound=bound)
     modules = (Module(source, flags),)
     return Case(
-        dispatch.name, modules, function, inputs=inputs, expect=(expected,), tolerances=(tolerance,)
+        dispatch.name, modules, "main", inputs=inputs, expect=(expected,), tolerances=(tolerance,)
     )
 
 
@@ -128,9 +108,9 @@ def expand(params: dict[str, Any], target: Target, path: Path) -> list[Case]:
     keys, choices = entry.keys, entry.choices(target)
     variants = (keys.fuse, keys.force_fusion, keys.data_tiling)
     count = math.prod(map(len, choices)) * math.prod(map(len, variants))
-    if not 0 < count <= MOST_CASES:
+    if not 0 < count <= _MOST_CASES:
         fix = "Give fewer sizes, or split it" if count else "Fill in or remove each empty list"
-        raise UsageError(f"this entry stands for {count:,} cases, not 1 to {MOST_CASES:,}. {fix}.")
+        raise UsageError(f"this entry stands for {count:,} cases, not 1 to {_MOST_CASES:,}. {fix}.")
     cases: dict[str, Case] = {}
     for parts, (fusions, forced, tiled) in itertools.product(
         itertools.product(*choices), itertools.product(*variants)

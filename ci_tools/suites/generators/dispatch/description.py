@@ -29,9 +29,9 @@ Epilogue = Literal[
 # These work on the accumulator. The others follow the cast to the result's type.
 ELEMENTWISE = ("bias", "relu", "silu", "triangle", "stripes")
 MASKED_VALUE = -7  # not zero, which an untouched buffer might hold by luck
-NEIGHBOUR_SIZE = 3  # of the tensor that is concatenated: odd, so that what follows is unaligned
-SECOND_FILTERS = 32
-MOST_EPILOGUES = 8
+_NEIGHBOUR_SIZE = 3  # of the tensor that is concatenated: odd, so that what follows is unaligned
+_SECOND_FILTERS = 32
+_MOST_EPILOGUES = 8
 
 Data = Literal["whole", "real"]
 
@@ -74,9 +74,12 @@ class Dispatch(Frozen, frozen=True):
             for operand in self.operation.operands
             if operand in self.fusions
         ]
-        real = self.data == "real" and isinstance(self.operation, Contraction)
-        notes = ["real"] * real + ["forced"] * self.force_fusion
-        return "_".join([self.operation.name, *fused, *self.epilogue, *notes])
+        parts = [self.operation.name, *fused, *self.epilogue]
+        if self.data == "real" and isinstance(self.operation, Contraction):
+            parts.append("real")
+        if self.force_fusion:
+            parts.append("forced")
+        return "_".join(parts)
 
     @property
     def arguments(self) -> dict[str, TensorType]:
@@ -124,7 +127,7 @@ class Dispatch(Frozen, frozen=True):
             )
         if name in ("concat_rows", "concat_columns"):
             axis = rows if name == "concat_rows" else channels
-            joined, other = (resized({axis: NEIGHBOUR_SIZE + extra}) for extra in (shape[axis], 0))
+            joined, other = (resized({axis: _NEIGHBOUR_SIZE + extra}) for extra in (shape[axis], 0))
             return EpilogueStep(name, source, joined, f"{name[7:]}{suffix}", other, (axis,))
         if name == "conv3x3":
             second = self.second_convolution(source)
@@ -140,7 +143,7 @@ class Dispatch(Frozen, frozen=True):
         if not (isinstance(first, Convolution) and is_f32):
             raise UsageError("conv3x3 follows only an f32 convolution. Change one, or remove it.")
         n, h, w, c = (source.shape[first.image_order.index(axis)] for axis in "nhwc")
-        return Convolution(n, h, w, c, SECOND_FILTERS, layout=first.layout)
+        return Convolution(n, h, w, c, _SECOND_FILTERS, layout=first.layout)
 
     def _check_fusions(self) -> None:
         operands, dtype = self.operation.fusable, self.operation.types.operand
@@ -153,16 +156,11 @@ class Dispatch(Frozen, frozen=True):
             raise UsageError("only `shift` is fused into i8 operands. Use it, or a float type.")
 
     def _check_epilogue(self) -> None:
-        if len(self.epilogue) > MOST_EPILOGUES:
-            raise UsageError(f"an epilogue has at most {MOST_EPILOGUES} steps. Shorten it.")
+        if len(self.epilogue) > _MOST_EPILOGUES:
+            raise UsageError(f"an epilogue has at most {_MOST_EPILOGUES} steps. Shorten it.")
         late = [name not in ELEMENTWISE for name in self.epilogue]
         if late != sorted(late):
             problem = f"{', '.join(ELEMENTWISE)} work on the accumulator"
             raise UsageError(f"{problem}. Put them before {self.epilogue[late.index(True)]}.")
         if "silu" in self.epilogue and self.operation.types.accumulator == "i32":
             raise UsageError("silu needs a float accumulator. Use relu, or a float type.")
-
-
-def dispatch_of(subject: Dispatch | AnyOperation) -> Dispatch:
-    """Wraps a bare operation in a dispatch with nothing fused."""
-    return subject if isinstance(subject, Dispatch) else Dispatch(subject)

@@ -19,11 +19,10 @@ from ci_tools.suites.generators.dispatch.description import (
     Dispatch,
     EpilogueStep,
     Fusion,
-    dispatch_of,
 )
 from ci_tools.suites.generators.dispatch.element_types import FORMATS, TF32_ERROR
 from ci_tools.suites.generators.dispatch.inputs import draw, is_exact, whole_numbers
-from ci_tools.suites.generators.dispatch.operations import AnyOperation, Contraction
+from ci_tools.suites.generators.dispatch.operations import Contraction
 
 _EXP_ERROR = 2.0**-20  # of a fast exp in f32, for small arguments
 _SILU_SLOPE = 1.1  # its steepest
@@ -31,16 +30,12 @@ _SILU_UNDERFLOW = 2.0**-12  # where exp overflows f16, the quotient is 0 instead
 
 
 def mlir_of(
-    subject: Dispatch | AnyOperation,
-    function: str = "main",
-    attributes: str = "",
-    preamble: str = "",
+    dispatch: Dispatch, function: str = "main", attributes: str = "", preamble: str = ""
 ) -> str:
     """`attributes` are `name = value` pairs for the root operation, without braces.
 
     `preamble` comes before the function, and can define the aliases that they use.
     """
-    dispatch = dispatch_of(subject)
     operation, body = dispatch.operation, Function()
     arguments = {name: body.argument(name, kind) for name, kind in dispatch.arguments.items()}
     operands = [
@@ -119,10 +114,7 @@ def _epilogue(
 def _activation(step: EpilogueStep, dtype: str) -> list[str]:
     if step.name == "relu":
         larger = "arith.maxsi" if is_integer(dtype) else "arith.maximumf"
-        return [
-            f"%floor = {constant(0, dtype)}",
-            f"%r = {larger} %a, %floor : {dtype}",
-        ]
+        return [f"%floor = {constant(0, dtype)}", f"%r = {larger} %a, %floor : {dtype}"]
     if step.name == "silu":
         return [
             f"%one = {constant(1, dtype)}",
@@ -243,7 +235,7 @@ def _carry_bound(
         # exp multiplies the relative error of its argument by that argument's size.
         growth = np.where(before < 0, -before, 0) + 4
         own = growth * (FORMATS[dtype].rounding(after) + _EXP_ERROR * np.abs(after))
-        carried = _SILU_SLOPE * bound + own + _SILU_UNDERFLOW * (dtype == "f16")
+        carried = _SILU_SLOPE * bound + own + (_SILU_UNDERFLOW if dtype == "f16" else 0)
     elif step.name == "conv3x3" and argument is not None:
         second = dispatch.second_convolution(step.source)
         carried = second.contract(bound, np.abs(argument))

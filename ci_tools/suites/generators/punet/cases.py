@@ -5,15 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ci_tools.model.case import (
-    Case,
-    GeneratedFile,
-    Module,
-    Skip,
-    Tolerance,
-    Value,
-    Weights,
-)
+from ci_tools.model.case import Case, GeneratedFile, Module, Skip, Tolerance, Value, Weights
 from ci_tools.model.target import Target
 from ci_tools.suites.generators.punet.network import FUNCTION, SCOPE
 from ci_tools.suites.generators.punet.params import FP8, Params

@@ -18,14 +18,14 @@ from ci_tools.util import cancel
 from ci_tools.util.workers import Workers
 
 # The tolerance, as a multiple of the largest error that jitter causes in the reference.
-MARGIN = 2.0
+_MARGIN = 2.0
 # The maximum of a small sample varies too much, so small results are jittered several times.
 _ERRORS_WANTED = 8192
 _MOST_TRIALS = 8
 _WEIGHTS_PER_CORE = 16  # drawn at a time. Most are small: scales and biases
 
 
-def weight_source(params: Params) -> Callable[[str], Array]:
+def _weight_source(params: Params) -> Callable[[str], Array]:
     """Draws each weight when it is asked for, so the real widths fit in memory."""
     declared = {parameter.name: parameter for parameter in build(params)[1]}
     drawn = count()
@@ -42,10 +42,10 @@ def inputs_of(params: Params) -> list[Array]:
 
 
 def allowed_error(params: Params, expected: Array) -> float:
-    jittered = Reference(params, weight_source(params), np.random.default_rng(params.seed))
+    jittered = Reference(params, _weight_source(params), np.random.default_rng(params.seed))
     trials = min(_MOST_TRIALS, -(-_ERRORS_WANTED // expected.size))
     results = (jittered.run(inputs_of(params)).astype("float32") for _ in range(trials))
-    return MARGIN * max(float(np.abs(result - expected).max()) for result in results)
+    return _MARGIN * max(float(np.abs(result - expected).max()) for result in results)
 
 
 def write_program(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
@@ -75,7 +75,7 @@ def write_input(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
 
 def write_expected(given: dict[str, Any], _: Sequence[Path], path: Path) -> None:
     params = _params(given)
-    result = Reference(params, weight_source(params)).run(inputs_of(params))
+    result = Reference(params, _weight_source(params)).run(inputs_of(params))
     np.save(path, np.ascontiguousarray(result))
 
 

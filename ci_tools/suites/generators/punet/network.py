@@ -7,6 +7,7 @@ from ci_tools.mlir.write import Function, Node, Shape, arithmetic, conversion
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.suites.generators.punet.params import BATCH, FP8, LATENT_CHANNELS, DrawnWeight, Params
 
+FUNCTION = "main"
 SCOPE = "model"  # of the weights
 _AXES = "ijkl"
 _INT8_WEIGHT_SPREAD = 40.0
@@ -14,14 +15,13 @@ _SECOND_PLANE = 128  # steps of the second int8 plane in one step of the first
 _FP8_STEP = 1 / 16
 _FP8_LARGEST = 240.0
 
-FUNCTION = "main"
 # For layers that read the residual stream, which no norm has brought back to size 1.
 _STREAM_GAIN, _STREAM_REACH = 0.6, 7.0
 # SiLU, GEGLU and attention each shrink their input, and the next layer makes up for it.
 _RESTORING_GAIN = 1.5
 
 
-class Layers(Function):
+class _Layers(Function):
     """Writes layers into a function, and records the weights that they load.
 
     `gain` is the size of a layer's output over that of its input, and `reach` is the input that
@@ -291,7 +291,7 @@ def build(params: Params) -> tuple[str, list[DrawnWeight]]:
     return network.module(FUNCTION, result), network.parameters
 
 
-class _Network(Layers):
+class _Network(_Layers):
     def unet(self, *inputs: Node) -> Node:
         latents, timestep, prompt, pooled, time_ids, guidance = inputs
         params = self.params

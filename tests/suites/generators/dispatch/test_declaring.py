@@ -99,9 +99,9 @@ def test_names_and_costs():
     assert Attention(2, 3, 5, 7).flops == 2 * 2 * (2 * 3 * 5 * 7)
 
 
-def test_configurations_share_all_but_their_source():
-    plain = case_of(Matmul(8, 8, 8), CPU)
-    tuned = case_of(Matmul(8, 8, 8), target_named("mi300x"), "other", "note = 1")
+def test_configurations_share_all_but_their_module():
+    plain = case_of(Dispatch(Matmul(8, 8, 8)), CPU)
+    tuned = case_of(Dispatch(Matmul(8, 8, 8)), target_named("mi300x"), ("--iree-opt-level=O3",))
     assert (plain.inputs, plain.expect) == (tuned.inputs, tuned.expect)
     assert plain.modules != tuned.modules
     assert {type(file) for file in files_of(plain)} == {GeneratedFile}

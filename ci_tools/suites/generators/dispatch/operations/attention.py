@@ -69,8 +69,9 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
     @property
     def name(self) -> str:
         shape = "x".join(map(str, (*self._outer, self.queries, self.keys, self.head)))
-        notes = "_vn" * (self.value_layout == "n") + f"_{self.mask}" * (self.mask != "none")
-        return f"attention_{shape}_{self.types.operand}_{self.types.result}{notes}"
+        layout = "_vn" if self.value_layout == "n" else ""
+        mask = "" if self.mask == "none" else f"_{self.mask}"
+        return f"attention_{shape}_{self.types.operand}_{self.types.result}{layout}{mask}"
 
     @property
     def scale(self) -> float:

@@ -47,8 +47,9 @@ class Convolution(Contraction, frozen=True, tag="conv"):
     @property
     def name(self) -> str:
         shape = f"{self.n}x{self.h}x{self.w}x{self.c}_{self.kh}x{self.kw}x{self.f}"
-        steps = f"_s{self.stride}" * (self.stride > 1) + f"_d{self.dilation}" * (self.dilation > 1)
-        steps += f"_p{self.padding}" * (self.padding > 0)
+        steps = f"_s{self.stride}" if self.stride > 1 else ""
+        steps += f"_d{self.dilation}" if self.dilation > 1 else ""
+        steps += f"_p{self.padding}" if self.padding else ""
         types = f"{self.types.operand}_{self.types.result}{self._accumulator_suffix}"
         return f"conv2d_{self.layout}_{shape}{steps}_{types}"
 
@@ -72,13 +73,10 @@ class Convolution(Contraction, frozen=True, tag="conv"):
     def operands(self) -> dict[str, TensorType]:
         image = {"n": self.n, "h": self.h, "w": self.w, "c": self.c}
         filters = {"f": self.f, "h": self.kh, "w": self.kw, "c": self.c}
+        dtype = self.types.operand
         return {
-            "image": TensorType(
-                tuple(image[axis] for axis in self.image_order), self.types.operand
-            ),
-            "filter": TensorType(
-                tuple(filters[axis] for axis in self.filter_order), self.types.operand
-            ),
+            "image": TensorType(tuple(image[axis] for axis in self.image_order), dtype),
+            "filter": TensorType(tuple(filters[axis] for axis in self.filter_order), dtype),
         }
 
     @property

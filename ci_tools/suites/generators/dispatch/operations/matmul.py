@@ -10,16 +10,8 @@ from ci_tools.mlir.write import Function, Node, arithmetic, conversion
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.model.tensors.tensor import Array
-from ci_tools.suites.generators.dispatch.element_types import (
-    Types,
-    type_named,
-    types_named,
-)
-from ci_tools.suites.generators.dispatch.operations.base import (
-    Contraction,
-    Layout,
-    ProfileDefaults,
-)
+from ci_tools.suites.generators.dispatch.element_types import Types, type_named, types_named
+from ci_tools.suites.generators.dispatch.operations.base import Contraction, Layout, ProfileDefaults
 from ci_tools.util.errors import UsageError
 
 _MNK = {"m": 256, "n": 256, "k": 256}
