@@ -1,4 +1,4 @@
-"""Splits a selection into shards, the same way on every host, and plans a job for each.
+"""Splits a selection into shards, the same way on every host.
 
 Only case ids and the given durations order the work. Paths differ between hosts, so they are
 compared and never sorted, and times are whole milliseconds, so that no sum depends on rounding.
@@ -11,24 +11,15 @@ from pathlib import Path
 from statistics import median_low
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, File, LocalFile, RemoteFile
 from ci_tools.model.options import Selection
 from ci_tools.model.results import CaseResult, Results, RunRecord
 from ci_tools.model.results_file import read_earlier_results
-from ci_tools.model.target import Target
-from ci_tools.toolchain.backends.registry import backend_of, canonical_name
-from ci_tools.util.errors import UsageError
 from ci_tools.util.files import key_of, write_atomically
 
 Group = list[Case]  # in order of id
-
-MOST_JOBS = 256  # GitHub's limit for a matrix
-HOSTED_RUNNER = ("ubuntu-latest",)
-
-Labels = Mapping[str, tuple[str, ...]]
 
 
 def shard_of(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
@@ -118,61 +109,3 @@ def _identity(file: File) -> str:
     if isinstance(file, LocalFile):
         return file.path
     return file.url if isinstance(file, RemoteFile) else key_of(file)
-
-
-class Job(Struct):
-    name: str  # fit to be part of an artifact's name
-    sku: str
-    shard: str  # as --shard takes it
-    runner: tuple[str, ...]  # for runs-on
-    gpu: bool
-    cases: int
-    seconds: float | None  # expected, where there are durations
-
-
-def parse_runners(given: Sequence[str]) -> Labels:
-    """Each is NAME=LABEL,LABEL, where NAME is a SKU, a gfx target, rocm, cuda or all."""
-    runners = {}
-    for text in given:
-        name, _, listed = text.partition("=")
-        if not (labels := tuple(filter(None, map(str.strip, listed.split(","))))):
-            raise UsageError(f"--runner {text} names no labels. Write mi300x=self-hosted,mi300.")
-        runners[canonical_name(name)] = labels
-    return runners
-
-
-def jobs_for(
-    target: Target,
-    cases: Sequence[Case],
-    runners: Labels,
-    *,
-    most_shards: int,
-    shard_seconds: float | None,
-    durations: str | None,
-) -> list[Job]:
-    """No job is empty: there are fewer shards where there are fewer cases."""
-    costs = costs_of(cases, durations)
-    if shard_seconds and durations:
-        most_shards = min(most_shards, math.ceil(sum(costs.values()) / 1000 / shard_seconds))
-    shards = split(cases, most_shards, costs)
-    return [
-        Job(
-            name=f"{target.sku}-{index}-of-{len(shards)}",
-            sku=target.sku,
-            shard=f"{index}/{len(shards)}",
-            runner=_labels(target, runners),
-            gpu=target.is_gpu,
-            cases=len(shard),
-            seconds=sum(costs[case.id] for case in shard) / 1000 if durations else None,
-        )
-        for index, shard in enumerate(shards, 1)
-    ]
-
-
-def _labels(target: Target, runners: Labels) -> tuple[str, ...]:
-    for name in target.names:
-        if name in runners:
-            return runners[name]
-    if not target.is_gpu:
-        return HOSTED_RUNNER
-    return ("self-hosted", backend_of(target).platform, target.sku)
