@@ -89,7 +89,7 @@ def cli() -> None:
 
 
 def invoke(arguments: list[str] | None = None) -> int:
-    """Runs a command line and returns its exit code."""
+    """Run a command line and returns its exit code."""
     with guarded_streams():
         try:
             return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)

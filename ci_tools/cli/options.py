@@ -60,7 +60,7 @@ repeatable = partial(click.option, multiple=True)
 
 
 class FiniteRange(click.FloatRange):
-    """Click's own lets `nan` and `inf` through."""
+    """A range of floats that refuses `nan` and `inf`, which Click's own lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
@@ -70,6 +70,8 @@ class FiniteRange(click.FloatRange):
 
 
 def group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that declares all of these options, in this order."""
+
     def apply(function: F) -> F:
         for option in reversed(options):
             function = option(function)
@@ -93,7 +95,7 @@ def _percent(text: str) -> float:
 
 
 def is_version(text: str) -> bool:
-    """Whether it reads as an IREE release, which wins over a folder of that name."""
+    """Return whether it reads as an IREE release, which wins over a folder of that name."""
     return bool(re.fullmatch(r"v?[0-9][0-9.]*(rc[0-9]+)?", text))
 
 
@@ -110,7 +112,7 @@ def _compile_flag(text: str) -> str:
 
 
 def _mirror(text: str) -> str:
-    """Makes a replacement that is a folder absolute, so that repro commands work anywhere."""
+    """Make a replacement that is a folder absolute, so that repro commands work anywhere."""
     prefix, sign, replacement = text.partition("=")
     if replacement and "://" not in replacement:
         replacement = f"{Path(replacement).resolve()}{'/' if prefix.endswith('/') else ''}"
@@ -322,7 +324,7 @@ def _wrapper(text: str) -> str:
 
 
 def _anchored(word: str) -> str:
-    """Tools run in a scratch folder, where a relative path would name nothing."""
+    """Make a path in a word absolute, since tools run in a scratch folder."""
     flag, sign, value = word.rpartition("=")
     is_path = value.startswith(("./", "../")) or (
         not {"/", "."}.isdisjoint(value) and os.path.exists(value)  # noqa: PTH110 (long words)

@@ -94,7 +94,7 @@ def add_presets(command: click.Command) -> None:
 
 
 def lenient_options(command: click.Command, name: str, words: list[str]) -> dict[str, Any]:
-    """As many of the options as can be made out, even of a command line or file that is wrong."""
+    """Return the options that can be made out, even of a command line or file that is wrong."""
     with command.make_context(
         name, list(words), resilient_parsing=True, ignore_unknown_options=True
     ) as context:
@@ -108,7 +108,7 @@ def lenient_options(command: click.Command, name: str, words: list[str]) -> dict
 
 
 def _from_group(context: click.Context) -> dict[str, Any]:
-    """The options typed before the subcommand's name, which count as typed after it."""
+    """Return the options typed before the subcommand's name, which count as typed after it."""
     group, typed = context.parent or context, ParameterSource.COMMANDLINE
     values = {}
     for option in group.command.params:
@@ -124,7 +124,7 @@ def _from_group(context: click.Context) -> dict[str, Any]:
 
 @functools.cache
 def _declarations() -> dict[str, list[click.Parameter]]:
-    """For each key, its option in each of the commands that have it."""
+    """Return each key's option in each of the commands that have it."""
     found: dict[str, list[click.Parameter]] = {}
     for owner in _OWNERS:
         for option in importlib.import_module(f"ci_tools.cli.commands.{owner}").command.params:
@@ -172,7 +172,7 @@ def _from_file(options: Mapping[str, click.Parameter], given: Mapping[str, Any])
 
 
 def _checked(settings: list[_Assignment], context: click.Context) -> dict[str, _Assignment]:
-    """One table's settings, each under the first name of its option."""
+    """Check one table's settings, and return each under the first name of its option."""
     known = _declarations()
     found: dict[str, _Assignment] = {}
     for setting in settings:
@@ -194,7 +194,7 @@ def _in_force(
     layers: Iterable[dict[str, _Assignment]],
     typed: set[str],
 ) -> list[tuple[click.Parameter, _Assignment]]:
-    """The settings that nothing above them has replaced. `layers` are strongest first."""
+    """Return the settings that nothing above them has replaced. `layers` are strongest first."""
 
     def displaced_by(names: Iterable[str]) -> set[str]:
         return {other for name in names for other in _DISPLACES.get(name, ())}
@@ -220,7 +220,7 @@ def _in_force(
 
 
 def _settings_path() -> Path:
-    """At the root of the repository that we are in. Outside any, in the working directory."""
+    """Return the file's path: at the repository's root, or else in the working directory."""
     here = Path.cwd()
     roots = (folder for folder in (here, *here.parents) if (folder / ".git").exists())
     return next(roots, here) / _NAME
@@ -269,7 +269,7 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
 
 
 def _lines_of_keys(text: str) -> dict[tuple[str, ...], int]:
-    """Where each table and key first stands. `tomllib` keeps no positions."""
+    """Return where each table and key first stands. `tomllib` keeps no positions."""
     lines: dict[tuple[str, ...], int] = {}
     table: tuple[str, ...] = ()
     for number, line in enumerate(text.split("\n"), 1):
@@ -286,7 +286,7 @@ def _lines_of_keys(text: str) -> dict[tuple[str, ...], int]:
 
 
 def keys_of(option: click.Parameter) -> list[str]:
-    """Its long names. -k and -m have none, and so are `keywords` and `markers`, or `k` and `m`."""
+    """Return an option's long names. Those of -k and -m are `keywords`, `markers`, `k` and `m`."""
     long_names = [name.removeprefix("--") for name in option.opts if name.startswith("--")]
     return long_names or [str(option.name), *(name.lstrip("-") for name in option.opts)]
 
@@ -296,7 +296,7 @@ def _takes_many(option: click.Parameter) -> bool:
 
 
 def _check(setting: _Assignment, option: click.Parameter, context: click.Context) -> None:
-    """Raises on a wrong value. A path need not exist: it may be for another job or machine."""
+    """Raise on a wrong value. A path need not exist: it may be for another job or machine."""
     words = _words(setting, option)
     if not isinstance(option.type, click.Path):
         try:
@@ -307,7 +307,7 @@ def _check(setting: _Assignment, option: click.Parameter, context: click.Context
 
 
 def _value_of(setting: _Assignment, option: click.Parameter, context: click.Context) -> Any:
-    """What the option would hold, had the setting been typed in the file's own folder."""
+    """Return what the option would hold, had the setting been typed in the file's own folder."""
     words = [_anchored(word, setting, option, context) for word in _words(setting, option)]
     try:
         with contextlib.chdir(setting.file.parent):
@@ -317,7 +317,7 @@ def _value_of(setting: _Assignment, option: click.Parameter, context: click.Cont
 
 
 def _words(setting: _Assignment, option: click.Parameter) -> list[Any]:
-    """The setting as the option's values on a command line."""
+    """Return the setting as the option's values on a command line."""
     value = setting.value
     if isinstance(option, click.Option) and option.is_flag:
         if not isinstance(value, bool):
@@ -349,7 +349,7 @@ def _right_side(value: Any, setting: _Assignment) -> str:
 def _anchored(
     word: Any, setting: _Assignment, option: click.Parameter, context: click.Context
 ) -> Any:
-    """Starts a path at the file's folder. A name, such as `merge-base` or `3.9.0`, is kept."""
+    """Start a path at the file's folder. A name, such as `merge-base` or `3.9.0`, is kept."""
     if not isinstance(word, str) or not word:
         return word
     path = str(absolute(word, setting.file.parent))

@@ -91,7 +91,7 @@ _declared = options.group(
 
 
 def suite_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds these options to a command, with their defaults read from environment variables."""
+    """Add these options to a command, with their defaults read from environment variables."""
 
     @functools.wraps(command)
     def with_defaults(rocprof: bool, **given: Any) -> Any:
@@ -108,7 +108,7 @@ def suite_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sort_arguments(given: dict[str, Any]) -> None:
-    """Click gives an option one value, so of `--config-files a b`, b arrives as a suite."""
+    """Move b of `--config-files a b` to the configs, since Click takes it for a suite."""
     suites = given["suites"]
     more = [name for name in suites if given["config"] and name.endswith((".json", ".json5"))]
     given["config"] += tuple(_config_file(name, "--config-files") for name in more)
@@ -134,7 +134,7 @@ def _refuse_folder_options() -> None:
 
 
 def _read_variables(given: dict[str, Any]) -> None:
-    """Reads the variables of IREE's harnesses. Names like SKU are common, so only folders do."""
+    """Read the variables of IREE's harnesses. Names like SKU are common, so only folders do."""
     from ci_tools.toolchain.backends.registry import target_named
 
     def variable(name: str) -> str:

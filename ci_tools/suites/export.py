@@ -34,7 +34,7 @@ def one_line(data: object) -> str:
 
 
 def inline_value(value: object) -> str:
-    """As it is written inside a flow list. A lone scalar would be dumped as a whole document."""
+    """Return a value as it stands in a flow list. Alone, a scalar would be a whole document."""
     return one_line([value])[1:-1]
 
 
@@ -57,7 +57,7 @@ def xfail_entry(failure: ExpectedFailure) -> dict[str, Any]:
 
 
 class Export:
-    """For a suite at `path`. `data` gathers the files that must be written for it, by path."""
+    """Writes cases for a suite at `path`. `data` gathers the files that must go beside it."""
 
     def __init__(self, path: Path) -> None:
         self.data: dict[Path, GeneratedFile] = {}
@@ -84,7 +84,7 @@ class Export:
         return "".join(lines)
 
     def entry(self, case: Case) -> dict[str, Any]:
-        """The keys of one case, with paths that lead from the suite."""
+        """Return the keys of one case, with paths that lead from the suite."""
         modules = [self._module(module) for module in case.modules]
         entry = {
             "id": case.id,
@@ -157,7 +157,7 @@ class Export:
         return {"url": label_of(file), "sha256": pin} if pin else self._place(file)
 
     def _place(self, file: File) -> str:
-        """Relative, so that the suite can move with its files; unless they share only the root."""
+        """Return a relative path, so the suite can move with its files, if they share a folder."""
         if not isinstance(file, LocalFile):
             return label_of(file)
         is_related = os.path.commonpath([file.path, self._path]) != self._path.anchor
@@ -165,7 +165,7 @@ class Export:
 
 
 def _random_like(formula: dict[str, Any]) -> dict[str, Any] | None:
-    """A `random` entry with the formula's type and range, which spares writing a large file."""
+    """Return a `random` entry with the formula's type and range, which spares a large file."""
     import numpy as np
 
     if "shape" not in formula:
@@ -178,7 +178,7 @@ def _random_like(formula: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _known(skus: Sequence[str]) -> list[str]:
-    """Drops the SKUs of IREE's files that iree-ci does not know, since they never match."""
+    """Drop the SKUs of IREE's files that iree-ci does not know, since they never match."""
     return [sku for sku in skus if find_target(sku) or sku in ("hip", "all")]
 
 
@@ -199,7 +199,7 @@ def _comment(text: str) -> str:
 
 
 def _dump(data: object, *, flow: bool = False) -> str:
-    """Through JSON, which leaves no tuples, and no shared lists to become anchors."""
+    """Return YAML. Going through JSON leaves no tuples, and no shared lists to become anchors."""
     return yaml.dump(
         msgspec.json.decode(msgspec.json.encode(data)),
         Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper),

@@ -38,7 +38,7 @@ def _read_pins(path: Path) -> dict[str, str]:
 
 
 def record_pins(path: Path, found: dict[str, str]) -> None:
-    """Pins of URLs that were not fetched this time stay."""
+    """Write these pins, and keep those of the URLs that were not fetched this time."""
     pins = Pins(FORMAT, (_read_pins(path) if path.exists() else {}) | found)
     write_atomically(
         path, msgspec.json.format(msgspec.json.encode(pins, order="deterministic")) + b"\n"
@@ -46,7 +46,7 @@ def record_pins(path: Path, found: dict[str, str]) -> None:
 
 
 def _pinned(cases: Sequence[Case], pins: dict[str, str]) -> list[Case]:
-    """A hash that the suite itself gives wins."""
+    """Give each URL its pin, unless the suite itself has a hash for it."""
 
     def pin(file: File) -> File:
         if isinstance(file, RemoteFile) and file.sha256 is None:
@@ -57,7 +57,7 @@ def _pinned(cases: Sequence[Case], pins: dict[str, str]) -> list[Case]:
 
 
 def _suite_path(name: str) -> Path:
-    """A built-in name wins over a file of that name, so the working directory has no say."""
+    """Find a suite. A built-in name wins over a file, so the working directory has no say."""
     built_in = built_in_suites()
     if name in built_in:
         return built_in[name]
@@ -68,6 +68,7 @@ def _suite_path(name: str) -> Path:
 
 
 def load_suites(names: Sequence[str], context: LoadContext, *, use_pins: bool = True) -> list[Case]:
+    """Return the cases of these built-in suites, files and folders. Their ids must differ."""
     cases: dict[str, Case] = {}
     for path, name in {_suite_path(name): name for name in names or [_DEFAULT_SUITE]}.items():
         loaded = _load(path, context)
@@ -107,7 +108,7 @@ def _urls_of(item: object) -> list[str]:
 
 
 def as_asked(case: Case, options: SuiteOptions) -> Case:
-    """Applies the options that act on a loaded case, from a suite or a bundle alike."""
+    """Apply the options that act on a loaded case, from a suite or a bundle alike."""
     return replace(
         case,
         xfails=() if options.ignore_xfails else case.xfails,

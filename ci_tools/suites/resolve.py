@@ -29,7 +29,7 @@ class LoadContext:
 
 @contextmanager
 def blaming(path: Path, line: int | None) -> Iterator[None]:
-    """Adds this file and line to an error that has no location yet."""
+    """Add this file and line to an error that has no location yet."""
     try:
         yield
     except BadFileError:
@@ -39,7 +39,7 @@ def blaming(path: Path, line: int | None) -> Iterator[None]:
 
 
 def file_at(name: str, base: Path, sha256: str | None = None) -> LocalFile | RemoteFile:
-    """A URL, or a path that is relative to `base`."""
+    """Return the file at a URL, or at a path that is relative to `base`."""
     if is_url(name) and not is_well_formed(name):
         raise UsageError("the URL is malformed. Check its host and port.")
     if suffix_of(re.sub(r":[\w.]+$", "", name)) in tensor.PICKLE_SUFFIXES:  # less any :NAME
@@ -52,7 +52,7 @@ def file_at(name: str, base: Path, sha256: str | None = None) -> LocalFile | Rem
 def random_weights(
     source: File, seed: int, by_role: Literal["always", "if needed"] | None = None
 ) -> GeneratedFile:
-    """An archive of random values for the parameters that the source declares."""
+    """Return an archive of random values for the parameters that the source declares."""
     params = {"seed": seed, "by_role": by_role} if by_role else {"seed": seed}
     return GeneratedFile("random_data.weights", "weights.irpa", params, (source,))
 
@@ -60,7 +60,7 @@ def random_weights(
 def module_of(
     source: File, flags: Sequence[str], base: Path, spec: SpecRequest | None = None
 ) -> Module:
-    """Files that the flags name, relative to `base`, become inputs of the compile.
+    """Return a module whose inputs include the files that its flags name, relative to `base`.
 
     A flag that names a tuning spec becomes the module's `spec`, and is checked like any other.
     """

@@ -14,7 +14,7 @@ Expression = Callable[[Holds], bool]
 
 
 def parse_expression(text: str, option: str) -> Expression:
-    """Returns a function that takes a test for single words. An empty expression is true."""
+    """Return a function that takes a test for single words. An empty expression is true."""
     parser = _ExpressionParser(text, option)
     return parser.whole() if text.strip() else lambda _: True
 
@@ -79,7 +79,7 @@ class _ExpressionParser:
 
 
 def select(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
-    """The selected cases, and the selection to store in the results.
+    """Return the selected cases, and the selection to store in the results.
 
     Raises when nothing is selected. One shard of a selection may be empty.
     """

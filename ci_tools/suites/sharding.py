@@ -23,7 +23,7 @@ Group = list[Case]  # in order of id
 
 
 def shard_of(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
-    """The shard's cases, and the selection with the split that they came from."""
+    """Return the shard's cases, and the selection with the split that they came from."""
     if selection.shard is None:
         return list(cases), selection
     index, count = selection.shard
@@ -34,7 +34,7 @@ def shard_of(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], S
 
 
 def costs_of(cases: Sequence[Case], durations: str | None) -> dict[str, int]:
-    """Milliseconds by id: the most that any SKU took, and the median for a new case."""
+    """Return milliseconds by id: the most that any SKU took, and the median for a new case."""
     recorded: dict[str, int] = {}
     for result in read_earlier_results(Path(durations)).cases if durations else ():
         if result.outcome not in ("skip", "error"):  # those stopped before their work
@@ -45,7 +45,7 @@ def costs_of(cases: Sequence[Case], durations: str | None) -> dict[str, int]:
 
 
 def save_durations(durations: str | None, path: Path) -> None:
-    """Writes results that hold the times alone, for every job of a matrix to split by."""
+    """Write results that hold the times alone, for every job of a matrix to split by."""
     recorded = read_earlier_results(Path(durations)).cases if durations else ()
     cases = tuple(
         CaseResult(result.id, result.outcome, result.stage, "", seconds=result.seconds)
@@ -55,7 +55,7 @@ def save_durations(durations: str | None, path: Path) -> None:
 
 
 def split(cases: Sequence[Case], count: int, costs: Mapping[str, int]) -> list[Group]:
-    """`count` shards, or one per case if that is fewer. The longest group goes to the emptiest."""
+    """Split cases into at most `count` shards. The longest group goes to the emptiest shard."""
 
     def longest_first(group: Group) -> tuple[int, str]:
         return -sum(costs[case.id] for case in group), group[0].id
@@ -78,7 +78,7 @@ def split(cases: Sequence[Case], count: int, costs: Mapping[str, int]) -> list[G
 
 
 def _connected(cases: Group, shares: Callable[[Case], Iterable[object]]) -> list[Group]:
-    """Groups the cases that share anything, directly or through other cases."""
+    """Group the cases that share anything, directly or through other cases."""
     parents = list(range(len(cases)))
 
     def root(index: int) -> int:

@@ -1,4 +1,4 @@
-"""iree-ci accept"""
+"""The `iree-ci accept` command."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ from ci_tools.cli.base import Command
 @options.path_argument("recorded", metavar="RESULTS")
 @options.flag("--dry-run", help="Show the changes, and write nothing.")
 @options.flag(
-    "--record", help="Give cases that expect nothing the results and goldens of this run."
+    "--record", help="Give YAML cases that have no `expect` the results and goldens of this run."
 )
 @click.option("-k", "keywords", metavar="EXPR", help="Only cases whose id holds these words.")
 @click.option("-m", "markers", metavar="EXPR", help="Only cases with these markers.")

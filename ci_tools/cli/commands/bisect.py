@@ -1,4 +1,4 @@
-"""iree-ci bisect"""
+"""The `iree-ci bisect` command."""
 
 from __future__ import annotations
 

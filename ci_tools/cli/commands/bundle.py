@@ -1,4 +1,4 @@
-"""iree-ci bundle"""
+"""The `iree-ci bundle` command."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""iree-ci cache"""
+"""The `iree-ci cache` command."""
 
 import re
 from typing import Any
@@ -40,7 +40,7 @@ def command(
 @options.cache_dir
 @options.as_json
 def show(cache_dir: str | None, as_json: bool, **_settings: Any) -> None:
-    """Where the cache is, and what it holds.
+    """Show where the cache is, and what it holds.
 
     \b
     Example:

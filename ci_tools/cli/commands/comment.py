@@ -1,4 +1,4 @@
-"""iree-ci comment"""
+"""The `iree-ci comment` command."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""iree-ci convert"""
+"""The `iree-ci convert` command."""
 
 from pathlib import Path
 from typing import Any

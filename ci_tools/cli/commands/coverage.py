@@ -1,4 +1,4 @@
-"""iree-ci coverage"""
+"""The `iree-ci coverage` command."""
 
 from pathlib import Path
 
@@ -55,7 +55,7 @@ def command(
     out: Path | None,
     as_json: bool,
 ) -> int:
-    """Patch and project code coverage, as Markdown.
+    """Report patch and project code coverage, as Markdown.
 
     A REPORT is LCOV or Cobertura. A flag that only the base has is carried forward.
 

@@ -1,4 +1,4 @@
-"""iree-ci diff"""
+"""The `iree-ci diff` command."""
 
 from __future__ import annotations
 

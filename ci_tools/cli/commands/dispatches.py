@@ -1,4 +1,4 @@
-"""iree-ci dispatches"""
+"""The `iree-ci dispatches` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""iree-ci doctor"""
+"""The `iree-ci doctor` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""iree-ci fetch"""
+"""The `iree-ci fetch` command."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""iree-ci history"""
+"""The `iree-ci history` command."""
 
 import json
 from collections.abc import Sequence
@@ -93,7 +93,7 @@ def add(sources: tuple[str, ...], store: str, **given: Any) -> None:
 @command.command(settings=_SETTINGS)
 @_surveying
 def show(**given: Any) -> None:
-    """Each case's metrics over time.
+    """Show each case's metrics over time.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""iree-ci init"""
+"""The `iree-ci init` command."""
 
 import os
 import re

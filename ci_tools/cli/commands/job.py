@@ -1,4 +1,4 @@
-"""iree-ci job"""
+"""The `iree-ci job` command."""
 
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ _base_checkout = options.folder(
 
 @click.group("job", cls=Group, section="CI")
 def command() -> None:
-    """The reusable workflow's plumbing: its steps, for a workflow of your own.
+    """Run the reusable workflow's steps. This is plumbing, for a workflow of your own.
 
     Options are given once, to `plan`. Every other step takes them from the folder that it writes.
 

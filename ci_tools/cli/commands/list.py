@@ -1,4 +1,4 @@
-"""iree-ci list"""
+"""The `iree-ci list` command."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""iree-ci matrix"""
+"""The `iree-ci matrix` command."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""iree-ci profile"""
+"""The `iree-ci profile` command."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,7 @@ def _sizes(name: str, about: str, *other_names: str) -> Option:
 
 
 def _words(name: str, about: str, *choices: str, **aliases: str) -> Option:
-    """A comma list of choices, of which the first is the default."""
+    """Declare an option that takes a comma list of choices, of which the first is the default."""
 
     def parse(_context: click.Context, _option: click.Parameter, text: str) -> str:
         words = [aliases.get(word, word) for word in text.lower().replace(" ", "").split(",")]
@@ -192,7 +192,7 @@ def _profile(operation: str | None, given: dict[str, Any]) -> int:
 @command.command()
 @options.group(_matmul, _building, _measuring)
 def matmul(**given: Any) -> int:
-    """MxK by KxN. A size that is left out is 256.
+    """Profile matmuls of MxK by KxN. A size that is left out is 256.
 
     With no size: 128x128x256, 256x512x128, 1024x512x2048, 2560x2560x2560, 3456x1024x2048 and
     256x256x256. Sums of f16 on gfx9 are f32, as IREE cannot compile f16 ones there, and the name
@@ -209,7 +209,7 @@ def matmul(**given: Any) -> int:
 @_sizes("batch", "How many matmuls.", "--batch-count", "--b")
 @options.group(_matmul, _building, _measuring)
 def batch_matmul(**given: Any) -> int:
-    """BxMxK by BxKxN. With no size, 16x512x64x512.
+    """Profile matmuls of BxMxK by BxKxN. With no size, 16x512x64x512.
 
     \b
     Example:
@@ -222,7 +222,7 @@ def batch_matmul(**given: Any) -> int:
 @_sizes("slices", "How many parts K is cut into. Default: 2,4,16,18.", "--split-k-slices")
 @options.group(_matmul, _building, _measuring)
 def split_k(**given: Any) -> int:
-    """A matmul whose sums are cut into slices. With no size, 128x128x12288.
+    """Profile matmuls whose sums are cut into slices. With no size, 128x128x12288.
 
     One that the compiler did not split is listed with the reason, and is not timed.
 
@@ -251,7 +251,7 @@ def split_k(**given: Any) -> int:
     _measuring,
 )
 def conv(**given: Any) -> int:
-    """A 2D convolution. With no size, two of SDXL's.
+    """Profile 2D convolutions. With no size, two of SDXL's.
 
     \b
     Example:
@@ -274,7 +274,7 @@ def conv(**given: Any) -> int:
     _measuring,
 )
 def attention(**given: Any) -> int:
-    """Scaled dot-product attention, summed in f32. With no size, the four of SDXL.
+    """Profile scaled dot-product attention, summed in f32. With no size, the four of SDXL.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""iree-ci report"""
+"""The `iree-ci report` command."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def merge_and_report(
 
 @contextmanager
 def _gc_disabled() -> Iterator[None]:
-    """Results hold no reference cycles, yet collecting garbage takes a quarter of the time."""
+    """Pause the garbage collector. It takes a quarter of the time, and results hold no cycles."""
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""iree-ci repro"""
+"""The `iree-ci repro` command."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""iree-ci run"""
+"""The `iree-ci run` command."""
 
 from __future__ import annotations
 
@@ -55,6 +55,8 @@ def command(out: Path, **given: Any) -> int:
     """Fetch, pick the spec, compile, run, compare, time and report.
 
     SUITE is a built-in name, a YAML file, or a folder in one of IREE's formats. Default: smoke.
+    A YAML case with no `expect` is compared with a reference that is independent of the compiler,
+    unless it has `reference: none`.
 
     \b
     Examples:
@@ -68,6 +70,7 @@ def command(out: Path, **given: Any) -> int:
 
 
 def run_suites(request: Request, out: Path) -> int:
+    """Run a request, write its reports into `out`, and return the exit code."""
     from msgspec.structs import replace
 
     from ci_tools.github.step import publish

@@ -1,4 +1,4 @@
-"""iree-ci schema"""
+"""The `iree-ci schema` command."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""iree-ci spec"""
+"""The `iree-ci spec` command."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def command() -> None:
 @options.network
 @options.as_json
 def which(family: str, fallback: tuple[str, ...], **given: Any) -> int:
-    """The spec that FAMILY gets on a SKU, and why.
+    """Show the spec that FAMILY gets on a SKU, and why.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""iree-ci tune"""
+"""The `iree-ci tune` command."""
 
 from __future__ import annotations
 

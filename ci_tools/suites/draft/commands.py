@@ -82,7 +82,7 @@ class _Commands:
         self._loose_run: _Run | None = None
 
     def read(self, text: str, origin: Path) -> None:
-        """`origin` is the text's file, or stands for one in the working directory."""
+        """Collect a text's commands or flags. Its paths start at the folder of `origin`."""
         lines = list(_logical_lines(text))
         commands = [(number, line) for number, line in lines if _COMMAND.search(line)]
         flags = [(number, line) for number, line in lines if line.startswith("-")]
@@ -97,7 +97,7 @@ class _Commands:
                     self._read_flags(line, origin.parent)
 
     def cases(self, model: File | None) -> list[Case]:
-        """With no id yet. `model` stands for any source that the commands leave out."""
+        """Return the cases, with no ids yet. `model` stands for a source that is left out."""
         compiled = [(output, self._module(source or model, flags, base))
                     for output, source, flags, base in self._compiles]  # fmt: skip
         cases, used = list[Case](), set[int]()
@@ -150,7 +150,7 @@ class _Commands:
                 self._add_to_run(self._runs[-1], words)
 
     def _read_flags(self, line: str, base: Path) -> None:
-        """A flag file has one to a line, unquoted. People also put several on one."""
+        """Read a line of a flag file: one unquoted flag, or several as people also write them."""
         is_quoted = re.match(r"""[^=\s]*=["']""", line) or re.search(r"\s--[a-z]", line)
         for flag in _words(line) if is_quoted else [line]:
             if name_of(flag).startswith(_COMPILE_FLAGS):
@@ -205,7 +205,7 @@ class _Commands:
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each with the number of its first line, and without comments and empty ones."""
+    """Yield each line with its continuations and its number, except comments and empty ones."""
     start, held = 0, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         start = start if held else number
@@ -217,7 +217,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _words(line: str) -> list[str]:
-    """The arguments of the first command, as a shell would split them."""
+    """Return the arguments of the first command, as a shell would split them."""
     lexer = shlex.shlex(re.sub(r"\s\d?>&\d", " ", line), posix=True, punctuation_chars="|&;<>")
     lexer.whitespace_split, words = True, list[str]()
     try:
@@ -234,7 +234,7 @@ def _words(line: str) -> list[str]:
 
 
 def _expanded(word: str, sign: str, base: Path) -> list[str]:
-    """The flags in the file that the word names after `sign`, or else the word itself."""
+    """Return the flags in the file that the word names after `sign`, or else the word itself."""
     if not word.startswith(sign):
         return [word]
     lines = [line for _, line in _logical_lines(read_text(base / word.removeprefix(sign)))]

@@ -88,10 +88,12 @@ class ConvertedCopy:
 
 
 class Neighbours:
+    """The files of data beside one model."""
+
     def __init__(
         self, model: Path | None, copies_in: Path, toolchain: Toolchain, budget: Budget
     ) -> None:
-        """A model that is not on this disk has none."""
+        """List the files of data beside the model. One that is not on this disk has none."""
         self.copies: dict[Path, ConvertedCopy] = {}
         self._stem, self._copies_in = model.stem if model else "", copies_in
         self._toolchain, self._budget = toolchain, budget
@@ -213,7 +215,7 @@ def _tensors_in(path: Path) -> Iterator[_Saved]:
 
 
 def _is_result(saved: _Saved, function: Signature) -> bool:
-    """Go by its name, except that an `out` inside `params.npz` must also suit a result."""
+    """Return whether its name marks a result. An `out` inside `params.npz` must also fit one."""
     if not _RESULT_WORDS.isdisjoint(_words(saved.path.stem)):
         return True
     return saved.is_named_as(_RESULT_WORDS) and any(

@@ -59,7 +59,7 @@ class Outline:
 def outline_of(
     label: str, source: Artifact, compiler: Compiler, cache: Cache, budget: Budget
 ) -> Outline:
-    """The toolchain parses and prints the model, so bytecode and any layout of text read alike."""
+    """Read a model as the toolchain prints it, so that bytecode and any text read alike."""
     is_onnx, toolchain, weights = suffix_of(label) == ".onnx", compiler.toolchain, None
     try:
         if is_onnx:

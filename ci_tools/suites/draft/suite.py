@@ -142,7 +142,7 @@ class Draft:
         return self._resolve(file).path
 
     def _entries(self, case: Case) -> Iterator[str]:
-        """One for the function that the case names, or else for each."""
+        """Yield an entry for the function that the case names, or else for each."""
         source = case.modules[-1].source
         outline = self._outline(source)
         model = Path(source.path) if isinstance(source, LocalFile) else None
@@ -181,7 +181,7 @@ class Draft:
                 self._notes.append(f"{original} is used through a copy as {copy.kind}")
 
     def _with_weights(self, case: Case, near: Neighbours) -> tuple[Case, dict[str, _Noted]]:
-        """With the archives that were found, and random weights for the scopes that lack one."""
+        """Add the archives that were found, and list random weights for the other scopes."""
         random = {}
         for module in case.modules:
             outline = self._outline(module.source)
@@ -301,7 +301,7 @@ class Draft:
 
 
 def _noted(known: dict[str, Any], random_scopes: dict[str, _Noted]) -> dict[str, Any]:
-    """The keys as `_lines` takes them. Long lists and weights get a line for each item."""
+    """Return the keys as `_lines` takes them. Long lists and weights get a line for each item."""
     keys: dict[str, Any] = {key: _Noted(value) for key, value in known.items()}
     for key in known.keys() & {"flags", "run_flags", "modules", "expect", "tolerance"}:
         if isinstance(known[key], list | tuple):
@@ -328,7 +328,7 @@ def settings_text(suite: str) -> str:
 
 
 def workflow_text(suite: str, action: str | None, release: str, extras: list[str]) -> str:
-    """`action` is OWNER/REPOSITORY@COMMIT."""
+    """Return a workflow that runs the suite. `action` is OWNER/REPOSITORY@COMMIT."""
     repository, _, commit = (action or _UNKNOWN_ACTION).partition("@")
     quoted = json.dumps(shlex.quote(suite), ensure_ascii=False)
     text = _WORKFLOW.format(repository=repository, commit=commit, suite=quoted)

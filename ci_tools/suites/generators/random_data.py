@@ -32,7 +32,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 
 
 def _roles_of(kinds: Mapping[str, TensorType], text: mmap.mmap) -> dict[str, Role]:
-    """By name and shape, and by use where the program shows one. `text` is its MLIR."""
+    """Return each weight's role: by its use in the MLIR `text`, or else by name and shape."""
     is_quantized = any(kind.dtype.endswith("i8") for kind in kinds.values())
     roles = {name: _by_name(name, kind, is_quantized) for name, kind in kinds.items()}
     for name, role in _by_use(text).items():
@@ -109,7 +109,7 @@ def draw_tensor(params: dict[str, Any]) -> Tensor:
 
 
 def write_weights(params: dict[str, Any], needs: Sequence[Path], path: Path) -> None:
-    """Draws as IREE's torch_models harness does, so that its goldens hold, or else by role.
+    """Draw as IREE's torch_models harness does, so that its goldens hold, or else by role.
 
     By role is needed where there is a variance, of which the harness's draws make NaN.
     """

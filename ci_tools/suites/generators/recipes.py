@@ -31,6 +31,7 @@ KINDS = ("dispatch", "punet")
 
 
 def generate(file: GeneratedFile, needs: Sequence[Artifact], store: Cache) -> Artifact:
+    """Return a generated file, which is computed only if the cache lacks it."""
     name = safe_name(file.name)
     key = key_of(file.recipe, name, file.params, [need.sha256 for need in needs], _code_version())
 
@@ -54,7 +55,7 @@ def _recipe(name: str) -> Recipe:
 
 @cache
 def _code_version() -> str:
-    """A change to a generator, to what it writes with, or to NumPy's streams gives new files."""
+    """Hash the generators, the code that they use, and NumPy's release, which has its streams."""
     folders = (Path(__file__).parent, Path(tensors.__file__).parent)
     sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
     sources += [Path(mlir.__file__).with_name(name) for name in ("write.py", "interface.py")]
@@ -62,6 +63,7 @@ def _code_version() -> str:
 
 
 def expand(entry: LineDict, target: Target, path: Path) -> list[Case]:
+    """Return the cases that a `generate` entry stands for."""
     kind = str(entry.get("kind", ""))
     if kind not in KINDS:
         raise UsageError(

@@ -47,6 +47,8 @@ class ConfigFile(Struct, frozen=True):
 
 @dataclass
 class HarnessConfig:
+    """One config that the cases run under."""
+
     settings: ConfigFile
     file: JsonFile | None = None  # None for our default
     suffix: str = ""  # tells a case under this config from the same case under another
@@ -90,7 +92,7 @@ class HarnessConfig:
 
     @cached_property
     def _may_name_files(self) -> bool:
-        """Most configs name no file, and then a thousand case folders need no search."""
+        """Return whether a flag could name a file. If not, a thousand folders need no search."""
         return any("." in flag or "/" in flag for flag in self.settings.iree_compile_flags)
 
 

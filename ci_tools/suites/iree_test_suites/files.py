@@ -20,7 +20,7 @@ _NEVER_SUITES = ("__pycache__", "node_modules", "site-packages")
 
 
 def list_files(top: Path) -> Listing:
-    """Lists the files under `top`, sorted. Links to folders are followed, once each."""
+    """List the files under `top`, sorted. Links to folders are followed, once each."""
     listing: Listing = {}
     linked = {top.resolve()}
     waiting = [str(top)]
@@ -63,7 +63,7 @@ class JsonFile:
         return isinstance(self.data, dict) and any(key in self.data for key in keys)
 
     def at(self, key: str) -> AbstractContextManager[None]:
-        """A context that reports errors at the key's line."""
+        """Return a context that reports errors at the key's line."""
         return blaming(self.path, line_of(self.data, key))
 
     def decode(self, kind: type[T]) -> T:
@@ -79,7 +79,7 @@ def read_json_files(listing: Listing) -> list[JsonFile]:
 
 
 def external_folder(given: str | None, root: Path) -> Path:
-    """IREE keeps specs and pipelines in `test_suite_files`, beside its suites."""
+    """Return the folder of specs and pipelines. IREE's is `test_suite_files`, beside its suites."""
     if given:
         return Path(given)
     beside = (folder / "test_suite_files" for folder in (root, *root.parents[:3]))

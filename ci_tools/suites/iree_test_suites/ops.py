@@ -57,7 +57,7 @@ def load_onnx_ops(top: Path, listing: Listing, context: LoadContext) -> list[Cas
 
 
 def _root_of(top: Path, listing: Listing) -> Path:
-    """The folder that ids start from. Configs list ids, so a subfolder must keep them."""
+    """Return the folder that ids start from. Configs list ids, so a subfolder must keep them."""
     start = top.parent if FLAG_FILE in listing[str(top)] else top
     for folder in (start, *start.parents):
         is_above_cases = top.is_relative_to(folder / "onnx") and (folder / "onnx/node").is_dir()
@@ -153,7 +153,7 @@ def _case(file: JsonFile, config: HarnessConfig) -> Case:
 
 
 def _inputs(test: CaseFile, file: JsonFile) -> list[Value]:
-    """The arguments share one random stream, so each skips what the earlier ones drew."""
+    """Return the arguments. They share one random stream, so each skips the earlier draws."""
     values, drawn = [], 0
     for index, argument in enumerate(test.flat_args):
         params: dict[str, Any]

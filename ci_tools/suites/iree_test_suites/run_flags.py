@@ -23,6 +23,8 @@ _ABOUT_THE_REPORT = ("--benchmark_out", "--benchmark_format", "--benchmark_repor
 
 @dataclass
 class RunFlags:
+    """What the flags of one run have said so far."""
+
     base: Path  # the tool's working directory
     function: str | None = None
     inputs: list[Value] = field(default_factory=list)
@@ -56,7 +58,7 @@ class RunFlags:
         return parse_value(text, lambda name: file_at(name, self.base))
 
     def value_of(self, text: str | None, url: str | None) -> Value:
-        """With a file, `text` is the type of its raw bytes."""
+        """Return an entry's value. With a file, `text` is the type of its raw bytes."""
         if url:
             return self.value(f"{text}=@{url}" if text else f"@{url}")
         if text is None:
@@ -124,13 +126,13 @@ class RunFlags:
             raise UsageError(f"{flag[:80]!r} is not a flag. Write it as --name=value.")
 
     def _expected_types(self) -> set[str] | None:
-        """The element types of the expected outputs, or None if one does not spell out its type."""
+        """Return the expected outputs' element types, or None if one is not spelt out."""
         texts = [value.text.partition("=")[0] for value in self.expect if value.text not in IGNORED]
         types = {text.rpartition("x")[2] for text in texts}
         return types if all(dtype[:1].isalpha() for dtype in types) else None
 
     def _tolerances(self, types: set[str] | None) -> tuple[Tolerance, ...]:
-        """Four float types have a threshold. The tool wants every other type to be equal."""
+        """Return the tool's tolerances: thresholds for four float types, and otherwise equality."""
         loose = tuple(
             Tolerance(self.thresholds.get(dtype, default), self.rtol, dtype=dtype)
             for dtype, default in _THRESHOLDS.items()

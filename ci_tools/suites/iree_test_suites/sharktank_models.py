@@ -111,12 +111,12 @@ def backend_of(path: Path) -> str:
 
 
 def group_of(path: Path) -> str:
-    """`<model>_<submodel>`, by which a benchmark finds the quality file of its module."""
+    """Return `<model>_<submodel>`, by which a benchmark finds the quality file of its module."""
     return f"{path.parent.name}_{path.stem.rpartition('_')[0]}"
 
 
 def sku_named(key: str) -> str:
-    """A key that we do not know stays as it is, and so matches no machine."""
+    """Return the SKU that a key names. An unknown one stays as it is, and matches no machine."""
     target = find_target(key)
     return target.sku if target else key
 
@@ -249,7 +249,7 @@ class _Loader:
 
     @cached_property
     def _quality_files(self) -> dict[tuple[str, str], JsonFile]:
-        """The quality files being loaded and those in the nearest `quality*` folder."""
+        """Return the quality files being loaded and those in the nearest `quality*` folder."""
         above = (self._top, *self._top.parents[:3])
         found = (
             path for folder in above for path in sorted(folder.glob("quality*")) if path.is_dir()
@@ -269,7 +269,7 @@ class _Loader:
         return RunFlags(file.path.parent, function, others=[f"--device={device}"] if device else [])
 
     def _main_module(self, file: JsonFile, test: QualityFile, flags: RunFlags) -> Module:
-        """The quality file's module. Its weights and any warnings are added to `flags`."""
+        """Return the quality file's module. Its weights and any warnings are added to `flags`."""
         base, target = file.path.parent, self._target(file)
         splat = [] if test.real_weights else [f"--iree-parameter-splat={_SPLAT_WEIGHTS}"]
         module = self._module(file_at(test.mlir, base), [*test.compiler_flags, *splat], file)

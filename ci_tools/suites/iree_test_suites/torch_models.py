@@ -68,7 +68,7 @@ class CompstatTest(Test, frozen=True, kw_only=True):
 
 
 def is_test(file: JsonFile) -> bool:
-    """Looks at other keys too, so that a test whose `type` is misspelt is still found."""
+    """Return whether a file looks like a test, even one whose `type` is misspelt."""
     names_modules = file.has_any("module", "modules")
     return file.has_any("markers", "run_args") or (names_modules and file.has_any("type"))
 
@@ -97,7 +97,7 @@ def load(top: Path, files: Sequence[JsonFile], options: SuiteOptions) -> list[Ca
 
 
 def _root_of(top: Path, tests: Sequence[JsonFile]) -> Path:
-    """The nearest folder that holds a module file which the tests refer to."""
+    """Return the nearest folder that holds a module file which the tests refer to."""
     references = {
         name
         for file in tests
@@ -198,7 +198,7 @@ class _Loader:
 
 
 def _typeless(file: JsonFile) -> Case:
-    """A skipped case for a test with no `type`, which IREE's harness silently ignores."""
+    """Return a skipped case for a test with no `type`, which IREE's harness silently ignores."""
     known = {*BenchmarkTest.__struct_fields__, *CompstatTest.__struct_fields__}
     odd = "".join(f" {key!r} is not a known key." for key in file.data if key not in known)
     reason = f"{file.path} looks like a test but has no 'type', so it cannot run.{odd}"

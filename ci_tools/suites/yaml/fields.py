@@ -122,7 +122,7 @@ def value(entry: str | schema.ValueEntry, position: int, base: Path) -> Value:
 def weights_file(
     entry: str | schema.WeightsEntry, source: File, base: Path, *, has_reference: bool
 ) -> File:
-    """Random weights are drawn by role where no stored expected value can depend on them."""
+    """Return the archive. Random ones are drawn by role where no stored result depends on them."""
     if isinstance(entry, str) or not entry.random:
         return file(entry, base)
     declaring = source if entry.of is None else file(entry.of, base)
@@ -130,7 +130,7 @@ def weights_file(
 
 
 def tolerance(entry: schema.ToleranceEntry, *, is_computed: bool = False) -> Tolerance:
-    """NaN matches NaN by default, unless the expected values were computed by a reference."""
+    """Return a tolerance. By default NaN matches NaN, unless a reference computed the values."""
     if entry.dtype is not None and entry.dtype not in NAMES:
         raise UsageError(f"unknown element type {entry.dtype!r}. {suggest(entry.dtype, NAMES)}")
     if entry.wrong_share == 1:
@@ -211,7 +211,7 @@ def _conditions(metric: str, entry: schema.GoldenEntry) -> Conditions | None:
 
 
 def benchmark(entry: bool | schema.BenchmarkEntry, generated: Benchmark | None) -> Benchmark | None:
-    """Keeps the FLOPs, bytes and batch size that a generator supplied."""
+    """Keep the FLOPs, bytes and batch size that a generator supplied."""
     if isinstance(entry, bool):
         return (generated or Benchmark()) if entry else None
     work = generated or Benchmark()

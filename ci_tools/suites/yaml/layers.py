@@ -29,7 +29,7 @@ _SEEDS_PER_CALL = 1000  # so that no two random inputs of a case are alike by de
 
 
 def layers_of(entry: Defaults, raw: Any, target: Target, path: Path) -> list[Layer]:
-    """The entry, then its overrides for this target from the least to the most specific."""
+    """Return the entry, then its overrides for this target from the least to the most specific."""
     canonical = {}
     for name in entry.overrides:
         with blaming(path, line_of(raw["overrides"], name)):
@@ -79,7 +79,7 @@ class Stack:
         return any(key in raw for _, raw in self.own_layers)
 
     def parsed(self, key: str) -> Any:
-        """The key's value as it was read, which has the lines that decoding drops."""
+        """Return the key's value as it was read, which has the lines that decoding drops."""
         return self._holders[key][key]
 
     def line(self, key: str, item: int | str | None = None) -> int | None:
@@ -90,12 +90,12 @@ class Stack:
         return inner or line_of(holder, key)
 
     def at(self, key: str, item: int | str | None = None) -> AbstractContextManager[None]:
-        """A context that blames errors on the key's line, or on that of one of its items."""
+        """Return a context that blames errors on the key's line, or on that of one of its items."""
         return blaming(self._path, self.line(key, item))
 
 
 def with_calls(case: Case, stack: Stack, base: Path) -> Case:
-    """A case that names values but gives no `calls` makes its one call as a sequence of one."""
+    """Add `values`, `calls` and `expect_values`. Without `calls`, the case's one call is used."""
     settings = stack.settings
     for key in ("inputs", "expect"):
         with stack.at(key):

@@ -102,7 +102,7 @@ def _searching(case: Case, folders: tuple[str, ...]) -> Case:
 
 
 def _heading(raw: Any) -> Any:
-    """The file without its cases and defaults, which cannot be read before a matrix is expanded."""
+    """Return the file without its cases and defaults, in which a matrix must first be expanded."""
     if not isinstance(raw, dict) or raw.get("cases") is None:
         return raw
     heading = copy(raw)
@@ -113,7 +113,7 @@ def _heading(raw: Any) -> Any:
 def _entries(
     raw: Any, target: Target, path: Path
 ) -> Iterator[tuple[int, Expanded, schema.CaseEntry, Stack, dict[str, list[ExpectedFailure]]]]:
-    """Each case's entry, once for every variant of its matrix."""
+    """Yield each case's entry, once for every variant of its matrix."""
     shared: object = object()  # the defaults as last decoded, which only a matrix changes
     for index, whole in enumerate(listed(raw["cases"])):
         parsed, named = _split_named_failures(whole, path)
@@ -155,7 +155,7 @@ def _split_named_failures(entry: Any, path: Path) -> tuple[Any, dict[str, list[E
 
 
 def _starting_points(stack: Stack, path: Path, target: Target) -> list[Case]:
-    """The entry's cases, so far with only their modules and the last part of their ids."""
+    """Return the entry's cases, so far with only their modules and the last part of their ids."""
     settings, base = stack.settings, path.parent
     if [settings.source, settings.modules or None, settings.generate].count(None) != 2:
         raise UsageError(
@@ -204,7 +204,7 @@ def _complete(start: Case, stack: Stack, base: Path, target: Target) -> Case:
 
 
 def _modules(start: Case, stack: Stack, base: Path) -> tuple[Module, ...]:
-    """The case's flags go to every module, and its spec to the first."""
+    """Give the case's flags to every module, and its spec to the first."""
     settings = stack.settings
     with stack.at("flags"):
         shared = fields.flags(settings.flags)
@@ -224,7 +224,7 @@ def _modules(start: Case, stack: Stack, base: Path) -> tuple[Module, ...]:
 
 
 def _weights_entries(settings: schema.Settings) -> list[tuple[str, str | schema.WeightsEntry]]:
-    """A scope may be spread over several archives."""
+    """List each archive with its scope, which may be spread over several."""
     return [
         (scope, entry)
         for scope, entries in (settings.weights or {}).items()

@@ -106,7 +106,7 @@ def _combinations(matrix: Any, path: Path, line: int | None) -> list[dict[str, _
 
 
 def _axis(matrix: dict[str, Any], name: str, path: Path) -> list[_Choice]:
-    """A list of words, which are their own labels, or a mapping of labels to any values."""
+    """Read a list of words, which are their own labels, or a mapping of labels to any values."""
     given, line = matrix[name], line_of(matrix, name)
     if name == "id" or not _NAME.fullmatch(name):
         problem = f"{name!r} cannot name a matrix's values. Use a word other than 'id'."

@@ -227,6 +227,7 @@ class SuiteFile(Entry, frozen=True, kw_only=True):
 
 
 def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema of a suite file."""
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **msgspec.json.schema(SuiteFile),

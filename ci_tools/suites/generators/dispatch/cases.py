@@ -95,7 +95,7 @@ class _Keys(Struct, frozen=True, kw_only=True):
 
 @cache
 def _keys_of(operation: type[DispatchOperation]) -> type[_Keys]:
-    """Adds a key for each field of the operation."""
+    """Add a key for each field of the operation."""
     kinds = {field.name: field.type for field in fields(operation) if field.name != "types"}
     kinds |= dict.fromkeys(operation.size_keys(), Sizes)
     kinds |= {name: GenericAlias(tuple, (kinds[name], ...)) for name in operation.word_keys()}

@@ -83,7 +83,7 @@ class Dispatch(Frozen, frozen=True):
 
     @property
     def arguments(self) -> dict[str, TensorType]:
-        """The arguments of the generated function, by name."""
+        """Return the arguments of the generated function, by name."""
         arguments = {
             name: TensorType(kind.shape, "i8") if self.fusions.get(name) == "dequantize" else kind
             for name, kind in self.operation.operands.items()
@@ -137,7 +137,7 @@ class Dispatch(Frozen, frozen=True):
         return EpilogueStep(name, source, source, axes=plane)
 
     def second_convolution(self, source: TensorType) -> Convolution:
-        """What the `conv3x3` epilogue does to its source."""
+        """Return what the `conv3x3` epilogue does to its source."""
         first = self.operation
         is_f32 = first.types.operand == first.types.result == "f32"
         if not (isinstance(first, Convolution) and is_f32):

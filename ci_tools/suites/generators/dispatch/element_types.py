@@ -21,16 +21,16 @@ class NumberFormat:
 
     @property
     def roundoff(self) -> float:
-        """The largest relative error of rounding to nearest."""
+        """Return the largest relative error of rounding to nearest."""
         return 2.0**-self.digits
 
     @property
     def exact_up_to(self) -> int:
-        """Whole numbers under this are exact. In a float type, so is this one."""
+        """Return the limit under which whole numbers are exact. In a float type, so is it."""
         return 1 << self.digits
 
     def rounding(self, values: Array) -> Array:
-        """The largest absolute error of rounding each value."""
+        """Return the largest absolute error of rounding each value."""
         error: Array = self.roundoff * abs(values) + self.smallest
         return error
 
@@ -79,13 +79,13 @@ class Types(Frozen, frozen=True):
 
 
 def summing_error(depth: int, accumulator: str) -> float:
-    """The error of a sum of `depth` products, relative to the sum of their magnitudes."""
+    """Return the error of a sum of `depth` products, relative to the sum of their magnitudes."""
     # Matrix units may truncate where others round, which doubles the error of a step.
     return 2 * FORMATS[accumulator].roundoff * min(depth + 1, DEVIATIONS * math.sqrt(depth))
 
 
 def type_named(name: str, target: Target) -> str:
-    """Ignores case. `fp8` is the E4M3 flavour that the target's matrix instructions take."""
+    """Return a type's usual name. `fp8` is the E4M3 flavour of the target's matrix units."""
     plain = name.strip().lower()
     if plain in ("fp8", "f8"):
         return "f8E4M3FNUZ" if target.arch in _FNUZ_ARCHS else "f8E4M3FN"
@@ -97,7 +97,7 @@ def type_named(name: str, target: Target) -> str:
 def types_named(
     target: Target, operand: str, accumulator: str | None = None, result: str | None = None
 ) -> Types:
-    """The accumulator is f32 or i32 unless given, and the result is the accumulator's type."""
+    """Return the types. By default sums are in f32 or i32, and the result has their type."""
     operand = type_named(operand, target)
     accumulator = type_named(accumulator or ("i32" if operand == "i8" else "f32"), target)
     return Types(operand, accumulator, type_named(result or accumulator, target))
@@ -108,7 +108,7 @@ def least_size(key: str) -> int:
 
 
 def parse_sizes(text: str, least: int = 1) -> tuple[int, ...]:
-    """Numbers and `start:end[:step]` ranges, end exclusive, in order and without repeats."""
+    """Read numbers and `start:end[:step]` ranges, end exclusive, in order and without repeats."""
     sizes: dict[int, None] = {}
     items = [
         item for item in re.split(r"[,\s]+", ":".join(map(str.strip, text.split(":")))) if item

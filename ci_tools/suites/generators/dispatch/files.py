@@ -32,7 +32,7 @@ _SILU_UNDERFLOW = 2.0**-12  # where exp overflows f16, the quotient is 0 instead
 def mlir_of(
     dispatch: Dispatch, function: str = "main", attributes: str = "", preamble: str = ""
 ) -> str:
-    """`attributes` are `name = value` pairs for the root operation, without braces.
+    """Return the program. `attributes` are `name = value` pairs for its root operation.
 
     `preamble` comes before the function, and can define the aliases that they use.
     """
@@ -73,7 +73,7 @@ def _fused(body: Function, source: Node, fusion: Fusion | None, dtype: str) -> N
 
 
 def _index_test(step: EpilogueStep) -> list[str]:
-    """Lines that define %kept, which is false above the diagonal or on a stripe."""
+    """Return lines that define %kept, which is false above the diagonal or on a stripe."""
     lines = row_and_column(*step.axes)
     if step.name == "triangle":
         return [*lines, "%kept = arith.cmpi ule, %column, %row : index"]
@@ -146,7 +146,7 @@ def exact_result(dispatch: Dispatch, arguments: Mapping[str, Array]) -> Array:
 def bounded_result(
     dispatch: Dispatch, arguments: Mapping[str, Array], tf32: bool
 ) -> tuple[Array, Array]:
-    """The result and its bound, which is zero wherever no arithmetic reaches."""
+    """Return the result and its bound, which is zero wherever no arithmetic reaches."""
     operation = dispatch.operation
     operands = _operands(dispatch, arguments, "float64")
     errors = {name: _operand_error(dispatch, name, tf32) for name in operands}
@@ -166,7 +166,7 @@ def bounded_result(
 
 
 def _operands(dispatch: Dispatch, arguments: Mapping[str, Array], dtype: str) -> dict[str, Array]:
-    """The operands after their fusions, without rounding."""
+    """Return the operands after their fusions, without rounding."""
     operands = {}
     for name in dispatch.operation.fusable:
         values, fusion = arguments[name].astype(dtype), dispatch.fusions.get(name)
@@ -224,7 +224,7 @@ def _carry_bound(
     argument: Array | None,
     tf32: bool,
 ) -> Array:
-    """The bound after a step, given the one before it."""
+    """Return the bound after a step, given the one before it."""
     dtype = step.source.dtype
     carried: Array
     if step.name in ("triangle", "stripes"):
@@ -260,7 +260,7 @@ def write_exact(params: dict[str, Any], needs: Sequence[Path], path: Path) -> No
 
 
 def write_bounded(params: dict[str, Any], needs: Sequence[Path], path: Path) -> None:
-    """The result and then its bound, which come from one computation."""
+    """Write the result and then its bound, which come from one computation."""
     dispatch = _dispatch(params)
     with path.open("wb") as stream:
         for array in bounded_result(dispatch, _arguments(dispatch, needs), params["tf32"]):

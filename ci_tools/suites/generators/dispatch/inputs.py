@@ -29,7 +29,7 @@ class WholeNumbers:
 
 
 def draw(dispatch: Dispatch, name: str) -> Array:
-    """Each argument has its own random stream, so swapped operands cannot pass."""
+    """Draw an argument from a random stream of its own, so that swapped operands cannot pass."""
     random = np.random.default_rng([dispatch.seed, zlib.crc32(name.encode())])
     operation, kind = dispatch.operation, dispatch.arguments[name]
     if name not in operation.operands:
@@ -47,7 +47,7 @@ def draw(dispatch: Dispatch, name: str) -> Array:
 
 
 def whole_numbers(dispatch: Dispatch) -> WholeNumbers | None:
-    """The range of inputs for an exact check, or None where there is none."""
+    """Return the range of inputs for an exact check, or None where there is none."""
     operation = dispatch.operation
     if not isinstance(operation, Contraction) or dispatch.data == "real":
         return None
@@ -64,13 +64,13 @@ def whole_numbers(dispatch: Dispatch) -> WholeNumbers | None:
 
 
 def is_exact(dispatch: Dispatch) -> bool:
-    """Whether every correct kernel gives the same bits."""
+    """Return whether every correct kernel gives the same bits."""
     rounds = "silu" in dispatch.epilogue or dispatch.epilogue.count("conv3x3") > 1
     return not rounds and whole_numbers(dispatch) is not None
 
 
 def require_checkable(dispatch: Dispatch) -> None:
-    """Refuses a dispatch whose bound would be as large as its results, and so check nothing."""
+    """Refuse a dispatch whose bound would be as large as its results, and so check nothing."""
     operation = dispatch.operation
     if not isinstance(operation, Contraction) or whole_numbers(dispatch):
         return
@@ -84,12 +84,12 @@ def require_checkable(dispatch: Dispatch) -> None:
 
 
 def _offsets(dispatch: Dispatch) -> list[int]:
-    """How far each operand's fusion moves it, counted in its smallest steps."""
+    """Return how far each operand's fusion moves it, counted in its smallest steps."""
     return [_OFFSETS.get(dispatch.fusions.get(name, ""), 0) for name in dispatch.operation.operands]
 
 
 def _room(dispatch: Dispatch, operation: Contraction) -> int:
-    """How large a sum may be, for it and all that follows it to be exact."""
+    """Return how large a sum may be, for it and all that follows it to be exact."""
     accumulator = operation.types.accumulator
     room = FORMATS[accumulator].exact_up_to - (accumulator == "i32")
     for step in dispatch.steps:

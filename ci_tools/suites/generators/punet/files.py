@@ -26,7 +26,7 @@ _WEIGHTS_PER_CORE = 16  # drawn at a time. Most are small: scales and biases
 
 
 def _weight_source(params: Params) -> Callable[[str], Array]:
-    """Draws each weight when it is asked for, so the real widths fit in memory."""
+    """Draw each weight when it is asked for, so the real widths fit in memory."""
     declared = {parameter.name: parameter for parameter in build(params)[1]}
     drawn = count()
 

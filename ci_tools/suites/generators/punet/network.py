@@ -47,11 +47,11 @@ class _Layers(Function):
         return self.emit(f"util.global.load @{parameter.name} : $T", kind.shape, kind.dtype)
 
     def rearrange(self, indices: str, x: Node, **sizes: int) -> Node:
-        """Transposes, and broadcasts along new axes."""
+        """Transpose, and broadcast along new axes."""
         return self.generic(indices, [x], x.dtype, (), **sizes)
 
     def formula(self, operands: Sequence[Node], steps: Sequence[str], dtype: str = "f16") -> Node:
-        """Elementwise f32 steps on %x, %y, ..., with operands of lower rank aligned at the end."""
+        """Apply f32 steps to each element of %x, %y, ... Lower ranks are aligned at the end."""
         axes = _AXES[: len(operands[0].shape)]
         terms = ",".join(axes[len(axes) - len(operand.shape) :] for operand in operands)
         return self.indexed_formula(f"{terms}->{axes}", operands, steps, dtype)
@@ -101,7 +101,7 @@ class _Layers(Function):
         return self.formula(self.halves(x, len(x.shape) - 1), steps)
 
     def sinusoids(self, x: Node, width: int) -> Node:
-        """Each number in a row becomes `width` cosines and sines."""
+        """Turn each number in a row into `width` cosines and sines."""
         half = width // 2
         rate = self._numbers([10000 ** (-at / half) for at in range(half)])
         cosines, sines = (
@@ -121,7 +121,7 @@ class _Layers(Function):
         return self._affine(name, self.split_axis(standard, 1, image.shape[1]))
 
     def linear(self, name: str, x: Node, width: int, gain: float = 1, reach: float = 5) -> Node:
-        """The right operand is transposed. Conditioning, with one row per image, stays in f16."""
+        """Multiply by a transposed weight. Conditioning, with one row per image, stays in f16."""
         int8 = self.params.precision != "f16" and len(x.shape) > 2
         x, weight, scales = self._operands(name, x, (width, x.shape[-1]), gain, reach, int8=int8)
         wide = "i32" if int8 else "f32"
@@ -138,7 +138,7 @@ class _Layers(Function):
     def conv(
         self, name: str, x: Node, width: int, gain: float = 1, reach: float = 5, stride: int = 1
     ) -> Node:
-        """3x3, channels last."""
+        """Write a 3x3 convolution, with channels last."""
         int8 = self.params.precision != "f16"
         shape = (3, 3, x.shape[-1], width)
         x, weight, scales = self._operands(name, x, shape, gain, reach, int8=int8)
@@ -170,7 +170,7 @@ class _Layers(Function):
         return self.emit(f"util.optimization_barrier {mixed.name} : $T", mixed.shape, mixed.dtype)
 
     def _attend(self, operands: Sequence[Node], scale: float, dtype: str) -> Node:
-        """In MLIR's generic form, since the operation's own syntax differs between releases."""
+        """Write attention in MLIR's generic form, as its own syntax differs between releases."""
         result = self.empty(operands[0].shape, dtype)
         names = ", ".join(
             [*(operand.name for operand in operands), self.scalar(scale, dtype), result.name]
@@ -198,7 +198,7 @@ class _Layers(Function):
     def _operands(
         self, name: str, x: Node, shape: Shape, gain: float, reach: float, *, int8: bool
     ) -> tuple[Node, Node, list[Node]]:
-        """The input and the weight of a product, and the scales that undo their quantisation."""
+        """Return a product's input and weight, and the scales that undo their quantisation."""
         self.lines.append(f"// {name}")
         width = shape[0] if len(shape) == 2 else shape[-1]
         size = gain / math.sqrt(math.prod(shape) / width)
@@ -210,7 +210,7 @@ class _Layers(Function):
         return self._quantise(x, input_scale), weight, [input_scale, weight_scale]
 
     def _quantise(self, x: Node, scale: Node) -> Node:
-        """With two planes, the batch doubles: the rounded values, then what rounding left over."""
+        """Round to int8. Two planes double the batch: the rounded values, then what is left."""
         steps = ["%steps arith.divf %x %y", *self._clamp("%steps", -128, 127)]
         steps.append("%whole math.roundeven %clamped")
         if self.params.precision == "int8":
@@ -242,7 +242,7 @@ class _Layers(Function):
         return self.formula([sums, *scales, bias], steps)
 
     def _standardise(self, x: Node, axes: str, kept: str) -> Node:
-        """To mean 0 and variance 1 over the axes that are not kept."""
+        """Bring values to mean 0 and variance 1 over the axes that are not kept."""
         count = math.prod(
             size for axis, size in zip(axes, x.shape, strict=True) if axis not in kept
         )
@@ -274,12 +274,12 @@ class _Layers(Function):
         return self.load(DrawnWeight(name, TensorType(shape, dtype), "normal", centre, spread))
 
     def _scale(self, name: str, shape: Shape, centre: float) -> Node:
-        """No two scales are alike, so using one for another shows."""
+        """Load a scale. No two are alike, so that using one for another shows."""
         return self.load(DrawnWeight(name, TensorType(shape, "f32"), "uniform", centre, centre / 4))
 
 
 def build(params: Params) -> tuple[str, list[DrawnWeight]]:
-    """The program's text, and the weights that it declares."""
+    """Return the program's text, and the weights that it declares."""
     network = _Network(params)
     inputs = [network.argument(name, kind) for name, kind in params.inputs.items()]
     if params.part == "unet":

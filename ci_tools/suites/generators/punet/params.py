@@ -51,7 +51,7 @@ class Params(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def level_depths(self) -> tuple[int, ...]:
-        """As in SDXL, the UNet's first level has no attention unless `depths` says so."""
+        """Return each level's depth. As in SDXL, by default the first has no attention."""
         first = 0 if self.part == "unet" and len(self.widths) > 1 else 1
         return self.depths or (first, *[1] * (len(self.widths) - 1))
 
@@ -141,5 +141,5 @@ def draw_input(name: str, params: Params) -> Array:
 
 
 def _stream(name: str, seed: int) -> np.random.Generator:
-    """One per name, so that any tensor can be drawn without those before it."""
+    """Return a name's own stream, so that any tensor can be drawn without those before it."""
     return np.random.default_rng([seed, zlib.crc32(name.encode())])

@@ -20,6 +20,8 @@ _NORMAL_CDF = np.array([(1 + math.erf(x / math.sqrt(2))) / 2 for x in _NORMAL_GR
 
 
 class Reference:
+    """Computes the model's result. `weight` returns a weight by its name."""
+
     def __init__(
         self,
         params: Params,
@@ -52,7 +54,7 @@ class Reference:
             return self.transformer(f"{name}.transformer", image, prompt, depth) if depth else image
 
         def from_level(level: int, image: Array) -> Array:
-            """Goes down from this level and comes back up to it."""
+            """Go down from this level, and come back up to it."""
             kept = [image]
             for index in range(resnets):
                 kept.append(block(f"down{level}.{index}", kept[-1], depths[level]))
@@ -157,7 +159,7 @@ class Reference:
         return self._shaken(x).astype("float16").astype("float32")
 
     def _shaken(self, x: Array) -> Array:
-        """Errs at least twice as much as rounding to f16 does."""
+        """Add any jitter, which is at least twice the error of rounding to f16."""
         if self._jitter is None:
             return x
         return x * (1 + _F16_STEP * (2 * self._jitter.random(x.shape, dtype="float32") - 1))

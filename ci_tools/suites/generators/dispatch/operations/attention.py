@@ -83,7 +83,7 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
 
     @property
     def operands(self) -> dict[str, TensorType]:
-        """A causal mask is computed from the indices, so it is no operand."""
+        """Return the operands. A causal mask is none, as it is computed from the indices."""
         value = (self.keys, self.head) if self.value_layout == "t" else (self.head, self.keys)
         operands = {
             "query": TensorType((*self._outer, self.queries, self.head), self.types.operand),
@@ -97,13 +97,13 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
 
     @property
     def result(self) -> TensorType:
-        """Heads go back beside each other, as in a model. Else IREE merges them with the batch."""
+        """Put heads back beside each other, as a model does, or IREE merges them with the batch."""
         shape = (self.batch, self.queries, *self._outer[1:], self.head)
         return TensorType(shape, self.types.result)
 
     @property
     def flops(self) -> int:
-        """Those of its two matmuls."""
+        """Return the operations of its two matmuls."""
         return 4 * self.result.size * self.keys
 
     @property
@@ -114,13 +114,13 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
     def types_for(
         cls, target: Target, operand: str, accumulator: str | None, result: str | None
     ) -> Types:
-        """The result has the operands' type, or f16 for fp8."""
+        """Give the result the operands' type, or f16 for fp8."""
         stored = type_named(operand, target)
         usual = "f16" if stored.startswith("f8") else None if stored == "i8" else stored
         return types_named(target, operand, accumulator, result or usual)
 
     def csv_arguments(self) -> tuple[int | str, ...]:
-        """Those of its second matmul."""
+        """Return the columns of its second matmul."""
         layouts = (self.types.operand + layout for layout in ("t", self.value_layout))
         count = math.prod(self._outer)
         return (count, self.queries, self.head, self.keys, *layouts, f"{self.types.result}t")
@@ -167,7 +167,7 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
         return values.astype(numpy_dtype(kind.dtype))
 
     def _draw_operand(self, random: Random, name: str) -> Array:
-        """Values for which one unmasked key of tile padding visibly changes the result.
+        """Draw values for which one unmasked key of tile padding visibly changes the result.
 
         A quarter of the head pulls every real score well under the zero that padding scores. Every
         other column of V lies far from the zero that padding holds.
@@ -182,7 +182,7 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
         return values
 
     def _draw_mask(self, random: Random, kind: TensorType) -> Array:
-        """Every row keeps a key, except the middle row of an `empty_row` mask."""
+        """Draw a mask in which every row keeps a key, except the middle one of `empty_row`."""
         kept = random.random(kind.shape, dtype="float32") >= _MASKED_SHARE
         sure = random.integers(0, self.keys, (*kind.shape[:-1], 1))
         np.put_along_axis(kept, sure, True, axis=-1)
@@ -261,7 +261,7 @@ class _Head:
         return result, error / total + self._errors["value"] * np.abs(result)
 
     def _spread(self, variances: Array, result: Array) -> Array:
-        """The sum over the keys of variance * (value - result)^2."""
+        """Return the sum over the keys of variance * (value - result)^2."""
         head = self._attention.head
         squares, values, ones = np.split(variances @ self._moments, [head, 2 * head], axis=1)
         spread: Array = np.maximum(squares - 2 * result * values + np.square(result) * ones, 0)

@@ -49,12 +49,12 @@ class DispatchOperation(Frozen, frozen=True):
 
     @property
     def name(self) -> str:
-        """Used in case ids, so it must tell apart any two operations that differ."""
+        """Return a name for case ids, which must tell apart any two operations that differ."""
         raise NotImplementedError
 
     @property
     def operands(self) -> dict[str, TensorType]:
-        """By name, in the order of the arguments, each with its shape as stored."""
+        """Return each operand's type as it is stored, by name and in the arguments' order."""
         raise NotImplementedError
 
     @property
@@ -66,56 +66,56 @@ class DispatchOperation(Frozen, frozen=True):
         raise NotImplementedError
 
     def write(self, function: Function, operands: Sequence[Node], attributes: str) -> Node:
-        """Adds its MLIR to the function, with `attributes` on the root operation."""
+        """Add its MLIR to the function, with `attributes` on the root operation."""
         raise NotImplementedError
 
     def reference(
         self, operands: Mapping[str, Array], errors: Mapping[str, float]
     ) -> tuple[Array, Array]:
-        """The result in f64, and how far from it each element of a correct kernel's may be.
+        """Return the result in f64, and how far from it each element of a correct kernel's may be.
 
         `errors` holds the relative error that each of the `fusable` operands already has.
         """
         raise NotImplementedError
 
     def csv_arguments(self) -> tuple[int | str, ...]:
-        """The batch_count, m, n, k, lhs, rhs and result columns of `profile`'s CSV file."""
+        """Return the batch_count, m, n, k, lhs, rhs and result columns of `profile`'s CSV file."""
         return ("N/A",) * 7
 
     def draw(self, random: Random, name: str, kind: TensorType, fusion: str | None) -> Array:
-        """Random values for an operand, as they are before its fusion."""
+        """Draw random values for an operand, as they are before its fusion."""
         if kind.dtype == "i8":
             return random_integers(random, kind, 3)
         return random_reals(random, kind.shape, 1).astype(numpy_dtype(kind.dtype))
 
     @property
     def fusable(self) -> list[str]:
-        """The operands that a producer may be fused into."""
+        """Return the operands that a producer may be fused into."""
         return list(self.operands)
 
     @property
     def result_axes(self) -> tuple[int, int, int]:
-        """The axes of the result that epilogues treat as rows, columns and channels."""
+        """Return the axes of the result that epilogues treat as rows, columns and channels."""
         last = len(self.result.shape) - 1
         return last - 1, last, last
 
     @property
     def bytes(self) -> int:
-        """Each operand read once, and the result written once."""
+        """Return the traffic of reading each operand once, and writing the result once."""
         return sum(kind.byte_count for kind in (*self.operands.values(), self.result))
 
     @classmethod
     def types_for(
         cls, target: Target, operand: str, accumulator: str | None, result: str | None
     ) -> Types:
-        """Fills in the types that a suite leaves out."""
+        """Fill in the types that a suite leaves out."""
         return types_named(target, operand, accumulator, result)
 
     @classmethod
     def profile_types(
         cls, target: Target, operand: str, accumulator: str | None, result: str | None
     ) -> Types:
-        """Fills in the types that a `profile` command leaves out."""
+        """Fill in the types that a `profile` command leaves out."""
         return cls.types_for(target, operand, accumulator, result)
 
     @classmethod
@@ -142,15 +142,15 @@ class Contraction(DispatchOperation, frozen=True):
 
     @property
     def depth(self) -> int:
-        """How many products each element of the result sums."""
+        """Return how many products each element of the result sums."""
         raise NotImplementedError
 
     def contract(self, first: Array, second: Array) -> Array:
-        """The result, computed in the type of the arrays given."""
+        """Return the result, computed in the type of the arrays given."""
         raise NotImplementedError
 
     def as_second_operand(self, terms: Array) -> Array:
-        """Lays out an array with one row of `depth` values per sum as the second operand."""
+        """Lay out an array with one row of `depth` values per sum as the second operand."""
         raise NotImplementedError
 
     @property

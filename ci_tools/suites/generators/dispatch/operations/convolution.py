@@ -62,7 +62,7 @@ class Convolution(Contraction, frozen=True, tag="conv"):
 
     @property
     def image_order(self) -> str:
-        """The axes of the image, and of the result, whose `c` counts filters."""
+        """Return the axes of the image, and of the result, whose `c` counts filters."""
         return self.layout[:4]
 
     @property
@@ -105,7 +105,7 @@ class Convolution(Contraction, frozen=True, tag="conv"):
         return function.contraction(op, [image, filters], shape, dtype, *steps, attributes)
 
     def contract(self, first: Array, second: Array) -> Array:
-        """One matmul per place in the window, which needs no unrolled copy of the image."""
+        """Do one matmul per place in the window, which needs no unrolled copy of the image."""
         border = (self.padding, self.padding)
         image = np.pad(
             np.einsum(f"{self.image_order}->nhwc", first), ((0, 0), border, border, (0, 0))
@@ -127,6 +127,6 @@ class Convolution(Contraction, frozen=True, tag="conv"):
         return terms.T if self.filter_order[-1] == "f" else terms
 
     def csv_arguments(self) -> tuple[int | str, ...]:
-        """Those of the matmul that it implies."""
+        """Return the columns of the matmul that it implies."""
         types = (self.types.operand, self.types.operand, self.types.result)
         return (1, self.result.size // self.f, self.f, self.depth, *types)

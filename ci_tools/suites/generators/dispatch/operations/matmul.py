@@ -48,7 +48,7 @@ class Matmul(Contraction, frozen=True, tag="matmul"):
 
     @property
     def name(self) -> str:
-        """As in iree-dispatch-profiler, plus the accumulator where the result's type differs."""
+        """Return iree-dispatch-profiler's name, plus an accumulator that is not the result's."""
         kind, types = "batch_matmul" if self.batch else "matmul", self.types
         columns = "by".join(map(str, self.n_shape or (self.n,)))
         shape = "x".join(map(str, (*self._batches, self.m, columns, self.k)))
@@ -124,7 +124,7 @@ class Matmul(Contraction, frozen=True, tag="matmul"):
     def profile_types(
         cls, target: Target, operand: str, accumulator: str | None, result: str | None
     ) -> Types:
-        """Sums f16 in f16 as iree-dispatch-profiler does, except for MFMA, where IREE cannot."""
+        """Sum f16 in f16 as iree-dispatch-profiler does, except for MFMA, where IREE cannot."""
         if type_named(operand, target) == "f16" and not (accumulator or result):
             accumulator, result = "f32" if target.arch.startswith("gfx9") else "f16", "f16"
         return types_named(target, operand, accumulator, result)
