@@ -52,7 +52,7 @@ unchecked_file = partial(
 )
 folder = partial(click.option, type=FOLDER, metavar="DIR")
 count = partial(click.option, type=click.IntRange(1), metavar="N")
-_toolchain_option = partial(click.option, metavar="DIR|VERSION", shell_complete=_complete_paths)
+toolchain_option = partial(click.option, metavar="DIR|VERSION", shell_complete=_complete_paths)
 path_option = partial(click.option, shell_complete=_complete_paths)
 path_argument = partial(click.argument, shell_complete=_complete_paths)
 flag = partial(click.option, is_flag=True)
@@ -139,7 +139,7 @@ cache_dir = click.option(
     metavar="DIR",
     help="The cache. Jobs may share one.",
 )
-toolchain = _toolchain_option(
+toolchain = toolchain_option(
     "--toolchain",
     cls=Building,
     type=_toolchain,
@@ -274,7 +274,7 @@ comparing = group(
     ),
 )
 measuring = group(
-    _toolchain_option(
+    toolchain_option(
         "--base-toolchain",
         cls=Comparing,
         help="Build the base with this, and time it in turns with head.",
