@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_tools.model.case import Case, LocalFile, Module, Weights
-from ci_tools.suites.sharding import split
+from ci_tools.suites.selection import split
 from tests.github.samples import case, model, saved
 from tests.support.cli import iree_ci, write
 from tests.support.github import sha

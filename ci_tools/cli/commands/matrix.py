@@ -71,7 +71,7 @@ def command(
     from ci_tools.github.step import set_outputs
     from ci_tools.regression.results_source import locate_baseline
     from ci_tools.reports.terminal import open_request
-    from ci_tools.suites.sharding import save_durations
+    from ci_tools.suites.selection import save_durations
     from ci_tools.util.files import write_atomically
 
     request = request_from(given)
