@@ -1,9 +1,10 @@
 """Settles the options, the baseline and the matrix of a workflow run in one plan."""
 
 import dataclasses
+import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from ci_tools.github.comment import NAME as REPORT_NAME
 from ci_tools.github.step import set_outputs
+from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import Results
@@ -28,15 +30,8 @@ from ci_tools.reports.terminal import open_request, print_json
 from ci_tools.run.config import Config
 from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, private_files
-from ci_tools.suites.sharding import (
-    HOSTED_RUNNER,
-    MOST_JOBS,
-    Job,
-    jobs_for,
-    parse_runners,
-    save_durations,
-)
-from ci_tools.toolchain.backends.registry import target_named
+from ci_tools.suites.selection import costs_of, save_durations, split
+from ci_tools.toolchain.backends.registry import backend_of, canonical_name, target_named
 from ci_tools.toolchain.backends.rocm import Rocm
 from ci_tools.toolchain.github_api.artifacts import artifact_named
 from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
@@ -60,6 +55,19 @@ Mode = Literal[
     "compile-only",
 ]
 Weights = Literal["none", "checkout", "setup"]  # where a GPU job gets weights that are not bundled
+_MOST_JOBS = 256  # GitHub's limit for a matrix
+_HOSTED_RUNNER = ("ubuntu-latest",)
+Labels = Mapping[str, tuple[str, ...]]
+
+
+class Job(msgspec.Struct):
+    name: str  # fit to be part of an artifact's name
+    sku: str
+    shard: str  # as --shard takes it
+    runner: tuple[str, ...]  # for runs-on
+    gpu: bool
+    cases: int
+    seconds: float | None  # expected, where there are durations
 
 
 class PlannedJob(Job, rename="kebab"):
@@ -141,12 +149,12 @@ def split_into_jobs(
 ) -> list[Job]:
     if request.selection.shard:
         raise UsageError("a matrix holds every shard. Give --shards N, not --shard.")
-    labels = parse_runners(runners)
-    most = shards or (MOST_JOBS // len(targets) if shard_seconds and durations else 1)
+    labels = _parse_runners(runners)
+    most = shards or (_MOST_JOBS // len(targets) if shard_seconds and durations else 1)
     jobs = [
         job
         for target in targets
-        for job in jobs_for(
+        for job in _jobs_for(
             target,
             request.cases(target),
             labels,
@@ -155,10 +163,58 @@ def split_into_jobs(
             durations=durations,
         )
     ]
-    if len(jobs) > MOST_JOBS:
-        problem = f"that makes {len(jobs)} jobs, and GitHub allows {MOST_JOBS}"
+    if len(jobs) > _MOST_JOBS:
+        problem = f"that makes {len(jobs)} jobs, and GitHub allows {_MOST_JOBS}"
         raise UsageError(f"{problem}. Lower --shards.")
     return jobs
+
+
+def _parse_runners(given: Sequence[str]) -> Labels:
+    """Read each NAME=LABEL,LABEL, where NAME is a SKU, a gfx target, rocm, cuda or all."""
+    runners = {}
+    for text in given:
+        name, _, listed = text.partition("=")
+        if not (labels := tuple(filter(None, map(str.strip, listed.split(","))))):
+            raise UsageError(f"--runner {text} names no labels. Write mi300x=self-hosted,mi300.")
+        runners[canonical_name(name)] = labels
+    return runners
+
+
+def _jobs_for(
+    target: Target,
+    cases: Sequence[Case],
+    runners: Labels,
+    *,
+    most_shards: int,
+    shard_seconds: float | None,
+    durations: str | None,
+) -> list[Job]:
+    """Return a target's jobs. None is empty: there are fewer shards where there are few cases."""
+    costs = costs_of(cases, durations)
+    if shard_seconds and durations:
+        most_shards = min(most_shards, math.ceil(sum(costs.values()) / 1000 / shard_seconds))
+    shards = split(cases, most_shards, costs)
+    return [
+        Job(
+            name=f"{target.sku}-{index}-of-{len(shards)}",
+            sku=target.sku,
+            shard=f"{index}/{len(shards)}",
+            runner=_labels(target, runners),
+            gpu=target.is_gpu,
+            cases=len(shard),
+            seconds=sum(costs[case.id] for case in shard) / 1000 if durations else None,
+        )
+        for index, shard in enumerate(shards, 1)
+    ]
+
+
+def _labels(target: Target, runners: Labels) -> tuple[str, ...]:
+    for name in target.names:
+        if name in runners:
+            return runners[name]
+    if not target.is_gpu:
+        return _HOSTED_RUNNER
+    return ("self-hosted", backend_of(target).platform, target.sku)
 
 
 def as_matrix(jobs: Sequence[Job]) -> str:
@@ -207,7 +263,7 @@ def plan_jobs(
                 PlannedJob(
                     **asdict(job),
                     mode=mode,
-                    has_own_runner=mode == "run" and job.runner != HOSTED_RUNNER,
+                    has_own_runner=mode == "run" and job.runner != _HOSTED_RUNNER,
                     rebuilds_base=rebuilds,
                     weights=weights,
                 )
