@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from ci_tools.judge.values import Parameters
-from ci_tools.mlir.constants import Parameter, literal_attributes, read_constant
+from ci_tools.mlir.constants import ParameterName, literal_attributes, read_constant
 from ci_tools.mlir.parse import Block, Module, Operation
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import element_of, sizes_of
@@ -82,7 +82,7 @@ class _GraphWriter:
 
     def _weights(self, declaration: Operation) -> Array:
         kind, value = read_constant(declaration, self._module.resources)
-        array = self._parameters.read(value, kind) if isinstance(value, Parameter) else value
+        array = self._parameters.read(value, kind) if isinstance(value, ParameterName) else value
         if array is None:
             raise UnreadableError(f"no file of weights holds {declaration.symbol}")
         return array

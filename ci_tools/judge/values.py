@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ci_tools.mlir.constants import Parameter, from_bytes
+from ci_tools.mlir.constants import ParameterName, from_bytes
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import Type, numpy_type, width_of
 from ci_tools.model.tensors.archives import NamedTensors, read_irpa
@@ -207,7 +207,7 @@ class Parameters:
         self._files = files
         self._opened: dict[Path, NamedTensors | dict[str, Array]] = {}
 
-    def read(self, parameter: Parameter, kind: Type) -> Array | None:
+    def read(self, parameter: ParameterName, kind: Type) -> Array | None:
         """Return a parameter as the type that the program gives it, or None if no file has it."""
         for scope, path in self._files:
             if (scope or "") != parameter.scope:

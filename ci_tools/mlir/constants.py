@@ -27,7 +27,7 @@ _LITERAL = re.compile(
 )
 
 
-class Parameter(NamedTuple):
+class ParameterName(NamedTuple):
     """The name of a tensor that is kept in a file of weights."""
 
     scope: str
@@ -36,7 +36,7 @@ class Parameter(NamedTuple):
 
 def read_constant(
     operation: Operation, resources: Mapping[str, str]
-) -> tuple[Type, Array | Parameter | None]:
+) -> tuple[Type, Array | ParameterName | None]:
     """Return the type and the value of a constant or a global. It is None if uninitialised."""
     text = operation.text
     found = _LITERAL.search(text)
@@ -50,7 +50,7 @@ def read_constant(
     if found["unset"]:
         return kind, None
     if found["key"]:
-        return kind, Parameter((found["scope"] or "")[1:-1], found["key"][1:-1])
+        return kind, ParameterName((found["scope"] or "")[1:-1], found["key"][1:-1])
     if found["resource"]:
         if found["resource"] not in resources:
             raise UnreadableError("its data was left out of the file")

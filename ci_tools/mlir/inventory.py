@@ -26,7 +26,7 @@ _BY_IMPORTANCE = ("copy", "elementwise", "reduction", "", "matmul", "convolution
 
 
 @dataclass(frozen=True)
-class Kernel:
+class SizedKernel:
     """A kernel at the sizes of one launch. Shapes that stay unknown are left out."""
 
     operations: Sequence[Operation]
@@ -40,7 +40,7 @@ class Kernel:
 
 
 @mlir.reading("a dispatch")
-def _read_kernel(function: Operation, arguments: Sequence[int | None]) -> Kernel:
+def _read_kernel(function: Operation, arguments: Sequence[int | None]) -> SizedKernel:
     """Read a dispatch's function. `arguments` has the value of each operand that is an integer."""
     given = zip(function.signature()[0], arguments, strict=False)
     integers = {name: value for name, value in given if value is not None}
@@ -55,7 +55,7 @@ def _read_kernel(function: Operation, arguments: Sequence[int | None]) -> Kernel
             shape = shapes.get(operation.outs[index][0]) if index < len(operation.outs) else None
             if (shape := shape or _shape_of(operation, shapes, integers)) is not None:
                 shapes[result] = shape
-    return Kernel(function.body[:-1], shapes)
+    return SizedKernel(function.body[:-1], shapes)
 
 
 def _numbers(items: Sequence[str], integers: Integers) -> Shape | None:
@@ -101,7 +101,7 @@ class Work:
     fused: tuple[str, ...]
 
 
-def _work_of(kernel: Kernel) -> Work:
+def _work_of(kernel: SizedKernel) -> Work:
     steps = [step for step in kernel.operations if step.outs and not _PLUMBING.search(step.name)]
     fused = tuple(name for step in kernel.operations for name in _names(step))
     if not steps:
@@ -126,7 +126,7 @@ def work_per_run(record: DispatchRecord) -> int:
     return estimated_work(record) * record.calls
 
 
-def _op(step: Operation, kernel: Kernel) -> str:
+def _op(step: Operation, kernel: SizedKernel) -> str:
     short, loops, arithmetic = step.name.partition(".")[2], kernel.loops(step), _arithmetic(step)
     if short.endswith("attention"):
         return "attention"
@@ -144,7 +144,7 @@ def _op(step: Operation, kernel: Kernel) -> str:
     return "convolution" if is_windowed else "matmul"
 
 
-def _flops(step: Operation, kernel: Kernel) -> int | None:
+def _flops(step: Operation, kernel: SizedKernel) -> int | None:
     if (loops := kernel.loops(step)) is None:
         shape = kernel.shapes.get(step.outs[0][0])
         each = _SOFTMAX_FLOPS if step.name == "linalg.softmax" else 1

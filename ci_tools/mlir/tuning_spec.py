@@ -50,7 +50,7 @@ class NamedSequence:
 
 
 @dataclass(frozen=True)
-class Pair:
+class MatchPair:
     """One `@matcher -> @action` of a `foreach_match`."""
 
     matcher: str
@@ -81,7 +81,7 @@ def named_sequences(spec: str) -> Iterator[NamedSequence]:
                 position = closing(text, position - 1)
 
 
-def match_lists(spec: str) -> Iterator[tuple[NamedSequence | None, list[Pair]]]:
+def match_lists(spec: str) -> Iterator[tuple[NamedSequence | None, list[MatchPair]]]:
     """Yield, for each `foreach_match`, the sequence that holds it and its pairs."""
     text, sequences = without_comments(spec), list(named_sequences(spec))
     for loop in (found for found in _FOREACH.finditer(text) if found[1]):
@@ -92,7 +92,9 @@ def match_lists(spec: str) -> Iterator[tuple[NamedSequence | None, list[Pair]]]:
             if owner and sequence.module == owner.module
         }
         pairs = [
-            Pair(pair[1].strip('"'), visible.get(pair[2].strip('"')), pair.start(), *pair.span(2))
+            MatchPair(
+                pair[1].strip('"'), visible.get(pair[2].strip('"')), pair.start(), *pair.span(2)
+            )
             for pair in _PAIR.finditer(text, *loop.span(1))
         ]
         yield owner, pairs

@@ -52,7 +52,7 @@ def row_and_column(row: int, column: int) -> list[str]:
     return [f"%row = linalg.index {row} : index", f"%column = linalg.index {column} : index"]
 
 
-class Function:
+class FunctionWriter:
     """Collects operations in order. Each method adds some, and returns the last one's result.
 
     `compact` suits a whole model: it numbers the values and does not wrap attributes. Stored

@@ -57,7 +57,7 @@ class Change(Frozen, frozen=True):
         return self.head / self.base - 1 if self.base else None
 
 
-class Step(Frozen, frozen=True):
+class LevelShift(Frozen, frozen=True):
     """A lasting change of level, which starts at `index` of its series."""
 
     index: int
@@ -72,7 +72,7 @@ class Series(Frozen, frozen=True):
     metric: str
     runs: tuple[int, ...]  # for each value, its place in `BaselineRecord.runs`
     values: tuple[float, ...]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[LevelShift, ...] = ()
 
 
 class PastRun(Frozen, frozen=True):

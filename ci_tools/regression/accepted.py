@@ -14,7 +14,7 @@ import yaml
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from ci_tools.model.changes import MATCHER, Change, Step
+from ci_tools.model.changes import MATCHER, Change, LevelShift
 from ci_tools.model.results import CaseResult, Results, RunRecord
 from ci_tools.regression.baseline import Baseline, MachineFacts
 from ci_tools.regression.measures import RULES, fired_matchers, movement
@@ -127,7 +127,9 @@ class Accepted:
                     judged[metric] = Change(metric, "regressed", level.value, head, summary)
         return list(judged.values())
 
-    def mark(self, sku: str, case_id: str, metric: str, step: Step, min_effect: float) -> Step:
+    def mark(
+        self, sku: str, case_id: str, metric: str, step: LevelShift, min_effect: float
+    ) -> LevelShift:
         """Return a step of a history, marked with whether it was accepted."""
         slack = 2 * min_effect if metric == METRIC or metric.endswith("_bytes") else 0
         accepted = any(

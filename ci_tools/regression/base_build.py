@@ -23,10 +23,10 @@ from ci_tools.run.state import CaseState
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call
+from ci_tools.toolchain.compiler import FLOW
 from ci_tools.toolchain.flags import renamed
 from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.toolchain.github_api.runs import is_full_sha, parse_run_name
-from ci_tools.toolchain.ir_record import FLOW
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util import cancel, limits
 from ci_tools.util.errors import CiError, UsageError

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ci_tools.model.case import Frozen
-from ci_tools.model.changes import BaselineOptions, Step
+from ci_tools.model.changes import BaselineOptions, LevelShift
 from ci_tools.model.results import SIMULATED_SUFFIX, CaseResult, Results
 from ci_tools.regression.accepted import Accepted, default_path, read_levels
 from ci_tools.regression.baseline import Baseline, samples_of
@@ -41,7 +41,7 @@ class Track(Struct):
     id: str
     metric: str
     points: list[Point]
-    steps: tuple[Step, ...]
+    steps: tuple[LevelShift, ...]
 
 
 class Shift(Struct):
@@ -84,7 +84,7 @@ def shifts(track: Track, accepted: Accepted, min_effect: float) -> Iterator[Shif
         yield Shift(*name, "step", step.before, step.after, *around, step.accepted, standing)
     since = points[steps[-1].index :] if steps else points
     if slack > 1 and (levels := creep([point.value for point in since], min_effect)):
-        known = accepted.mark(*name, Step(0, *levels), min_effect).accepted
+        known = accepted.mark(*name, LevelShift(0, *levels), min_effect).accepted
         yield Shift(*name, "creep", *levels, since[0], since[-1], known, not known)
 
 

@@ -17,7 +17,7 @@ from ci_tools.run.config import Config
 from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.toolchain.github_api.artifacts import ARTIFACT, NoArtifactError, Uploads, find_uploads
 from ci_tools.toolchain.github_api.client import GitHub
-from ci_tools.toolchain.github_api.environment import Artifact
+from ci_tools.toolchain.github_api.environment import RunArtifact
 from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
 from ci_tools.util.documents.text import read_stored
 from ci_tools.util.errors import BadFileError, InfrastructureError, UsageError
@@ -125,7 +125,7 @@ class FetchedBaseline(Frozen, frozen=True):
     source: str  # as --baseline takes it, on any machine
     problem: str = ""
     repository: str | None = None
-    artifacts: tuple[Artifact, ...] = ()  # what else that run uploaded
+    artifacts: tuple[RunArtifact, ...] = ()  # what else that run uploaded
 
 
 def save_fetched(asked: str, found: Located, folder: Path) -> FetchedBaseline:

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import accumulate, pairwise
 from statistics import NormalDist, median
 
-from ci_tools.model.changes import Step
+from ci_tools.model.changes import LevelShift
 
 _MOST_EXACT = 60  # samples; beyond that the normal approximation is as good
 _NORMAL = NormalDist()
@@ -73,16 +73,16 @@ def paired_shift(differences: Sequence[float], alpha: float) -> Interval:
     return Interval(means[outside - 1], median(means), means[-outside])
 
 
-def exact_steps(values: Sequence[float]) -> list[Step]:
+def exact_steps(values: Sequence[float]) -> list[LevelShift]:
     """Return every change in a series that has no noise, such as a count."""
     return [
-        Step(index, before, after)
+        LevelShift(index, before, after)
         for index, (before, after) in enumerate(pairwise(values), 1)
         if before != after
     ]
 
 
-def noisy_steps(values: Sequence[float], min_effect: float) -> list[Step]:
+def noisy_steps(values: Sequence[float], min_effect: float) -> list[LevelShift]:
     """Fit constant levels to positive values by least absolute error, with a cost per step."""
     if len(values) < 2 * _SHORTEST_LEVEL or max(values) <= min(values) * (1 + min_effect):
         return []
@@ -97,7 +97,9 @@ def noisy_steps(values: Sequence[float], min_effect: float) -> list[Step]:
             break
         del edges[index]
     levels = [median(values[start:end]) for start, end in pairwise(edges)]
-    return [Step(edge, *pair) for edge, pair in zip(edges[1:-1], pairwise(levels), strict=True)]
+    return [
+        LevelShift(edge, *pair) for edge, pair in zip(edges[1:-1], pairwise(levels), strict=True)
+    ]
 
 
 def creep(values: Sequence[float], min_effect: float) -> tuple[float, float] | None:

@@ -20,7 +20,7 @@ from ci_tools.toolchain.backends.cpu import cpu_features
 from ci_tools.toolchain.backends.machine import Machine
 from ci_tools.toolchain.backends.registry import target_named
 from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.cache.store import Cache, Entry
+from ci_tools.toolchain.cache.store import Cache, CacheEntry
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util import limits
 from ci_tools.util.archive import unpack_zip
@@ -126,7 +126,7 @@ class Bundle:
     path: Path
     index: BundleIndex
     built: dict[str, BundledCase]  # by case id
-    _entry: Entry
+    _entry: CacheEntry
 
     @property
     def cases(self) -> list[Case]:

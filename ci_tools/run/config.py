@@ -20,8 +20,7 @@ from ci_tools.model.tensors.values import Loaded, load_values
 from ci_tools.run.bundle_format import Bundle, bundle_target, open_bundle
 from ci_tools.suites.generators.recipes import generate
 from ci_tools.toolchain.backends.cpu import usable_cores
-from ci_tools.toolchain.backends.machine import DevicePool, Machine
-from ci_tools.toolchain.backends.simulated import SimulatedMachine
+from ci_tools.toolchain.backends.machine import DevicePool, Machine, SimulatedMachine
 from ci_tools.toolchain.cache.artifacts import Artifact, ArtifactStore
 from ci_tools.toolchain.cache.store import Cache, cache_folder
 from ci_tools.toolchain.cache.upkeep import sweep

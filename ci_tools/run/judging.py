@@ -34,9 +34,8 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.compiler import CompileJob
+from ci_tools.toolchain.compiler import LOCATED, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
-from ci_tools.toolchain.ir_record import LOCATED
 from ci_tools.util import cancel
 
 EVALUATOR = "the NumPy evaluator"

@@ -12,7 +12,7 @@ from ci_tools.model.case import Location
 from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.cache.store import Cache, Entry
+from ci_tools.toolchain.cache.store import Cache, CacheEntry
 from ci_tools.toolchain.compiler import LIBRARY_SPEC_FLAG, TUNING_SPEC_FLAG, CompileJob, Compiler
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.documents.text import read_text
@@ -63,7 +63,7 @@ class Spec:
         marks = {name: marks_in(text) for name, text in configured.items()}
         return {name: matchers[found[0]] for name, found in marks.items() if found}
 
-    def _proof(self, job: CompileJob, compiler: Compiler, budget: Budget) -> Entry:
+    def _proof(self, job: CompileJob, compiler: Compiler, budget: Budget) -> CacheEntry:
         marked = instrument(self.text)
         copy = stored_spec(self._cache, marked.text)
         tuned = self._with(job, copy)

@@ -1,20 +1,26 @@
-"""Compiles a module, cached by the content of everything that goes into it."""
+"""Compiles a module, cached by the content of everything that goes into it.
+
+The --iree-hal-dump-executable-* flags would do the same, but they change the module's bytes.
+"""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
-from ci_tools.mlir.root_op import Configuration
+from ci_tools.mlir import syntax as mlir
+from ci_tools.mlir.host import host_code
+from ci_tools.mlir.root_op import Configuration, configurations_in
 from ci_tools.mlir.syntax import is_plain_text, source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
-from ci_tools.toolchain import control, ir_record
+from ci_tools.toolchain import control
 from ci_tools.toolchain.backends.cpu import cpu_identity
 from ci_tools.toolchain.backends.registry import backend_named_by
 from ci_tools.toolchain.budget import Budget
@@ -44,6 +50,22 @@ _ONE_THREAD = "--mlir-disable-threading"
 _SMALL_SOURCE_BYTES = 1 << 20
 _DEADLOCK_SECONDS = 2.0
 _RECIPE = 6  # raise it when entries gain facts, so that older ones are not reused
+
+FLOW = "iree-ci-flow.mlir"
+_HOST = "iree-ci-host.mlir"
+_PRINTED_FOLDER = "iree-ci-ir"
+_AFTER_FLOW = "iree-stream-verify-input"
+_AFTER_ALLOCATION = "iree-stream-verify-lowering-to-cmd"
+_AFTER_CONFIGURATION = "iree-hal-translate-target-executable-variants"
+LOCATED = ("--mlir-print-debuginfo",)
+# Weights are left out. The limits are above what the compiler puts inside a dispatch.
+_FLOW_PRINTING = (
+    *LOCATED,
+    "--mlir-elide-elementsattrs-if-larger=2048",
+    "--mlir-elide-resource-strings-if-larger=8192",
+)
+_PRINTED_WHOLE_BYTES = 512 << 20
+_UNKNOWN_PASS = re.compile(r"for the --mlir-print-ir-before option|argument '--mlir-print-ir-tree")
 
 
 @dataclass(frozen=True)
@@ -139,13 +161,13 @@ class Compiler:
         if outcome.refusal:
             raise self.failure(job, Finished(1, "", outcome.refusal, 0.0))
         written = {name: Artifact.in_entry(entry, name) for name in entry.manifest.files}
-        module, flow = written.pop(MODULE), written.pop(ir_record.FLOW, None)
-        host = written.pop(ir_record.HOST, None)
+        module, flow = written.pop(MODULE), written.pop(FLOW, None)
+        host = written.pop(_HOST, None)
         return CompiledModule(module, outcome.facts, entry.was_cached, written, flow, host)
 
     def flow(self, job: CompileJob, budget: Budget, *, with_weights: bool) -> Artifact:
         """Return the module once its dispatches are formed, with its locations."""
-        flags = ir_record.LOCATED if with_weights else ir_record.FLOW_PRINTING
+        flags = LOCATED if with_weights else _FLOW_PRINTING
         entry = self._cache.ensure(
             "programs",
             self.key(job, f"flow {with_weights}"),
@@ -288,11 +310,11 @@ class Compiler:
         backend = backend_named_by(job.flags)
         extra += backend.kernel_flags if backend else ()
         tool = self.toolchain.tool("iree-compile")
-        recording = ir_record.recording_flags(job.flags, tool, job.source.path)
+        recording = _recording_flags(job.flags, tool, job.source.path)
         finished = self.invoke(job, [*recording, *extra], budget, folder)
-        if not finished.ok and ir_record.refuses_recording(finished.output):
+        if not finished.ok and refuses_recording(finished.output):
             finished = self.invoke(job, extra, budget, folder)
-        configurations = ir_record.gather(folder)
+        configurations = _gather_printed(folder)
         if error := self._failure_in(folder, job, finished):
             error = self._on_evidence(job, error, budget)
             if error.cause != "refused" or not _is_about_source(job, finished):
@@ -332,3 +354,50 @@ def _dispatch_count(folder: Path) -> int | None:
         return int(statistics["stream-aggregate"]["execution"]["dispatch-count"])
     except (OSError, ValueError, KeyError):
         return None
+
+
+def _recording_flags(flags: Sequence[str], compiler: Path, source: Path) -> list[str]:
+    """Return the flags that print the IR, or none where they would disturb the job's own."""
+    if any(
+        re.match(r"--(?:mlir-(?:print|elide)|dump-|iree-hal-dump-|compile-to)", flag)
+        for flag in flags
+    ):
+        return []
+    passes = f"--mlir-print-ir-before={_AFTER_FLOW},{_AFTER_ALLOCATION},{_AFTER_CONFIGURATION}"
+    with compiler.open("rb") as stream:
+        is_script = stream.read(2) == b"#!"
+    # A script may compile in steps. It would then hand on IR that lacks its weights.
+    is_plain = is_script and source.stat().st_size <= _PRINTED_WHOLE_BYTES
+    return [
+        passes,
+        f"--mlir-print-ir-tree-dir={_PRINTED_FOLDER}",
+        *(() if is_plain else _FLOW_PRINTING),
+    ]
+
+
+def refuses_recording(output: str) -> bool:
+    return bool(_UNKNOWN_PASS.search(output))
+
+
+def _gather_printed(folder: Path) -> dict[str, Configuration]:
+    """Write FLOW and HOST from what was printed, and return each dispatch's configuration."""
+    printed = folder / _PRINTED_FOLDER
+    configurations: dict[str, Configuration] = {}
+    if flow := _last_printed(printed, _AFTER_FLOW):
+        (folder / FLOW).write_text(flow)
+    if allocated := _last_printed(printed, _AFTER_ALLOCATION):
+        with suppress(mlir.UnreadableError):
+            (folder / _HOST).write_text(host_code(allocated))
+    for path in printed.rglob(f"*{_AFTER_CONFIGURATION}.mlir"):
+        configurations |= configurations_in(path.read_text(errors="replace"))
+    shutil.rmtree(printed, ignore_errors=True)
+    return configurations
+
+
+def _last_printed(printed: Path, before: str) -> str:
+    """Return the IR that was last printed before a pass.
+
+    Constants are evaluated by a compile of their own, which may print before the real one.
+    """
+    paths = sorted(printed.glob(f"*/*{before}.mlir"), key=lambda path: path.stat().st_mtime_ns)
+    return paths[-1].read_text(errors="replace").partition("\n")[2] if paths else ""

@@ -81,7 +81,7 @@ def is_writing(flag: str) -> bool:
     return any(word in name_of(flag) for word in _WRITING_WORDS)
 
 
-def paths_read_by(flag: str, base: Path) -> dict[str, Path]:
+def _paths_read_by(flag: str, base: Path) -> dict[str, Path]:
     """Map each part of a flag that names an existing file or folder to read to its path."""
     if flag.startswith("-") and is_writing(flag):
         return {}
@@ -103,7 +103,7 @@ def files_read_by(flags: Sequence[str], base: Path) -> dict[str, File]:
     """
     files: dict[str, File] = {}
     for flag in flags:
-        for text, path in paths_read_by(flag, base).items():
+        for text, path in _paths_read_by(flag, base).items():
             if path.is_file() and flag.endswith(f"={text}"):
                 files[text] = LocalFile(str(path))
             else:
@@ -116,7 +116,7 @@ def named_by_flags(flags: Sequence[str], *, folders: bool = False) -> list[Path]
     found: dict[Path, None] = {}
     pending = list(flags)
     for flag in pending:  # which grows by the lines of each file of flags
-        named = paths_read_by(flag, Path("/")) if "/" in flag else {}
+        named = _paths_read_by(flag, Path("/")) if "/" in flag else {}
         for text, path in named.items():
             if text.startswith("/") and path not in found and (folders or path.is_file()):
                 found |= dict.fromkeys(_files_at(path))
@@ -142,7 +142,7 @@ def named_by_source(source: Artifact, cache: Cache) -> list[Path]:
 
 def anchored(flag: str, base: Path) -> str:
     """Make the paths that a flag reads absolute, since the compiler runs in a folder of its own."""
-    paths = paths_read_by(flag, base)
+    paths = _paths_read_by(flag, base)
     return renamed(flag, lambda text: str(paths[text]) if text in paths else None)
 
 

@@ -34,19 +34,19 @@ _LINKERS = ("iree-lld", "lld", "ld.lld")
 
 
 @dataclass(frozen=True)
-class Observed:
+class _Observed:
     finished: Finished
     files: tuple[Path, ...]
 
 
-def is_binary(path: Path) -> bool:
+def _is_binary(path: Path) -> bool:
     with path.open("rb") as stream:
         return b"\0" in stream.read(512)
 
 
-def observe(
+def _observe(
     command: Sequence[str | Path], environment: Mapping[str, str], seconds: float, cache: Cache
-) -> Observed:
+) -> _Observed:
     """Run a harmless command, while the loader and bash log each file that they start or load."""
     with cache.scratch() as folder:
         (folder / "start.sh").write_text(
@@ -61,14 +61,14 @@ def observe(
     found = (
         name if "/" in name else shutil.which(name, path=environment["PATH"]) for name in names
     )
-    return Observed(finished, tuple(_of_interest(Path(path) for path in found if path)))
+    return _Observed(finished, tuple(_of_interest(Path(path) for path in found if path)))
 
 
-def follow(programs: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
+def _follow(programs: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
     """Return the programs, and for each script among them what it starts or reads, in turn."""
     found = list(dict.fromkeys(programs))
     for path in found:  # which grows
-        if len(found) < _MOST_FOLLOWED and not is_binary(path):
+        if len(found) < _MOST_FOLLOWED and not _is_binary(path):
             named = _of_interest(_named_in(path, environment))
             found += [other for other in dict.fromkeys(named) if other not in found]
     return found
@@ -139,8 +139,8 @@ def identify_compiler(
     iree-compile is a shim, so the library and the linker beside it count too.
     """
     own = [watched(path, cache) for path in (shim, *_parts_beside(shim))]
-    seen = observe([shim, "--version"], environment, seconds, cache)
-    behind = follow([shim, *seen.files], environment)
+    seen = _observe([shim, "--version"], environment, seconds, cache)
+    behind = _follow([shim, *seen.files], environment)
     natives = _natives(behind)
     behind += [part for path in natives for part in _parts_beside(path)]
     if not any(path.name in _LINKERS for path in behind):
@@ -153,7 +153,7 @@ def identify_compiler(
         behind += [Path(found) for name in _LINKERS if (found := shutil.which(name, path=search))]
     about = seen.finished.stdout if seen.finished.ok else None
     # A program that does not start has not loaded the library that lies beside it.
-    said = [] if is_binary(shim) and about is not None else [about]
+    said = [] if _is_binary(shim) and about is not None else [about]
     libraries = {path.resolve() for path in behind if path.name.startswith(_LIBRARY)}
     if len(libraries) > 1:  # then a search path chooses among them
         said += [cache.digest(path) for path in seen.files if path.resolve() in libraries]
@@ -168,12 +168,12 @@ def identify_runtime(
     said: list[str] = []
     is_known = True
     for tool in tools:
-        found = follow([tool], environment)
+        found = _follow([tool], environment)
         # A wrapper may take a GPU, so it is started only if its text does not say what it runs.
         for program in _natives(found) or [tool]:
-            seen = observe([program, "--help"], environment, seconds, cache)
-            found = follow([*found, *seen.files], environment)
-            if is_binary(program) and not seen.finished.ok:
+            seen = _observe([program, "--help"], environment, seconds, cache)
+            found = _follow([*found, *seen.files], environment)
+            if _is_binary(program) and not seen.finished.ok:
                 said.append(f"{program.name} does not start")
         behind += found
         is_known &= bool(_natives(found))
@@ -198,7 +198,7 @@ def _identity(
 def _natives(paths: Iterable[Path]) -> list[Path]:
     """Return IREE's own programs and libraries."""
     named = (path for path in paths if "iree" in f"{path.name} {path.resolve().name}".lower())
-    return list(filter(is_binary, named))
+    return list(filter(_is_binary, named))
 
 
 def _parts_beside(program: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Finds IREE's native tools. pip's launchers are slow, and orphan the tool when killed."""
+"""Finds or installs the toolchain that --toolchain names: a folder, a release or a run's wheels."""
 
 import importlib.util
 import os
@@ -6,24 +6,16 @@ import platform
 import re
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.toolchain.github_api.artifacts import unpack_artifact
-from ci_tools.toolchain.github_api.client import GitHub
-from ci_tools.toolchain.github_api.environment import run_url, server_url
-from ci_tools.toolchain.github_api.runs import MERGE_BASE, RunName, parse_run_name
-from ci_tools.toolchain.wheels import (
-    MOST_BYTES,
-    REPOSITORY,
-    find_wheels,
-    nightlies_url,
-    nightly_versions,
-    repository_of,
-    tar_in,
-    wheels_in,
-)
+from ci_tools.toolchain.github_api.artifacts import NoArtifactError, artifacts_of, unpack_artifact
+from ci_tools.toolchain.github_api.client import GitHub, RefusedError
+from ci_tools.toolchain.github_api.environment import RunArtifact, WorkflowRun, run_url, server_url
+from ci_tools.toolchain.github_api.runs import MERGE_BASE, RunName, find_runs, parse_run_name
+from ci_tools.util import http
 from ci_tools.util.archive import TAR_SUFFIXES, unpack_tar
 from ci_tools.util.environment import helper_environment
 from ci_tools.util.errors import InfrastructureError, UsageError
@@ -42,6 +34,14 @@ _FORMS = (
     "a build tree, an environment, a release like 3.9.0, nightly[:DATE], commit:SHA, "
     "latest:BRANCH, run:ID or a workflow run's URL"
 )
+
+_PAGE_BYTES = 64 << 20
+_WHEEL = re.compile(r"iree_base_(compiler|runtime)-(\d+\.\d+\.\d+rc\d{8})-")
+
+REPOSITORY = "iree-org/iree"
+_MOST_BYTES = 8 << 30
+_WORKFLOW = "pkgci.yml"
+_ARTIFACT = "linux_x86_64_release_packages"
 
 
 @dataclass(frozen=True)
@@ -186,18 +186,18 @@ def _from_run(choice: str, name: RunName, cache: Cache, offline: bool) -> Instal
     if not (entry := cache.find("toolchains", known) if known else None):
         if offline:
             raise _not_cached(f"the toolchain of {choice}")
-        github = GitHub.from_environment(repository_of(name))
-        run, artifact = find_wheels(github, name)
+        github = GitHub.from_environment(_repository_of(name))
+        run, artifact = _find_wheels(github, name)
         origin = run_url(github.repository, run.id)
         origin += f"#{name.artifact}" if name.artifact else ""
 
         def install(folder: Path) -> str:
             with cache.scratch() as unpacked:
-                unpack_artifact(github, artifact, unpacked, cache, MOST_BYTES)
-                if packed := tar_in(unpacked):
-                    unpack_tar(packed, folder / _TREE, MOST_BYTES)
+                unpack_artifact(github, artifact, unpacked, cache, _MOST_BYTES)
+                if packed := _tar_in(unpacked):
+                    unpack_tar(packed, folder / _TREE, _MOST_BYTES)
                     return origin
-                wheels = wheels_in(unpacked, origin)
+                wheels = _wheels_in(unpacked, origin)
                 # They are built for one Python only, but the tools in them need none.
                 tag = re.search(r"-cp3(\d+)-", wheels[0].name)
                 python = ["--python-version", f"3.{tag[1]}"] if tag else []
@@ -214,7 +214,7 @@ def _from_run(choice: str, name: RunName, cache: Cache, offline: bool) -> Instal
 
 def _from_tar(path: Path, cache: Cache) -> Installation:
     def unpack(folder: Path) -> None:
-        unpack_tar(path, folder / _TREE, MOST_BYTES)
+        unpack_tar(path, folder / _TREE, _MOST_BYTES)
 
     entry = cache.ensure("toolchains", key_of("tar", cache.digest(path)), unpack)
     return _unpacked(entry.folder / _TREE, str(path))
@@ -241,3 +241,70 @@ def _release(version: str, cache: Cache, offline: bool) -> Installation:
 
     key = key_of("release", version, sys.implementation.cache_tag, sys.platform)
     return _from_packages(version, cache.ensure("toolchains", key, install).folder)
+
+
+def nightlies_url() -> str:
+    return os.environ.get("IREE_CI_NIGHTLIES_URL") or "https://iree.dev/pip-release-links.html"
+
+
+def nightly_versions() -> list[str]:
+    """List the nightlies for which both wheels were built, oldest first."""
+    with http.request("GET", nightlies_url()) as answer:
+        if answer.status != 200:
+            problem = f"{nightlies_url()} answered {answer.status}"
+            raise InfrastructureError(f"{problem}. Try again, or name a release.")
+        found = set(_WHEEL.findall(answer.read(_PAGE_BYTES).decode(errors="replace")))
+    whole = {
+        version for _, version in found if {("compiler", version), ("runtime", version)} <= found
+    }
+    return sorted(whole, key=lambda version: (version[-8:], *map(int, re.findall(r"\d+", version))))
+
+
+def _repository_of(name: RunName) -> str:
+    """Return IREE's repository, unless the run is of the workflow's own.
+
+    No two repositories share a run's id.
+    """
+    own = os.environ.get("GITHUB_REPOSITORY")
+    if name.repository or name.kind != "run" or own in (None, "", REPOSITORY):
+        return name.repository or REPOSITORY
+    github = GitHub.from_environment()
+    with suppress(RefusedError):
+        github.get(f"actions/runs/{name.value}", WorkflowRun)
+        return github.repository
+    return REPOSITORY
+
+
+def _tar_in(folder: Path) -> Path | None:
+    """Return the packed tree, where that is what the artifact holds."""
+    packed = (path for path in sorted(folder.rglob("*")) if path.name.endswith(TAR_SUFFIXES))
+    return None if any(folder.rglob("iree_*.whl")) else next(packed, None)
+
+
+def _find_wheels(github: GitHub, name: RunName) -> tuple[WorkflowRun, RunArtifact]:
+    """Find the run and the artifact that hold the wheels.
+
+    A run whose tests failed still serves, since its wheels are uploaded first.
+    """
+    wanted = name.artifact or _ARTIFACT
+    state = f"has no artifact {wanted!r}"
+    # A team that names its own artifact has its own workflow too.
+    for run in find_runs(github, name, None if name.artifact else _WORKFLOW):
+        for artifact in artifacts_of(github, run.id):
+            if artifact.name == wanted and not artifact.expired:
+                return run, artifact
+            if artifact.name == wanted:
+                state = "has wheels that have expired"
+    problem = f"{name.kind} {name.value} in {github.repository} {state}"
+    raise NoArtifactError(f"{problem}. Take a commit near it, or a nightly.")
+
+
+def _wheels_in(folder: Path, origin: str) -> list[Path]:
+    """Return the compiler's and the runtime's wheels. Until late 2024 their names lacked `base`."""
+    wheels = []
+    for part in ("compiler", "runtime"):
+        if not (found := sorted(folder.rglob(f"iree_*{part}-*.whl"))):
+            problem = f"the artifact of {origin} holds no wheel of IREE's {part}, and no tar file"
+            raise InfrastructureError(f"{problem}. Name the right one, as in run:ID#ARTIFACT.")
+        wheels.append(found[0])
+    return wheels

@@ -11,8 +11,8 @@ from pathlib import Path
 from ci_tools.mlir.root_op import RootOp
 from ci_tools.mlir.tuning_spec import (
     Edit,
+    MatchPair,
     NamedSequence,
-    Pair,
     edited,
     match_lists,
     matcher_names,
@@ -244,7 +244,7 @@ def _start_of_note(spec: str, sequence: NamedSequence) -> int:
     return above if _NOTE.match(spec, above) else line
 
 
-def _entry_point(spec: str) -> tuple[NamedSequence, list[Pair]] | None:
+def _entry_point(spec: str) -> tuple[NamedSequence, list[MatchPair]] | None:
     """Find the sequence that applies the matchers, and its pairs of matcher and action."""
     lists = [(owner, pairs) for owner, pairs in match_lists(spec) if owner]
     return min(lists, key=lambda found: found[0].name != WHOLE_SPEC, default=None)

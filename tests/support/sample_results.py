@@ -5,7 +5,7 @@ import random
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case
-from ci_tools.model.changes import BaselineRecord, Change, PastRun, Series, Step
+from ci_tools.model.changes import BaselineRecord, Change, LevelShift, PastRun, Series
 from ci_tools.model.results import (
     Carried,
     CarriedCase,
@@ -54,7 +54,7 @@ def timed(name, base, head, verdict, **fields):
         "time_ms", verdict, base, head, summary, "interleaved", 0.04, 0.01, before, after
     )
     past = tuple(noise.gauss(base * (0.9 if run < 12 else 1), base / 90) for run in range(20))
-    history = Series("time_ms", tuple(range(20)), past, (Step(12, base * 0.9, base),))
+    history = Series("time_ms", tuple(range(20)), past, (LevelShift(12, base * 0.9, base),))
     if verdict == "regressed":
         fields |= {"outcome": "fail", "cause": "regression", "reason": summary}
     transition = "newly failing" if verdict == "regressed" else None
@@ -135,7 +135,7 @@ def hostile():
 
     def poisoned(text):
         change = Change(text, "notice", 1, 2, text)
-        series = Series(text, (0, 0), (1, 2), (Step(1, 1, 2),))
+        series = Series(text, (0, 0), (1, 2), (LevelShift(1, 1, 2),))
         details = {"profile.operation": text, "profile.configuration": text}
         return case(
             text,

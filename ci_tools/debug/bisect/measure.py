@@ -24,8 +24,7 @@ from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.failure import ToolError, signature_of
 from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.toolchain.github_api.environment import Commit
-from ci_tools.toolchain.locate import RELEASE, locate
-from ci_tools.toolchain.wheels import REPOSITORY, nightly_versions
+from ci_tools.toolchain.locate import RELEASE, REPOSITORY, locate, nightly_versions
 from ci_tools.util.environment import helper_environment
 from ci_tools.util.errors import InfrastructureError, UsageError
 from ci_tools.util.files import key_of

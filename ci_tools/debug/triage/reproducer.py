@@ -20,9 +20,8 @@ from ci_tools.model.tensors.tensor import Tensor, write_raw
 from ci_tools.run.build import is_bytecode
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
-from ci_tools.toolchain.locate import RELEASE
+from ci_tools.toolchain.locate import RELEASE, nightlies_url
 from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG
-from ci_tools.toolchain.wheels import nightlies_url
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.toolchain.worker.script import Check, script_for
 from ci_tools.util import limits

@@ -20,7 +20,7 @@ from ci_tools.judge.values import (
     unsigned,
     wrapped,
 )
-from ci_tools.mlir.constants import Parameter, read_constant
+from ci_tools.mlir.constants import ParameterName, read_constant
 from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import numpy_type, width_of
 from ci_tools.model.tensors.tensor import Array
@@ -73,7 +73,7 @@ def constant(frame: Frame, operation: Operation) -> Value:
     kind, value = read_constant(operation, state.module.resources)
     if value is None:
         return uninitialised(operation, [size or 0 for size in kind.shape], kind.element)
-    if isinstance(value, Parameter):
+    if isinstance(value, ParameterName):
         if (array := state.parameters.read(value, kind)) is None:
             problem = f"needs the parameter {value.key} of scope {value.scope!r}, which no file has"
             raise UnsupportedError(operation, problem)

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from ci_tools.model.case import LocalFile, RemoteFile
 from ci_tools.model.tensors import tensor
 from ci_tools.toolchain.cache.download import download
-from ci_tools.toolchain.cache.store import Cache, Entry
+from ci_tools.toolchain.cache.store import Cache, CacheEntry
 from ci_tools.util.errors import InfrastructureError, UsageError
 from ci_tools.util.files import key_of
 from ci_tools.util.secrets import is_withheld, scrubbed
@@ -34,7 +34,7 @@ Stamp = tuple[int, int, int, int]  # inode, size, and when it was modified and c
 OnDownload = Callable[[str, int, int | None], None]  # URL, bytes so far, bytes in all
 
 
-def check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
+def _check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
     start = _start_of(path)
     if _LFS_POINTER.match(start):
         fix = "Run `git lfs pull`, or on Hugging Face use a /resolve/ URL."
@@ -54,7 +54,7 @@ def check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
         raise InfrastructureError(f"{problem}. If the change is meant, update the pin.")
 
 
-def stray_answer(path: Path) -> str | None:
+def _stray_answer(path: Path) -> str | None:
     """Quote the start of a download that cannot be what its suffix says, or return None."""
     start = _start_of(path)
     if path.suffix == ".mlir":
@@ -80,11 +80,11 @@ class Artifact:
     stamp: Stamp | None = field(default=None, compare=False)  # from before it was hashed
 
     @classmethod
-    def in_entry(cls, entry: Entry, name: str) -> "Artifact":
+    def in_entry(cls, entry: CacheEntry, name: str) -> "Artifact":
         return cls(entry.folder / name, entry.sha256(name))
 
 
-def stamp_of(path: Path) -> Stamp:
+def _stamp_of(path: Path) -> Stamp:
     stat = path.stat()
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
@@ -93,7 +93,7 @@ def is_url(text: str) -> bool:
     return text.lower().startswith(("https://", "http://"))
 
 
-def parse_mirror(text: str) -> tuple[str, str]:
+def _parse_mirror(text: str) -> tuple[str, str]:
     prefix, _, replacement = text.partition("=")
     if not prefix or not replacement:
         raise UsageError(f"--mirror {text!r} is not PREFIX=REPLACEMENT. Give both, joined by '='.")
@@ -119,7 +119,7 @@ class ArtifactStore:
         on_download: OnDownload = lambda *_: None,
     ) -> None:
         self._cache = cache
-        self._mirrors = sorted(map(parse_mirror, mirrors), key=lambda pair: -len(pair[0]))
+        self._mirrors = sorted(map(_parse_mirror, mirrors), key=lambda pair: -len(pair[0]))
         self._offline = offline
         self._refresh = refresh
         self._on_download = on_download
@@ -147,15 +147,15 @@ class ArtifactStore:
         if not path.is_file():
             problem = "is not a file" if path.exists() else "does not exist"
             raise InfrastructureError(f"{path} {problem}. Put it there, or correct the suite.")
-        stamp, digest = stamp_of(path), self._cache.digest(path)
-        check_content(path, str(path), digest, pin)
+        stamp, digest = _stamp_of(path), self._cache.digest(path)
+        _check_content(path, str(path), digest, pin)
         return Artifact(path, digest, stamp)
 
-    def _cached(self, url: str, pin: str | None, name: str) -> Entry | None:
+    def _cached(self, url: str, pin: str | None, name: str) -> CacheEntry | None:
         digest = pin or (None if self._refresh else self._cache.recall(_note_of(url), str))
         return self._cache.find(_KIND, key_of(digest, name)) if digest else None
 
-    def _fetch(self, url: str, pin: str | None, name: str) -> Entry:
+    def _fetch(self, url: str, pin: str | None, name: str) -> CacheEntry:
         if self._offline:
             problem = f"{url} is not in the cache, and --offline is set"
             raise InfrastructureError(f"{problem}. Run `iree-ci fetch` with a network first.")
@@ -166,8 +166,8 @@ class ArtifactStore:
         digest = download(url, part, self._cache, lambda *at: self._on_download(scrubbed(url), *at))
         key = key_of(digest, name)
         with self._cache.scratch() as folder, self._cache.lock(key):
-            check_content(part.rename(folder / name), url, digest, pin)
-            if (answer := stray_answer(folder / name)) and not pin:
+            _check_content(part.rename(folder / name), url, digest, pin)
+            if (answer := _stray_answer(folder / name)) and not pin:
                 problem = f"{url} answered with {answer}, which is not the file"
                 fix = "Try again, or check the URL. If it is the file, pin its sha256."
                 raise InfrastructureError(f"{problem}. {fix}")
@@ -185,7 +185,7 @@ def _note_of(url: str) -> str:
 
 
 def watched(path: Path, cache: Cache) -> Artifact:
-    stamp = stamp_of(path)  # first, so that an edit during the hashing shows
+    stamp = _stamp_of(path)  # first, so that an edit during the hashing shows
     return Artifact(path, cache.digest(path), stamp)
 
 
@@ -202,7 +202,7 @@ def check_unchanged(files: Iterable[Artifact], cache: Cache) -> None:
 
 
 def _has_changed(file: Artifact, cache: Cache) -> bool:
-    now = stamp_of(file.path)
+    now = _stamp_of(file.path)
     if file.stamp is None:
         is_immutable = str(file.path).startswith(f"{cache.root}{os.sep}")
         return not is_immutable and cache.digest(file.path) != file.sha256

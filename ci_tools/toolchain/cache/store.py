@@ -32,7 +32,7 @@ _REHASH_BELOW_BYTES = 1 << 18  # quicker than looking up a note
 _SETTLED_SECONDS = 0.05  # a file this fresh can change again with no change of time stamp
 
 
-def hand_over(paths: Iterable[Path], cache: Path) -> None:
+def _hand_over(paths: Iterable[Path], cache: Path) -> None:
     """Give what root made to the cache's owner, and open a setgid cache's folders to its group."""
     owner = cache.stat()
     for_owner = os.geteuid() == 0 and owner.st_uid != 0
@@ -45,7 +45,7 @@ def hand_over(paths: Iterable[Path], cache: Path) -> None:
                 path.chmod(stat.S_IMODE(mode) | stat.S_IRWXG)
 
 
-def check_writable(folders: Iterable[Path]) -> None:
+def _check_writable(folders: Iterable[Path]) -> None:
     for folder in folders:
         if not os.access(folder, os.W_OK | os.X_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
@@ -65,7 +65,7 @@ class Manifest(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """One published folder of the cache."""
 
     folder: Path
@@ -123,7 +123,7 @@ class Cache:
             folder.mkdir(parents=True, exist_ok=True)
         folders += [self.root, *self.root.glob("entries/*")]
         self._share(folders)
-        check_writable(folders)
+        _check_writable(folders)
         # Trimming reads a job's start from its lock file, and its death from the lock being free.
         with self.trim_lock(shared=True):
             self._workspace = self.root / "jobs" / os.urandom(6).hex()
@@ -134,7 +134,7 @@ class Cache:
 
     def _share(self, paths: Iterable[Path]) -> None:
         if self.root.parent == self.folder:  # and not the temporary one
-            hand_over(paths, self.folder)
+            _hand_over(paths, self.folder)
 
     @contextmanager
     def trim_lock(self, *, shared: bool) -> Iterator[None]:
@@ -167,16 +167,16 @@ class Cache:
         finally:
             self._guard.checks = outer
 
-    def find(self, kind: str, key: str) -> Entry | None:
+    def find(self, kind: str, key: str) -> CacheEntry | None:
         for root in self._readable:
             folder = root / "entries" / kind / key
             with self.trim_lock(shared=True), suppress(OSError):
                 os.utime(folder)  # the mark of use that trimming goes by
             if manifest := self.intact_manifest(folder):
-                return Entry(folder, manifest, was_cached=True)
+                return CacheEntry(folder, manifest, was_cached=True)
         return None
 
-    def ensure(self, kind: str, key: str, build: Callable[[Path], object]) -> Entry:
+    def ensure(self, kind: str, key: str, build: Callable[[Path], object]) -> CacheEntry:
         """Return the entry, built by only one job.
 
         `build` fills a folder and returns facts to keep.
@@ -204,7 +204,7 @@ class Cache:
 
     def publish(
         self, kind: str, key: str, built: Path, facts: object, known: dict[str, str] | None = None
-    ) -> Entry:
+    ) -> CacheEntry:
         """Move a folder into place. The caller holds the key's lock. `known` saves rehashing."""
         files = {}
         for path in built.rglob("*"):
@@ -219,7 +219,7 @@ class Cache:
         self._share(chain([folder.parent, built], built.rglob("*")))
         self.discard(folder)
         built.rename(folder)
-        return Entry(folder, manifest, was_cached=False)
+        return CacheEntry(folder, manifest, was_cached=False)
 
     def discard(self, folder: Path) -> None:
         if folder.exists():

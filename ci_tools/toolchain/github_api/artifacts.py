@@ -8,7 +8,7 @@ from pathlib import Path
 from ci_tools.model.results_file import NAME
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.github_api.client import GitHub, RefusedError
-from ci_tools.toolchain.github_api.environment import Artifact, WorkflowRun, run_url
+from ci_tools.toolchain.github_api.environment import RunArtifact, WorkflowRun, run_url
 from ci_tools.toolchain.github_api.runs import RunName, find_runs
 from ci_tools.util import http, limits
 from ci_tools.util.archive import unpack_zip
@@ -22,18 +22,18 @@ class NoArtifactError(InfrastructureError):
     """It was never uploaded, or it has expired."""
 
 
-def artifacts_of(github: GitHub, run_id: int) -> list[Artifact]:
+def artifacts_of(github: GitHub, run_id: int) -> list[RunArtifact]:
     """List a run's artifacts, expired ones too.
 
     Of several attempts' uploads under one name, the last counts.
     """
-    listed = github.pages(f"actions/runs/{run_id}/artifacts", Artifact, "artifacts")
+    listed = github.pages(f"actions/runs/{run_id}/artifacts", RunArtifact, "artifacts")
     newest = {artifact.name: artifact for artifact in sorted(listed, key=lambda upload: upload.id)}
     return [newest[name] for name in sorted(newest)]
 
 
 def unpack_artifact(
-    github: GitHub, artifact: Artifact, folder: Path, cache: Cache, most_bytes: int
+    github: GitHub, artifact: RunArtifact, folder: Path, cache: Cache, most_bytes: int
 ) -> None:
     """Download an artifact into a folder.
 
@@ -85,8 +85,8 @@ class Uploads:
 
     github: GitHub
     run: WorkflowRun
-    artifacts: list[Artifact]
-    others: list[Artifact]  # whatever else it uploaded that has not expired
+    artifacts: list[RunArtifact]
+    others: list[RunArtifact]  # whatever else it uploaded that has not expired
 
     @property
     def url(self) -> str:
@@ -99,7 +99,7 @@ class Uploads:
                 f"toolchain and programs can run anything as you. Read {path}, then add --trust."
             )
 
-    def fetch(self, artifact: Artifact, cache: Cache) -> Path:
+    def fetch(self, artifact: RunArtifact, cache: Cache) -> Path:
         """Download an artifact into the cache, and return the path of its results.json."""
         key = key_of(self.url, artifact.id, artifact.digest)
 

@@ -19,14 +19,14 @@ class User(Struct):
     login: str = ""
 
 
-class Repository(Struct):
+class HostedRepository(Struct):
     full_name: str = ""
 
 
 class Branch(Struct):
     sha: str = ""
     ref: str = ""
-    repo: Repository | None = None  # None once a fork is deleted
+    repo: HostedRepository | None = None  # None once a fork is deleted
 
 
 class PullRequest(Struct):
@@ -51,7 +51,7 @@ class Commit(Struct):
     sha: str
 
 
-class Comparison(Struct):
+class CommitComparison(Struct):
     merge_base_commit: Commit
 
 
@@ -60,7 +60,7 @@ class WorkflowRun(Struct):
     event: str = ""
     head_sha: str = ""
     head_branch: str | None = None
-    head_repository: Repository | None = None
+    head_repository: HostedRepository | None = None
     conclusion: str | None = None
     path: str = ""  # of its workflow file
 
@@ -70,7 +70,7 @@ class WorkflowRun(Struct):
         return source.lower() == repository.lower()
 
 
-class Artifact(Struct):
+class RunArtifact(Struct):
     id: int
     name: str
     size_in_bytes: int = 0

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from ci_tools.toolchain.github_api import environment
 from ci_tools.toolchain.github_api.client import GitHub, RefusedError
-from ci_tools.toolchain.github_api.environment import Commit, Comparison, WorkflowRun
+from ci_tools.toolchain.github_api.environment import Commit, CommitComparison, WorkflowRun
 from ci_tools.util.errors import UsageError
 from ci_tools.util.git import ask_git
 
@@ -29,7 +29,7 @@ _URL = re.compile(
 _SPELLED = re.compile(rf"(run|commit|latest):(?:({environment.REPOSITORY})@)?(\S+)")
 
 
-def runs_at_merge_base(github: GitHub, workflow: str | None) -> Iterator[WorkflowRun]:
+def _runs_at_merge_base(github: GitHub, workflow: str | None) -> Iterator[WorkflowRun]:
     """Yield the runs at the merge base or shortly before it, nearest first.
 
     Another workflow ran other cases or tools, so only this one's count.
@@ -78,7 +78,7 @@ def _merge_base(github: GitHub) -> str | None:
     if event.pull_request and (base := event.pull_request.base):
         span = f"{quote(base.ref)}...{tested or event.pull_request.head.sha}"
         try:
-            return github.get(f"compare/{span}", Comparison, per_page=1).merge_base_commit.sha
+            return github.get(f"compare/{span}", CommitComparison, per_page=1).merge_base_commit.sha
         except RefusedError:  # a newer push has replaced the test merge
             return base.sha
     if event.merge_group:
@@ -155,7 +155,7 @@ def find_runs(github: GitHub, name: RunName, workflow: str | None = None) -> Ite
         found = runs(head_sha=_full_sha(github, name.value))
         yield from sorted(found, key=lambda run: run.event != "push")
     else:
-        yield from runs_at_merge_base(github, name.value or None)
+        yield from _runs_at_merge_base(github, name.value or None)
 
 
 def _full_sha(github: GitHub, ref: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ci_tools.mlir.write import Function, Node, arithmetic, constant, conversion, row_and_column
+from ci_tools.mlir.write import FunctionWriter, Node, arithmetic, constant, conversion, row_and_column
 from ci_tools.model.tensors.dtypes import TensorType, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.suites.generators.dispatch.description import (
@@ -36,7 +36,7 @@ def mlir_of(
 
     `preamble` comes before the function, and can define the aliases that they use.
     """
-    operation, body = dispatch.operation, Function()
+    operation, body = dispatch.operation, FunctionWriter()
     arguments = {name: body.argument(name, kind) for name, kind in dispatch.arguments.items()}
     operands = [
         _fused(body, arguments[name], dispatch.fusions.get(name), kind.dtype)
@@ -52,7 +52,7 @@ def mlir_of(
     return "\n".join([f"// {dispatch.name}", *preamble.splitlines(), body.text(function, value)])
 
 
-def _fused(body: Function, source: Node, fusion: Fusion | None, dtype: str) -> Node:
+def _fused(body: FunctionWriter, source: Node, fusion: Fusion | None, dtype: str) -> Node:
     if fusion is None:
         return source
     lines = {
@@ -88,7 +88,7 @@ def _index_test(step: EpilogueStep) -> list[str]:
 
 
 def _epilogue(
-    body: Function, dispatch: Dispatch, step: EpilogueStep, source: Node, argument: Node | None
+    body: FunctionWriter, dispatch: Dispatch, step: EpilogueStep, source: Node, argument: Node | None
 ) -> Node:
     dtype = source.dtype
     if step.name == "pad":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ci_tools.mlir.write import Function, Node, Shape, arithmetic, conversion
+from ci_tools.mlir.write import FunctionWriter, Node, Shape, arithmetic, conversion
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.suites.generators.punet.params import BATCH, FP8, LATENT_CHANNELS, DrawnWeight, Params
 
@@ -21,7 +21,7 @@ _STREAM_GAIN, _STREAM_REACH = 0.6, 7.0
 _RESTORING_GAIN = 1.5
 
 
-class _Layers(Function):
+class _Layers(FunctionWriter):
     """Writes layers into a function, and records the weights that they load.
 
     `gain` is the size of a layer's output over that of its input, and `reach` is the input that

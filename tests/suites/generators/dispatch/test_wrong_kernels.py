@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from ci_tools.mlir.write import Function, listing
+from ci_tools.mlir.write import FunctionWriter, listing
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.suites.generators.dispatch import files
 from ci_tools.suites.generators.dispatch.files import mlir_of
@@ -27,7 +27,7 @@ def resized(field, change):
     def kernel(dispatch):
         size = getattr(dispatch.operation, field) + change
         inner = replace(dispatch, operation=replace(dispatch.operation, **{field: size}))
-        body = Function()
+        body = FunctionWriter()
         given = [body.argument(name, kind) for name, kind in dispatch.arguments.items()]
         passed = [
             fitted(body, argument, kind)
@@ -51,7 +51,7 @@ def fitted(body, source, kind):
 
 
 def with_bf16_operand(dispatch):
-    body = Function()
+    body = FunctionWriter()
     cut = body.cast(body.cast(body.argument("lhs", dispatch.arguments["lhs"]), "bf16"), "f32")
     lines = "\n".join(body.lines).replace("%empty", "%spare")
     text = mlir_of(dispatch).replace("ins(%lhs", f"ins({cut.name}")

@@ -1,12 +1,12 @@
 """Single operations, in the forms that the shipped specs match."""
 
-from ci_tools.mlir.write import Function
+from ci_tools.mlir.write import FunctionWriter
 from ci_tools.model.tensors.dtypes import TensorType
 
 
 def matmul(name, rows, n, k, dtype):
     """A shift for each image keeps the compiler from folding the batch axis away."""
-    function = Function(compact=True)
+    function = FunctionWriter(compact=True)
     wide, widen, kind = ("i32", "extsi", "i") if dtype == "i8" else ("f32", "extf", "f")
     left = function.argument("left", TensorType((*rows, k), dtype))
     right = function.argument("right", TensorType((n, k), dtype))
@@ -26,7 +26,7 @@ def matmul(name, rows, n, k, dtype):
 
 def projection(name, heads, tokens, k, result_axes):
     """An int8 matmul that gives each head its own axis. A shift for each keeps it from folding away."""
-    function = Function(compact=True)
+    function = FunctionWriter(compact=True)
     left = function.argument("left", TensorType((2, tokens, k), "i8"))
     right = function.argument("right", TensorType((heads, 64, k), "i8"))
     body = [
@@ -44,7 +44,7 @@ def projection(name, heads, tokens, k, result_axes):
 
 def attention(name, dtype, folded, value_axes, queries=256):
     """Likewise, putting the heads back beside their channels keeps them apart from the batch."""
-    function = Function(compact=True)
+    function = FunctionWriter(compact=True)
     sizes = {"b": 2, "h": 10, "m": queries, "t": 128, "d": 64, "n": 64}
     terms = ["bhmd", "bhtd", f"bh{value_axes}"]
     operands = [

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ci_tools.mlir.write import Function, Node, row_and_column
+from ci_tools.mlir.write import FunctionWriter, Node, row_and_column
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import TensorType, numpy_dtype
 from ci_tools.model.tensors.tensor import Array
@@ -125,7 +125,7 @@ class Attention(DispatchOperation, frozen=True, tag="attention"):
         count = math.prod(self._outer)
         return (count, self.queries, self.head, self.keys, *layouts, f"{self.types.result}t")
 
-    def write(self, function: Function, operands: Sequence[Node], attributes: str) -> Node:
+    def write(self, function: FunctionWriter, operands: Sequence[Node], attributes: str) -> Node:
         outer = "bh"[: (rank := len(self._outer))]
         if self.mask == "causal":
             lines = [*row_and_column(rank, rank + 1), "%r = arith.cmpi ule, %column, %row : index"]

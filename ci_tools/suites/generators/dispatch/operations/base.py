@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, get_origin
 import numpy as np
 from msgspec import structs
 
-from ci_tools.mlir.write import Function, Node
+from ci_tools.mlir.write import FunctionWriter, Node
 from ci_tools.model.case import Frozen
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import TensorType, numpy_dtype
@@ -65,7 +65,7 @@ class DispatchOperation(Frozen, frozen=True):
     def flops(self) -> int:
         raise NotImplementedError
 
-    def write(self, function: Function, operands: Sequence[Node], attributes: str) -> Node:
+    def write(self, function: FunctionWriter, operands: Sequence[Node], attributes: str) -> Node:
         """Add its MLIR to the function, with `attributes` on the root operation."""
         raise NotImplementedError
 

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ci_tools.mlir.write import Function, Node
+from ci_tools.mlir.write import FunctionWriter, Node
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.model.tensors.tensor import Array
 from ci_tools.suites.generators.dispatch.element_types import Types
@@ -93,7 +93,7 @@ class Convolution(Contraction, frozen=True, tag="conv"):
         order = self.image_order
         return order.index("h"), order.index("w"), order.index("c")
 
-    def write(self, function: Function, operands: Sequence[Node], attributes: str) -> Node:
+    def write(self, function: FunctionWriter, operands: Sequence[Node], attributes: str) -> Node:
         image, filters = operands
         if self.padding:
             image = function.pad(image, self.result_axes[:2], self.padding, self.padding)

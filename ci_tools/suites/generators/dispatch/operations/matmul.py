@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from ci_tools.mlir.write import Function, Node, arithmetic, conversion
+from ci_tools.mlir.write import FunctionWriter, Node, arithmetic, conversion
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.model.tensors.tensor import Array
@@ -77,7 +77,7 @@ class Matmul(Contraction, frozen=True, tag="matmul"):
     def _batches(self) -> tuple[int, ...]:
         return (self.batch,) if self.batch else ()
 
-    def write(self, function: Function, operands: Sequence[Node], attributes: str) -> Node:
+    def write(self, function: FunctionWriter, operands: Sequence[Node], attributes: str) -> Node:
         narrow, wide = self.types.operand, self.types.accumulator
         if (self.lhs_layout, self.rhs_layout) == ("t", "t") and len(self.n_shape) < 2:
             op = "batch_matmul" if self.batch else "matmul"
