@@ -21,9 +21,9 @@ GIB = 1 << 30
 COMPARE = """
 import sys
 from pathlib import Path
-from ci_tools.tensors.compare import compare
-from ci_tools.tensors.dtypes import TensorType
-from ci_tools.tensors.tensor import read_raw
+from ci_tools.judge.compare import compare
+from ci_tools.model.tensors.dtypes import TensorType
+from ci_tools.model.tensors.tensor import read_raw
 kind = TensorType((int(sys.argv[3]), 1024), "f32")
 found = compare(read_raw(Path(sys.argv[1]), kind), read_raw(Path(sys.argv[2]), kind))
 assert found.wrong > kind.size // 2

@@ -33,7 +33,7 @@ from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import named_by_flags, named_by_source
-from ci_tools.toolchain.identity import _follow, libraries_chosen_by
+from ci_tools.toolchain.identity import follow, libraries_chosen_by
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.util.documents.tree import texts_in
 from ci_tools.util.environment import recorded_environment, variables_for_key
@@ -209,7 +209,7 @@ def _named_at_run(plan: Plan) -> list[str]:
     if launcher.prefix:
         environment = launcher.environment()
         found = (shutil.which(word, path=environment["PATH"]) for word in launcher.prefix)
-        hashes += map(cache.digest, _follow((Path(path) for path in found if path), environment))
+        hashes += map(cache.digest, follow((Path(path) for path in found if path), environment))
     return hashes
 
 

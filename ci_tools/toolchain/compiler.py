@@ -1,5 +1,6 @@
 """Compiles a module, cached by the content of everything that goes into it.
 
+The compiler also prints its dispatches while it makes the module, which costs no second compile.
 The --iree-hal-dump-executable-* flags would do the same, but they change the module's bytes.
 """
 
@@ -14,10 +15,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.host import host_code
 from ci_tools.mlir.root_op import Configuration, configurations_in
-from ci_tools.mlir.syntax import is_plain_text, source_dialect
+from ci_tools.mlir.syntax import UnreadableError, is_plain_text, source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.results import Kernel
 from ci_tools.toolchain import control
@@ -312,7 +312,7 @@ class Compiler:
         tool = self.toolchain.tool("iree-compile")
         recording = _recording_flags(job.flags, tool, job.source.path)
         finished = self.invoke(job, [*recording, *extra], budget, folder)
-        if not finished.ok and refuses_recording(finished.output):
+        if not finished.ok and _UNKNOWN_PASS.search(finished.output):
             finished = self.invoke(job, extra, budget, folder)
         configurations = _gather_printed(folder)
         if error := self._failure_in(folder, job, finished):
@@ -375,18 +375,14 @@ def _recording_flags(flags: Sequence[str], compiler: Path, source: Path) -> list
     ]
 
 
-def refuses_recording(output: str) -> bool:
-    return bool(_UNKNOWN_PASS.search(output))
-
-
 def _gather_printed(folder: Path) -> dict[str, Configuration]:
-    """Write FLOW and HOST from what was printed, and return each dispatch's configuration."""
+    """Keep the flow IR and the host's code, and return each dispatch's configuration."""
     printed = folder / _PRINTED_FOLDER
     configurations: dict[str, Configuration] = {}
     if flow := _last_printed(printed, _AFTER_FLOW):
         (folder / FLOW).write_text(flow)
     if allocated := _last_printed(printed, _AFTER_ALLOCATION):
-        with suppress(mlir.UnreadableError):
+        with suppress(UnreadableError):
             (folder / _HOST).write_text(host_code(allocated))
     for path in printed.rglob(f"*{_AFTER_CONFIGURATION}.mlir"):
         configurations |= configurations_in(path.read_text(errors="replace"))

@@ -149,35 +149,6 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
     return ToolError("setup" if bad_flag else "refused", f"{tool}: {said[:400]}", log)
 
 
-def _fault_of_the_machine(finished: Finished, tool: str, log: str) -> ToolError | None:
-    """Raise or return an error that no expected failure covers, if the machine is to blame."""
-    for pattern, problem in _SHORTAGES.items():
-        if found := re.search(pattern, log):
-            said = found.groupdict().get("said", found[0])
-            raise InfrastructureError(f"{tool} {problem.format(said)}")
-    signal = None if finished.timed_out else finished.signal_name
-    if signal == "SIGXFSZ":
-        raise InfrastructureError(f"{tool} may not write so large a file. Raise `ulimit -f`.")
-    if found := _NO_GPU_MEMORY.search(log):
-        fix = "Make the case smaller, use a larger GPU, or stop what else holds this one's memory"
-        return ToolError("memory", f"{tool} ran out of GPU memory ({found[0]}). {fix}", log)
-    if _NO_MEMORY.search(log):
-        return ToolError("memory", f"{tool} ran out of memory. Try a lower -j", log)
-    if any(backend.fault_in(log) for backend in BACKENDS.values()):
-        return None  # then it was we who ended it
-    if signal == "SIGKILL":
-        problem = f"{tool} was killed (SIGKILL), most likely for memory"
-        return ToolError("memory", f"{problem}. Try a lower -j", log)
-    if signal and signal not in _OWN_SIGNALS:
-        problem = f"{tool} was ended from outside ({signal})"
-        raise InfrastructureError(f"{problem}. Check the machine's limits, and run again.")
-    if finished.code in _NOT_STARTED_CODES and not finished.timed_out:
-        problem = f"{tool} could not start, or was stopped by its wrapper"
-        said = f"exit code {finished.code}{f': {finished.last_line[:400]}' if log else ''}"
-        return ToolError("setup", f"{problem} ({said})", log)
-    return None
-
-
 def has_crash_report(log: str) -> bool:
     """Say whether the compiler reported its own crash, which shows that it reached the input."""
     return bool(_CRASH_REPORT.search(log))
@@ -213,3 +184,32 @@ def site_of(error: ToolError) -> tuple[str, ...]:
         return ()
     frames = (frame for frame in _FRAME.finditer(error.log) if not _NOT_THE_CAUSE.search(frame[0]))
     return tuple(frame[1] for frame in frames)[:_FRAMES]
+
+
+def _fault_of_the_machine(finished: Finished, tool: str, log: str) -> ToolError | None:
+    """Raise or return an error that no expected failure covers, if the machine is to blame."""
+    for pattern, problem in _SHORTAGES.items():
+        if found := re.search(pattern, log):
+            said = found.groupdict().get("said", found[0])
+            raise InfrastructureError(f"{tool} {problem.format(said)}")
+    signal = None if finished.timed_out else finished.signal_name
+    if signal == "SIGXFSZ":
+        raise InfrastructureError(f"{tool} may not write so large a file. Raise `ulimit -f`.")
+    if found := _NO_GPU_MEMORY.search(log):
+        fix = "Make the case smaller, use a larger GPU, or stop what else holds this one's memory"
+        return ToolError("memory", f"{tool} ran out of GPU memory ({found[0]}). {fix}", log)
+    if _NO_MEMORY.search(log):
+        return ToolError("memory", f"{tool} ran out of memory. Try a lower -j", log)
+    if any(backend.fault_in(log) for backend in BACKENDS.values()):
+        return None  # then it was we who ended it
+    if signal == "SIGKILL":
+        problem = f"{tool} was killed (SIGKILL), most likely for memory"
+        return ToolError("memory", f"{problem}. Try a lower -j", log)
+    if signal and signal not in _OWN_SIGNALS:
+        problem = f"{tool} was ended from outside ({signal})"
+        raise InfrastructureError(f"{problem}. Check the machine's limits, and run again.")
+    if finished.code in _NOT_STARTED_CODES and not finished.timed_out:
+        problem = f"{tool} could not start, or was stopped by its wrapper"
+        said = f"exit code {finished.code}{f': {finished.last_line[:400]}' if log else ''}"
+        return ToolError("setup", f"{problem} ({said})", log)
+    return None

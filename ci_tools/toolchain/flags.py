@@ -64,36 +64,8 @@ def adapt(flags: Sequence[str], known: frozenset[str]) -> tuple[tuple[str, ...],
     return tuple(adapted), tuple(dropped)
 
 
-def _other_spellings(flag: str) -> list[str]:
-    name, value = name_of(flag), flag.partition("=")[2]
-    if name == _PREFETCH_SWITCH:
-        return [f"{STAGES_FLAG}={0 if value.lower() in ('false', '0') else 2}"]
-    if name == STAGES_FLAG:
-        return [f"{_PREFETCH_SWITCH}={'false' if value in ('0', '1') else 'true'}"]
-    pairs = (*_RENAMED, *((new, old) for old, new in _RENAMED))
-    rest = f"={value}" if "=" in flag else ""
-    return [
-        to + name.removeprefix(source) + rest for source, to in pairs if name.startswith(source)
-    ]
-
-
 def is_writing(flag: str) -> bool:
     return any(word in name_of(flag) for word in _WRITING_WORDS)
-
-
-def _paths_read_by(flag: str, base: Path) -> dict[str, Path]:
-    """Map each part of a flag that names an existing file or folder to read to its path."""
-    if flag.startswith("-") and is_writing(flag):
-        return {}
-    value = flag.rpartition("=")[2] if "=" in flag else ""
-    if value and (path := _existing(value, base)):
-        return {value: path}
-    found = {}
-    for word in _WORD.finditer(flag) if "/" in flag or "." in flag else ():
-        option = _OPTION_BEFORE.search(flag[max(0, word.start() - 100) : word.start()])
-        if re.search("[/.]", word[0]) and not (option and is_writing(option[0])):
-            found[word[0]] = _existing(word[0], base)
-    return {text: path for text, path in found.items() if path}
 
 
 def files_read_by(flags: Sequence[str], base: Path) -> dict[str, File]:
@@ -161,6 +133,34 @@ def renamed(flag: str, new_name: Callable[[str], str | None]) -> str:
         return f'"{name}"' if name and " " in name and is_bare else name or word[0]
 
     return _WORD.sub(rename, flag) if "/" in flag or "." in flag else flag
+
+
+def _other_spellings(flag: str) -> list[str]:
+    name, value = name_of(flag), flag.partition("=")[2]
+    if name == _PREFETCH_SWITCH:
+        return [f"{STAGES_FLAG}={0 if value.lower() in ('false', '0') else 2}"]
+    if name == STAGES_FLAG:
+        return [f"{_PREFETCH_SWITCH}={'false' if value in ('0', '1') else 'true'}"]
+    pairs = (*_RENAMED, *((new, old) for old, new in _RENAMED))
+    rest = f"={value}" if "=" in flag else ""
+    return [
+        to + name.removeprefix(source) + rest for source, to in pairs if name.startswith(source)
+    ]
+
+
+def _paths_read_by(flag: str, base: Path) -> dict[str, Path]:
+    """Map each part of a flag that names an existing file or folder to read to its path."""
+    if flag.startswith("-") and is_writing(flag):
+        return {}
+    value = flag.rpartition("=")[2] if "=" in flag else ""
+    if value and (path := _existing(value, base)):
+        return {value: path}
+    found = {}
+    for word in _WORD.finditer(flag) if "/" in flag or "." in flag else ():
+        option = _OPTION_BEFORE.search(flag[max(0, word.start() - 100) : word.start()])
+        if re.search("[/.]", word[0]) and not (option and is_writing(option[0])):
+            found[word[0]] = _existing(word[0], base)
+    return {text: path for text, path in found.items() if path}
 
 
 def _existing(text: str, base: Path) -> Path | None:

@@ -39,6 +39,89 @@ class _Observed:
     files: tuple[Path, ...]
 
 
+def follow(programs: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
+    """Return the programs, and for each script among them what it starts or reads, in turn."""
+    found = list(dict.fromkeys(programs))
+    for path in found:  # which grows
+        if len(found) < _MOST_FOLLOWED and not _is_binary(path):
+            named = _of_interest(_named_in(path, environment))
+            found += [other for other in dict.fromkeys(named) if other not in found]
+    return found
+
+
+def libraries_chosen_by(environment: Mapping[str, str]) -> list[Path]:
+    """Find the libraries of IREE and of GPU drivers in the places that variables name.
+
+    A driver is loaded only once a device is opened, so `observe` does not see it.
+    """
+    places = (environment.get(name, "") for name in ("LD_LIBRARY_PATH", "IREE_HIP_DYLIB_PATH"))
+    found = []
+    for place in map(Path, re.findall(r"(?<![^:;])/[^:;]*", ":".join(places))):
+        with suppress(OSError):
+            beside = sorted(place.iterdir()) if place.is_dir() else [place]
+            found += [path.resolve() for path in beside if _LOADED_LATE.match(path.name)]
+    return [path for path in dict.fromkeys(found) if path.is_file() and os.access(path, os.R_OK)]
+
+
+@dataclass(frozen=True)
+class ToolIdentity:
+    """The files that run when a tool is started, and one hash of them all."""
+
+    digest: str  # unlike any other, when what runs is not known, so that nothing is reused
+    files: tuple[Artifact, ...]
+    is_known: bool
+    about: str | None = None  # what --version printed, if it worked
+
+
+def identify_compiler(
+    shim: Path, environment: Mapping[str, str], seconds: float, cache: Cache
+) -> ToolIdentity:
+    """Identify the compiler.
+
+    iree-compile is a shim, so the library and the linker beside it count too.
+    """
+    own = [watched(path, cache) for path in (shim, *_parts_beside(shim))]
+    seen = _observe([shim, "--version"], environment, seconds, cache)
+    behind = follow([shim, *seen.files], environment)
+    natives = _natives(behind)
+    behind += [part for path in natives for part in _parts_beside(path)]
+    if not any(path.name in _LINKERS for path in behind):
+        folders = [
+            str(native.resolve().parent / to)
+            for native in natives
+            for to in ("", "../llvm-project/bin")
+        ]
+        search = os.pathsep.join([*folders, environment["PATH"]])
+        behind += [Path(found) for name in _LINKERS if (found := shutil.which(name, path=search))]
+    about = seen.finished.stdout if seen.finished.ok else None
+    # A program that does not start has not loaded the library that lies beside it.
+    said = [] if _is_binary(shim) and about is not None else [about]
+    libraries = {path.resolve() for path in behind if path.name.startswith(_LIBRARY)}
+    if len(libraries) > 1:  # then a search path chooses among them
+        said += [cache.digest(path) for path in seen.files if path.resolve() in libraries]
+    return _identity(own, behind, said, bool(natives), about, cache)
+
+
+def identify_runtime(
+    tools: Sequence[Path], environment: Mapping[str, str], seconds: float, cache: Cache
+) -> ToolIdentity:
+    own = [watched(tool, cache) for tool in tools]
+    behind: list[Path] = []
+    said: list[str] = []
+    is_known = True
+    for tool in tools:
+        found = follow([tool], environment)
+        # A wrapper may take a GPU, so it is started only if its text does not say what it runs.
+        for program in _natives(found) or [tool]:
+            seen = _observe([program, "--help"], environment, seconds, cache)
+            found = follow([*found, *seen.files], environment)
+            if _is_binary(program) and not seen.finished.ok:
+                said.append(f"{program.name} does not start")
+        behind += found
+        is_known &= bool(_natives(found))
+    return _identity(own, behind, said, is_known, None, cache)
+
+
 def _is_binary(path: Path) -> bool:
     with path.open("rb") as stream:
         return b"\0" in stream.read(512)
@@ -62,30 +145,6 @@ def _observe(
         name if "/" in name else shutil.which(name, path=environment["PATH"]) for name in names
     )
     return _Observed(finished, tuple(_of_interest(Path(path) for path in found if path)))
-
-
-def _follow(programs: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
-    """Return the programs, and for each script among them what it starts or reads, in turn."""
-    found = list(dict.fromkeys(programs))
-    for path in found:  # which grows
-        if len(found) < _MOST_FOLLOWED and not _is_binary(path):
-            named = _of_interest(_named_in(path, environment))
-            found += [other for other in dict.fromkeys(named) if other not in found]
-    return found
-
-
-def libraries_chosen_by(environment: Mapping[str, str]) -> list[Path]:
-    """Find the libraries of IREE and of GPU drivers in the places that variables name.
-
-    A driver is loaded only once a device is opened, so `observe` does not see it.
-    """
-    places = (environment.get(name, "") for name in ("LD_LIBRARY_PATH", "IREE_HIP_DYLIB_PATH"))
-    found = []
-    for place in map(Path, re.findall(r"(?<![^:;])/[^:;]*", ":".join(places))):
-        with suppress(OSError):
-            beside = sorted(place.iterdir()) if place.is_dir() else [place]
-            found += [path.resolve() for path in beside if _LOADED_LATE.match(path.name)]
-    return [path for path in dict.fromkeys(found) if path.is_file() and os.access(path, os.R_OK)]
 
 
 def _named_in(script: Path, environment: Mapping[str, str]) -> Iterator[Path]:
@@ -119,65 +178,6 @@ def _of_interest(paths: Iterable[Path]) -> Iterator[Path]:
         is_readable = os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
         if path.is_absolute() and is_readable and not (is_system or is_virtual):
             yield path
-
-
-@dataclass(frozen=True)
-class ToolIdentity:
-    """The files that run when a tool is started, and one hash of them all."""
-
-    digest: str  # unlike any other, when what runs is not known, so that nothing is reused
-    files: tuple[Artifact, ...]
-    is_known: bool
-    about: str | None = None  # what --version printed, if it worked
-
-
-def identify_compiler(
-    shim: Path, environment: Mapping[str, str], seconds: float, cache: Cache
-) -> ToolIdentity:
-    """Identify the compiler.
-
-    iree-compile is a shim, so the library and the linker beside it count too.
-    """
-    own = [watched(path, cache) for path in (shim, *_parts_beside(shim))]
-    seen = _observe([shim, "--version"], environment, seconds, cache)
-    behind = _follow([shim, *seen.files], environment)
-    natives = _natives(behind)
-    behind += [part for path in natives for part in _parts_beside(path)]
-    if not any(path.name in _LINKERS for path in behind):
-        folders = [
-            str(native.resolve().parent / to)
-            for native in natives
-            for to in ("", "../llvm-project/bin")
-        ]
-        search = os.pathsep.join([*folders, environment["PATH"]])
-        behind += [Path(found) for name in _LINKERS if (found := shutil.which(name, path=search))]
-    about = seen.finished.stdout if seen.finished.ok else None
-    # A program that does not start has not loaded the library that lies beside it.
-    said = [] if _is_binary(shim) and about is not None else [about]
-    libraries = {path.resolve() for path in behind if path.name.startswith(_LIBRARY)}
-    if len(libraries) > 1:  # then a search path chooses among them
-        said += [cache.digest(path) for path in seen.files if path.resolve() in libraries]
-    return _identity(own, behind, said, bool(natives), about, cache)
-
-
-def identify_runtime(
-    tools: Sequence[Path], environment: Mapping[str, str], seconds: float, cache: Cache
-) -> ToolIdentity:
-    own = [watched(tool, cache) for tool in tools]
-    behind: list[Path] = []
-    said: list[str] = []
-    is_known = True
-    for tool in tools:
-        found = _follow([tool], environment)
-        # A wrapper may take a GPU, so it is started only if its text does not say what it runs.
-        for program in _natives(found) or [tool]:
-            seen = _observe([program, "--help"], environment, seconds, cache)
-            found = _follow([*found, *seen.files], environment)
-            if _is_binary(program) and not seen.finished.ok:
-                said.append(f"{program.name} does not start")
-        behind += found
-        is_known &= bool(_natives(found))
-    return _identity(own, behind, said, is_known, None, cache)
 
 
 def _identity(

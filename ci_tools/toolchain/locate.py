@@ -1,4 +1,7 @@
-"""Finds or installs the toolchain that --toolchain names: a folder, a release or a run's wheels."""
+"""Finds or installs the toolchain that --toolchain names: a folder, a release or a run's wheels.
+
+It gives the native tools, since pip's launchers are slow, and orphan the tool when killed.
+"""
 
 import importlib.util
 import os
@@ -105,6 +108,23 @@ def built_for(extension: Path) -> int:
     """Return the minor version of the Python 3 that an extension needs: ours, if it names none."""
     tag = re.search(r"\.cpython-3(\d+)", extension.name)
     return int(tag[1]) if tag else sys.version_info.minor
+
+
+def nightlies_url() -> str:
+    return os.environ.get("IREE_CI_NIGHTLIES_URL") or "https://iree.dev/pip-release-links.html"
+
+
+def nightly_versions() -> list[str]:
+    """List the nightlies for which both wheels were built, oldest first."""
+    with http.request("GET", nightlies_url()) as answer:
+        if answer.status != 200:
+            problem = f"{nightlies_url()} answered {answer.status}"
+            raise InfrastructureError(f"{problem}. Try again, or name a release.")
+        found = set(_WHEEL.findall(answer.read(_PAGE_BYTES).decode(errors="replace")))
+    whole = {
+        version for _, version in found if {("compiler", version), ("runtime", version)} <= found
+    }
+    return sorted(whole, key=lambda version: (version[-8:], *map(int, re.findall(r"\d+", version))))
 
 
 def _find_python(version: str) -> str | None:
@@ -241,23 +261,6 @@ def _release(version: str, cache: Cache, offline: bool) -> Installation:
 
     key = key_of("release", version, sys.implementation.cache_tag, sys.platform)
     return _from_packages(version, cache.ensure("toolchains", key, install).folder)
-
-
-def nightlies_url() -> str:
-    return os.environ.get("IREE_CI_NIGHTLIES_URL") or "https://iree.dev/pip-release-links.html"
-
-
-def nightly_versions() -> list[str]:
-    """List the nightlies for which both wheels were built, oldest first."""
-    with http.request("GET", nightlies_url()) as answer:
-        if answer.status != 200:
-            problem = f"{nightlies_url()} answered {answer.status}"
-            raise InfrastructureError(f"{problem}. Try again, or name a release.")
-        found = set(_WHEEL.findall(answer.read(_PAGE_BYTES).decode(errors="replace")))
-    whole = {
-        version for _, version in found if {("compiler", version), ("runtime", version)} <= found
-    }
-    return sorted(whole, key=lambda version: (version[-8:], *map(int, re.findall(r"\d+", version))))
 
 
 def _repository_of(name: RunName) -> str:

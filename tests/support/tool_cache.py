@@ -25,7 +25,7 @@ _PIP = """
     command = os.path.join(sys.prefix, "bin/iree-ci")
     with open(command, "w") as script:
         script.write(f"#!{sys.executable}\\n")
-        script.write("from ci_tools.github_api import client\\nclient.WRITE_GAP_SECONDS = 0\\n")
+        script.write("from ci_tools.toolchain.github_api import client\\nclient.WRITE_GAP_SECONDS = 0\\n")
         script.write("from ci_tools.cli.main import main\\nmain()\\n")
     os.chmod(command, 0o755)
 """

@@ -34,43 +34,6 @@ Stamp = tuple[int, int, int, int]  # inode, size, and when it was modified and c
 OnDownload = Callable[[str, int, int | None], None]  # URL, bytes so far, bytes in all
 
 
-def _check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
-    start = _start_of(path)
-    if _LFS_POINTER.match(start):
-        fix = "Run `git lfs pull`, or on Hugging Face use a /resolve/ URL."
-        raise InfrastructureError(f"{label} is a Git LFS pointer, not the file itself. {fix}")
-    if _WEB_PAGE.match(start):
-        fix = "Use the file's direct URL, and check for a login or error page."
-        raise InfrastructureError(f"{label} is an HTML or XML error page, not the data. {fix}")
-    if tensor.is_torch_pickle(start):
-        raise InfrastructureError(tensor.pickle_refusal(label))
-    if not start and path.suffix in (".mlir", *_BINARY):
-        raise InfrastructureError(f"{label} is empty. Export or upload it again.")
-    if path.suffix == ".mlir" and start.startswith(_BYTE_ORDER_MARKS):
-        problem = f"{label} starts with a byte-order mark, which IREE cannot read"
-        raise InfrastructureError(f"{problem}. Save it as UTF-8 without one.")
-    if pin and digest != pin:
-        problem = f"{label} has SHA-256 {digest}, but is pinned to {pin}"
-        raise InfrastructureError(f"{problem}. If the change is meant, update the pin.")
-
-
-def _stray_answer(path: Path) -> str | None:
-    """Quote the start of a download that cannot be what its suffix says, or return None."""
-    start = _start_of(path)
-    if path.suffix == ".mlir":
-        fits = bool(_MLIR.match(start))
-    elif path.suffix in _BINARY:
-        fits = bool(_NOT_TEXT.search(start) or _MLIR.match(start))
-    else:
-        fits = path.suffix == ".json" or not _JSON_MESSAGE.match(start)
-    return None if fits else repr(start[:80].decode(errors="replace"))
-
-
-def _start_of(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(_START_BYTES)
-
-
 @dataclass(frozen=True)
 class Artifact:
     """A file on this machine, with the hash of its content."""
@@ -84,20 +47,8 @@ class Artifact:
         return cls(entry.folder / name, entry.sha256(name))
 
 
-def _stamp_of(path: Path) -> Stamp:
-    stat = path.stat()
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
 def is_url(text: str) -> bool:
     return text.lower().startswith(("https://", "http://"))
-
-
-def _parse_mirror(text: str) -> tuple[str, str]:
-    prefix, _, replacement = text.partition("=")
-    if not prefix or not replacement:
-        raise UsageError(f"--mirror {text!r} is not PREFIX=REPLACEMENT. Give both, joined by '='.")
-    return prefix, replacement
 
 
 def suffix_of(name: str) -> str:
@@ -179,11 +130,6 @@ class ArtifactStore:
         return entry
 
 
-def _note_of(url: str) -> str:
-    """Return the key of what a URL gave. A mirror has its own, apart from the original's."""
-    return key_of("checked download", url)
-
-
 def watched(path: Path, cache: Cache) -> Artifact:
     stamp = _stamp_of(path)  # first, so that an edit during the hashing shows
     return Artifact(path, cache.digest(path), stamp)
@@ -199,6 +145,60 @@ def check_unchanged(files: Iterable[Artifact], cache: Cache) -> None:
             how = "was removed"
         problem = f"{file.path} {how} during this run, so what was made from it cannot be trusted"
         raise InfrastructureError(f"{problem}. Run again.")
+
+
+def _check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
+    start = _start_of(path)
+    if _LFS_POINTER.match(start):
+        fix = "Run `git lfs pull`, or on Hugging Face use a /resolve/ URL."
+        raise InfrastructureError(f"{label} is a Git LFS pointer, not the file itself. {fix}")
+    if _WEB_PAGE.match(start):
+        fix = "Use the file's direct URL, and check for a login or error page."
+        raise InfrastructureError(f"{label} is an HTML or XML error page, not the data. {fix}")
+    if tensor.is_torch_pickle(start):
+        raise InfrastructureError(tensor.pickle_refusal(label))
+    if not start and path.suffix in (".mlir", *_BINARY):
+        raise InfrastructureError(f"{label} is empty. Export or upload it again.")
+    if path.suffix == ".mlir" and start.startswith(_BYTE_ORDER_MARKS):
+        problem = f"{label} starts with a byte-order mark, which IREE cannot read"
+        raise InfrastructureError(f"{problem}. Save it as UTF-8 without one.")
+    if pin and digest != pin:
+        problem = f"{label} has SHA-256 {digest}, but is pinned to {pin}"
+        raise InfrastructureError(f"{problem}. If the change is meant, update the pin.")
+
+
+def _stray_answer(path: Path) -> str | None:
+    """Quote the start of a download that cannot be what its suffix says, or return None."""
+    start = _start_of(path)
+    if path.suffix == ".mlir":
+        fits = bool(_MLIR.match(start))
+    elif path.suffix in _BINARY:
+        fits = bool(_NOT_TEXT.search(start) or _MLIR.match(start))
+    else:
+        fits = path.suffix == ".json" or not _JSON_MESSAGE.match(start)
+    return None if fits else repr(start[:80].decode(errors="replace"))
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(_START_BYTES)
+
+
+def _stamp_of(path: Path) -> Stamp:
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _parse_mirror(text: str) -> tuple[str, str]:
+    prefix, _, replacement = text.partition("=")
+    if not prefix or not replacement:
+        raise UsageError(f"--mirror {text!r} is not PREFIX=REPLACEMENT. Give both, joined by '='.")
+    return prefix, replacement
+
+
+def _note_of(url: str) -> str:
+    """Return the key of what a URL gave. A mirror has its own, apart from the original's."""
+    return key_of("checked download", url)
 
 
 def _has_changed(file: Artifact, cache: Cache) -> bool:

@@ -32,25 +32,6 @@ _REHASH_BELOW_BYTES = 1 << 18  # quicker than looking up a note
 _SETTLED_SECONDS = 0.05  # a file this fresh can change again with no change of time stamp
 
 
-def _hand_over(paths: Iterable[Path], cache: Path) -> None:
-    """Give what root made to the cache's owner, and open a setgid cache's folders to its group."""
-    owner = cache.stat()
-    for_owner = os.geteuid() == 0 and owner.st_uid != 0
-    for_group = owner.st_mode & stat.S_ISGID and owner.st_mode & stat.S_IWGRP
-    for path in paths if for_owner or for_group else ():
-        with suppress(OSError):  # it is another's, or the file system has no owners
-            if for_owner:
-                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-            if for_group and stat.S_ISDIR(mode := path.lstat().st_mode):
-                path.chmod(stat.S_IMODE(mode) | stat.S_IRWXG)
-
-
-def _check_writable(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
-
-
 class StoredFile(msgspec.Struct, array_like=True):
     size: int
     mtime_ns: int
@@ -275,3 +256,22 @@ class Cache:
                     self.note(key, digest)
             self._digests[identity] = digest
         return self._digests[identity]
+
+
+def _hand_over(paths: Iterable[Path], cache: Path) -> None:
+    """Give what root made to the cache's owner, and open a setgid cache's folders to its group."""
+    owner = cache.stat()
+    for_owner = os.geteuid() == 0 and owner.st_uid != 0
+    for_group = owner.st_mode & stat.S_ISGID and owner.st_mode & stat.S_IWGRP
+    for path in paths if for_owner or for_group else ():
+        with suppress(OSError):  # it is another's, or the file system has no owners
+            if for_owner:
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+            if for_group and stat.S_ISDIR(mode := path.lstat().st_mode):
+                path.chmod(stat.S_IMODE(mode) | stat.S_IRWXG)
+
+
+def _check_writable(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
