@@ -7,7 +7,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ci_tools.mlir.write import FunctionWriter, Node, arithmetic, constant, conversion, row_and_column
+from ci_tools.mlir.write import (
+    FunctionWriter,
+    Node,
+    arithmetic,
+    constant,
+    conversion,
+    row_and_column,
+)
 from ci_tools.model.tensors.dtypes import TensorType, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor, read_raw, write_raw
 from ci_tools.suites.generators.dispatch.description import (
@@ -88,7 +95,11 @@ def _index_test(step: EpilogueStep) -> list[str]:
 
 
 def _epilogue(
-    body: FunctionWriter, dispatch: Dispatch, step: EpilogueStep, source: Node, argument: Node | None
+    body: FunctionWriter,
+    dispatch: Dispatch,
+    step: EpilogueStep,
+    source: Node,
+    argument: Node | None,
 ) -> Node:
     dtype = source.dtype
     if step.name == "pad":
