@@ -1,7 +1,8 @@
 """Picks cases by id, by shard, and by the expressions of -k and -m, which are as in pytest.
 
-Only case ids and the given durations order the work. Paths differ between hosts, so they are
-compared and never sorted, and times are whole milliseconds, so that no sum depends on rounding.
+Every host must split shards alike, so only case ids and the given durations order the work. Paths
+differ between hosts, so they are compared and never sorted, and times are whole milliseconds, so
+that no sum depends on rounding.
 """
 
 import heapq
@@ -24,8 +25,30 @@ from ci_tools.util.files import key_of, write_atomically
 
 Holds = Callable[[str], bool]
 Expression = Callable[[Holds], bool]
-
 Group = list[Case]  # in order of id
+
+
+def select(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
+    """Return the selected cases, and the selection to store in the results.
+
+    Raises when nothing is selected. One shard of a selection may be empty.
+    """
+    keywords = parse_expression(selection.keywords or "", "-k")
+    markers = parse_expression(selection.markers or "", "-m")
+    ids = {case.id for case in cases}
+    if unknown := next((wanted for wanted in selection.only if wanted not in ids), None):
+        raise NothingSelectedError(f"no case has the id {unknown!r}. {suggest(unknown, ids, 10)}")
+    only = set(selection.only) or ids
+
+    def is_wanted(case: Case) -> bool:
+        name = case.id.lower()
+        return keywords(lambda word: word.lower() in name) and markers(case.markers.__contains__)
+
+    chosen = [case for case in cases if case.id in only and is_wanted(case)]
+    if not chosen:
+        problem = f"none of the {len(cases)} cases is selected"
+        raise NothingSelectedError(f"{problem}. `iree-ci list` with no -k or -m shows them all.")
+    return _shard_of(chosen, selection)
 
 
 def parse_expression(text: str, option: str) -> Expression:
@@ -93,30 +116,7 @@ class _ExpressionParser:
         )
 
 
-def select(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
-    """Return the selected cases, and the selection to store in the results.
-
-    Raises when nothing is selected. One shard of a selection may be empty.
-    """
-    keywords = parse_expression(selection.keywords or "", "-k")
-    markers = parse_expression(selection.markers or "", "-m")
-    ids = {case.id for case in cases}
-    if unknown := next((wanted for wanted in selection.only if wanted not in ids), None):
-        raise NothingSelectedError(f"no case has the id {unknown!r}. {suggest(unknown, ids, 10)}")
-    only = set(selection.only) or ids
-
-    def is_wanted(case: Case) -> bool:
-        name = case.id.lower()
-        return keywords(lambda word: word.lower() in name) and markers(case.markers.__contains__)
-
-    chosen = [case for case in cases if case.id in only and is_wanted(case)]
-    if not chosen:
-        problem = f"none of the {len(cases)} cases is selected"
-        raise NothingSelectedError(f"{problem}. `iree-ci list` with no -k or -m shows them all.")
-    return shard_of(chosen, selection)
-
-
-def shard_of(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
+def _shard_of(cases: Sequence[Case], selection: Selection) -> tuple[list[Case], Selection]:
     """Return the shard's cases, and the selection with the split that they came from."""
     if selection.shard is None:
         return list(cases), selection

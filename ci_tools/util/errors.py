@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
 
-import msgspec
-
 
 class ExitCode(IntEnum):
     OK = 0
@@ -88,6 +86,8 @@ def readable(text: str) -> str:
 
 def check_storable(*values: object) -> None:
     """Refuse now what would stop the results from being written at the end."""
+    import msgspec  # too slow for --help to import
+
     try:
         msgspec.json.encode(values)
     except UnicodeEncodeError as error:

@@ -5,7 +5,6 @@ a value that may be an ordinary word is only taken out of prose, so that ids and
 """
 
 import dataclasses
-import hashlib
 import json
 import os
 import re
@@ -13,8 +12,6 @@ from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote
-
-import msgspec
 
 T = TypeVar("T")
 
@@ -123,7 +120,7 @@ class _Scrubber:
         )
         signs = {part for form in self._marks for part in (form[:_END], form[-_END:])}
         self._signs = [
-            msgspec.json.encode(sign.encode(errors="replace").decode())[1:-1]
+            json.dumps(sign, ensure_ascii=False)[1:-1].encode(errors="replace")
             for sign in (*_SIGNS, *signs)
         ]
 
@@ -146,6 +143,8 @@ class _Scrubber:
                 self.record(key, None): self._field(key, part, is_prose)
                 for key, part in item.items()
             }
+        import msgspec  # only now, since --help goes through the scrubber too
+
         is_struct = isinstance(item, msgspec.Struct)
         if not (is_struct or dataclasses.is_dataclass(item)) or self._is_clean(item):
             return item
@@ -161,6 +160,8 @@ class _Scrubber:
 
     def _is_clean(self, item: object) -> bool:
         """Say whether the item's JSON has nothing to scrub, which is far quicker than a walk."""
+        import msgspec
+
         try:
             data = msgspec.json.encode(item)
         except (TypeError, UnicodeEncodeError):
@@ -229,6 +230,8 @@ def _with_bare_urls(text: str) -> str:
 
 def _withhold_query(found: re.Match[str]) -> str:
     """Replace a query by a short hash, which keeps apart two URLs that differ only there."""
+    import hashlib
+
     if _PUBLIC_QUERY.fullmatch(found[2]):
         return found[0]
     digest = hashlib.sha256(found[2].encode(errors="replace")).hexdigest()

@@ -3,8 +3,6 @@
 from functools import cache
 from pathlib import Path
 
-from ci_tools.util.files import key_of, sha256_of_file
-
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds them inside the package; a checkout holds them beside it.
 _ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
@@ -20,4 +18,6 @@ def built_in_suites() -> dict[str, Path]:
 @cache
 def own_code() -> str:
     """Hash iree-ci's own source, for the key of what it works out. Commits share a version."""
+    from ci_tools.util.files import key_of, sha256_of_file  # too slow for --help to import
+
     return key_of([sha256_of_file(path) for path in sorted(_PACKAGE.rglob("*.py"))])

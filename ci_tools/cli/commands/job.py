@@ -1,7 +1,9 @@
 """The `iree-ci job` command."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -10,8 +12,10 @@ from ci_tools.cli import options
 from ci_tools.cli.base import Group
 from ci_tools.cli.commands import matrix, run
 from ci_tools.cli.suite_options import suite_options
-from ci_tools.model.changes import BaselineOptions
 from ci_tools.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from ci_tools.model.changes import BaselineOptions
 
 _ACT_WHILE_RUNNING = ("base_toolchain", "base_bundle", "base_checkout", "skip_unchanged")
 _SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
@@ -83,7 +87,7 @@ def _refuse_unusable(comparing: BaselineOptions) -> None:
 
     source_of = click.get_current_context().get_parameter_source
     for name in comparing.__struct_fields__:
-        is_set = getattr(comparing, name) != getattr(BaselineOptions(), name)
+        is_set = getattr(comparing, name) != getattr(type(comparing)(), name)
         if not is_set or source_of(name) is not ParameterSource.COMMANDLINE:
             continue
         flag = f"--{name.replace('_', '-')}"
