@@ -257,7 +257,8 @@ comparing = group(
         "--baseline",
         cls=Comparing,
         metavar="RESULTS",
-        help="Compare with these results, a history folder, branch:NAME, a workflow run, or none.",
+        help="Compare with these results, a history folder, branch:NAME, a workflow run such as "
+        "merge-base, or none.",
     ),
     click.option(
         "--merge-base",

@@ -59,17 +59,21 @@ def test_generated_cases_of_format_1_still_run_reproduce_and_compare(monkeypatch
         assert new["outcome"] == old["outcome"]
         assert holds_all_of(new["comparisons"], old["comparisons"])
         assert new["versus"]["base_outcome"] == old["outcome"]
-    assert "time_ms" in [it["metric"] for it in ran.cases["generated/drawn"]["versus"]["changes"]]
+    assert "time_ms" in [
+        change["metric"] for change in ran.cases["generated/drawn"]["versus"]["changes"]
+    ]
 
     monkeypatch.chdir(SAMPLES)
-    for old in (it for it in stored if it["outcome"] != "skip"):
+    for old in (case for case in stored if case["outcome"] != "skip"):
         again = iree_ci("repro", "generated-results-1.json", old["id"], "--out", tmp_path / "again")
         assert (again.case["outcome"], again.case["reason"]) == (old["outcome"], old["reason"])
 
 
 def test_the_generators_that_format_1_names_all_exist():
     cases = [result.case for result in read_results(SAMPLES / "generated-results-1.json").cases]
-    files = {it.recipe: it for it in files_of(tuple(cases)) if isinstance(it, GeneratedFile)}
+    files = {
+        file.recipe: file for file in files_of(tuple(cases)) if isinstance(file, GeneratedFile)
+    }
     assert {name.partition(".")[0] for name in files} == {"dispatch", "punet", "random_data"}
     with open_config(RunOptions(cache_dir=os.environ["IREE_CI_CACHE_DIR"])) as config:
         assert all(config.resolve(file).path.stat().st_size for file in files.values())

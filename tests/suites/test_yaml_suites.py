@@ -1,3 +1,5 @@
+"""Reading a YAML suite, and selecting its cases."""
+
 import json
 import re
 from pathlib import Path
@@ -169,7 +171,7 @@ def test_selection(flags, ids):
     marked = {"punet-f16": [], "punet-fp8": ["slow"], "vae": ["local-task"]}
     path = suite(*(RIGHT | {"id": name, "markers": markers} for name, markers in marked.items()))
     assert [case["id"] for case in iree_ci("list", path, "--json", *flags).json] == [
-        f"demo/{it}" for it in ids
+        f"demo/{name}" for name in ids
     ]
 
 

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     "--resume", cls=Setting, help="Keep the verdicts that --out already holds, and do the rest."
 )
 @options.flag("-x", "--fail-fast", cls=Running, help="After the first failure, begin nothing more.")
-@options.samples(help="Processes to time per benchmark.")
+@options.samples(help="Processes to time per benchmark. Default: its own, or 5.")
 @options.comparing
 @options.measuring
 @suite_options

@@ -54,12 +54,18 @@ def test_onnx_verdicts_agree_with_pytest_and_are_green_once_accepted(corpus):
         for name, verdict in verdicts.items():
             groups.setdefault((verdict, name in run_failures), []).append(name)
         draw = random.Random(0).sample
-        verdicts = {it: verdicts[it] for names in groups.values() for it in draw(names, 3)}
+        verdicts = {name: verdicts[name] for names in groups.values() for name in draw(names, 3)}
     assert set(verdicts.values()) == {"pass", "xfail", "xpass"}
     config = Path("config.json")
     text = (corpus / "onnx_ops" / CPU_CONFIG).read_text()
     config.write_text(text.replace('",\n', '", // a comment\n'))
-    command = ["run", corpus / "onnx_ops", "--config", config, *(f"--only={it}" for it in verdicts)]
+    command = [
+        "run",
+        corpus / "onnx_ops",
+        "--config",
+        config,
+        *(f"--only={name}" for name in verdicts),
+    ]
     assert iree_ci(*command).outcomes == verdicts
     iree_ci("accept", "iree-ci-results")
     assert iree_ci(*command).code == 0
@@ -68,14 +74,16 @@ def test_onnx_verdicts_agree_with_pytest_and_are_green_once_accepted(corpus):
 
 def test_every_file_lists_offline_with_its_old_id(corpus):
     models = corpus / "torch_models"
-    assert ids(models) == sorted(f"sdxl/{it.name}" for it in models.glob("sdxl/*.json"))
+    assert ids(models) == sorted(f"sdxl/{path.name}" for path in models.glob("sdxl/*.json"))
     assert ids(models / "sdxl") == ids(models)
     for kind in ("quality_tests", "benchmarks"):
         folder = corpus / "sharktank_models" / kind
-        assert ids(folder) == [f"sdxl :: {it.stem}" for it in sorted(folder.glob("sdxl/*.json"))]
+        assert ids(folder) == [
+            f"sdxl :: {path.stem}" for path in sorted(folder.glob("sdxl/*.json"))
+        ]
     assert len(ids(corpus / "sharktank_models")) == 19
     cases = (corpus / "torch_ops").glob("generated/*/*")
-    assert ids(corpus / "torch_ops") == sorted(f"{it.parent.name}/{it.name}" for it in cases)
+    assert ids(corpus / "torch_ops") == sorted(f"{path.parent.name}/{path.name}" for path in cases)
     one = "onnx/node/generated/test_add"
     assert ids(corpus / "onnx_ops" / one) == [one]
 
@@ -125,6 +133,7 @@ def shorten(benchmark):
     benchmark.write_text(text.replace("min_warmup_time=3.0", "min_time=2x"))
 
 
+@pytest.mark.slow
 def test_each_type_of_torch_models_test_runs_on_stand_ins(corpus, server, own_cache):
     suite = writable_copy(corpus / "torch_models")
     shorten(suite / "sdxl/clip_benchmark_cpu.json")
@@ -135,16 +144,18 @@ def test_each_type_of_torch_models_test_runs_on_stand_ins(corpus, server, own_ca
     assert done.cases["sdxl/vae_quality_cpu.json"]["comparisons"][0]["atol"] == 0.4
 
 
+@pytest.mark.slow
 def test_each_type_of_sharktank_test_runs_on_stand_ins(corpus, server, own_cache):
     suite = writable_copy(corpus / "sharktank_models")
     shorten(suite / "benchmarks/sdxl/clip_cpu.json")
     mirror = serve_stand_ins(server, *suite.glob("quality_tests/sdxl/[cv]*_cpu.json"))
     done = iree_ci("run", suite, "--backend", "cpu", "-k", "benchmark or vae", mirror)
     assert done.outcomes == {"sdxl :: clip_cpu [benchmark]": "pass", "sdxl :: vae_cpu": "pass"}
-    checked = {it["metric"] for it in done.cases["sdxl :: clip_cpu [benchmark]"]["goldens"]}
+    checked = {golden["metric"] for golden in done.cases["sdxl :: clip_cpu [benchmark]"]["goldens"]}
     assert checked == {"time_ms", "dispatch_count", "module_bytes"}
 
 
+@pytest.mark.slow
 def test_each_type_of_torch_ops_case_runs_on_stand_ins(corpus, server, own_cache):
     test = make.read_json(corpus / "torch_ops/generated/AB/Nx64xf32_64xNxf32/run_module_io.json")
     stream = np.random.RandomState(test["seed"])

@@ -17,6 +17,7 @@ def listed(*arguments):
     return {case["id"]: case for case in iree_ci("list", *arguments, "--json").json}
 
 
+@pytest.mark.slow
 def test_the_verdict_table_of_onnx_ops():
     kinds = {"broken": (make.BROKEN, 2), "wrong": (make.DOUBLE, 3), "right": (make.DOUBLE, 2)}
     for kind, (mlir, expected) in kinds.items():
@@ -45,22 +46,23 @@ def test_the_verdict_table_of_onnx_ops():
     ]
 
 
-@pytest.mark.parametrize(
-    ("expected", "flags", "outcome"),
-    [
-        (2.00011, [], "pass"),  # within 1e-4 + 1e-5 * 2
-        (2.00013, [], "fail"),  # though within our own default
-        (2.4, ["--expected_f32_threshold=0.5f"], "pass"),
-        (2.4, ["--expected_f16_threshold=0.5f"], "fail"),
-        (2.4, ["--expected_rtol=0.2"], "pass"),
-        (2.00001, ["--expected_f32_threshold=0"], "pass"),
-        (2.00001, ["--equality_mode=absolute"], "fail"),
-    ],
-)
-def test_thresholds_mean_what_they_do_to_iree_run_module(expected, flags, outcome):
-    make.onnx_case("case", expected=expected)
-    config = make.config(iree_run_module_flags=flags)
-    assert iree_ci("run", "onnx_ops", "--config", config).case["outcome"] == outcome
+def test_thresholds_mean_what_they_do_to_iree_run_module():
+    table = [
+        (2.00011, "", "pass"),  # within 1e-4 + 1e-5 * 2
+        (2.00013, "", "fail"),  # though within our own default
+        (2.4, "--expected_f32_threshold=0.5f", "pass"),
+        (2.4, "--expected_f16_threshold=0.5f", "fail"),
+        (2.4, "--expected_rtol=0.2", "pass"),
+        (2.00001, "--expected_f32_threshold=0", "pass"),
+        (2.00001, "--equality_mode=absolute", "fail"),
+    ]
+    for index, (expected, flag, _) in enumerate(table):
+        flag_file = make.onnx_case(f"case{index}", expected=expected)
+        flag_file.write_text(flag_file.read_text() + flag)
+    outcomes = iree_ci("run", "onnx_ops", "--config", make.config()).outcomes
+    assert outcomes == {f"case{index}": outcome for index, (*_, outcome) in enumerate(table)}
+    config = make.config(iree_run_module_flags=["--expected_f32_threshold=0.5f"])
+    assert iree_ci("run", "onnx_ops", "--config", config, "--only=case1").case["outcome"] == "pass"
 
 
 def test_several_configs_give_distinct_ids_however_they_are_named(monkeypatch):
@@ -97,8 +99,11 @@ def test_variables_are_defaults_and_a_repro_states_them(server, monkeypatch):
 def test_files_of_the_other_backend_show_as_skipped(server):
     make.quality_file(server, "net_rocm")
     make.quality_file(server, "net_cpu")
-    assert [bool(it["skip"]) for it in listed("sharktank").values()] == [False, True]
-    assert [bool(it["skip"]) for it in listed("sharktank", "--sku=mi300").values()] == [True, False]
+    assert [bool(case["skip"]) for case in listed("sharktank").values()] == [False, True]
+    assert [bool(case["skip"]) for case in listed("sharktank", "--sku=mi300").values()] == [
+        True,
+        False,
+    ]
 
 
 def test_torch_models_with_two_modules_and_random_weights(server):

@@ -88,19 +88,19 @@ FAULTS = {
 
 
 def only(ids):
-    return [word for it in ids for word in ("--only", f"dispatch/{it}")]
+    return [word for name in ids for word in ("--only", f"dispatch/{name}")]
 
 
 def test_every_family_has_a_fault():
     families = {case["id"].split("/")[1] for case in iree_ci("list", "dispatch", "--json").json}
-    assert families == {it.split("/")[0] for it in FAULTS}
+    assert families == {name.split("/")[0] for name in FAULTS}
 
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_the_right_kernels_pass():
     run = iree_ci("run", "dispatch", "-j", "1", *only(FAULTS))
-    assert run.outcomes == {f"dispatch/{it}": "pass" for it in FAULTS}
+    assert run.outcomes == {f"dispatch/{name}": "pass" for name in FAULTS}
     assert not [case["id"] for case in run.cases.values() if case.get("warnings")]
     counts = {name: case["metrics"]["dispatch_count"] for name, case in run.cases.items()}
     assert {count for name, count in counts.items() if name.endswith("_forced")} == {1}
@@ -111,12 +111,12 @@ def test_the_right_kernels_pass():
 @pytest.mark.exhaustive
 def test_the_wrong_kernels_fail_at_comparison(monkeypatch):
     kernels = {
-        it.split("/")[1].removesuffix("_data_tiled"): kernel for it, kernel in FAULTS.items()
+        name.split("/")[1].removesuffix("_data_tiled"): kernel for name, kernel in FAULTS.items()
     }
     monkeypatch.setattr(files, "mlir_of", lambda dispatch, *_: kernels[dispatch.name](dispatch))
     run = iree_ci("run", "dispatch", "-j", "1", *only(FAULTS))
     ends = {name: (case["outcome"], case["stage"]) for name, case in run.cases.items()}
-    assert ends == {f"dispatch/{it}": ("fail", "compare") for it in FAULTS}
+    assert ends == {f"dispatch/{name}": ("fail", "compare") for name in FAULTS}
     border = run.cases["dispatch/pad/matmul_512x6by6x256_f32t_f32t_f32t_pad_real"]
     assert f"{512 * (64 - 36):,} of {512 * 64:,} elements are wrong" in border["reason"]
 

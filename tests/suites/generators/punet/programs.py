@@ -53,8 +53,10 @@ def attention(name, dtype, folded, value_axes, queries=256):
     ]
     wide = "f16" if dtype == "f16" else "f32"
     result = function.empty(operands[0].shape, wide)
-    names = ", ".join([*(it.name for it in operands), function.scalar(0.125, wide), result.name])
-    types = ", ".join([*(it.type for it in operands), wide, result.type])
+    names = ", ".join(
+        [*(operand.name for operand in operands), function.scalar(0.125, wide), result.name]
+    )
+    types = ", ".join([*(operand.type for operand in operands), wide, result.type])
     maps = function.indexing_maps("bhmndt", [*terms, "", "bhmn"])
     operation = (
         f'"iree_linalg_ext.attention"({names}) ({{ ^bb0(%s: f32): iree_linalg_ext.yield %s : f32 }})'

@@ -37,24 +37,30 @@ NPY_TYPE = "2x3xf16"
 
 
 def cases_of(suite, sku):
-    return {it.id: it for it in load_suites([str(suite)], LoadContext(target_named(sku)))}
+    return {case.id: case for case in load_suites([str(suite)], LoadContext(target_named(sku)))}
 
 
 def what_is_checked(case):
     return (
         [
-            (it.source, {flag for flag in it.flags if not flag.startswith(ADDED_BY_HARNESS)})
-            for it in case.modules
+            (
+                module.source,
+                {flag for flag in module.flags if not flag.startswith(ADDED_BY_HARNESS)},
+            )
+            for module in case.modules
         ],
         (case.function, case.weights, case.inputs, case.expect, case.compile_only),
-        next((it.atol for it in case.tolerances if it.dtype in (None, "f16")), None),
+        next(
+            (tolerance.atol for tolerance in case.tolerances if tolerance.dtype in (None, "f16")),
+            None,
+        ),
     )
 
 
 def limits_of(cases, sku):
     goldens = [golden for case in cases for golden in case.goldens]
-    chosen = (golden_for(it.metric, goldens, target_named(sku)) for it in goldens)
-    return {it.metric: (it.value, it.factor) for it in chosen if it}
+    chosen = (golden_for(golden.metric, goldens, target_named(sku)) for golden in goldens)
+    return {golden.metric: (golden.value, golden.factor) for golden in chosen if golden}
 
 
 @pytest.mark.parametrize(
@@ -117,16 +123,18 @@ def test_the_cases_that_are_only_timed_are_the_published_ones(corpus):
     ):
         ours, theirs = cases_of("sdxl", sku)[f"sdxl/{name}"], cases_of(corpus / folder, sku)
         timed = theirs[published[0]]
-        assert limits_of([ours], sku) == limits_of([theirs[it] for it in published], sku)
-        our_modules, their_modules = (what_is_checked(it)[0] for it in (ours, timed))
+        assert limits_of([ours], sku) == limits_of([theirs[name] for name in published], sku)
+        our_modules, their_modules = (what_is_checked(case)[0] for case in (ours, timed))
         assert our_modules[:-1] == their_modules[:-1] and our_modules[-1][1] == their_modules[-1][1]
         assert (ours.function, ours.weights) == (timed.function, timed.weights)
-        assert [it.text for it in ours.inputs] == [f"{it.text}=0" for it in timed.inputs]
+        assert [value.text for value in ours.inputs] == [
+            f"{value.text}=0" for value in timed.inputs
+        ]
 
 
 def stand_in_program(case):
     """It has the real signature, and fills each result with its one weight."""
-    kinds = [TensorType.parse(it.text or NPY_TYPE) for it in (*case.inputs, *case.expect)]
+    kinds = [TensorType.parse(value.text or NPY_TYPE) for value in (*case.inputs, *case.expect)]
     arguments, results = kinds[: len(case.inputs)], kinds[len(case.inputs) :]
     listed = ", ".join(f"%in{index}: tensor<{kind}>" for index, kind in enumerate(arguments))
     types = ", ".join(f"tensor<{kind}>" for kind in results)
@@ -181,7 +189,7 @@ def test_the_cpu_cases_run_against_stand_ins(server, tmp_path, own_cache):
 
     done = iree_ci("run", "sdxl", "--mirror", f"{HOST}={server.url}")
 
-    assert {name: it for name, it in done.outcomes.items() if it != "skip"} == {
+    assert {name: outcome for name, outcome in done.outcomes.items() if outcome != "skip"} == {
         "sdxl/clip": "pass",
         "sdxl/scheduler": "unchecked",
         "sdxl/unet-fp16": "pass",
@@ -200,7 +208,7 @@ def test_the_compiler_takes_every_gpu_flag_and_punet_gets_its_spec(server, own_c
         for module in case.modules:
             serve(server, module.source, matmul("main", *size))
 
-    mirrors = (f"--mirror={it}={server.url}" for it in (HOST, IREE_REPOSITORY))
+    mirrors = (f"--mirror={host}={server.url}" for host in (HOST, IREE_REPOSITORY))
     done = iree_ci("run", "sdxl", "--sku", "mi325x", "--compile-only", *mirrors)
 
     assert done.outcomes == dict.fromkeys(cases, "unchecked"), done.text
@@ -210,9 +218,13 @@ def test_the_compiler_takes_every_gpu_flag_and_punet_gets_its_spec(server, own_c
 
 def test_every_file_is_on_the_one_host_and_punet_is_expected_to_fail_on_gfx90a():
     cases = cases_of("sdxl", "mi250")
-    elsewhere = [it for it in files_of(tuple(cases.values())) if not it.url.startswith(f"{HOST}/")]
+    elsewhere = [
+        file for file in files_of(tuple(cases.values())) if not file.url.startswith(f"{HOST}/")
+    ]
     assert elsewhere == [cases["sdxl/pipeline"].modules[-1].source]  # which IREE keeps in git
     for name in PUNETS:
         case = cases[f"sdxl/{name}"]
         assert case.skip_reason(target_named("mi250")) is None
-        assert [(it.stages, it.skus) for it in case.xfails] == [(("compile",), ("gfx90a",))]
+        assert [(failure.stages, failure.skus) for failure in case.xfails] == [
+            (("compile",), ("gfx90a",))
+        ]

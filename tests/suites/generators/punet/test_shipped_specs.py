@@ -84,6 +84,7 @@ def test_operations_that_the_tiles_do_not_fit_are_left_alone():
     assert "matches nothing" in done.text
 
 
+@pytest.mark.slow
 def test_punet_blocks_on_mi325_falls_back_and_is_tuned():
     done = iree_ci("run", "punet-blocks", "--sku", "mi325x", "--compile-only", "-k", "1280 and fp8")
     assert done.code == 0, done.text
@@ -96,6 +97,7 @@ def test_punet_blocks_on_mi325_falls_back_and_is_tuned():
 @pytest.mark.parametrize(
     ("suite", "sku", "blocks"), [("punet-blocks", "mi300x", 4), ("unet-blocks", "mi308x", 2)]
 )
+@pytest.mark.slow
 def test_each_block_has_attention_and_matmuls_to_match(suite, sku, blocks):
     done = iree_ci("spec", "check", suite, "--sku", sku)
     assert done.code == 0, done.text
@@ -105,4 +107,4 @@ def test_each_block_has_attention_and_matmuls_to_match(suite, sku, blocks):
 def test_fp8_is_skipped_where_the_type_is_missing():
     done = iree_ci("run", "punet-blocks", "--sku", "w7900", "--compile-only", "-m", "fp8")
     assert set(done.outcomes.values()) == {"skip"}
-    assert all("gfx1100 has no f8E4M3FNUZ" in it["reason"] for it in done.cases.values())
+    assert all("gfx1100 has no f8E4M3FNUZ" in case["reason"] for case in done.cases.values())

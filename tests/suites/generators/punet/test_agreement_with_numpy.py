@@ -22,7 +22,7 @@ class Model:
     def __init__(self, params):
         self.params = params
         self.program, declared = build(params)
-        self.weights = {it.name: draw_weight(it, params.seed) for it in declared}
+        self.weights = {weight.name: draw_weight(weight, params.seed) for weight in declared}
         self.inputs = files.inputs_of(params)
         self.expected = Reference(params, self.weights.get).run(self.inputs)
         self.allowed = files.allowed_error(params, self.expected)
@@ -61,7 +61,7 @@ def test_punet_mini_passes_and_the_same_module_fails_with_wrong_weights(mini):
     assert not done.case.get("warnings")
     assert done.case["metrics"]["tolerance_used"] < 0.5  # room for other devices
     assert done.case["metrics"]["peak_memory_bytes"] > sum(
-        it.nbytes for it in mini.weights.values()
+        weight.nbytes for weight in mini.weights.values()
     )
     assert mini.run() == ("pass", "compare")
     layer, weights = "mid.0.transformer.0", mini.weights

@@ -7,9 +7,9 @@ from tests.support.programs import WRONG, suite
 
 
 def run(outcomes, *options):
-    ids = [word for it in outcomes for word in ("--only", f"dispatch/{it}")]
+    ids = [word for name in outcomes for word in ("--only", f"dispatch/{name}")]
     done = iree_ci("run", "dispatch", "-j", "1", *ids, *options)
-    assert done.outcomes == {f"dispatch/{it}": outcome for it, outcome in outcomes.items()}
+    assert done.outcomes == {f"dispatch/{name}": outcome for name, outcome in outcomes.items()}
     assert done.code == 0
     return {name.removeprefix("dispatch/"): case for name, case in done.cases.items()}
 

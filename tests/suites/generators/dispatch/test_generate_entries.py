@@ -21,7 +21,8 @@ def suite(*keys, rest=""):
 
 def names(path, *options):
     return [
-        it["id"].removeprefix("mine/x/") for it in iree_ci("list", path, "--json", *options).json
+        case["id"].removeprefix("mine/x/")
+        for case in iree_ci("list", path, "--json", *options).json
     ]
 
 
@@ -46,7 +47,7 @@ def test_data_tiling_off_and_left_open_are_two_cases():
     listed = iree_ci(
         "list", suite("op: matmul", "shapes: 4x4x4", "data_tiling: [false, null]"), "--json"
     )
-    plain, other = (it["id"] for it in listed.json)
+    plain, other = (case["id"] for case in listed.json)
     assert other == f"{plain}_data_tiling_false"
 
 
@@ -109,5 +110,5 @@ def test_configurations_share_all_but_their_module():
 
 def test_only_cuda_is_allowed_tf32():
     dispatch = Dispatch(Matmul(8, 8, 8), data="real")
-    cpu, hip, cuda = (case_of(dispatch, target_named(it)) for it in ("cpu", "mi300x", "h100"))
+    cpu, hip, cuda = (case_of(dispatch, target_named(sku)) for sku in ("cpu", "mi300x", "h100"))
     assert cpu.tolerances == hip.tolerances != cuda.tolerances

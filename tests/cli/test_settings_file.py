@@ -169,10 +169,12 @@ def test_the_file_reaches_profile(monkeypatch):
         sku = ["cpu", "mi300x"]
     """)
     asked = []
-    monkeypatch.setattr("ci_tools.tuning.profile.profile", lambda _, it: asked.append(it.options))
+    monkeypatch.setattr(
+        "ci_tools.tuning.profile.profile", lambda _, request: asked.append(request.options)
+    )
     iree_ci("profile", "--preset", "pr", "--sku", "mi300x", "matmul")
     iree_ci("profile", "--bundle", write("a.bundle", ""))
-    assert [(it.sku, it.timeout, it.compile_flag) for it in asked] == [
+    assert [(options.sku, options.timeout, options.compile_flag) for options in asked] == [
         ("mi300x", 99, ("--iree-opt-level=O1",)),
         ("auto", 99, ()),
     ]

@@ -22,7 +22,7 @@ def drawn(dispatch):
 
 
 def test_operands_and_seeds_differ():
-    first, again, other = (drawn(Dispatch(Matmul(16, 16, 16), seed=it)) for it in (0, 0, 1))
+    first, again, other = (drawn(Dispatch(Matmul(16, 16, 16), seed=seed)) for seed in (0, 0, 1))
     assert np.array_equal(first["lhs"], again["lhs"])
     assert not np.array_equal(first["lhs"], first["rhs"])
     assert not np.array_equal(first["lhs"], other["lhs"])
@@ -33,7 +33,7 @@ def test_no_partial_sum_can_round_in_a_narrow_accumulator(k, narrow, lhs_layout,
     dtype, most = narrow
     dispatch = Dispatch(Matmul(3, 5, k, Types(dtype, dtype, dtype), lhs_layout, rhs_layout, 2))
     arguments = drawn(dispatch)
-    lhs, rhs = (it.astype("int64") for it in arguments.values())
+    lhs, rhs = (array.astype("int64") for array in arguments.values())
     axes = f"b{'mk' if lhs_layout == 't' else 'km'},b{'kn' if rhs_layout == 't' else 'nk'}->bmn"
     assert is_exact(dispatch)
     assert 0 < np.einsum(axes, abs(lhs), abs(rhs)).max() <= most
@@ -67,7 +67,7 @@ def test_convolution_agrees_with_scipy(height, stride, dilation, padding):
 def test_the_tf32_bound_admits_tf32_and_the_plain_one_does_not():
     dispatch = Dispatch(Matmul(32, 32, 64), data="real")
     arguments = drawn(dispatch)
-    lhs, rhs = ((it.view("uint32") >> 13 << 13).view("float32") for it in arguments.values())
+    lhs, rhs = ((array.view("uint32") >> 13 << 13).view("float32") for array in arguments.values())
     for tf32 in (True, False):
         expected, bound = bounded_result(dispatch, arguments, tf32)
         assert np.all(abs(lhs @ rhs - expected) <= bound) == tf32
@@ -75,9 +75,11 @@ def test_the_tf32_bound_admits_tf32_and_the_plain_one_does_not():
 
 def narrow_attention(attention, arguments, padded_keys=0):
     """As a kernel does it: Q is scaled, and the weights are cut, in the narrow types."""
-    narrow, scaled = (numpy_dtype(it) for it in (attention.types.operand, attention.scale_type))
-    query, key, value = (it.astype("float32") for it in arguments.values())
-    key, value = (np.pad(it, ((0, 0), (0, padded_keys), (0, 0))) for it in (key, value))
+    narrow, scaled = (
+        numpy_dtype(dtype) for dtype in (attention.types.operand, attention.scale_type)
+    )
+    query, key, value = (array.astype("float32") for array in arguments.values())
+    key, value = (np.pad(array, ((0, 0), (0, padded_keys), (0, 0))) for array in (key, value))
     factor = scaled.type(attention.scale) * scaled.type(np.log2(np.e))
     scores = (query.astype(scaled) * factor).astype("float32") @ key.swapaxes(1, 2)
     weights = np.exp2(scores - scores.max(axis=2, keepdims=True))
@@ -102,7 +104,7 @@ def test_attention_bounds_admit_rounding_but_not_one_padded_key(dtype, keys):
 def test_masked_attention_agrees_with_scipy_and_gives_zeros_for_an_empty_row():
     dispatch = Dispatch(Attention(1, 5, 9, 4, mask="empty_row", value_layout="n"))
     arguments = drawn(dispatch)
-    query, key, value, mask = (it[0].astype("float64") for it in arguments.values())
+    query, key, value, mask = (array[0].astype("float64") for array in arguments.values())
     (result,), _ = bounded_result(dispatch, arguments, False)
     rows = [0, 1, 3, 4]
     wanted = softmax((query @ key.T / 2 + mask)[rows], axis=1) @ value.T

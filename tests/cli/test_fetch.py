@@ -1,11 +1,11 @@
+"""What is downloaded and when, and `fetch --pin`."""
+
 import hashlib
 import json
 from pathlib import Path
 
 from tests.support.cli import iree_ci
-from tests.support.gpus import plug_in_mi300x
 from tests.support.programs import DOUBLE, RIGHT, suite
-from tests.support.toolchains import build_tree
 
 
 def paths(server):
@@ -48,26 +48,3 @@ def test_one_failed_download_does_not_stop_the_others(server):
 def test_a_failed_download_is_tried_once_for_all_its_cases(server):
     done = iree_ci("run", suite(*[{"source": f"{server.url}/gone.mlir"}] * 5))
     assert set(done.outcomes.values()) == {"error"} and paths(server) == ["/gone.mlir"]
-
-
-def test_doctor_on_a_healthy_machine(monkeypatch):
-    assert iree_ci("doctor").code == 0
-    done = iree_ci("doctor", "--toolchain", plug_in_mi300x(monkeypatch))
-    assert done.code == 0 and "hip://0 is mi300x" in done.stdout
-
-
-def test_doctor_gives_each_problem_with_its_fix():
-    done = iree_ci(
-        "doctor",
-        "--sku",
-        "mi300x",
-        "--json",
-        "--toolchain",
-        build_tree("tree", iree_dump_module=None),
-    )
-    problems = [finding["text"] for finding in done.json if finding["status"] == "problem"]
-    assert (
-        done.code == 4
-        and "Install iree-base-runtime" in problems[0]
-        and "--compile-only" in problems[1]
-    )

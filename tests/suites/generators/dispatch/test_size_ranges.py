@@ -1,3 +1,5 @@
+"""Lists and ranges of sizes."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,7 +45,7 @@ def test_refusals(text, problem):
 @given(st.lists(st.tuples(*[st.integers(1, 300)] * 3), min_size=1, max_size=6))
 def test_ranges_mean_what_pythons_do(spans):
     text = ",".join(f"{start}:{start + length}:{step}" for start, length, step in spans)
-    sizes = [it for start, length, step in spans for it in range(start, start + length, step)]
+    sizes = [size for start, length, step in spans for size in range(start, start + length, step)]
     assert list(parse_sizes(text)) == sorted(set(sizes), key=sizes.index)
 
 

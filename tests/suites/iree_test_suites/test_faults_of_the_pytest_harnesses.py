@@ -14,14 +14,14 @@ def run_onnx(*more, **keys):
     return iree_ci("run", "onnx_ops", "--config", make.config(**keys), *more)
 
 
-def test_h1_a_missing_tuner_file_fails_the_case(server):
+def test_a_missing_tuner_file_fails_the_case(server):
     make.quality_file(server, tuner_file={"cpu": "gone.mlir"})
     done = iree_ci("run", "sharktank")
     assert (done.code, done.case["outcome"], done.case["stage"]) == (1, "fail", "spec")
     assert "gone.mlir" in done.case["reason"]
 
 
-def test_h2_a_golden_for_another_sku_is_no_pass_and_the_time_is_reported(server):
+def test_a_golden_for_another_sku_is_no_pass_and_the_time_is_reported(server):
     make.quality_file(server)
     make.benchmark_file(golden_time_ms={"mi300": 1e-9})
     done = iree_ci("run", "sharktank/benchmarks")
@@ -30,14 +30,14 @@ def test_h2_a_golden_for_another_sku_is_no_pass_and_the_time_is_reported(server)
     assert done.case["metrics"]["time_ms"] > 0
 
 
-def test_h2_a_benchmark_with_no_module_is_an_error_and_not_a_skip():
+def test_a_benchmark_with_no_module_is_an_error_and_not_a_skip():
     make.benchmark_file()
     done = iree_ci("run", "sharktank")
     assert (done.code, done.case["outcome"]) == (4, "error")
     assert "no quality file describes the module toy_net" in done.text
 
 
-def test_h2_a_golden_with_no_multiplier_is_checked(server):
+def test_a_golden_with_no_multiplier_is_checked(server):
     make.quality_file(server)
     make.benchmark_file(golden_time_ms={"cpu": 1e-9})
     done = iree_ci("run", "sharktank/benchmarks")
@@ -45,7 +45,8 @@ def test_h2_a_golden_with_no_multiplier_is_checked(server):
     assert "1.0 is used" in done.text
 
 
-def test_h3_the_cache_follows_the_source_and_the_flags(server):
+@pytest.mark.slow
+def test_the_cache_follows_the_source_and_the_flags(server):
     def outcome(source, flags):
         Path("model.mlir").write_text(source)
         make.torch_module("main", str(Path("model.mlir").absolute()), flags)
@@ -57,7 +58,7 @@ def test_h3_the_cache_follows_the_source_and_the_flags(server):
     assert outcome(make.DOUBLE, [*make.CPU, "--no-such-flag"]) == "fail"
 
 
-def test_h4_accepting_one_case_keeps_the_other_entries_and_the_comments():
+def test_accepting_one_case_keeps_the_other_entries_and_the_comments():
     make.onnx_case("new_failure", make.BROKEN)
     make.onnx_case("old_failure", make.BROKEN)
     path = make.config(expected_compile_failures=["old_failure"], expected_run_failures=["absent"])
@@ -69,7 +70,8 @@ def test_h4_accepting_one_case_keeps_the_other_entries_and_the_comments():
 
 
 @pytest.mark.parametrize(("compiler", "code"), [(None, 4), (on_models("exit 139"), 1)])
-def test_h5_a_compiler_that_is_absent_or_dies_silently_is_no_expected_failure(compiler, code):
+@pytest.mark.slow
+def test_a_compiler_that_is_absent_or_dies_silently_is_no_expected_failure(compiler, code):
     make.onnx_case("case", make.BROKEN)
     tools = build_tree("build", iree_compile=compiler)
     done = run_onnx("--toolchain", tools, expected_compile_failures=["case"])
@@ -77,14 +79,14 @@ def test_h5_a_compiler_that_is_absent_or_dies_silently_is_no_expected_failure(co
     assert "xfail" not in done.text
 
 
-def test_h6_brackets_in_a_flag_reach_the_compiler():
+def test_brackets_in_a_flag_reach_the_compiler():
     make.onnx_case("case")
     flag = "--iree-preprocessing-pass-pipeline=builtin.module(util.func(canonicalize))"
     assert run_onnx(iree_compile_flags=[*make.CPU, flag]).case["outcome"] == "pass"
 
 
 @pytest.mark.slow
-def test_h7_a_timeout_ends_every_process_fails_the_case_and_is_not_accepted(tmp_path):
+def test_a_timeout_ends_every_process_fails_the_case_and_is_not_accepted(tmp_path):
     make.onnx_case("case")
     blocked = (
         '[[ "$*" == *--module* && ! "$*" =~ --function=(control|fit) ]] || exec "$REAL" "$@"\n'
@@ -104,13 +106,13 @@ def test_h7_a_timeout_ends_every_process_fails_the_case_and_is_not_accepted(tmp_
 
 
 @pytest.mark.parametrize("how", [{"skip_run_tests": ["case"]}, {}])
-def test_h8_a_run_that_was_skipped_cannot_pass_unexpectedly(how):
+def test_a_run_that_was_skipped_cannot_pass_unexpectedly(how):
     make.onnx_case("case")
     done = run_onnx(*["--skip-all-runs"] * (not how), expected_run_failures=["case"], **how)
     assert (done.code, done.case["outcome"]) == (0, "unchecked")
 
 
-def test_h9_misspelt_keys_are_named_and_nothing_passes(server):
+def test_misspelt_keys_are_named_and_nothing_passes(server):
     make.torch_module("main", server.add("/double.mlir", make.DOUBLE))
     make.torch_test("a", "quality", expected_output=[{"value": "4xf32=999"}])
     make.torch_test("b", "compstat", golden_dispatch=0)
@@ -122,13 +124,13 @@ def test_h9_misspelt_keys_are_named_and_nothing_passes(server):
         assert hint in " ".join(done.text.split())
 
 
-def test_h10_a_local_golden_is_compared():
+def test_a_local_golden_is_compared():
     make.torch_op("Add/right", make.drawn() * 2)
     make.torch_op("Add/wrong", make.drawn() * 3)
     assert iree_ci("run", "torch_ops").outcomes == {"Add/right": "pass", "Add/wrong": "fail"}
 
 
-def test_h11_a_golden_of_another_shape_is_not_broadcast():
+def test_a_golden_of_another_shape_is_not_broadcast():
     constant = [{"Formula": {"shape": [4], "dtype": "float32", "coeff": 0, "offset": 1}}]
     make.torch_op("Add/shape", make.ONES[:3].reshape(3, 1) * 2, flat_args=constant)
     case = iree_ci("run", "torch_ops").case
@@ -136,7 +138,7 @@ def test_h11_a_golden_of_another_shape_is_not_broadcast():
     assert "3x1xf32 was expected" in case["reason"]
 
 
-def test_h12_a_listed_mismatch_is_expected_is_explained_and_leaves_the_suite_alone():
+def test_a_listed_mismatch_is_expected_is_explained_and_leaves_the_suite_alone():
     make.torch_op("Add/wrong", make.drawn() * 3)
     before = sorted(Path("torch_ops").rglob("*"))
     config = make.config(expected_run_failures=["Add/wrong"])
@@ -146,7 +148,7 @@ def test_h12_a_listed_mismatch_is_expected_is_explained_and_leaves_the_suite_alo
     assert sorted(Path("torch_ops").rglob("*")) == before
 
 
-def test_h13_an_expected_failure_is_run_so_that_a_fix_is_noticed(server):
+def test_an_expected_failure_is_run_so_that_a_fix_is_noticed(server):
     make.quality_file(server, "fixed_cpu", run_test_expecting_to_fail=True)
     make.quality_file(server, "wrong_cpu", expected=5, run_test_expecting_to_fail=True)
     done = iree_ci("run", "sharktank")

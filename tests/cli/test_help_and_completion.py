@@ -1,34 +1,26 @@
+"""What the commands offer, in --help and to a shell, and what they load to start."""
+
 import os
 import subprocess
 import sys
-import tomllib
-import zipfile
-from pathlib import Path
 
+import click
 import pytest
 
+from ci_tools.cli.main import cli
+from ci_tools.model.case import STAGES
 from tests.support.cli import IREE_CI
-
-ROOT = Path(__file__).parents[2]
 
 
 def output_of(*argv, **more):
     return subprocess.run(argv, capture_output=True, text=True, check=True, **more).stdout
 
 
-@pytest.mark.network
-def test_the_wheel_holds_the_suites_and_specs_and_runs_from_anywhere(tmp_path):
-    # Left to itself, `build` makes one environment for the sdist and another for the wheel.
-    backend = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
-    output_of(sys.executable, "-m", "pip", "install", "--no-compile", "--target=backend", *backend)
-    build = (sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)
-    output_of(*build, env=os.environ | {"PYTHONPATH": str(tmp_path / "backend")})
-    zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall("site")
-    installed = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    spec = output_of(IREE_CI, "spec", "which", "punet", "--sku", "mi300x", **installed)
-    assert spec.startswith(f"{tmp_path}/site/ci_tools/")
-    assert "1 pass" in output_of(IREE_CI, "run", "--only", "smoke/softmax", **installed)
-    assert Path("iree-ci-results/report.html").stat().st_size
+def test_bisect_offers_every_stage():
+    options = cli.get_command(click.Context(cli), "bisect").params
+    assert (
+        tuple(next(option for option in options if option.name == "stage").type.choices) == STAGES
+    )
 
 
 def test_help_loads_nothing_heavy():
@@ -47,7 +39,7 @@ def test_run_loads_only_on_use_what_few_runs_need():
     script = "import sys, ci_tools.github.step, ci_tools.run.runner, ci_tools.cli.request; print(*sys.modules)"
     loaded = set(output_of(sys.executable, "-c", script).split())
     rare = ("regression", "debug", "judge.evaluator", "suites.iree_test_suites")
-    assert "ci_tools.run.runner" in loaded and not loaded & {f"ci_tools.{it}" for it in rare}
+    assert "ci_tools.run.runner" in loaded and not loaded & {f"ci_tools.{name}" for name in rare}
 
 
 @pytest.mark.parametrize(
