@@ -21,9 +21,8 @@ from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Invocation, Outputs, Use
-from ci_tools.toolchain.compiler import CompiledModule, CompileJob
+from ci_tools.toolchain.compiler import LOCATED, CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
-from ci_tools.toolchain.ir_record import LOCATED
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.flags import without

@@ -28,8 +28,8 @@ from ci_tools.mlir.program import FUNCTION
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.dispatches.watching import Seen, batches, seen_in
 from ci_tools.toolchain.cache.artifacts import Artifact
+from ci_tools.toolchain.compiler import LOCATED
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.ir_record import LOCATED
 
 IMPORT, STREAM, CODE_GENERATION = "input", "stream", "executable-targets"
 _EVALUATED = ("abi", "preprocessing", "global-optimization", "dispatch-creation", "flow")

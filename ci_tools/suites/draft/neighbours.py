@@ -14,7 +14,7 @@ import numpy as np
 from ci_tools.model.case import LocalFile, Value
 from ci_tools.model.tensors.archives import NamedTensors
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, fits_npy, is_integer, numpy_dtype
-from ci_tools.model.tensors.tensor import SUFFIXES, Tensor, read_npy
+from ci_tools.model.tensors.tensor import PICKLE_SUFFIXES, Tensor, read_npy
 from ci_tools.model.tensors.values import holds_named_tensors
 from ci_tools.suites.draft.outline import Signature, Slot
 from ci_tools.toolchain.budget import Budget
@@ -22,7 +22,7 @@ from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.files import safe_name
 
 _ARCHIVES = (".irpa", ".safetensors", ".gguf")
-_DATA_SUFFIXES = (*_ARCHIVES, *SUFFIXES, ".npy", ".npz", ".bin", ".raw", ".pb", ".h5")
+_DATA_SUFFIXES = (*_ARCHIVES, *PICKLE_SUFFIXES, ".npy", ".npz", ".bin", ".raw", ".pb", ".h5")
 _INPUT_WORDS = {"input", "inputs", "in", "arg", "args"}
 _RESULT_WORDS = {"output", "outputs", "out", "expected", "expect", "golden", "result", "results"}
 _IDLE_WORDS = {"inference", "sample", "test", "data", "io", "arr", "ref"}
