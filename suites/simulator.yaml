@@ -31,3 +31,5 @@ cases:
     generate: {kind: dispatch, op: matmul, shapes: 64x64x64, dtype: f16}
   - id: buffer-range-checks # Loads past the end of a buffer must give zeros.
     generate: {kind: dispatch, op: matmul, shapes: 33x65x17, dtype: f16}
+  - id: halves-of-high-registers # On RDNA 3 it rounds to f16 in a register beyond v127.
+    generate: {kind: dispatch, op: attention, shapes: 1x64x128x64, dtype: f16}

@@ -39,6 +39,8 @@ _FEATURES = {
     "packed-f16-constant": re.compile(rf"^\s+v_pk_\w+_f16\b{_INLINE_OPERAND}", re.MULTILINE),
     "lds-and-barriers": re.compile(r"^\s+s_barrier", re.MULTILINE),
     "matrix-instructions": _MATRIX_INSTRUCTION,
+    # RDNA's short encodings reach only v127, since they use the next bit to choose the half.
+    "halves-of-high-registers": re.compile(r"\bv(12[89]|1[3-9]\d|2\d\d)\.[lh]\b"),
 }
 
 
