@@ -57,8 +57,8 @@ def test_a_tolerance_for_a_result_that_does_not_exist():
 
 def test_a_packed_result_is_read_without_its_type_being_given():
     case = {"source": identity("tensor<4xi4>"), "inputs": ["4xi4=1 2 -3 4"]}
-    done = iree_ci("run", suite(case, case | {"reference": "cpu"}))
-    assert list(done.outcomes.values()) == ["unchecked", "pass"]
+    done = iree_ci("run", suite(case | {"reference": "none"}, case | {"reference": "cpu"}, case))
+    assert list(done.outcomes.values()) == ["unchecked", "pass", "pass"]
 
 
 def test_one_of_irees_test_files_is_not_taken_for_a_suite():

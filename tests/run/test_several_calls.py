@@ -70,19 +70,19 @@ def test_an_argument_that_is_written_in_place_is_checked_or_warned_of():
     path = suite(
         KEPT | AFTER,
         KEPT | AFTER | {"source": str(without_the_write())},
-        APPEND | {"inputs": GIVEN},
+        APPEND | {"inputs": GIVEN, "reference": "none"},
         APPEND | {"inputs": GIVEN, "reference": "cpu"},
+        APPEND | {"inputs": GIVEN},
     )
-    right, dropped, unchecked, referenced = iree_ci("run", path).cases.values()
+    right, dropped, unchecked, *judged = iree_ci("run", path).cases.values()
 
     assert (right["outcome"], right["warnings"]) == ("pass", [])
     assert dropped["outcome"] == "fail" and dropped["reason"].startswith("cache after the call")
     assert unchecked["outcome"] == "unchecked"
     assert "input 0 is written in place, and nothing checks it" in unchecked["warnings"][0]
-    assert (referenced["outcome"], referenced["warnings"]) == ("pass", [])
-    assert [comparison["name"] for comparison in referenced["comparisons"]] == [
-        "input 0 after the call"
-    ]
+    for case in judged:
+        assert (case["outcome"], case["warnings"]) == ("pass", [])
+        assert [found["name"] for found in case["comparisons"]] == ["input 0 after the call"]
 
 
 def test_a_write_that_the_compiler_loses_differs_from_the_reference():
@@ -103,12 +103,13 @@ def test_a_result_that_a_later_call_writes_in_place_is_compared_too():
         {"function": "step", "inputs": [{"use": "cache"}], "repeat": 2},
     ]
     case = {"source": "cache.mlir", "calls": calls}
-    references = ("cpu", {"python": "right.py:Model"}, {"python": "idle.py:Model"})
-    path = suite(case, *(case | {"reference": reference} for reference in references))
+    references = ("none", "cpu", {"python": "right.py:Model"}, {"python": "idle.py:Model"})
+    path = suite(*(case | {"reference": reference} for reference in references))
     unchecked, on_cpu, right, idle = iree_ci("run", path).cases.values()
 
     assert "cache is written in place, and nothing checks it" in unchecked["warnings"][0]
-    assert on_cpu["reason"] == right["reason"] == "2 results match"
+    assert on_cpu["reason"].startswith("2 results match the compiler itself")
+    assert right["reason"] == "2 results match the Python reference right.py:Model"
     assert idle["outcome"] == "fail" and idle["reason"].startswith("cache after the calls")
 
 
@@ -210,7 +211,10 @@ def test_the_external_execution_model(options):
 
 def test_without_bindings_several_calls_are_an_error_and_no_expected_failure():
     tools = build_tree("tree", iree_run_module='exec "$REAL" "$@"')
-    path = suite(LOOP | {"xfail": {"stage": "run", "reason": "known"}}, APPEND | {"inputs": GIVEN})
+    path = suite(
+        LOOP | {"xfail": {"stage": "run", "reason": "known"}},
+        APPEND | {"inputs": GIVEN, "reference": "none"},
+    )
     done = iree_ci("run", path, "--toolchain", tools)
 
     assert done.code == 4 and "no Python bindings" in done.cases["demo/c0"]["reason"]
