@@ -119,6 +119,43 @@ def _mirror(text: str) -> str:
     return prefix + sign + replacement
 
 
+def _variable(text: str) -> str:
+    """Check NAME=VALUE, which goes on record, or NAME, whose value does not."""
+    from ci_tools.util.environment import VARIABLE_NAME
+    from ci_tools.util.secrets import is_secret
+
+    name, sign, _ = text.partition("=")
+    if not VARIABLE_NAME.fullmatch(name):
+        raise click.BadParameter(f"{name!r} cannot name a variable. Write it like HSA_XNACK=1.")
+    if sign and is_secret(name):
+        fix = f"Export it and give --env {name}, which records only the name."
+        raise click.BadParameter(f"{name} looks like a secret, and results would hold it. {fix}")
+    if not sign and name not in os.environ:
+        raise click.BadParameter(f"{name} is not set. Export it, or write {name}=VALUE.")
+    return text
+
+
+def _wrapper(text: str) -> str:
+    from ci_tools.util.environment import VARIABLE_NAME
+
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}. Quote it as you would for a shell.") from None
+    if words and VARIABLE_NAME.fullmatch(words[0].partition("=")[0]) and "=" in words[0]:
+        raise click.BadParameter(f"no shell runs it. Give --env {shlex.quote(words[0])} instead.")
+    return shlex.join(map(_anchored, words))
+
+
+def _anchored(word: str) -> str:
+    """Make a path in a word absolute, since tools run in a scratch folder."""
+    flag, sign, value = word.rpartition("=")
+    is_path = value.startswith(("./", "../")) or (
+        not {"/", "."}.isdisjoint(value) and os.path.exists(value)  # noqa: PTH110 (long words)
+    )
+    return f"{flag}{sign}{Path(value).absolute()}" if is_path else word
+
+
 suites = click.argument("suites", metavar="[SUITE]...", nargs=-1, shell_complete=_complete_suites)
 as_json = flag("--json", "as_json", cls=Setting, help="Print JSON.")
 quiet = flag("-q", "--quiet", cls=Setting, help="Print only failures, changes and the verdict.")
@@ -294,43 +331,6 @@ measuring = group(
         help="Do not run a case that passed in the baseline, if nothing about it has changed.",
     ),
 )
-
-
-def _variable(text: str) -> str:
-    """Check NAME=VALUE, which goes on record, or NAME, whose value does not."""
-    from ci_tools.util.environment import VARIABLE_NAME
-    from ci_tools.util.secrets import is_secret
-
-    name, sign, _ = text.partition("=")
-    if not VARIABLE_NAME.fullmatch(name):
-        raise click.BadParameter(f"{name!r} cannot name a variable. Write it like HSA_XNACK=1.")
-    if sign and is_secret(name):
-        fix = f"Export it and give --env {name}, which records only the name."
-        raise click.BadParameter(f"{name} looks like a secret, and results would hold it. {fix}")
-    if not sign and name not in os.environ:
-        raise click.BadParameter(f"{name} is not set. Export it, or write {name}=VALUE.")
-    return text
-
-
-def _wrapper(text: str) -> str:
-    from ci_tools.util.environment import VARIABLE_NAME
-
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise click.BadParameter(f"{error}. Quote it as you would for a shell.") from None
-    if words and VARIABLE_NAME.fullmatch(words[0].partition("=")[0]) and "=" in words[0]:
-        raise click.BadParameter(f"no shell runs it. Give --env {shlex.quote(words[0])} instead.")
-    return shlex.join(map(_anchored, words))
-
-
-def _anchored(word: str) -> str:
-    """Make a path in a word absolute, since tools run in a scratch folder."""
-    flag, sign, value = word.rpartition("=")
-    is_path = value.startswith(("./", "../")) or (
-        not {"/", "."}.isdisjoint(value) and os.path.exists(value)  # noqa: PTH110 (long words)
-    )
-    return f"{flag}{sign}{Path(value).absolute()}" if is_path else word
 
 
 simulate = click.option(

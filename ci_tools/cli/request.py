@@ -62,14 +62,17 @@ def _refuse_idle(given: Mapping[str, Any]) -> None:
     is_simulator_named = given.get("simulate") is not None or given.get("simulator")
     is_sharded = given.get("shard") or "shards" in context.params
     runs_nothing = given.get("compile_only") or given.get("skip_all_runs")
-    remedies = {
-        "merge_base": not _may_be_history(given.get("baseline"))
-        and "chooses among the runs of a history. Give --baseline a history, or drop it",
-        "durations": not is_sharded and "balances shards. Add --shard I/N",
-        "simulation_limit": not is_simulator_named and "bounds the simulator. Add --simulate",
-        "save_outputs": runs_nothing and "needs a run, and this one only compiles. Drop it",
-    }
+    remedies = {}
+    if not _may_be_history(given.get("baseline")):
+        remedies["merge_base"] = (
+            "chooses among the runs of a history. Give --baseline a history, or drop it"
+        )
+    if not is_sharded:
+        remedies["durations"] = "balances shards. Add --shard I/N"
+    if not is_simulator_named:
+        remedies["simulation_limit"] = "bounds the simulator. Add --simulate"
+    if runs_nothing:
+        remedies["save_outputs"] = "needs a run, and this one only compiles. Drop it"
     for name, remedy in remedies.items():
-        is_typed = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        if remedy and is_typed:
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise UsageError(f"--{name.replace('_', '-')} {remedy}.")

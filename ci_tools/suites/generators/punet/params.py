@@ -13,10 +13,10 @@ from ci_tools.util.errors import UsageError
 
 BATCH = 2  # without the prompt, and with it
 LATENT_CHANNELS = 4
-TIME_IDS = 6
+_TIME_IDS = 6
 FP8 = "f8E4M3FNUZ"
-MOST_LEVELS = 4
-MOST_ACTIVATIONS = 1 << 24
+_MOST_LEVELS = 4
+_MOST_ACTIVATIONS = 1 << 24
 
 Width = Annotated[int, Meta(ge=2, le=4096)]
 Side = Annotated[int, Meta(ge=1, le=256)]
@@ -73,7 +73,7 @@ class Params(Struct, frozen=True, forbid_unknown_fields=True):
                 "timestep": (1,),
                 "prompt": prompt,
                 "pooled": (BATCH, self.pooled_width),
-                "time_ids": (BATCH, TIME_IDS),
+                "time_ids": (BATCH, _TIME_IDS),
                 "guidance": (1,),
             },
             "resnet": {"image": image, "time": (BATCH, self.time_width)},
@@ -83,7 +83,7 @@ class Params(Struct, frozen=True, forbid_unknown_fields=True):
 
     def check(self) -> None:
         levels = len(self.widths)
-        most = MOST_LEVELS if self.part == "unet" else 1
+        most = _MOST_LEVELS if self.part == "unet" else 1
         if not 1 <= levels <= most:
             wanted = f"1 to {most} widths" if most > 1 else "one width, as in `widths: [640]`"
             raise UsageError(f"`widths` has {levels} items. Give a {self.part} {wanted}.")
@@ -100,14 +100,11 @@ class Params(Struct, frozen=True, forbid_unknown_fields=True):
             _need_multiple("widths", width, self.groups, "it is split into `groups`")
             if depth and self.part != "resnet":
                 _need_multiple("widths", width, self.head_size, "it is split by `head_size`")
-            if (size := (BATCH * self.rows * self.columns * width) >> 2 * level) > MOST_ACTIVATIONS:
-                problem = f"level {level} has {size:,} activations, over {MOST_ACTIVATIONS:,}"
+            if (
+                size := (BATCH * self.rows * self.columns * width) >> 2 * level
+            ) > _MOST_ACTIVATIONS:
+                problem = f"level {level} has {size:,} activations, over {_MOST_ACTIVATIONS:,}"
                 raise UsageError(f"{problem}. Lower `rows`, `columns` or `widths`.")
-
-
-def _need_multiple(key: str, value: int, unit: int, why: str) -> None:
-    if value % unit:
-        raise UsageError(f"`{key}` has {value}, but {why}. Use a multiple of {unit}.")
 
 
 @dataclass(frozen=True)
@@ -138,6 +135,11 @@ def draw_input(name: str, params: Params) -> Array:
     if name in _CHOSEN_INPUTS:
         return np.array(_CHOSEN_INPUTS[name], "float16")
     return _stream(name, params.seed).standard_normal(params.inputs[name].shape).astype("float16")
+
+
+def _need_multiple(key: str, value: int, unit: int, why: str) -> None:
+    if value % unit:
+        raise UsageError(f"`{key}` has {value}, but {why}. Use a multiple of {unit}.")
 
 
 def _stream(name: str, seed: int) -> np.random.Generator:
