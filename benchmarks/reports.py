@@ -60,7 +60,9 @@ def browsing(report: Path, runs: int) -> dict[str, float]:
         page = browser.new_page(offline=True)
         actions = {
             "open": lambda: page.goto(report.as_uri()),
-            "sort": lambda: page.locator("th button").nth(1).dispatch_event("click"),
+            "sort": lambda: (
+                page.locator(".controls + .table th button").nth(1).dispatch_event("click")
+            ),
             "filter": lambda: page.locator("input").fill("case1"),
         }
         seconds: dict[str, list[float]] = {name: [] for name in actions}

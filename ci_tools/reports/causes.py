@@ -65,8 +65,11 @@ class Group:
     def title(self) -> str:
         title = self.finding.title
         title = f"{title[:1].upper()}{title[1:]} in {counted(len(self.members), 'case')}"
-        is_known = self.finding.tone == "bad" and fails_on_the_base_too(self.first)
-        return f"{title}, as on the base" if is_known else title
+        if self.finding.tone == "bad" and self.first.likely_cause:
+            title += ", with a likely cause"
+        if self.finding.tone == "bad" and fails_on_the_base_too(self.first):
+            title += ", as on the base"
+        return title
 
     @property
     def has_one_reason(self) -> bool:

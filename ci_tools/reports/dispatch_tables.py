@@ -82,6 +82,17 @@ def place(location: Location | None) -> str:
     return f"{PurePath(location.file).name}:{location.line}" if location else ""
 
 
+def why_untimed(changes: Sequence[DispatchChange]) -> str:
+    """Say why some of these dispatches have no time. Return nothing if all have one."""
+    if all(change.cost_ms is not None for change in changes):
+        return ""
+    if any(change.base_ms is not None for change in changes):
+        return "some are missing, for dispatches that could not be run alone"
+    if any(change.head_ms is not None for change in changes):
+        return "the base's are missing. They need its build, from --base-checkout or --base-bundle"
+    return "none was taken. They need `run --baseline` on a device, with the compiler at hand"
+
+
 def change_lines(changes: Sequence[DispatchChange]) -> Iterator[str]:
     for it in changes:
         cost = f"{_cost(it)} a run: " if it.cost_ms is not None else ""

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ci_tools.model.changes import Difference
-from ci_tools.model.results import GREEN, CaseResult, Results
+from ci_tools.model.results import CaseResult, Results
 from ci_tools.reports.blind_spots import BlindSpot, blind_spots, time_change
 from ci_tools.reports.causes import Group, Tone, failure_groups, news_groups
+from ci_tools.reports.dispatch_tables import why_untimed
 from ci_tools.reports.next_steps import NextStep, Reader
 from ci_tools.reports.specs import spec_uses
 from ci_tools.reports.wording import (
@@ -103,13 +104,17 @@ def overview_of(reader: Reader) -> Overview:
     )
 
 
-def facts_of(case: CaseResult) -> list[Fact]:
+def facts_of(case: CaseResult, *, with_judge: bool = True) -> list[Fact]:
     """Return what is known about a case's verdict besides its reason."""
     used = case.metrics.get("tolerance_used")
-    judge = case.judge if case.comparisons else ""
+    judge = case.judge if with_judge and case.comparisons else ""
     if judge and used is not None:
         judge += f"; the error is {measure_of('tolerance_used').show(used)}"
-    facts = (Fact("Likely cause", case.likely_cause), Fact("Judged by", judge))
+    facts = (
+        Fact("Likely cause", case.likely_cause),
+        Fact("Judged by", judge),
+        Fact("Dispatch times", why_untimed(case.dispatch_changes)),
+    )
     return [fact for fact in facts if fact.text]
 
 
@@ -122,17 +127,15 @@ def _tone(results: Results, spots: Sequence[BlindSpot]) -> Tone:
 
 
 def _failure(group: Group, reader: Reader) -> Entry:
-    facts = _reason(group)
-    if group.first.cause == "mismatch":
-        facts += facts_of(group.first)
     cases = (case for case, _ in group.members)
+    example = next((case for case in cases if case.dispatch_changes), group.first)
     return Entry(
         "bad",
         group.title,
         members=_members(group),
-        facts=facts,
+        facts=_reason(group) + facts_of(example, with_judge=example.cause == "mismatch"),
         steps=reader.steps(group),
-        example=next((case for case in cases if case.dispatch_changes), group.first),
+        example=example,
     )
 
 
@@ -181,8 +184,9 @@ def _notices(results: Results) -> Iterator[Entry]:
     if removed:
         members = [Member(name, sku) for name, sku in removed.items()]
         yield Entry("plain", f"{counted(len(removed), 'case')} removed", members=members)
-    if judged := [case for case in results.cases if case.outcome in GREEN and case.comparisons]:
-        yield from _judges(judged)
+    yield from _judges(
+        [case for case in results.cases if case.outcome == "pass" and case.comparisons]
+    )
 
 
 def _judges(cases: Sequence[CaseResult]) -> Iterator[Entry]:

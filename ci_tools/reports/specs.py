@@ -2,44 +2,53 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
 from ci_tools.model.results import CaseResult, SpecRecord
 from ci_tools.run.dispatch_records import covered_share
+from ci_tools.util.text import counted
 
 
-class SpecUse(Struct, frozen=True):
+class SpecUse(NamedTuple):
+    """One spec, and the cases that were compiled with it."""
+
     spec: SpecRecord  # `matched` sums all the cases; `dead` is what fired in none of them
-    cases: int
+    cases: list[CaseResult]
+
+    @property
+    def coverage(self) -> str:
+        """Say how much of the cases' work it configures, where that was measured."""
+        measured = [case for case in self.cases if "spec_coverage" in case.metrics]
+        if not (self.spec.file and measured):
+            return ""
+        share = covered_share([record for case in measured for record in case.dispatches])
+        said = f"{share:.0%} of the estimated work"
+        missed = sum(not case.metrics["spec_coverage"] for case in measured)
+        return f"{said}, and nothing in {counted(missed, 'case')}" if missed else said
 
 
 def spec_uses(cases: Iterable[CaseResult]) -> list[SpecUse]:
-    """Fallbacks first."""
-    groups: dict[tuple[str | None, str], list[SpecRecord]] = {}
-    for spec in (spec for case in cases for spec in case.all_specs):
-        groups.setdefault((spec.file, spec.why), []).append(spec)
-    uses = map(_summed, groups.values())
+    """Return each spec that the cases used, the fallbacks first."""
+    groups: dict[tuple[str | None, str], list[tuple[SpecRecord, CaseResult]]] = {}
+    for case in cases:
+        for spec in case.all_specs:
+            groups.setdefault((spec.file, spec.why), []).append((spec, case))
+    uses = (
+        SpecUse(_summed([spec for spec, _ in pairs]), [case for _, case in pairs])
+        for pairs in groups.values()
+    )
     return sorted(uses, key=lambda use: (not use.spec.fallback, use.spec.file is None))
 
 
-def _summed(records: list[SpecRecord]) -> SpecUse:
+def _summed(records: list[SpecRecord]) -> SpecRecord:
     fired: Counter[str] = Counter()
-    dead: set[str] = set()
     for record in records:
         fired.update(record.matched)
-        dead.update(record.dead)
-    first = records[0]
-    spec = SpecRecord(
-        first.file,
-        first.why,
-        first.fallback,
-        trail=first.trail,
-        matched=dict(fired.most_common()),
-        dead=tuple(sorted(dead - fired.keys())),
-    )
-    return SpecUse(spec, len(records))
+    dead = {name for record in records for name in record.dead} - fired.keys()
+    return replace(records[0], matched=dict(fired.most_common()), dead=tuple(sorted(dead)))
 
 
 def coverage_phrase(records: Sequence[DispatchRecord]) -> str:

@@ -59,7 +59,7 @@ def add_sku(
     uses = spec_uses(cases)
     has_specs = any(use.spec.file for use in uses)
     if has_specs or sku != "cpu":
-        header = ("Spec", "Why", "Cases:", "Matchers that fired", "Never fired")
+        header = ("Spec", "Why", "Cases:", "Matchers that fired", "Never fired", "Covers")
         page.add_table(header, map(_spec_row, uses), len(uses), "specs", share=share / 2)
     if removed := baseline.removed if baseline else ():
         rows, title = ([code(it)] for it in removed), f"{counted(len(removed), 'case')} removed"
@@ -110,7 +110,7 @@ def _spec_row(use: SpecUse) -> tuple[str, ...]:
         code(fired, _MATCHER_CHARACTERS) or ("⚠️ none" if use.spec.file else ""),
         f"{len(use.spec.dead)}: {dead}" if dead else "",
     )
-    return _spec_cell(use.spec), code(use.spec.why), str(use.cases), *matchers
+    return _spec_cell(use.spec), code(use.spec.why), str(len(use.cases)), *matchers, use.coverage
 
 
 def _spec_cell(spec: SpecRecord, prefix_to_drop: str = "") -> str:

@@ -206,6 +206,13 @@ _MEASURES = {
     "tolerance_used": Measure(
         "numeric error", "more numeric error", "less numeric error", _share_of_tolerance
     ),
+    "max_error": Measure("largest error", "a larger error", "a smaller error"),
+    "spec_coverage": Measure(
+        "spec coverage",
+        "more spec coverage",
+        "less spec coverage",
+        "{:.0%} of the estimated work".format,
+    ),
     "cosine": Measure("cosine", "a higher cosine", "a lower cosine", "{:.8g}".format),
     "psnr": Measure("PSNR", "a higher PSNR", "a lower PSNR", "{:.1f} dB".format),
     "wrong_share": Measure(
@@ -229,6 +236,15 @@ _OTHER = Measure("a metric", "a metric rose", "a metric fell")
 def measure_of(metric: str) -> Measure:
     """The words are ours whatever the metric is called, so they need no escaping."""
     return _OF_A_MATCHER if metric.startswith(MATCHER) else _MEASURES.get(metric, _OTHER)
+
+
+def named_amount(metric: str, value: float) -> tuple[str, str]:
+    """Return a metric's name and value as a reader would say them."""
+    if (measure := measure_of(metric)) is not _OTHER:
+        return measure.name, measure.show(value)
+    if metric.endswith("_bytes"):
+        return metric, format_bytes(value)
+    return metric, f"{value:,.0f}" if abs(value) >= 1000 else measure.show(value)
 
 
 def change_title(change: Change) -> str:

@@ -1,4 +1,4 @@
-"""report.html, in a real browser."""
+"""report.html, in a real browser, on the results of real runs."""
 
 import re
 import shutil
@@ -8,25 +8,17 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from ci_tools.model.case import Case, Variant
-from ci_tools.model.dispatches import DispatchChange, DispatchCheck
-from ci_tools.model.results import Comparison, Kernel, Measure, Versus
+from ci_tools.model.dispatches import DispatchCheck
+from ci_tools.model.results import Timing
+from ci_tools.model.results_file import read_results
 from ci_tools.regression.slowdown import interleaved
 from ci_tools.reports.html import page as data
 from ci_tools.reports.html.page import render_html
-from tests.support import records
-from tests.support.cli import iree_ci, write
-from tests.support.programs import RIGHT, suite
+from tests.reports.real_runs import make_history, make_runs
 from tests.support.rendered import HOSTILE
-from tests.support.sample_results import (
-    case,
-    everything,
-    hostile,
-    many,
-    profiled,
-    results_of,
-    timed,
-)
+from tests.support.sample_results import hostile
+
+pytestmark = pytest.mark.slow
 
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
@@ -42,9 +34,24 @@ def page():
         yield browser.new_page(offline=True)
 
 
+@pytest.fixture(scope="module")
+def shared_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture
+def runs(shared_folder, monkeypatch):
+    """The folder of the real runs, which the first test makes, in its clean environment."""
+    if not (shared_folder / "merged").exists():
+        with monkeypatch.context() as patch:
+            patch.chdir(shared_folder)
+            make_runs()
+    return shared_folder
+
+
 @pytest.fixture
 def show(page):
-    """Opens results or a file. Any script error, refusal or second request fails the test."""
+    """Open results or a folder. Any script error, refusal or second request fails the test."""
     page.set_viewport_size({"width": 1280, "height": 720})
     page.emulate_media(color_scheme="light")
     complaints, requests = [], []
@@ -59,8 +66,9 @@ def show(page):
     def show(report, address=""):
         if not isinstance(report, Path):
             Path("report.html").write_bytes(b"".join(render_html(report)))
-            report = Path("report.html").absolute()
-        page.goto(report.as_uri() + address)
+            report = Path()
+        page.goto("about:blank")
+        page.goto((report / "report.html").absolute().as_uri() + address)
         return page
 
     yield show
@@ -79,103 +87,154 @@ def go_to(page, view):
     return page.locator("main")
 
 
-@pytest.mark.slow
-def test_variants_stand_side_by_side_with_their_measures(show):
-    def variant(batch, outcome, psnr):
-        measure = Measure("psnr", psnr, 35, outcome == "pass", 0.5)
-        return replace(
-            case(f"net-{batch}", outcome),
-            metrics={"psnr": psnr},
-            comparisons=(Comparison(0, measure.passed, "4xf32", "", measures=(measure,)),),
-            case=Case(f"net-{batch}", (), variant=Variant("net-${batch}", {"batch": batch})),
-        )
-
-    page = show(results_of(variant("1", "pass", 41.0), variant("4", "fail", 12.5)))
-    rows = go_to(page, "Variants").locator("tbody tr:visible").all_inner_texts()
-    assert [row.split() for row in rows] == [
-        ["1", "pass", "41.0", "dB"],
-        ["4", "fail", "12.5", "dB"],
-    ]
-    go_to(page, "Cases").locator("button.case").first.click()
-    expect(page.locator("main")).to_contain_text("12.5, beyond its limit of 35")
+def detail_of(page, name, sku="cpu"):
+    page.evaluate("hash => { location.hash = hash }", f"#sku={sku}&case=demo/{name}")
+    expect(page.locator("button.case")).to_have_text([f"demo/{name}"])
+    return page.locator(".detail")
 
 
-@pytest.mark.slow
-def test_filter_and_sort(show):
-    page = show(everything())
-    expect(page.locator("header")).to_contain_text("shard 2/4 of mi300x is missing")
-    assert names(page)[:3] == ["demo/wrong", "demo/slowest", "demo/slower"]
-    page.get_by_role("button", name="Change", exact=True).click()
-    assert names(page)[:4] == ["demo/slowest", "demo/slower", "demo/noisy", "demo/faster"]
-    page.get_by_role("button", name="Change").click()
-    assert names(page)[0] == "demo/faster"
-    page.get_by_label("Filter").fill("SLOW -slowest")
-    assert names(page) == ["demo/slower"]
-    page.get_by_label("Filter").fill("")
-    page.get_by_label("SKU").select_option("mi325x")
-    assert names(page) == ["demo/tuned", "demo/conv"]
-    page.get_by_label("SKU").select_option("")
-    page.get_by_role("button", name="fail 5").click()
-    page.get_by_label("Label").select_option("regressed")
-    assert names(page) == ["demo/slower", "demo/slowest", "demo/split"]
-    expect(page.get_by_role("status")).to_have_text("3 of 22 cases")
+def one_case(folder, name, **fields):
+    """Return a real run's results with one case alone, changed as no small run could."""
+    results = read_results(folder)
+    (case,) = (case for case in results.cases if case.id == f"demo/{name}")
+    return replace(results, cases=(replace(case, **fields),))
 
 
-def test_a_regression_shows_its_samples_and_history_and_has_a_link(show):
-    page = show(everything())
-    go_to(page, "Changes").get_by_role("link", name="demo/slower").click()
-    expect(page.locator(".samples circle")).to_have_count(20)
-    base, head = (
-        [float(it.get_attribute("cx")) for it in page.locator(f".samples circle.{side}").all()]
-        for side in ("base", "head")
+def test_the_page_says_all_that_the_summary_says(show, runs):
+    page = show(runs / "head")
+    top = (runs / "head/summary.md").read_text().partition("\n### ")[0].replace("`", "")
+    text = page.locator("body").text_content().replace("`", "")
+    titles = re.findall(r"❌ (?:\*\*)?([^*<\n]+ in \d+ cases?[^*<\n]*)", top)
+    assert page.locator(".entry summary").all_text_contents() == titles and len(titles) == 7
+    assert "An error from the compiler in 1 case, as on the base" in titles
+    said = re.findall(r"\*\*(.+?)\*\*|(iree-ci .+)|\n((?:Why|Likely cause|Judged by): .+)", top)
+    assert [line for line in map("".join, said) if line.strip() not in text] == []
+    for part in ("Likely cause: narrow.mlir", "Nearest to failing: demo/net", "Give inputs and"):
+        assert part in top and part in text
+    page.get_by_label("Cause").select_option(label="Wrong results in 3 cases")
+    assert sorted(names(page)) == ["demo/block", "demo/scalar", "demo/v2"]
+
+
+def test_search_finds_what_the_reports_call_a_failure(show, runs):
+    page = show(runs / "head")
+    found = {
+        "wrong results -v2 -nan": ["block", "narrow", "scalar"],
+        "NaN in the results": ["nan"],
+        "compiler": ["broken"],
+        "xfail": ["known"],
+        "fail known": [],
+        "pass numpy": ["net"],
+    }
+    for words, cases in found.items():
+        page.get_by_label("Filter").fill(words)
+        assert sorted(names(page)) == [f"demo/{name}" for name in cases]
+    page.go_back()
+    expect(page.get_by_role("status")).to_have_text("14 cases")
+    page.get_by_label("Label").select_option("as on the base")
+    assert names(page) == ["demo/broken"]
+    expect(page.locator(".chip", has_text=re.compile("^fail"))).to_have_text("fail 1")
+
+
+def test_a_wrong_result_is_drawn_where_it_is_with_only_figures_that_mean_something(show, runs):
+    page = show(runs / "head")
+    block = detail_of(page, "block")
+    tips = block.locator(".heat-map title").all_text_contents()
+    assert tips[0] == "[256, 0, 6] to [271, 7, 6]: 100% wrong" and len(tips) == 8
+    assert "[256, 0, :]" in block.locator(".tensor text").all_text_contents()
+    assert block.locator(".tensor .frame").bounding_box()["width"] > 200
+    expect(block).to_contain_text("the suite's expected values; the error is 5,000 times")
+    expect(block).to_contain_text("On the base: pass")
+    assert (runs / "head" / block.locator("a[href$=npy]").get_attribute("href")).is_file()
+    expect(detail_of(page, "scalar").locator(".tensor")).to_have_count(0)
+    assert not re.search("(?i)(mean|largest)[a-z ]* error", detail_of(page, "nan").inner_text())
+    expect(detail_of(page, "v2")).to_contain_text("beyond its limit of 35")
+    expect(detail_of(page, "stale")).to_contain_text("expected to fail atcompare")
+    expect(detail_of(page, "golden").locator("tbody tr")).to_have_text(
+        ["pass dispatch_count111", re.compile(r"fail module_bytes[\d.]+ KiB100 B100 B")]
     )
-    assert max(base) < min(head)
-    expect(page.locator(".history circle")).to_have_count(21)
-    expect(page.locator(".history")).to_contain_text("+11.1% at 12abcdef99")
-    assert page.url.endswith("#sku=mi300x&case=demo%2Fslower")
+    split = detail_of(page, "split")
+    expect(split).to_contain_text(re.compile("unknown1 call, not timed1 \u00d7 .*gained negf"))
+    expect(split).to_contain_text("the base's are missing")
+    variants = go_to(page, "Variants").locator("tbody tr").all_inner_texts()
+    assert [row.split()[:2] for row in variants] == [["1", "pass"], ["2", "fail"]]
 
 
-def test_the_other_views(show):
-    page = show(everything())
-    expect(go_to(page, "Specs")).to_contain_text("2 of 3 matchers fired")
-    expect(go_to(page, "Kernels").locator("tbody tr").first).to_contain_text("hungry256")
-    expect(go_to(page, "Carried forward")).to_contain_text("3 days old")
-    expect(go_to(page, "Changes")).to_contain_text("demo/deleted")
-    panel = go_to(page, "Profile").locator("section", has_text="matmul_512_f16 on mi300x")
-    assert panel.locator("a").all_inner_texts() == ["tile_128", "default", "tile_broken"]
-    expect(panel.locator(".bar")).to_have_count(2)  # the fastest gave a wrong answer
-    expect(page.locator(".intensity circle")).to_have_count(3)
-    page.get_by_label("Metric").select_option("time_ms")
-    expect(panel).to_contain_text("2 ms")
+def test_a_sweep_gives_each_ratio_to_the_default(show, runs):
+    main = show(runs / "sweep").locator("main")
+    expect(main).to_contain_text(re.compile("times as fast as the default|default is the fastest"))
+    expect(main.locator(".ratio")).to_have_count(3)
+    expect(main).to_contain_text(re.compile(r"tile_config_default compiler's choice[\d.,]+1\.00"))
+    expect(main).to_contain_text("_v8x16 (the binary of tile_config_32x32_8x1_simd_vector)")
 
 
-def test_a_real_mismatch_is_drawn_where_it_is(show):
-    write(
-        "m.mlir",
-        "func.func @main(%x: tensor<2x4xf32>) -> tensor<2x4xf32> { return %x : tensor<2x4xf32> }",
-    )
-    suite = """
-        name: demo
-        cases:
-          - {id: m, source: m.mlir, inputs: ["2x4xf32=1"], expect: ["2x4xf32=1 1 1 1 1 1 9 1"]}
-        """
-    done = iree_ci("run", write("suite.yaml", suite), "--sku", "cpu")
-    page = show(done.out / "report.html")
-    expect(page.locator(".heat-map rect")).to_have_text(["rows 1, columns 2: 100% wrong"])
-    expect(page.locator(".command pre").first).to_have_text(
-        "iree-ci run suite.yaml --only demo/m --sku cpu"
-    )
-    expect(page.locator(".command pre").nth(1)).to_have_text(done.case["repro"])
-    frame = page.locator(".tensor .frame").bounding_box()
-    assert frame["width"] / frame["height"] == pytest.approx(4 / 2, rel=0.02)
-    assert page.locator(".tensor text").all_text_contents() == list("012301")
+def test_merged_results_show_work_coverage_and_kernels_for_the_chosen_sku(show, runs):
+    page = show(runs / "merged")
+    expect(detail_of(page, "block")).to_contain_text(".npy, in the results of the run on cpu, st")
+    work = detail_of(page, "net", "mi300x").locator("section", has_text="Where the time goes")
+    expect(work.locator("tbody tr")).to_have_text([re.compile("matmul.*99"), re.compile("elem")])
+    specs = go_to(page, "Specs").locator("section", has_text="mi300x: 2 cases")
+    expect(specs).to_contain_text("% of the estimated work, and nothing in 1 case")
+    expect(specs.locator("tbody tr").first).to_have_text("demo/doublenone")
+    go_to(page, "Cases")
+    page.get_by_label("SKU").select_option("cpu")
+    expect(go_to(page, "Kernels").locator("tbody tr")).to_have_count(0)
+    page.get_by_label("SKU").select_option("mi300x")
+    for _ in ("descending", "ascending"):
+        page.get_by_role("button", name="VGPRs").click()
+    page.reload()
+    expect(page.locator("tbody tr").last).to_contain_text("matmul")
+    expect(go_to(page, "Cases").get_by_role("status")).to_have_text("2 cases on mi300x")
+    page.goto(page.url.partition("#")[0] + "#sku=cpu&case=demo/double")
+    expect(page.locator("main")).to_contain_text("no case demo/double on cpu")
+    page.get_by_role("link", name="See it on mi300x").click()
+    expect(page.locator(".detail")).to_contain_text("compiled, not run")
+
+
+def test_on_a_phone_nothing_is_off_the_screen_and_no_name_breaks_inside_a_word(show, runs, page):
+    page.set_viewport_size({"width": 360, "height": 740})
+    show(runs / "merged", "#view=cases&sku=cpu&case=demo/split&sku=mi300x&case=demo/net")
+    faults = """() => [...document.querySelectorAll("td, .name")].flatMap((node) => {
+        const broken = [...node.matches(".name") ? node.childNodes : []].filter((part) => {
+            const range = document.createRange();
+            range.selectNodeContents(part);
+            return range.getClientRects().length > 1;
+        });
+        return node.getBoundingClientRect().right > 360 ? [node] : broken;
+    }).map((part) => part.textContent)"""
+    for view in page.locator("nav a").all_inner_texts():
+        go_to(page, view)
+        assert page.evaluate(faults) == []
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_many_cases_are_paged_and_searched_and_an_address_leads_back(show, runs, monkeypatch):
+    monkeypatch.setattr(data, "DETAIL_BYTES", 500_000)
+    results = read_results(runs / "head")
+    copies = (replace(case, id=f"{case.id}{n}") for n in range(50) for case in results.cases)
+    page = show(replace(results, cases=tuple(copies)))
+    assert len(names(page)) == 100
+    page.get_by_role("button", name="See all 150").click()
+    expect(page.get_by_role("status")).to_have_text("150 of 700 cases")
+    page.locator(".case-row .note").nth(2).select_text()
+    page.locator(".case-row").nth(2).dispatch_event("click", {"detail": 1})
+    expect(page.locator(".detail")).to_have_count(0)
+    page.get_by_role("button", name="Show more (50 left)").click()
+    expect(page.locator(".case-row").nth(100)).to_be_focused()
+    for place in (0, 60):
+        page.locator("button.case").nth(place).click()
+    show(Path(), "#" + page.url.partition("#")[2])
+    expect(page.locator("button.case").nth(60)).to_be_in_viewport()
+    expect(page.locator("button.case").nth(60)).to_have_attribute("aria-expanded", "true")
+    page.get_by_label("Cause").select_option("")
+    page.get_by_label("Filter").fill("timed49")
+    page.locator("button.case").click()
+    expect(page.locator(".opened")).to_contain_text("See results.json")
 
 
 def test_hostile_text_stays_text(show):
     page = show(hostile())
     assert page.locator("button.case").all_text_contents() == list(HOSTILE)
-    for row in page.locator("button.case").all()[1:]:
-        row.dispatch_event("click")
+    page.locator("button.case").evaluate_all("all => all.forEach((button) => button.click())")
     expect(page.locator(".detail")).to_have_count(len(HOSTILE))
     for view in page.locator("nav a").all_inner_texts():
         expect(go_to(page, view)).to_contain_text("EVIL<script>")
@@ -183,174 +242,56 @@ def test_hostile_text_stays_text(show):
     assert page.evaluate("window.hacked") is None
 
 
-def test_many_cases_are_drawn_a_page_at_a_time_and_all_are_searched(show, monkeypatch):
-    monkeypatch.setattr(data, "DETAIL_BYTES", 100_000)
-    page = show(many(10_000))
-    assert len(names(page)) == 100
-    expect(page.locator(".detail")).to_contain_text("failed to legalize")
-    page.get_by_role("button", name="Show more (9,900 left)").click()
-    assert len(names(page)) == 200
-    page.get_by_label("Filter").fill("case9999")
-    page.locator("button.case").click()
-    expect(page.locator(".opened")).to_contain_text("See results.json")
-
-
-def test_the_theme_follows_the_system_and_the_button(show):
-    page = show(results_of())
+def test_the_theme_follows_the_system_and_the_button_outlasts_a_reload(show, runs):
+    page, white = show(replace(read_results(runs / "amd"), cases=())), "rgb(255, 255, 255)"
     expect(page.locator("h1")).to_contain_text("no cases")
-    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     page.emulate_media(color_scheme="dark")
-    expect(page.locator("body")).not_to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(page.locator("body")).not_to_have_css("background-color", white)
     page.get_by_text("Light or dark").click()
-    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
-
-
-def with_kernels(count):
-    kernels = tuple(Kernel(f"main_dispatch_{n}", 64, spills=n == 77) for n in range(count))
-    return case("demo/big", "fail", kernels=kernels, log="error: the cause")
-
-
-def test_profile_gives_the_ratio_to_the_default(show):
-    lone = [profiled("conv", "default", 1.0, "fail"), profiled("conv", "tile_64", 2.0)]
-    page = show(results_of(*everything().cases, *lone), "#view=profile&metric=time_ms")
-    panel = page.locator("section", has_text="matmul_512_f16 on mi300x")
-    expect(panel).to_contain_text("tile_128 is 2.00\u00d7 as fast as the default.")
-    expect(panel).to_contain_text("default compiler's choice2 ms")
-    expect(page.locator("section", has_text="conv on")).to_contain_text("has no time that counts")
-
-
-def test_a_case_shows_its_cause_first_and_its_spills_first(show):
-    page = show(results_of(with_kernels(150)))
-    expect(page.locator(".log")).to_be_in_viewport()
-    expect(page.locator(".detail")).to_contain_text("150 kernels, 1 with spills")
-    kernels = page.locator(".detail tbody tr")
-    expect(kernels).to_have_count(10)
-    expect(kernels.first).to_contain_text("main_dispatch_77")
-    expect(kernels.first.locator(".badge[data-kind=fail]")).to_have_text("1")
-
-
-def test_the_five_costliest_dispatches_and_the_wrong_ones_are_in_view(show):
-    changes = tuple(
-        DispatchChange(f"d{n}", "changed", "", "", "d", 2, 2, 1.0, 9.0 - n, ("tiles: 64 → 16",))
-        for n in range(7)
-    )
-    checks = (DispatchCheck("fine", "right"), DispatchCheck("bad", "wrong", reason="[0] is 3"))
-    failed = case("demo/net", "fail", versus=Versus(dispatches=changes), dispatch_checks=checks)
-    page = show(results_of(failed))
-    differing = page.locator(".detail section", has_text="the costliest first").locator("tbody tr")
-    expect(differing).to_have_count(5)
-    expect(differing.first).to_contain_text(re.compile(r"d0.*\+16 ms.*tiles: 64 → 16"))
-    verified = page.locator(".detail section", has_text="1 of 2 distinct dispatches verified")
-    expect(verified.locator("tbody tr").first).to_contain_text("[0] is 3")
-
-
-def test_the_address_holds_the_filters_the_order_and_the_open_case(show):
-    page = show(everything())
-    page.get_by_label("SKU").select_option("mi300x")
-    page.get_by_label("Filter").fill("slow")
-    page.get_by_role("button", name="fail 2").click()
-    page.get_by_role("button", name="Time", exact=True).click()
-    page.get_by_role("button", name="demo/slower").click()
-    before = page.locator("main").inner_text()
     page.reload()
-    assert page.locator("main").inner_text() == before and "Base against head" in before
-    expect(page.get_by_label("Filter")).to_have_value("slow")
-    go_to(page, "Specs")
-    expect(page.locator("nav [aria-current]")).to_be_focused()
-    assert go_to(page, "Cases").inner_text() == before
+    expect(page.locator("body")).to_have_css("background-color", white)
 
 
-def test_a_link_to_an_absent_case_opens_no_other(show):
-    page = show(everything(), "#sku=cpu&case=demo/slower")
-    expect(page.locator("main")).to_contain_text("no case demo/slower on cpu")
-    expect(page.locator(".detail")).to_have_count(0)
-    page.get_by_role("link", name="See it on mi300x").click()
-    expect(page.locator(".detail")).to_contain_text("1.2 to 1.5")
-
-
-def test_a_link_from_kernels_shows_the_top_of_the_case_and_back_returns(show):
-    page = show(results_of(with_kernels(150)), "#view=kernels")
-    link = page.locator("main a").nth(90)
+def test_spills_and_wrong_dispatches_come_first_and_a_limit_is_said(show, runs):
+    kernel = one_case(runs / "amd", "net").cases[0].kernels[0]
+    kernels = tuple(replace(kernel, name=f"k{n}", spills=int(n == 77)) for n in range(2500))
+    checks = (DispatchCheck("fine", "right"), DispatchCheck("bad", "wrong", reason="[0] is 3"))
+    page = show(one_case(runs / "amd", "net", kernels=kernels, dispatch_checks=checks))
+    main = go_to(page, "Kernels")
+    expect(main).to_contain_text("The 2,000 of 2,500 kernels")
+    link = main.locator("a").nth(90)
     link.click()
-    expect(page.locator("button.case")).to_be_in_viewport()
     expect(page.locator("button.case")).to_be_focused()
+    for title, first in (("2,500 kernels, 1 with spills", "k77"), ("1 of 2 distinct", "[0] is 3")):
+        expect(
+            main.locator("section", has_text=title).locator("td").first.locator("..")
+        ).to_contain_text(first)
     page.go_back()
     expect(link).to_be_in_viewport()
 
 
-def test_the_timing_chart_draws_the_pairs_and_the_base_of_the_sentence(show):
+def test_the_timing_chart_draws_the_pairs_and_labels_close_ticks_apart(show, runs):
     # The machine slows down, so that base's own median is not the paired estimate.
     pairs = iter([(10 + n % 2 * 10, (10 + n % 2 * 10) * (1.5 - n % 2 * 0.3)) for n in range(200)])
     change = interleaved(lambda: next(pairs), 0.05)
-    slow = timed("demo/slow", 1, 2, "regressed")
-    page = show(results_of(replace(slow, versus=replace(slow.versus, changes=(change,)))))
-    assert f"from {change.base:.4g} to {change.head:.4g}" in change.summary and change.base != 15
+    versus = replace(one_case(runs / "head", "timed").cases[0].versus, changes=(change,))
+    detail = detail_of(show(one_case(runs / "head", "timed", versus=versus)), "timed")
     figures = [f"{change.base:.4g} ms", f"{change.head:.4g} ms"]
-    expect(page.locator(".samples .figure")).to_have_text(figures)
-    expect(page.locator(".samples .pair")).to_have_count(len(change.base_samples))
-    assert page.locator(".pairs title").all_text_contents()[:2] == [
-        "pair 1: +50.0%",
-        "pair 2: +20.0%",
-    ]
-
-
-def test_words_and_counts_agree_with_the_results(show):
-    results = everything()
-    long = case("demo/long", "fail", reason="x " * 2000 + "needle", sku="mi325x")
-    page = show(replace(results, cases=(*results.cases, long)))
-    for word, found in (("needle", ["demo/long"]), ("xfail", ["demo/known"])):
-        page.get_by_label("Filter").fill(word)
-        assert names(page) == found
-    page.get_by_label("Filter").fill("")
-    new = sum(it.versus.transition == "newly failing" for it in results.cases if it.versus)
-    expect(page.get_by_label("Label")).to_contain_text(f"newly failing ({new})")
-    page.get_by_label("SKU").select_option("mi325x")
-    expect(page.get_by_label("Label")).to_contain_text("newly failing (0)")
-    assert {"fail 1", "pass 2", "error 0"} < set(page.locator(".chip").all_inner_texts())
-    expect(page.get_by_role("status")).to_have_text("3 cases on mi325x")
-
-
-def test_on_a_phone_no_name_breaks_inside_a_word(show):
-    name = "matmul_1024x1024x4096_f16_f32_transposed"
-    extra = [profiled(name, "128x256_64x2_sg2x4_prefetch", 1), profiled(name, "default", 2)]
-    page = show(replace(everything(), cases=(*everything().cases, *extra)))
-    page.set_viewport_size({"width": 360, "height": 740})
-    broken = """(names) => names.flatMap((name) => [...name.childNodes]).filter((part) => {
-        const range = document.createRange();
-        range.selectNodeContents(part);
-        return range.getClientRects().length > 1;
-    }).map((part) => part.textContent)"""
-    for view in ("Cases", "Profile", "Changes", "Specs", "Kernels", "Carried forward"):
-        shown = go_to(page, view).locator(".name")
-        assert shown.count() and shown.evaluate_all(broken) == []
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    expect(detail.locator(".samples .figure")).to_have_text(figures)
+    expect(detail.locator(".samples .pair")).to_have_count(len(change.base_samples))
+    expect(detail.locator(".pairs title").first).to_have_text("pair 1: +50.0%")
+    steady = one_case(runs / "head", "timed", versus=None, timing=Timing((1904.01, 1904.3)))
+    ticks = detail_of(show(steady), "timed").locator(".grid + text").all_text_contents()
+    assert len(set(ticks)) == len(ticks) > 2
 
 
 def test_a_stored_history_and_a_carried_sku(show):
-    for day in range(1, 13):
-        past = records.record(f"day{day}", records.case(ms=10 + day / 100), day=day)
-        iree_ci("history", "add", past, "--to", "history")
-    gone = records.record("gone", records.case("gpu-only", ms=3.0), sku="mi300x", day=10)
-    iree_ci("history", "add", gone, "--to", "history")
-    head = records.record("head", records.case(ms=20.0), day=13)
-    page = show(iree_ci("report", head, "--baseline", "history").out / "report.html")
+    make_history()
+    page = show(Path("history-report"))
+    go_to(page, "Changes").get_by_role("link").click()
     expect(page.locator(".history circle.base")).to_have_count(12)
     expect(page.locator(".history circle.regressed")).to_have_text("20 ms in this run")
     expect(page.locator(".samples circle.base")).to_have_count(12)  # the runs that judged it
     carried = go_to(page, "Carried forward")
     expect(carried).to_contain_text("3 days old")
     expect(carried.locator("td")).to_have_text(["s/gpu-only", "was pass", "3 ms", "why"])
-
-
-def test_goldens_of_a_real_run(show):
-    done = iree_ci("run", suite(RIGHT | {"goldens": {"dispatch_count": 1, "module_bytes": 100}}))
-    goldens = show(done.out / "report.html").locator("section", has_text="Goldens")
-    expect(goldens.locator("tbody tr")).to_have_text(
-        ["pass dispatch_count111", re.compile(r"fail module_bytes[\d.]+ KiB100 B100 B")]
-    )
-
-
-def test_the_kernel_limit_keeps_the_spills_and_says_so(show):
-    main = show(results_of(with_kernels(2500)), "#view=kernels").locator("main")
-    expect(main).to_contain_text("The 2,000 of 2,500 kernels")
-    expect(main.locator("tbody tr").first).to_contain_text("main_dispatch_77")

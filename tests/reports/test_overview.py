@@ -21,18 +21,10 @@ from ci_tools.reports.markdown import prose
 from ci_tools.reports.next_steps import Reader
 from tests.support import records
 from tests.support.cli import iree_ci, write
-from tests.support.programs import CASES, RIGHT, WRONG, spec_text, suite
+from tests.support.programs import CASES, RIGHT, SPLIT, WRONG, spec_text, suite
 from tests.support.rendered import assert_inert
 from tests.support.sample_results import case, hostile, results_of, timed
 
-SPLIT = """
-func.func @double(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %n = arith.negf %x : tensor<4xf32>
-  %b = util.optimization_barrier %n : tensor<4xf32>
-  %y = arith.subf %x, %b : tensor<4xf32>
-  return %y : tensor<4xf32>
-}
-"""
 BASE = (BaselineRecord("mi300x", "base"),)
 
 

@@ -13,6 +13,14 @@ func.func @double(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %y : tensor<4xf32>
 }
 """
+SPLIT = """
+func.func @double(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %n = arith.negf %x : tensor<4xf32>
+  %b = util.optimization_barrier %n : tensor<4xf32>
+  %y = arith.subf %x, %b : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+"""
 BROKEN = """
 func.func @broken(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %y : tensor<4xf32>

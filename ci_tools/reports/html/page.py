@@ -11,32 +11,37 @@ from typing import Any
 
 import msgspec
 
-from ci_tools.model.dispatches import profile_details
+from ci_tools.mlir.inventory import work_per_run
+from ci_tools.model.dispatches import DispatchRecord, profile_details
 from ci_tools.model.results import RED, WORST_FIRST, CaseResult, Results
-from ci_tools.reports.blind_spots import blind_spots, time_change
-from ci_tools.reports.causes import failure_of
+from ci_tools.reports.blind_spots import time_change
+from ci_tools.reports.causes import fails_on_the_base_too, failure_of
 from ci_tools.reports.next_steps import Reader
+from ci_tools.reports.overview import Entry, facts_of, overview_of
 from ci_tools.reports.specs import spec_uses
 from ci_tools.reports.variants import variant_tables
 from ci_tools.reports.wording import (
     NEWS,
     carried_phrase,
-    differences_of,
-    headline,
+    changes_of,
+    is_in_reason,
+    named_amount,
     news_of,
-    remarks,
     tally,
     worst_first,
 )
 
 DETAIL_BYTES = 32 << 20
 _MOST_KERNELS = 2000
+_MOST_DISPATCHES = 100  # of one case
+_NAMED_CASES = 5
 _NOTE_CHARACTERS = 1000  # the filter searches these
+_AS_ON_THE_BASE = "as on the base"
+DEFAULT_TILE_CONFIG = "tile_config_default"
 _DETAIL_FIELDS = (
-    "reason", "repro", "commands", "warnings", "log", "location", "device", "cached", "metrics",
-    "comparisons", "goldens", "kernels", "spec", "versus", "dispatch_checks",
+    "repro", "commands", "warnings", "log", "location", "device", "cached", "comparisons",
+    "goldens", "kernels", "spec", "versus", "dispatch_checks",
 )  # fmt: skip
-
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
     "dom.js",
@@ -46,11 +51,15 @@ _SCRIPTS = (
     "heat_map.js",
     "dispatches.js",
     "detail.js",
+    "overview.js",
     "cases.js",
     "profile.js",
     "views.js",
     "main.js",
 )
+
+
+_Places = Mapping[tuple[str, str], int]  # each case's place in `rows`, by its SKU and id
 
 
 class _Row(msgspec.Struct, omit_defaults=True):
@@ -60,45 +69,61 @@ class _Row(msgspec.Struct, omit_defaults=True):
     stage: str
     note: str
     seconds: float
+    title: str = ""  # of its failure
+    judge: str = ""
+    used: float | None = None  # of its tolerance
     time: float | None = None
     dispatches: float | None = None
     size: float | None = None
+    coverage: float | None = None  # by its spec
     delta: float | None = None  # of time, as a share
     verdict: str | None = None  # on that delta
     tags: list[str] = []
 
 
+def render_html(results: Results) -> Iterator[bytes]:
+    """Yield the page in pieces, so that a large one is never in memory at once."""
+    data = page_data(results)
+    script = "".join(map(_asset, _SCRIPTS))
+    style = _asset("style.css")
+    page = Template(_asset("page.html")).substitute(
+        headline=data["overview"]["headline"],
+        policy=f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}",
+        style=style,
+        script=script,
+    )
+    before, _, after = page.encode().partition(b"<!--data-->")
+    yield before
+    # With no `<` left in it, nothing in the data can end its element.
+    yield from (piece.replace(b"<", b"\\u003c") for piece in _json(data))
+    yield after
+
+
 def page_data(results: Results) -> dict[str, Any]:
-    """Cases are referred to by their place in `rows`, which is worst first."""
-    cases = worst_first(results.cases)
+    """Return all that the page shows. Cases are referred to by their place in `rows`."""
+    reader, cases = Reader(results), worst_first(results.cases)
+    places = {(case.label, case.id): place for place, case in enumerate(cases)}
     skus = {part.run.label: part.cases for part in results.by_sku()}
-    kernels = [(index, kernel) for index, case in enumerate(cases) for kernel in case.kernels]
+    kernels = [(place, kernel) for place, case in enumerate(cases) for kernel in case.kernels]
     return {
-        "exitCode": int(results.exit_code()),
+        "overview": _overview(reader, places),
         "outcomes": WORST_FIRST,
-        "tags": (*NEWS, "fallback spec", "warning"),
+        "tags": (*NEWS, _AS_ON_THE_BASE, "fallback spec", "warning"),
         "run": results.run,
         "parts": results.parts,
-        "problems": results.problems,
-        "notices": results.notices,
         "baselines": results.baselines,
-        "differences": differences_of(results) or (),
-        "hasBlindSpots": bool(blind_spots(results)),
-        "skus": [
-            {"sku": sku, "counts": Counter(it.outcome for it in group), "specs": spec_uses(group)}
-            for sku, group in skus.items()
-        ],
+        "skus": [_sku(sku, group, places) for sku, group in skus.items()],
         "carried": [
-            {"label": carried_phrase(it), "tally": tally(it.cases), **msgspec.structs.asdict(it)}
-            for it in results.carried
+            {"label": carried_phrase(old), "tally": tally(old.cases), **msgspec.structs.asdict(old)}
+            for old in results.carried
         ],
         "rows": (_row(case, results.run.label) for case in cases),
-        "details": _details(cases, Reader(results)),
+        "details": _within_room(_detail(case, reader) for case in cases),
         "kernelCount": len(kernels),
         "kernels": heapq.nlargest(
-            _MOST_KERNELS, kernels, key=lambda it: (it[1].spills, it[1].vgprs)
+            _MOST_KERNELS, kernels, key=lambda pair: (pair[1].spills, pair[1].vgprs)
         ),
-        "profile": _profile(cases),
+        "profile": list(_profile(cases, places)),
         "variants": [
             {"sku": sku, **table._asdict()}
             for sku, group in skus.items()
@@ -107,17 +132,51 @@ def page_data(results: Results) -> dict[str, Any]:
     }
 
 
+def _overview(reader: Reader, places: _Places) -> dict[str, Any]:
+    def encoded(entry: Entry) -> dict[str, Any]:
+        rows = [places.get((member.sku, member.id)) for member in entry.members]
+        return vars(entry) | {
+            "members": entry.members[:_NAMED_CASES],
+            "rows": rows,  # null for a case that was removed
+            "example": entry.example and places[entry.example.label, entry.example.id],
+        }
+
+    overview = overview_of(reader)
+    return vars(overview) | {
+        "failures": list(map(encoded, overview.failures)),
+        "remarks": [encoded(entry) for entries in overview.remarks.values() for entry in entries],
+    }
+
+
+def _sku(sku: str, cases: Sequence[CaseResult], places: _Places) -> dict[str, Any]:
+    specs = [
+        {
+            "spec": use.spec,
+            "coverage": use.coverage,
+            "rows": [places[case.label, case.id] for case in use.cases],
+        }
+        for use in spec_uses(cases)
+    ]
+    return {"sku": sku, "counts": Counter(case.outcome for case in cases), "specs": specs}
+
+
 def _row(case: CaseResult, run_sku: str) -> _Row:
-    change = time_change(case)
-    notes = remarks(case)
-    if case.outcome != "pass" or not notes:
-        notes.insert(0, case.reason)
+    title, notes = "", [*(change.summary for change in changes_of(case)), *case.warnings]
     tags = news_of(case)
-    tags += ["fallback spec"] * bool(case.spec and case.spec.fallback)
-    tags += ["warning"] * bool(case.warnings)
-    label, _, rest = notes[0].partition(": ")
-    if label in tags or (label == "regression" and "regressed" in tags):
-        notes[0] = rest  # the tag before the note already shows the label
+    if case.outcome in RED:
+        finding = failure_of(case)
+        title, notes = finding.title, [finding.figures or finding.reason, *case.warnings]
+        if case.likely_cause:
+            notes.insert(1, f"likely cause: {case.likely_cause}")
+        if fails_on_the_base_too(case):
+            tags.append(_AS_ON_THE_BASE)
+    elif case.outcome != "pass" or not notes:
+        notes.insert(0, case.reason)
+    if case.spec and case.spec.fallback:
+        tags.append("fallback spec")
+    if case.warnings:
+        tags.append("warning")
+    change = time_change(case)
     return _Row(
         case.id,
         case.label if case.sku else run_sku,
@@ -125,62 +184,83 @@ def _row(case: CaseResult, run_sku: str) -> _Row:
         case.stage,
         "; ".join(notes)[:_NOTE_CHARACTERS],
         round(case.seconds, 3),
+        title,
+        case.judge if case.comparisons else "",
+        case.metrics.get("tolerance_used"),
         case.metrics.get("time_ms"),
         case.metrics.get("dispatch_count"),
         case.metrics.get("module_bytes"),
+        case.metrics.get("spec_coverage"),
         change.share if change else None,
         change.verdict if change else None,
         tags,
     )
 
 
-def _details(cases: Iterable[CaseResult], reader: Reader) -> Iterator[msgspec.Raw]:
+def _detail(case: CaseResult, reader: Reader) -> dict[str, Any]:
+    rerun = reader.rerun(case) if case.outcome in RED else ""
+    detail = {name: getattr(case, name) for name in _DETAIL_FIELDS} | {
+        "reason": case.symptom,
+        "facts": facts_of(case),
+        "changes": [
+            (change.verdict, change.summary)
+            for change in case.changes
+            if not is_in_reason(case, change)
+        ],
+        "measurements": [named_amount(*metric) for metric in case.metrics.items()],
+        "metrics": case.versus and case.versus.history and case.metrics,
+        "samples": case.timing and case.timing.samples_ms,
+        "work": _work(case.dispatches),
+        "kept": [tensor for tensor in case.outputs if tensor.path and case.outcome != "pass"],
+        "fromCheckout": rerun if rerun != case.repro else "",
+    }
+    return {name: value for name, value in detail.items() if value}
+
+
+def _within_room(details: Iterable[dict[str, Any]]) -> Iterator[msgspec.Raw]:
     room = DETAIL_BYTES
-    for case in cases:
-        detail = {name: value for name in _DETAIL_FIELDS if (value := getattr(case, name))}
-        if case.outcome in RED:
-            detail["cause"] = failure_of(case).title
-            if (command := reader.rerun(case)) and command != case.repro:
-                detail["fromCheckout"] = command
-        if case.timing:
-            detail["samples"] = case.timing.samples_ms
-        encoded = msgspec.json.encode(detail)
+    for encoded in map(msgspec.json.encode, details):
         room -= len(encoded)
         if room < 0:
             return
         yield msgspec.Raw(encoded)
 
 
-def _profile(cases: Sequence[CaseResult]) -> Iterator[dict[str, Any]]:
-    for index, result in enumerate(cases):
+def _work(records: Sequence[DispatchRecord]) -> dict[str, Any]:
+    """Rank a case's dispatches, and the kinds of operation, by their share of its work."""
+    total = sum(map(work_per_run, records))
+    if len(records) < 2 or not total:
+        return {}
+    by_op: Counter[str] = Counter()
+    for record in records:
+        by_op[record.op] += work_per_run(record)
+    fields = ("name", "op", "shape", "types", "calls", "matcher", "location")
+    return {
+        "count": len(records),
+        "ops": [(op, work / total) for op, work in by_op.most_common()],
+        "dispatches": [
+            {name: getattr(record, name) for name in fields}
+            | {"share": round(work_per_run(record) / total, 5)}
+            for record in heapq.nlargest(_MOST_DISPATCHES, records, key=work_per_run)
+        ],
+    }
+
+
+def _profile(cases: Sequence[CaseResult], places: _Places) -> Iterator[dict[str, Any]]:
+    for place, result in enumerate(cases):
         details = profile_details(result.case)
         if details.operation:
             yield {
-                "row": index,
+                "row": place,
                 "operation": details.operation,
                 "configuration": details.configuration,
+                "isDefault": details.tile_config == DEFAULT_TILE_CONFIG,
+                "twin": places.get((result.label, details.same_as)),  # with the same binary
                 "time_ms": result.metrics.get("time_ms"),
                 "gflops": result.metrics.get("gflops"),
                 "gbytes_per_second": result.metrics.get("gbytes_per_second"),
                 "samples": result.timing.samples_ms if result.timing else (),
             }
-
-
-def render_html(results: Results) -> Iterator[bytes]:
-    """In pieces, so that a large page is never in memory at once."""
-    script = "".join(map(_asset, _SCRIPTS))
-    style = _asset("style.css")
-    page = Template(_asset("page.html")).substitute(
-        headline=headline(results),
-        policy=f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}",
-        style=style,
-        script=script,
-    )
-    before, _, after = page.encode().partition(b"<!--data-->")
-    yield before
-    # With no `<` left in it, nothing in the data can end its element.
-    yield from (piece.replace(b"<", b"\\u003c") for piece in _json(page_data(results)))
-    yield after
 
 
 def _json(fields: Mapping[str, object]) -> Iterator[bytes]:

@@ -3,13 +3,31 @@
 const readAddress = () => new URLSearchParams(location.hash.slice(1));
 const lastAddress = new Map(); // of each view, so that its tab leads back to it as it was left
 
-// Notes a view's state without a step in the browser's history.
-function writeAddress(view, pairs) {
-  const hash = `#${new URLSearchParams([["view", view], ...pairs.filter(([, value]) => value)])}`;
-  history.replaceState(history.state, "", hash);
+const chosenSku = () => readAddress().get("on") ?? ""; // which every view keeps to
+const isOnChosenSku = (sku) => ["", sku].includes(chosenSku());
+
+function withSku(hash, sku) {
+  const address = new URLSearchParams(hash.slice(1));
+  address.delete("on");
+  if (sku) address.append("on", sku);
+  return `#${address}`;
+}
+
+// Notes a view's state. With `isStep`, going back in the browser undoes the change.
+function writeAddress(view, pairs, isStep = false) {
+  const given = pairs.filter(([, value]) => value);
+  const hash = withSku(`#${new URLSearchParams([["view", view], ...given])}`, chosenSku());
+  if (isStep) history.pushState(null, "", hash);
+  else history.replaceState(history.state, "", hash);
   lastAddress.set(view, hash);
   document.querySelector(`nav [data-view="${view}"]`)?.setAttribute("href", hash);
 }
+
+// The options of a `dataTable` whose order is all that its view has to remember.
+const sortInAddress = (view, address) => ({
+  sort: address.get("sort") ?? "",
+  onsort: (sort) => writeAddress(view, [["sort", sort]]),
+});
 
 const casePairs = (row) => [
   ["sku", row.sku],

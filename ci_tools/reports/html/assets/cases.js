@@ -6,7 +6,7 @@ rows.forEach((row, index) => (row.index = index));
 
 const tagsOf = (row) => row.tags ?? [];
 const deltaCell = (delta, row) =>
-  h("span.delta", { "data-kind": row.verdict, title: row.verdict }, percent(delta));
+  h("span.delta", { "data-kind": row.verdict }, percent(delta));
 const skuColumn = (rowOf) =>
   report.skus.length > 1 &&
   textColumn(
@@ -22,11 +22,15 @@ function caseColumns() {
     h(
       "div.note",
       { title: row.note },
-      tagsOf(row)
-        .slice(0, 2)
-        .map((tag) => [badge(tag), " "]),
+      tagsOf(row).map((tag) => [badge(tag), " "]),
+      row.title && h("strong", row.title, row.note && ": "),
       row.note,
     );
+  const used = (share, row) => [
+    share < 10 ? portion(share) : `${amount(Number(share.toPrecision(2)))}×`,
+    " ",
+    bar(share, share > 1 ? row.outcome : "best"),
+  ];
   return present([
     textColumn(
       "Outcome",
@@ -39,8 +43,18 @@ function caseColumns() {
       (row) => h("button.case.name", breakable(row.id)),
     ),
     skuColumn((row) => row),
+    textColumn("Notes", (row) => row.title ?? row.note, note),
+    rows.some((row) => row.judge || row.used != null) && {
+      title: "Tolerance used",
+      number: true,
+      value: (row) => row.used,
+      cell: (row) => [
+        row.used != null && used(row.used, row),
+        row.judge && h("div.aside", { title: `Judged by ${row.judge}` }, `by ${row.judge}`),
+      ],
+    },
     optional("Time", "time", duration),
-    optional("Change", "delta", deltaCell),
+    optional("Change", "delta", (delta, row) => [deltaCell(delta, row), h("div.aside", row.verdict)]),
     optional("Dispatches", "dispatches"),
     optional("Module", "size", bytes),
     numberColumn(
@@ -48,7 +62,6 @@ function caseColumns() {
       (row) => row.seconds,
       (seconds) => `${seconds.toFixed(1)} s`,
     ),
-    textColumn("Notes", (row) => row.note, note),
   ]);
 }
 
@@ -59,7 +72,11 @@ function casesTable(shown, open, { ontoggle, ...options } = {}) {
   function decorate(line, row) {
     const mark = () => line.querySelector("button").setAttribute("aria-expanded", open.has(row));
     line.className = "case-row";
-    line.addEventListener("click", () => {
+    line.dataset.index = row.index;
+    line.addEventListener("click", (event) => {
+      const selection = getSelection();
+      const hasSelected = !selection.isCollapsed && line.contains(selection.anchorNode);
+      if (hasSelected && event.detail) return; // a click by the keyboard has no detail
       if (open.delete(row)) {
         line.nextSibling.remove();
       } else {
@@ -75,104 +92,111 @@ function casesTable(shown, open, { ontoggle, ...options } = {}) {
   return dataTable(columns, shown, { decorate, isWanted: (row) => open.has(row), ...options });
 }
 
-function searchText(row) {
+function mentions(row, word) {
+  if (report.outcomes.includes(word)) return row.outcome === word; // or "fail" would find xfail
   const reason = report.details[row.index]?.reason;
-  const parts = [row.id, row.sku, row.outcome, row.stage, tagsOf(row), row.note, reason];
-  return (row.text ??= present(parts).join(" ").toLowerCase());
+  const parts = [row.id, row.sku, row.stage, row.title, row.judge, tagsOf(row), row.note, reason];
+  return (row.text ??= present(parts).join(" ").toLowerCase()).includes(word);
 }
 
-// Each takes a row and the filter's value, which is never empty.
+// Each takes the filter's value, which is never empty, and returns its test of a row.
 const FILTERS = {
-  words: (row, text) =>
-    text
-      .toLowerCase()
-      .split(/\s+/)
-      .every((word) =>
-        /^-[^-]/.test(word)
-          ? !searchText(row).includes(word.slice(1))
-          : searchText(row).includes(word),
-      ),
-  outcomes: (row, list) => list.split(",").includes(row.outcome),
-  on: (row, sku) => row.sku === sku,
-  label: (row, tag) => tagsOf(row).includes(tag),
+  words: (text) => {
+    const words = present(text.toLowerCase().split(/\s+/));
+    return (row) =>
+      words.every((word) =>
+        /^-[^-]/.test(word) ? !mentions(row, word.slice(1)) : mentions(row, word),
+      );
+  },
+  outcomes: (list) => (row) => list.split(",").includes(row.outcome),
+  label: (tag) => (row) => tagsOf(row).includes(tag),
+  cause: (index) => {
+    const members = new Set(entries[index]?.rows);
+    return (row) => members.has(row.index);
+  },
 };
+
+function rowsOnChosenSku() {
+  const sku = chosenSku();
+  return sku ? rows.filter((row) => row.sku === sku) : rows;
+}
 
 // The rows that every filter lets through, `but` for one, whose own choices are being counted.
 function filtered(state, but) {
-  const active = Object.entries(FILTERS).filter(([name]) => state[name] && name !== but);
-  return rows.filter((row) => active.every(([name, passes]) => passes(row, state[name])));
+  const tests = Object.keys(FILTERS)
+    .filter((name) => state[name] && name !== but)
+    .map((name) => FILTERS[name](state[name]));
+  return rowsOnChosenSku().filter((row) => tests.every((passes) => passes(row)));
 }
 
 function casesView(address) {
   const names = [...Object.keys(FILTERS), "sort"];
   const state = Object.fromEntries(names.map((name) => [name, address.get(name) ?? ""]));
   const linked = linkedCases(address);
-  const worst = rows.slice(0, 1).filter((row) => RED.includes(row.outcome));
-  const open = new Set(address.has("view") ? present(linked.map((it) => it.row)) : worst);
-  const save = () =>
-    writeAddress("cases", [...Object.entries(state), ...[...open].flatMap(casePairs)]);
+  const open = new Set(present(linked.map(({ row }) => row)));
+  const save = (isStep) =>
+    writeAddress("cases", [...Object.entries(state), ...[...open].flatMap(casePairs)], isStep);
   const table = casesTable([], open, {
     sort: state.sort,
     onsort: (sort) => ((state.sort = sort), save()),
     ontoggle: save,
   });
-  const controls = filterControls(state, (change) => {
+  const controls = filterControls(state, update);
+  let wasTyping = false;
+  function update(change, isTyping = false) {
     Object.assign(state, change);
-    save();
+    save(!(isTyping && wasTyping)); // going back undoes a whole search, and not one letter
+    wasTyping = isTyping;
     draw();
-  });
+  }
+  function showCases(entry) {
+    update({ words: "", outcomes: "", label: "", cause: String(entry.index) });
+    controls.scrollIntoView();
+    controls.querySelector("[aria-label=Cause]").focus({ preventScroll: true });
+  }
   function draw() {
     const shown = filtered(state);
-    controls.recount(shown);
+    controls.refresh(shown);
     table.show(shown);
   }
   draw();
-  return [linked.filter((it) => !it.row).map(absentCase), controls, table];
+  const absent = linked.filter(({ row }) => !row).map(absentCase);
+  return [absent, overviewView(showCases), controls, table];
 }
 
 function filterControls(state, update) {
   const pressed = () => present(state.outcomes.split(","));
   const toggled = (outcome) =>
     pressed().includes(outcome)
-      ? pressed().filter((it) => it !== outcome)
+      ? pressed().filter((other) => other !== outcome)
       : [...pressed(), outcome];
   const chips = report.outcomes
-    .filter((it) => pressed().includes(it) || report.skus.some(({ counts }) => counts[it]))
-    .map((it) =>
+    .filter((name) => pressed().includes(name) || report.skus.some(({ counts }) => counts[name]))
+    .map((outcome) =>
       h("button.chip", {
-        "data-kind": it,
-        onclick: () => update({ outcomes: toggled(it).join() }),
+        "data-kind": outcome,
+        onclick: () => update({ outcomes: toggled(outcome).join() }),
       }),
     );
   const search = h("input", {
     type: "search",
-    value: state.words,
     "aria-label": "Filter",
     placeholder: "Name, outcome or reason; -word excludes",
-    oninput: ({ target }) => update({ words: target.value }),
+    oninput: ({ target }) => update({ words: target.value }, true),
   });
-  // A value from an old link is offered too, so that it can be seen and taken off.
-  const menu = (title, name, any, values) => {
-    const options = [...new Set(present([values, state[name]]))].map((it) => [it, it]);
-    const onchange = (value) => update({ [name]: value });
-    return options.length > 0 && choice(title, [["", any], ...options], onchange, state[name]);
-  };
   const used = new Set(rows.flatMap(tagsOf));
-  const skus = menu(
-    "SKU",
-    "on",
-    "Every SKU",
-    report.skus.length > 1 && report.skus.map((it) => it.sku),
-  );
-  const labels = menu(
-    "Label",
-    "label",
-    "Any label",
-    report.tags.filter((it) => used.has(it)),
-  );
+  const tags = report.tags.filter((tag) => used.has(tag)).map((tag) => [tag, tag]);
+  const labels = menu("Label", tags, state.label, (label) => update({ label }));
+  const titles = entries
+    .filter((entry) => entry.rows[0] != null)
+    .map((entry) => [String(entry.index), entry.title]);
+  const causes = menu("Cause", titles, state.cause, (cause) => update({ cause }));
   const count = h("span.muted.count", { role: "status" });
 
-  function recount(shown) {
+  function refresh(shown) {
+    if (search.value !== state.words) search.value = state.words;
+    if (labels) labels.value = state.label;
+    if (causes) causes.value = state.cause;
     const byOutcome = grouped(filtered(state, "outcomes"), (row) => row.outcome);
     for (const chip of chips) {
       const outcome = chip.dataset.kind;
@@ -182,9 +206,17 @@ function filterControls(state, update) {
     const byTag = grouped(filtered(state, "label").flatMap(tagsOf), (tag) => tag);
     for (const option of labels ? [...labels.options].slice(1) : [])
       option.textContent = `${option.value} (${whole(byTag.get(option.value)?.length ?? 0)})`;
-    const all = filtered({ on: state.on }).length;
+    const all = rowsOnChosenSku().length;
     const part = shown.length < all ? `${whole(shown.length)} of ` : "";
-    count.textContent = `${part}${counted(all, "case")}${state.on && ` on ${state.on}`}`;
+    count.textContent = `${part}${counted(all, "case")}${chosenSku() && ` on ${chosenSku()}`}`;
   }
-  return Object.assign(h("div.controls", search, chips, skus, labels, count), { recount });
+  return Object.assign(h("div.controls", search, chips, causes, labels, count), { refresh });
+}
+
+// A filter's choices. A value from an old link is offered too, so that it can be taken off.
+function menu(title, options, chosen, onchange) {
+  const isStray = chosen && !options.some(([value]) => value === chosen);
+  const offered = isStray ? [...options, [chosen, chosen]] : options;
+  const any = ["", `Any ${title === "SKU" ? title : title.toLowerCase()}`];
+  return offered.length > 0 && choice(title, [any, ...offered], onchange, chosen);
 }

@@ -36,19 +36,25 @@ function chart(kind, description, height, ...marks) {
   return svg("svg", { ...attributes, role: "img", "aria-label": description }, marks);
 }
 
+// Ticks too close for their labels to differ are given as distances from the first.
+function tickLabels(ticks, format) {
+  const labels = ticks.map((tick) => format(tick));
+  if (new Set(labels).size === labels.length) return labels;
+  return ticks.map((tick, index) => (index ? `+${format(tick - ticks[0])}` : labels[0]));
+}
+
 function xAxis(x, bottom, format) {
-  return x.ticks.map((it) => [
-    line("grid", x(it), 4, x(it), bottom),
-    label(x(it), bottom + 15, "middle", format(it)),
-  ]);
+  return tickLabels(x.ticks, format).map((text, index) => {
+    const at = x(x.ticks[index]);
+    return [line("grid", at, 4, at, bottom), label(at, bottom + 15, "middle", text)];
+  });
 }
 
 function yAxis(y, left, format) {
-  const right = CHART_WIDTH - 10;
-  return y.ticks.map((it) => [
-    line("grid", left, y(it), right, y(it)),
-    label(left - 6, y(it) + 4, "end", format(it)),
-  ]);
+  return tickLabels(y.ticks, format).map((text, index) => {
+    const at = y(y.ticks[index]);
+    return [line("grid", left, at, CHART_WIDTH - 10, at), label(left - 6, at + 4, "end", text)];
+  });
 }
 
 // `sides` is {name, samples, level} for base and head. `isPaired` joins those that took turns.
@@ -85,7 +91,7 @@ function pairsChart(change) {
     "pairs",
     "Head against base in each pair",
     130,
-    yAxis(y, left, percent),
+    yAxis(y, left, (share) => `${amount(share * 100)}%`),
     line("zero", left, y(0), right, y(0)),
     line(`level ${kind}`, left, y(overall), right, y(overall)),
     shares.map((it, i) => dot(kind, x(i), y(it), `pair ${i + 1}: ${percent(it)}`)),

@@ -13,14 +13,15 @@ function caseDetail(row) {
   const stopped = detail.versus?.stopped_matchers;
   return h(
     "div.detail",
-    h("p.reason", badge(row.outcome, detail.cause ?? row.outcome), " ", detail.reason),
+    h("p.reason", badge(row.outcome, row.title ?? row.outcome), " ", detail.reason),
+    factLines(detail.facts ?? []),
+    detail.versus && factLines([["On the base", detail.versus.base_outcome ?? "no such case"]]),
     detail.log && h("pre.log", { tabindex: 0, "aria-label": "Log" }, detail.log),
     (detail.warnings ?? []).map((warning) => callout("warning", warning)),
     stopped && callout("warning", `These matchers stopped firing: ${stopped.join(", ")}`),
-    changes
-      .filter((it) => !detail.reason?.includes(it.summary))
-      .map((it) => h("p", badge(it.verdict), " ", it.summary)),
-    detail.versus?.dispatches && dispatchChanges(detail.versus.dispatches),
+    (detail.changes ?? []).map(([verdict, summary]) => h("p", badge(verdict), " ", summary)),
+    dispatchChanges(detail.versus?.dispatches),
+    detail.kept?.map(keptTensor),
     detail.repro && command(detail.fromCheckout ?? detail.repro),
     h(
       "div.panels",
@@ -34,6 +35,7 @@ function caseDetail(row) {
       detail.spec?.file && section("Tuning spec", specPanel(detail.spec)),
       section("Measurements", measurements(row, detail)),
     ),
+    detail.work && workPanel(detail.work),
     detail.dispatch_checks && dispatchChecks(detail.dispatch_checks),
     detail.kernels && caseKernels(detail.kernels),
     detail.fromCheckout &&
@@ -49,6 +51,18 @@ function caseDetail(row) {
 }
 
 const callout = (kind, text) => h("p.callout", { "data-kind": kind }, text);
+
+// Links to a tensor that the case gave, or names the run whose results hold it.
+function keptTensor({ type, path, run: id }) {
+  const folders = path.split("/");
+  const isInside = folders[0] === "kept-outputs" && !folders.includes("..");
+  const lead = h("span.muted", `The ${type} that it gave: `);
+  if (isInside && !report.parts.length)
+    return h("p", lead, h("a", { href: folders.map(encodeURIComponent).join("/") }, path));
+  const run = report.parts.find((part) => part.id === id);
+  const job = run ? `the run on ${runName(run)}, started ${moment(run.started)}` : "its own job";
+  return h("p", lead, h("code", path), isInside && `, in the results of ${job}`);
+}
 
 function caseKernels(kernels) {
   const worstFirst = [...kernels].sort((a, b) => b.spills - a.spills || b.vgprs - a.vgprs);
@@ -66,23 +80,26 @@ function comparisonPanel(comparison) {
     textColumn("Actual", (it) => it.actual),
     textColumn("Expected", (it) => it.expected),
   ];
+  const hasError = comparison.elements > (comparison.non_finite ?? 0);
   const numbers = facts([
     ...(comparison.measures ?? []).map((it) => [
       it.name,
       `${Number(it.value.toPrecision(7))}, ${it.passed ? "within" : "beyond"} its limit of ${it.limit}`,
     ]),
-    ["Wrong", comparison.wrong && `${whole(comparison.wrong)} of ${whole(comparison.elements)}`],
+    ["Wrong", comparison.wrong > 0 && `${whole(comparison.wrong)} of ${whole(comparison.elements)}`],
     ["NaNs", comparison.nans],
     [
       comparison.non_finite ? "Largest finite error" : "Largest error",
-      comparison.max_error && amount(comparison.max_error),
+      hasError && amount(comparison.max_error ?? 0),
     ],
-    ["Mean error", comparison.mean_error && amount(comparison.mean_error)],
+    ["Mean error", hasError && amount(comparison.mean_error ?? 0)],
     ["Tolerance", `atol ${amount(comparison.atol ?? 0)}, rtol ${amount(comparison.rtol ?? 0)}`],
     ["Computed bound", comparison.bound > 0 && `up to ${amount(comparison.bound)}`],
     ["Would need", comparison.needed_atol && `atol ${amount(comparison.needed_atol)}`],
   ]);
-  const where = comparison.heat_map ? heatMap(comparison) : h("p", comparison.summary);
+  const where = comparison.heat_map
+    ? comparison.elements > 1 && heatMap(comparison)
+    : h("p", comparison.summary);
   const worst = comparison.worst && dataTable(columns, comparison.worst);
   return section(
     `${comparison.name ?? `Result ${comparison.output}`}: ${comparison.type}`,
@@ -104,9 +121,9 @@ function samplesPanel(detail, change) {
   const notes = [
     isOfRuns ? "Each base dot is an earlier run." : "Each dot is one process.",
     isPaired
-      ? "A line joins two that took turns. Head's bar is its median, and base's is that less the pairs' change."
+      ? "A line joins two that ran one after the other. The gap between the bars is the typical gap within a pair."
       : isOfRuns
-        ? "Base's bar is their latest level, and head's its median."
+        ? "The bars are the level of the latest runs, and this run's median."
         : "The bar is the median.",
     change?.detectable && `A slowdown of ${percent(change.detectable)} could have been seen.`,
   ];
@@ -154,22 +171,19 @@ function goldensTable(goldens) {
 function measurements(row, detail) {
   const { location } = detail;
   return facts([
-    ...Object.entries(detail.metrics ?? {}).map(([name, value]) => [
-      name,
-      metricAmount(name, value),
-    ]),
+    ...(detail.measurements ?? []),
     ...(detail.comparisons ?? [])
       .filter((it) => it.passed)
       .map((it) => [`result ${it.output}`, `${it.type} ${it.summary}`]),
     ["took", duration(row.seconds * 1000) + (detail.cached ? ", with modules from the cache" : "")],
-    ["last stage", row.stage],
+    [row.outcome === "xpass" ? "expected to fail at" : "last stage", row.stage],
     ["device", detail.device],
     ["spec", detail.spec && !detail.spec.file && `untuned (${detail.spec.why})`],
     ["source", location && present([location.file, location.line]).join(":")],
   ]);
 }
 
-function specPanel(spec) {
+function specPanel(spec, coverage) {
   const fired = Object.entries(spec.matched);
   const most = largest(fired.map(([, count]) => count));
   const matchers = [
@@ -188,6 +202,7 @@ function specPanel(spec) {
   return [
     h("p", name, " ", spec.fallback && badge("fallback spec")),
     h("p.muted", spec.why),
+    coverage && h("p", "It covers ", h("strong", coverage), "."),
     matchers.length > 0 && [
       h("p", `${fired.length} of ${counted(matchers.length, "matcher")} fired.`),
       h("div.bars", matchers),

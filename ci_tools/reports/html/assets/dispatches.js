@@ -1,4 +1,4 @@
-// A case's dispatches: those that differ from the base, and those that are wrong or unverified.
+// A case's dispatches: the costliest, those that differ from the base, and those that are wrong.
 
 const CHANGES_IN_VIEW = 5;
 const CHECKS_IN_VIEW = 10;
@@ -20,26 +20,61 @@ function addedTime(change) {
 }
 
 function dispatchChanges(changes) {
-  const side = (title, calls, ms) =>
-    numberColumn(
-      title,
-      (it) => it[calls],
-      (count, it) => whole(count) + (it[ms] == null ? "" : ` × ${duration(it[ms])}`),
-    );
+  const side = (title, calls, ms) => ({
+    title,
+    number: true,
+    value: (change) => change[calls] ?? 0,
+    cell: (change) => {
+      if (!change[calls]) return "no calls";
+      if (change[ms] == null) return `${counted(change[calls], "call")}, not timed`;
+      return `${whole(change[calls])} × ${duration(change[ms])}`;
+    },
+  });
+  const signed = (ms) => (ms < 0 ? "-" : "+") + duration(Math.abs(ms));
   const columns = [
     dispatchColumn(),
-    numberColumn("Per run", addedTime, (ms) => (ms < 0 ? "-" : "+") + duration(Math.abs(ms))),
-    side("Base's calls", "base_calls", "base_ms"),
-    side("Head's calls", "head_calls", "head_ms"),
+    {
+      ...numberColumn("Adds to a run", addedTime),
+      cell: (change) => (addedTime(change) == null ? "unknown" : signed(addedTime(change))),
+    },
+    side("Base", "base_calls", "base_ms"),
+    side("Head", "head_calls", "head_ms"),
     textColumn(
       "What changed",
-      (it) => it.change,
-      (it) => (it.details ?? [it.change]).map((detail) => h("div", breakable(detail))),
+      (change) => change.change,
+      (change) => (change.details ?? [change.change]).map((text) => h("div", breakable(text))),
     ),
   ];
+  return (
+    changes &&
+    section(
+      "Dispatches that differ from the base, the costliest first",
+      dataTable(columns, changes, { size: CHANGES_IN_VIEW }),
+    )
+  );
+}
+
+function workPanel({ count, ops, dispatches }) {
+  const columns = present([
+    dispatchColumn(),
+    numberColumn(
+      "Work",
+      (dispatch) => dispatch.share,
+      (share) => [portion(share), " ", bar(share / dispatches[0].share, "best")],
+    ),
+    numberColumn("Calls", (dispatch) => dispatch.calls),
+    textColumn("Operation", ({ op, shape, types }) => `${op} ${shape} ${types}`),
+    dispatches.some((dispatch) => dispatch.matcher) &&
+      textColumn("Matcher", (dispatch) => dispatch.matcher),
+  ]);
+  const kinds = ops.map(([op, share]) => [h("span", op), bar(share, "best"), h("span", portion(share))]);
+  const cut = count > dispatches.length ? `The ${dispatches.length} costliest of ${whole(count)}. ` : "";
+  const note = `${cut}Work is estimated from FLOPs and bytes moved. "iree-ci dispatches" times each one.`;
   return section(
-    "Dispatches that differ from the base, the costliest first",
-    dataTable(columns, changes, { size: CHANGES_IN_VIEW }),
+    "Where the time goes, by estimated work",
+    h("div.bars.kinds", kinds),
+    dataTable(columns, dispatches, { size: CHECKS_IN_VIEW }),
+    h("p.muted", note),
   );
 }
 

@@ -2,6 +2,8 @@
 
 const report = JSON.parse(document.getElementById("data").textContent);
 const PAGE_ROWS = 100;
+const COPIED_MS = 2000;
+const NARROW_COLUMNS = 3; // a table with more becomes a list on a phone
 
 const present = (children) => children.flat(Infinity).filter((it) => it || it === 0);
 
@@ -55,7 +57,7 @@ function choice(label, options, onchange, chosen) {
   );
 }
 
-function command(text) {
+function command(text, purpose) {
   const block = h("pre", text);
   const copy = async ({ target }) => {
     getSelection().selectAllChildren(block);
@@ -64,15 +66,23 @@ function command(text) {
       () => false,
     );
     target.textContent = copied ? "Copied" : "Selected";
+    setTimeout(() => (target.textContent = "Copy"), COPIED_MS);
   };
-  return h("div.command", block, h("button", { onclick: copy }, "Copy"));
+  const button = h("button", { onclick: copy }, "Copy");
+  return h("div.command", purpose && h("span.muted", purpose), block, button);
 }
 
 // Appends `draw(item)` to `holder` a page at a time, which keeps any number of items quick.
 function paged(items, holder, draw, size = PAGE_ROWS, atFirst = size) {
   let shown = 0;
-  const button = h("button.more", { onclick: () => showMore() });
-  function showMore(count = size) {
+  const button = h("button.more", { onclick: onMore });
+  function onMore() {
+    const before = holder.children.length;
+    showMore(size);
+    // A hidden button would drop the focus, so the first new item takes it.
+    if (button.hidden) fill(holder.children[before], { tabindex: -1 }, []).focus();
+  }
+  function showMore(count) {
     fill(holder, {}, items.slice(shown, shown + count).map(draw));
     shown += count;
     button.hidden = shown >= items.length;
@@ -90,7 +100,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 // and `onsort(sort)`.
 function dataTable(columns, items, options = {}) {
   const { decorate, size = PAGE_ROWS, isWanted, sort = "", onsort } = options;
-  const holder = h("div.table");
+  const holder = h(columns.length > NARROW_COLUMNS ? "div.table.wide" : "div.table");
   let sortedBy = columns.find((it) => it.title === sort.replace(/^-/, ""));
   let direction = sort.startsWith("-") ? -1 : 1;
 
@@ -115,8 +125,8 @@ function dataTable(columns, items, options = {}) {
   }
 
   function row(item) {
-    const cells = columns.map((it) =>
-      h(it.number ? "td.number" : "td", (it.cell ?? it.value)(item)),
+    const cells = columns.map(({ number, title, cell, value }) =>
+      h(number ? "td.number" : "td", { "data-title": title }, (cell ?? value)(item)),
     );
     const line = h("tr", cells);
     return [line, decorate?.(line, item)];

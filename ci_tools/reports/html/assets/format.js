@@ -4,6 +4,7 @@ const wholeNumbers = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const whole = (value) => wholeNumbers.format(value);
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => `${share > 0 ? "+" : ""}${(share * 100).toFixed(1)}%`;
+const portion = (share) => (share && share < 0.001 ? "<0.1%" : `${+(share * 100).toFixed(1)}%`);
 const shortCommit = (commit) => commit?.slice(0, 10);
 const moment = (iso) => iso.replace(/T(\d\d:\d\d).*(Z|\+00:00)$/, " $1 UTC");
 const fileName = (path) => path.split("/").at(-1);

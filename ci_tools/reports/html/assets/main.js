@@ -32,43 +32,47 @@ function skuCard({ sku, counts, specs }) {
   );
 }
 
+// The browser may refuse a page its storage, and then the theme lasts only until a reload.
+function remembered(theme) {
+  try {
+    if (theme) localStorage.setItem("iree-ci-theme", theme);
+    return localStorage.getItem("iree-ci-theme");
+  } catch {
+    return theme;
+  }
+}
+
 function toggleTheme() {
-  const root = document.documentElement;
-  const isDark = root.dataset.theme
-    ? root.dataset.theme === "dark"
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
     : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = isDark ? "light" : "dark";
+  dataset.theme = remembered(isDark ? "light" : "dark");
 }
 
 const difference = ({ what, base, head }) =>
   `${what} ${base && head ? `${base} → ${head}` : head ? `${head} added` : `${base} removed`}`;
 
 function drawHeader() {
-  const { run } = report;
-  const verified = rows.some((row) => row.outcome === "pass" || row.outcome === "flaky");
-  const version = run.toolchain.compiler.split(" ")[0] || run.toolchain.release;
+  const { commit, version, against_the_base: news, differences } = overview;
   const context = [
-    run.commit && `commit ${shortCommit(run.commit)}`,
+    commit && `commit ${shortCommit(commit)}`,
     version && `IREE ${version}`,
-    moment(run.started),
-    duration(run.seconds * 1000),
+    moment(report.run.started),
+    duration(report.run.seconds * 1000),
   ];
-  document.querySelector("h1").dataset.kind = report.exitCode
-    ? "fail"
-    : report.hasBlindSpots
-      ? "warning"
-      : verified
-        ? "pass"
-        : "unchecked";
+  const setup = differences?.length
+    ? `Differs from the base: ${differences.map(difference).join("; ")}`
+    : "IREE, flags, specs and machine are the same as the base's.";
+  document.querySelector("h1").dataset.kind = overview.tone;
   fill(document.querySelector("header"), {}, [
     h("button.theme", { onclick: toggleTheme }, "Light or dark"),
     h("p.muted", present(context).join(" · ")),
-    report.differences.length > 0 &&
-      h("p", "Differs from the base: ", report.differences.map(difference).join("; ")),
+    news && h("p", "Against the base: ", h("strong", news)),
+    differences && h("p", setup),
     h(
       "div.callouts",
-      report.problems.map((it) => callout("fail", it)),
-      report.notices.map((it) => callout("warning", it)),
+      overview.problems.map((problem) => callout("fail", problem)),
     ),
     h(
       "div.cards",
@@ -92,9 +96,10 @@ const main = document.querySelector("main");
 
 function drawView() {
   const address = readAddress();
-  const opening = report.profile.length && !report.exitCode ? "profile" : "cases";
+  const opening = report.profile.length && overview.tone !== "bad" ? "profile" : "cases";
   const isOneCase = address.has("case") && !address.has("view");
-  const [name, , draw] = VIEWS.find(([it]) => it === (address.get("view") ?? opening)) ?? VIEWS[0];
+  const wanted = address.get("view") ?? opening;
+  const [name, , draw] = VIEWS.find(([view]) => view === wanted) ?? VIEWS[0];
   if (isOneCase) {
     const [linked] = linkedCases(address);
     main.replaceChildren(
@@ -107,15 +112,17 @@ function drawView() {
     main.replaceChildren(drawn.get(name));
   }
   for (const tab of tabs) {
-    tab.href = lastAddress.get(tab.dataset.view) || `#view=${tab.dataset.view}`;
-    tab.ariaCurrent = tab.dataset.view === name && !isOneCase ? "page" : null;
+    const { view } = tab.dataset;
+    tab.href = withSku(lastAddress.get(view) || `#view=${view}`, chosenSku());
+    tab.ariaCurrent = view === name && !isOneCase ? "page" : null;
   }
-  settle(address.has("case"));
+  if (skuMenu) Object.assign(skuMenu, { value: chosenSku(), hidden: isOneCase });
+  settle(linkedCases(address).at(-1)?.row);
 }
 
-// Going back returns to the old place. Any other move shows the start of what was asked for.
-function settle(hasCase) {
-  const opened = hasCase && main.querySelector(".case[aria-expanded=true]");
+// Going back returns to the old place. Any other move shows the case that was opened last.
+function settle(row) {
+  const opened = row && main.querySelector(`[data-index="${row.index}"] .case`);
   const nav = document.querySelector("nav");
   if (history.state?.scroll != null) scrollTo(0, history.state.scroll);
   else if (opened) opened.closest("tr").scrollIntoView();
@@ -124,8 +131,15 @@ function settle(hasCase) {
   if (hasLostFocus) (opened || main).focus({ preventScroll: true });
 }
 
+const skuChoices = report.skus.length > 1 ? report.skus.map(({ sku }) => [sku, sku]) : [];
+const skuMenu = menu("SKU", skuChoices, chosenSku(), (sku) => {
+  history.pushState(null, "", withSku(location.hash, sku));
+  drawView();
+});
+
+fill(document.documentElement, { "data-theme": remembered() }, []);
 drawHeader();
-document.querySelector("nav").append(...tabs);
+fill(document.querySelector("nav"), {}, [tabs, skuMenu]);
 drawView();
 addEventListener("hashchange", drawView);
 addEventListener("click", ({ target }) => {

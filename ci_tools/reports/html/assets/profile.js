@@ -11,9 +11,20 @@ const isSound = (point) =>
   point.time_ms != null &&
   (!RED.includes(rows[point.row].outcome) || rows[point.row].stage === "benchmark");
 const fastestFirst = (points) =>
-  [...points].sort((a, b) => isSound(b) - isSound(a) || a.time_ms - b.time_ms);
+  [...points].sort(
+    (a, b) => isSound(b) - isSound(a) || a.time_ms - b.time_ms || isTwin(a) - isTwin(b),
+  );
 
-const isDefault = (point) => point.configuration === "default";
+const isDefault = (point) => point.isDefault;
+const isTwin = (point) => point.twin != null;
+const pointOfRow = new Map(report.profile.map((point) => [point.row, point]));
+
+function markOf(point) {
+  const twin = pointOfRow.get(point.twin);
+  if (isDefault(point)) return badge("default", "compiler's choice");
+  if (twin && isDefault(twin)) return badge("default", "the default's binary");
+  return twin && h("span.muted", "(the binary of ", breakable(twin.configuration), ")");
+}
 
 // How many times as fast as its operation's default a configuration is, where both have a time.
 const speedup = (point) => (point.default ? point.default.time_ms / point.time_ms : null);
@@ -30,7 +41,7 @@ function winnerSentence(group) {
   }
   const overlap = largest(best.samples) >= smallest(best.default.samples);
   const doubt = overlap ? ", but their samples overlap" : "";
-  return [name, ` is ${times(speedup(best))} as fast as the default${doubt}.`];
+  return [name, ` is ${speedup(best).toFixed(2)} times as fast as the default${doubt}.`];
 }
 
 function profileBars(title, points, metric, nameOf, best) {
@@ -41,8 +52,7 @@ function profileBars(title, points, metric, nameOf, best) {
   const holder = h("div.bars");
   const more = paged(points, holder, (point) => {
     const row = rows[point.row];
-    const mark = isDefault(point) && [" ", badge("default", "compiler's choice")];
-    const name = h("span", caseLink(row, nameOf(point)), mark);
+    const name = h("span", caseLink(row, nameOf(point)), " ", markOf(point));
     if (!drawn(point)) return [name, h("span.muted.note", row.note), badge(row.outcome)];
     const range = point.samples.length > 1 && [
       smallest(spread(point)) / most,
@@ -92,7 +102,9 @@ function skuProfile(sku, points, metric) {
 }
 
 function profileView(address) {
-  const bySku = [...grouped(report.profile, (it) => rows[it.row].sku)];
+  const bySku = [...grouped(report.profile, (point) => rows[point.row].sku)].filter(([sku]) =>
+    isOnChosenSku(sku),
+  );
   const metrics = [...PROFILE_METRICS].filter(([name]) =>
     report.profile.some((it) => it[name] != null),
   );

@@ -1,5 +1,10 @@
 // The views beside the table of cases.
 
+const onChosenSku = (items) => items.filter(({ sku }) => isOnChosenSku(sku));
+const skuOf = (run) => (run.simulated ? `${run.sku}-simulated` : run.sku);
+const runName = (run) =>
+  skuOf(run) + (run.selection.shard ? `, shard ${run.selection.shard.join("/")}` : "");
+
 const linkColumn = (rowOf) =>
   textColumn(
     "Case",
@@ -13,8 +18,8 @@ const nameColumn = textColumn(
   (it) => h("span.name", breakable(it.id)),
 );
 
-function changesView() {
-  const timed = rows.filter((row) => row.delta != null).sort((a, b) => b.delta - a.delta);
+function changesView(address) {
+  const timed = rowsOnChosenSku().filter((row) => row.delta != null).sort((a, b) => b.delta - a.delta);
   const most = largest([0.1, ...timed.map((row) => Math.abs(row.delta))]);
   const columns = present([
     linkColumn((row) => row),
@@ -31,24 +36,43 @@ function changesView() {
       (row) => badge(row.verdict),
     ),
   ]);
-  const removed = report.baselines.flatMap(({ sku, removed = [] }) =>
+  const removed = onChosenSku(report.baselines).flatMap(({ sku, removed = [] }) =>
     removed.map((id) => ({ sku, id })),
   );
+  const table = dataTable(columns, timed, sortInAddress("changes", address));
+  const skus = textColumn("SKU", ({ sku }) => sku);
   return [
-    timed.length > 0 && section("Time against the baseline", dataTable(columns, timed)),
-    removed.length > 0 &&
-      section("Removed cases", dataTable([nameColumn, textColumn("SKU", (it) => it.sku)], removed)),
+    timed.length > 0 && section("Time against the baseline", table),
+    removed.length > 0 && section("Removed cases", dataTable([nameColumn, skus], removed)),
   ];
 }
 
 function specsView() {
-  const cards = report.skus.flatMap(({ sku, specs }) =>
-    specs.map((use) => section(`${sku}: ${counted(use.cases, "case")}`, specPanel(use.spec))),
+  const columns = [
+    linkColumn((row) => row),
+    numberColumn(
+      "Work covered",
+      (row) => row.coverage,
+      (share) => (share ? [portion(share), " ", bar(share, "pass")] : badge("warning", "none")),
+    ),
+  ];
+  function card(sku, use) {
+    const measured = use.rows.map((index) => rows[index]).filter((row) => row.coverage != null);
+    measured.sort((a, b) => a.coverage - b.coverage);
+    return section(
+      `${sku}: ${counted(use.rows.length, "case")}`,
+      specPanel(use.spec, use.coverage),
+      use.coverage && dataTable(columns, measured, { size: KERNELS_IN_VIEW }),
+    );
+  }
+  const skus = onChosenSku(report.skus);
+  return h(
+    "div.panels",
+    skus.map(({ sku, specs }) => specs.map((use) => card(sku, use))),
   );
-  return h("div.panels", cards);
 }
 
-function kernelsView() {
+function kernelsView(address) {
   const rowOf = ([index]) => rows[index];
   const columns = present([
     linkColumn(rowOf),
@@ -57,11 +81,12 @@ function kernelsView() {
   ]);
   const cut = report.kernelCount > report.kernels.length;
   const note = `The ${whole(report.kernels.length)} of ${whole(report.kernelCount)} kernels with the most spills and registers.`;
-  return [cut && h("p.muted", note), dataTable(columns, report.kernels)];
+  const kernels = report.kernels.filter((pair) => isOnChosenSku(rowOf(pair).sku));
+  return [cut && h("p.muted", note), dataTable(columns, kernels, sortInAddress("kernels", address))];
 }
 
 function variantsView() {
-  return report.variants.map(({ sku, group, names, titles, rows: variants }) => {
+  return onChosenSku(report.variants).map(({ sku, group, names, titles, rows: variants }) => {
     const columns = [...names, ...titles].map((title, at) => textColumn(title, (it) => it[at]));
     const cells = variants.map((it) => it.flat());
     return section(`${group} on ${sku}`, dataTable(columns, cells));
@@ -75,13 +100,13 @@ function carriedView() {
     numberColumn("Time", (it) => it.metrics?.time_ms, duration),
     textColumn("Reason", (it) => it.reason),
   ];
-  return report.carried.map((it) => section(`${it.sku} ${it.label}`, dataTable(columns, it.cases)));
+  return report.carried.map(({ sku, label, cases }) =>
+    section(`${sku} ${label}`, dataTable(columns, cases)),
+  );
 }
 
 function runPanel(run) {
-  const sku = run.simulated ? `${run.sku}-simulated` : run.sku;
-  const baseline = report.baselines.find((it) => it.sku === sku);
-  const { shard } = run.selection;
+  const baseline = report.baselines.find(({ sku }) => sku === skuOf(run));
   const settings = (object) =>
     Object.entries(object)
       .map(
@@ -89,7 +114,7 @@ function runPanel(run) {
       )
       .join("\n");
   return section(
-    shard ? `${sku}, shard ${shard.join("/")}` : sku,
+    runName(run),
     facts([
       ["Commit", run.commit],
       ["Started", run.started],
@@ -124,5 +149,6 @@ function runPanel(run) {
 
 function runView() {
   const panels = h("div.panels");
-  return [panels, paged(report.parts.length ? report.parts : [report.run], panels, runPanel, 24)];
+  const runs = report.parts.filter((run) => isOnChosenSku(skuOf(run)));
+  return [panels, paged(runs.length ? runs : [report.run], panels, runPanel, 24)];
 }
