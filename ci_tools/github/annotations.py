@@ -93,6 +93,8 @@ def _findings(reader: Reader) -> Iterator[Annotation]:
             finding = failure_of(case)
             what = finding.title if case.cause else f"{case.outcome} at {case.stage}"
             text = reader.local(finding.reason) or f"{finding.title}: {finding.figures}"
+            if case.likely_cause:
+                text += f"\nLikely cause: {reader.local(case.likely_cause)}"
             yield Annotation("error", f"{name}: {what}", text, path, line, reader.reproduce(case))
         for warning in _warnings(case):
             place = place_in(workspaces, origin, case.location)

@@ -6,6 +6,8 @@ from msgspec import convert, to_builtins
 
 from ci_tools.model.case import Case, Frozen, Location
 
+DEFAULT_TILE_CONFIG = "tile_config_default"  # the compiler's own choice
+
 
 class DispatchRecord(Frozen, frozen=True):
     """One distinct dispatch: a kernel at one set of sizes, however often it is launched."""

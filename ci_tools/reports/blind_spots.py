@@ -23,7 +23,7 @@ def was_compared(results: Results) -> bool:
 
 
 def blind_spots(results: Results) -> list[BlindSpot]:
-    """Empty when no comparison was asked for."""
+    """Return what the comparison could not see, or nothing when none was asked for."""
     options = results.run.baseline_options
     if not (results.baselines or options.baseline):
         return []
@@ -31,9 +31,11 @@ def blind_spots(results: Results) -> list[BlindSpot]:
     if judged and not was_compared(results):
         return [BlindSpot("not compared with the base")]
     # A case that the base does not have is new, and there is nothing to have missed.
-    known = [it for it in judged if not (it.versus and it.versus.transition == "added")]
+    known = [case for case in judged if not (case.versus and case.versus.transition == "added")]
     alone = [case for case in known if not _has_base(case)]
-    unsure = [case for case in known if (it := time_change(case)) and it.verdict == "inconclusive"]
+    unsure = [
+        case for case in known if (time := time_change(case)) and time.verdict == "inconclusive"
+    ]
     least = f"{options.least_share * 100:.3g}%"
     found = (
         ("{} not compared with the base", alone),
@@ -43,7 +45,7 @@ def blind_spots(results: Results) -> list[BlindSpot]:
     return [
         # A SKU with no base has a notice that says so, which serves better than its cases' names.
         BlindSpot(
-            phrase.format(counted(len(cases), "case")), tuple(it for it in cases if it.versus)
+            phrase.format(counted(len(cases), "case")), tuple(case for case in cases if case.versus)
         )
         for phrase, cases in found
         if cases
@@ -51,7 +53,7 @@ def blind_spots(results: Results) -> list[BlindSpot]:
 
 
 def without_base_time(cases: Iterable[CaseResult]) -> list[CaseResult]:
-    """Those that were timed here, and that the baseline has, but with no time."""
+    """Return the cases that were timed here, and that the baseline has with no time."""
     return [case for case in cases if case.timing and _has_base(case) and not time_change(case)]
 
 

@@ -77,13 +77,13 @@ class Group:
 
 
 def failure_groups(cases: Iterable[CaseResult]) -> list[Group]:
-    """The red cases, by cause. New failures come first, then regressions by size."""
+    """Group the red cases by cause: new failures first, then regressions by size."""
     red = worst_first(case for case in cases if case.outcome in RED)
     return _grouped((case, failure_of(case)) for case in red)
 
 
 def news_groups(cases: Iterable[CaseResult]) -> list[Group]:
-    """What else a reader should know of: what fails nothing, but is not as it was."""
+    """Group the cases that fail nothing, but are unchecked or not as they were."""
     others = worst_first(
         case
         for case in cases
@@ -91,7 +91,7 @@ def news_groups(cases: Iterable[CaseResult]) -> list[Group]:
         and (case.versus or case.goldens or case.outcome in ("flaky", "unchecked"))
     )
     groups = _grouped((case, finding) for case in others for finding in _news_of(case))
-    return sorted(groups, key=lambda it: ("warning", "good", "plain").index(it.finding.tone))
+    return sorted(groups, key=lambda group: ("warning", "good", "plain").index(group.finding.tone))
 
 
 def cases_like(case_id: str, cases: Iterable[CaseResult], sku: str | None) -> list[CaseResult]:
@@ -188,10 +188,12 @@ def fails_on_the_base_too(case: CaseResult) -> bool:
 
 
 def _missed_goldens(case: CaseResult) -> Finding:
-    if not (missed := [(it, measure_of(it.metric)) for it in case.goldens if not it.passed]):
+    if not (
+        missed := [(check, measure_of(check.metric)) for check in case.goldens if not check.passed]
+    ):
         return Finding("no golden to judge the time by", reason=case.reason)
     names = " and ".join(dict.fromkeys(measure.name for _, measure in missed))
-    figures = (f"{by.show(it.measured)}, golden {by.show(it.golden)}" for it, by in missed)
+    figures = (f"{by.show(check.measured)}, golden {by.show(check.golden)}" for check, by in missed)
     return Finding(f"a missed golden for {names}", "; ".join(figures))
 
 
@@ -245,7 +247,9 @@ def _news_of(case: CaseResult) -> Iterator[Finding]:
         yield Finding("unchecked", reason=case.reason, tone="plain")  # which names the remedy
     if beaten := list(_other_goldens(case)):
         yield Finding("a golden can be tightened", "; ".join(beaten), tone="good")
-    yield from map(_change, (it for it in changes_of(case) if it.verdict != "inconclusive"))
+    yield from map(
+        _change, (change for change in changes_of(case) if change.verdict != "inconclusive")
+    )
 
 
 def _change(change: Change) -> Finding:

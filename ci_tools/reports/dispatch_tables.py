@@ -12,11 +12,11 @@ from ci_tools.util.text import counted
 _Cell = Callable[[DispatchRow], str]
 _LEFT = ("dispatch", "op", "shape", "types", "matcher", "source")
 
-NAMED = 5
+NAMED = 5  # the dispatches that a report names for one case
 
 
 def in_columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> Iterator[str]:
-    """A line for each row. The columns whose numbers are in `right` are aligned to the right."""
+    """Yield a line for each row. The columns numbered in `right` are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.rjust if number in right else str.ljust for number in range(len(widths))]
     for row in rows:
@@ -25,51 +25,51 @@ def in_columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> It
 
 
 def dispatch_lines(rows: Sequence[DispatchRow], top: int | None) -> Iterator[str]:
-    """A column that is empty throughout is left out."""
-    is_timed = any(it.share is not None for it in rows)
+    """Yield the table of `iree-ci dispatches`, without the columns that are empty."""
+    is_timed = any(row.share is not None for row in rows)
     columns: dict[str, _Cell] = {
-        "share": lambda it: "" if it.share is None else f"{it.share:.1%}",
-        "work": lambda it: "" if is_timed else f"{it.work_share:.1%}",
-        "calls": lambda it: str(it.calls),
-        "ms/call": lambda it: figure(it.time_ms),
-        "GFLOP/s": lambda it: figure(it.gflops),
-        "GB/s": lambda it: figure(it.gbytes_per_second),
-        "dispatch": lambda it: short_name(it.name),
-        "op": lambda it: it.op,
-        "shape": lambda it: it.shape,
-        "types": lambda it: it.types,
-        "VGPRs": lambda it: figure(it.vgprs),
-        "spills": lambda it: figure(it.spills),
-        "matcher": lambda it: it.matcher or "",
-        "source": lambda it: place(it.location),
+        "share": lambda row: "" if row.share is None else f"{row.share:.1%}",
+        "work": lambda row: "" if is_timed else f"{row.work_share:.1%}",
+        "calls": lambda row: str(row.calls),
+        "ms/call": lambda row: figure(row.time_ms),
+        "GFLOP/s": lambda row: figure(row.gflops),
+        "GB/s": lambda row: figure(row.gbytes_per_second),
+        "dispatch": lambda row: short_name(row.name),
+        "op": lambda row: row.op,
+        "shape": lambda row: row.shape,
+        "types": lambda row: row.types,
+        "VGPRs": lambda row: figure(row.vgprs),
+        "spills": lambda row: figure(row.spills),
+        "matcher": lambda row: row.matcher or "",
+        "source": lambda row: place(row.location),
     }
     shown, rest = rows[:top], rows[top:] if top else ()
-    table = {title: [cell(it) for it in shown] for title, cell in columns.items()}
+    table = {title: [cell(row) for row in shown] for title, cell in columns.items()}
     yield from aligned({title: cells for title, cells in table.items() if any(cells)}, _LEFT)
     if rest:
-        share = sum(it.share or 0 if is_timed else it.work_share for it in rest)
+        share = sum(row.share or 0 if is_timed else row.work_share for row in rest)
         yield f"and {len(rest):,} more, with {share:.1%} together. --top 0 shows them all."
-    yield from (f"note: {short_name(it.name)}: {it.note}" for it in rows if it.note)
+    yield from (f"note: {short_name(row.name)}: {row.note}" for row in rows if row.note)
 
 
 def total_line(rows: Sequence[DispatchRow], model_ms: float | None) -> str:
-    calls = counted(sum(it.calls for it in rows), "call")
+    calls = counted(sum(row.calls for row in rows), "call")
     line = f"{counted(len(rows), 'distinct dispatch', 'distinct dispatches')}, {calls} a run"
-    if all(it.time_ms is None for it in rows):
+    if all(row.time_ms is None for row in rows):
         return f"{line}, ranked by estimated work."
-    total = sum((it.time_ms or 0) * it.calls for it in rows)
+    total = sum((row.time_ms or 0) * row.calls for row in rows)
     whole = f", {total / model_ms:.0%} of the case's {figure(model_ms)} ms" if model_ms else ""
     return f"{line}. Timed alone, they add up to {figure(total)} ms{whole}."
 
 
 def aligned(columns: dict[str, list[str]], left: Sequence[str]) -> Iterator[str]:
-    """The columns under their titles. Those whose title is not in `left` hold numbers."""
+    """Lay out columns under their titles. Those whose title is not in `left` hold numbers."""
     rows = [tuple(columns), *zip(*columns.values(), strict=True)]
     return in_columns(rows, [number for number, title in enumerate(columns) if title not in left])
 
 
 def short_name(name: str) -> str:
-    """`main_dispatch_7`, without the summary that the compiler appends."""
+    """Return a name such as `main_dispatch_7`, without the summary that the compiler appends."""
     start, marker, rest = name.partition("_dispatch_")
     return start + marker + rest.partition("_")[0]
 
@@ -94,26 +94,26 @@ def why_untimed(changes: Sequence[DispatchChange]) -> str:
 
 
 def change_lines(changes: Sequence[DispatchChange]) -> Iterator[str]:
-    for it in changes:
-        cost = f"{_cost(it)} a run: " if it.cost_ms is not None else ""
-        where = f" at {place(it.location)}" if it.location else ""
-        yield f"{it.change:<7} {it.name}{where}"
-        yield f"        {cost}{_calls_and_times(it)}"
-        yield from (f"        {detail}" for detail in it.details)
+    for change in changes:
+        cost = f"{_cost(change)} a run: " if change.cost_ms is not None else ""
+        where = f" at {place(change.location)}" if change.location else ""
+        yield f"{change.change:<7} {change.name}{where}"
+        yield f"        {cost}{_calls_and_times(change)}"
+        yield from (f"        {detail}" for detail in change.details)
 
 
 def change_table(case: CaseResult) -> str:
-    """Empty where no dispatch differs."""
+    """Return a Markdown table of the dispatches that differ from the base, if any does."""
     if not (changes := case.dispatch_changes[:NAMED]):
         return ""
     rows = [
         (
-            code(it.name, 120),
-            _cost(it),
-            _calls_and_times(it),
-            "; ".join(code(detail, 200) for detail in it.details[:4]) or it.change,
+            code(change.name, 120),
+            _cost(change),
+            _calls_and_times(change),
+            "; ".join(code(detail, 200) for detail in change.details[:4]) or change.change,
         )
-        for it in changes
+        for change in changes
     ]
     header = (f"Dispatch of {code(case.id, 120)}", "Per run", "Calls", "What changed")
     more = len(case.dispatch_changes) - len(changes)

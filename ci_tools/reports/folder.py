@@ -54,7 +54,7 @@ class ResultsFolder:
         write_atomically(self.path / UNFINISHED, msgspec.json.encode(note) + b"\n")
 
     def invalidate(self) -> None:
-        """Removes the reports of an earlier job, and keeps what this one may yet read."""
+        """Remove the reports of an earlier job, and keep what this one may yet read."""
         self.mark_unfinished()
         if any((self.path / name).exists() for name in (NAME, results_file.SET_ASIDE, JOURNAL)):
             coverage.remove_coverage(self.path)  # with no run before it, it is this job's
@@ -62,7 +62,7 @@ class ResultsFolder:
             (self.path / name).unlink(missing_ok=True)
 
     def clear(self, *, keep_journal: bool = False) -> None:
-        """Removes the earlier run's results too. If they are the baseline, they are set aside."""
+        """Remove the earlier run's results too. If they are the baseline, set them aside."""
         self.invalidate()
         results_file.make_room(self.path, self.baseline)
         (self.path / NAME).unlink(missing_ok=True)
@@ -71,7 +71,7 @@ class ResultsFolder:
             shutil.rmtree(self.path / KEPT_OUTPUTS, ignore_errors=True)
 
     def finish(self, results: Results) -> None:
-        """Writes every report, and only then says that the run has finished."""
+        """Write every report, and only then say that the run has finished."""
         job = os.environ.get("GITHUB_RUN_ID", "")
         results = scrubbed(replace(results, run=replace(results.run, workflow_run=job)))
         is_kept = results_file.outlives(results, self.path)
@@ -85,7 +85,7 @@ class ResultsFolder:
 def hold_folder(
     path: Path, baseline: str | None = None, *, is_input: bool = False
 ) -> Iterator[ResultsFolder]:
-    """Locks and marks the folder. At a desk, a mistake found before `clear` leaves it as it was.
+    """Lock and mark the folder. At a desk, a mistake found before `clear` leaves it as it was.
 
     A folder that `is_input` holds results that the command will read, so it is not marked.
     """

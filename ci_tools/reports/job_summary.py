@@ -32,7 +32,7 @@ _STATUS = {"pass": "PASSED", "fail": "FAILED", "xpass": "FAILED", "error": "FAIL
 
 
 def job_summary(results: Results) -> dict[str, Any]:
-    """sharktank_models benchmarks have lists of their own; all else is laid out as torch_models."""
+    """Lay out the results as torch_models does, and sharktank_models benchmarks in its own way."""
     cases = [case for case in results.cases if case.outcome != "skip"]
     timed = [case for case in cases if _is_sharktank(case) and _kind(case) == "benchmark"]
     summary: dict[str, Any] = {}
@@ -50,7 +50,7 @@ def job_summary(results: Results) -> dict[str, Any]:
 
 
 def job_summary_markdown(results: Results) -> str:
-    sections = ["These results are simulated."] * results.run.simulated
+    sections = ["These results are simulated."] if results.run.simulated else []
     for key, content in job_summary(results).items():
         if key in _SHARKTANK:
             title = _SHARKTANK[key][1]
@@ -89,7 +89,7 @@ def _kind(result: CaseResult) -> str:
 def _figures(result: CaseResult, kind: str) -> list[float | str]:
     if kind == "compstat":
         metrics = ("dispatch_count", "module_bytes")
-        return [it(result, metric) for metric in metrics for it in (_golden, _measured)]
+        return [figure(result, metric) for metric in metrics for figure in (_golden, _measured)]
     if kind != "benchmark":
         return []
     check = _check(result, "time_ms")

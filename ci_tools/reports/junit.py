@@ -57,7 +57,7 @@ def _suite(
 
 
 def _run_problems(results: Results) -> Iterator[TestCase]:
-    """JUnit has only test cases, so each problem with the whole run is written as one."""
+    """Write each problem with the whole run as a test case, since JUnit has nothing else."""
     for number, problem in enumerate(results.problems, 1):
         case = TestCase(f"problem {number}")
         case.add_failure_info(_clean(problem) or "a problem with the run", None, "merge")
@@ -79,7 +79,7 @@ def _carried_cases(carried: Carried) -> Iterator[TestCase]:
 def _case(result: CaseResult, log_characters: int) -> TestCase:
     notes = [f"flaky: {result.reason}"] if result.outcome == "flaky" else []
     notes += remarks(result)
-    notes += [f"spec: {spec_phrase(it)}; {matchers_phrase(it)}" for it in result.all_specs]
+    notes += [f"spec: {spec_phrase(spec)}; {matchers_phrase(spec)}" for spec in result.all_specs]
     case = TestCase(_clean(result.id), elapsed_sec=result.seconds, stdout=_clean("\n".join(notes)))
     if result.outcome in ("pass", "flaky"):  # only what was checked may count as passed
         return case

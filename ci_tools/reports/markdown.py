@@ -24,7 +24,7 @@ def code(text: str, most: int = 300) -> str:
 
 
 def prose(text: str, most: int = 600) -> str:
-    """A sentence as a sentence, with its names and paths as code. Never start a line with it."""
+    """Render a sentence with its names and paths as code. Never start a line with it."""
     line = " ".join(_printable(text).split())
     if _MARKUP.search(line):
         return code(line, most)
@@ -32,7 +32,7 @@ def prose(text: str, most: int = 600) -> str:
     for before, word, after in _WORD.findall(line[:most].rstrip()):
         quoted = word[1:-1] if re.fullmatch("`[^`]+`", word) else word
         words.append(before + (word if _PLAIN.fullmatch(word) else code(quoted, most)) + after)
-    return " ".join(words) + "…" * (len(line) > most)
+    return " ".join(words) + ("…" if len(line) > most else "")
 
 
 def fence(text: str, language: str = "") -> str:
@@ -42,7 +42,7 @@ def fence(text: str, language: str = "") -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Cells are Markdown already. A column whose title ends in a colon is aligned right."""
+    """Join Markdown cells into a table. A column whose title ends in a colon is aligned right."""
     titles = [title.removesuffix(":") for title in header]
     rule = ["--:" if title.endswith(":") else "---" for title in header]
     return "\n".join(map(_row, (titles, rule, *rows)))
@@ -70,7 +70,7 @@ class Page:
         self.add_blocks([block], 1, "notes")
 
     def add_blocks(self, blocks: Iterable[str], count: int, what: str, share: float = 1) -> None:
-        """Takes at most `share` of the room that is left."""
+        """Add as many blocks as fit in `share` of the room that is left."""
         for block in self._fitting(blocks, count, what, self._room * share):
             self._append(block)
 
@@ -94,7 +94,7 @@ class Page:
         share: float = 1,
         fold: str = "",
     ) -> None:
-        """`fold` is the HTML of a title to fold the table under."""
+        """Add as many rows as fit. `fold` is the HTML of a title to fold them under."""
 
         def framed(lines: list[str]) -> str:
             body = "\n".join((table(header, ()), *lines))
@@ -134,7 +134,7 @@ def _size(block: str) -> int:
 
 
 def _row(cells: Sequence[str]) -> str:
-    """A pipe ends a cell even inside a code span, so it is escaped."""
+    """Join cells into a row. A pipe ends a cell even inside a code span, so it is escaped."""
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 

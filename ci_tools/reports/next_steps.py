@@ -47,21 +47,21 @@ class Reader:
     is_on_this_machine: bool = False
 
     def steps(self, group: Group) -> list[NextStep]:
-        """The first is the one to start with."""
+        """Return what to do about a failure. The first step is the one to start with."""
         found = (
             NextStep(purpose, shlex.join(words)) for purpose, words in self._steps(group) if words
         )
-        return [it for it in found if len(it.command) <= _MOST_CHARACTERS]
+        return [step for step in found if len(step.command) <= _MOST_CHARACTERS]
 
     def reproduce(self, case: CaseResult) -> str:
         return shlex.join(self._reproduce(case))
 
     def rerun(self, case: CaseResult) -> str:
-        """The `run` command for a case, or nothing where that needs files outside the checkout."""
+        """Return a case's `run` command, or nothing if that needs files outside the checkout."""
         return shlex.join(self._run_words(case))
 
     def local(self, text: str) -> str:
-        """The text with its paths from the checkout's root, and other folders left out."""
+        """Make the text's paths relative to the checkout, and leave other folders out."""
         return text if self.is_on_this_machine else _ABSOLUTE.sub("…/", self.from_root(text))
 
     def from_root(self, text: str) -> str:
@@ -90,7 +90,7 @@ class Reader:
         yield "Reproduce", self._reproduce(case)
         if case.outcome == "error":
             if case.stage != "fetch" and case.cause == "setup":
-                how = ["--simulate"] * case.simulated
+                how = ["--simulate"] if case.simulated else []
                 yield "Check that machine", ["iree-ci", "doctor", "--sku", case.sku, *how]
         elif case.cause in ("regression", "golden"):
             yield "If it is intended", accept
@@ -127,14 +127,14 @@ class Reader:
 
 
 def reader_here(results: Results, folder: Path | None) -> Reader:
-    """Whoever started this command: at a desk, or else reading the pages of a workflow run."""
+    """Return whoever started this command: at a desk, or reading the pages of a workflow run."""
     if in_actions():
         return Reader(results, this_run_url() if folder else None)
     return Reader(results, as_typed(folder) if folder else None, is_on_this_machine=True)
 
 
 def as_typed(path: Path) -> str:
-    """From the working directory, where it is below that."""
+    """Return the path from the working directory, where it is below that."""
     here = Path.cwd()
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
@@ -148,7 +148,7 @@ def _as_triage(run: list[str]) -> list[str]:
 
 
 def _options(words: list[str]) -> list[list[str]]:
-    """The words before the first option, and then each option with its value."""
+    """Split a command into the words before the first option, and each option with its value."""
     options: list[list[str]] = [[]]
     for word in words:
         if word.startswith("--"):

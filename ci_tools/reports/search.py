@@ -57,7 +57,7 @@ class Found:
         runs, seen = [], {ignored} - {folder.resolve()}
         for name, inner, _ in os.walk(folder, onerror=unreadable, followlinks=True):
             place = Path(name)
-            inner.sort(key=lambda it: (os.path.islink(f"{name}/{it}"), it))  # noqa: PTH114
+            inner.sort(key=lambda child: (os.path.islink(f"{name}/{child}"), child))  # noqa: PTH114
             if (real := place.resolve()) in seen or (
                 place != folder and folder.resolve().is_relative_to(real)
             ):
@@ -76,8 +76,8 @@ def holds_run(folder: Path) -> bool:
 
 
 def is_among(out: Path, sources: tuple[str | None, ...]) -> bool:
-    """Whether --out holds a run that one of `sources` stands for, and not an earlier merge."""
+    """Tell whether --out holds a run that one of `sources` names, and not an earlier merge."""
     named = [Path(text).resolve() for text in sources if text]
     if out / NAME in named or (out in named and not Found().runs_below(out)):
         return holds_run(out)
-    return (out / JOURNAL).exists() and any(out.is_relative_to(it) for it in named)
+    return (out / JOURNAL).exists() and any(out.is_relative_to(source) for source in named)

@@ -52,8 +52,9 @@ def _summed(records: list[SpecRecord]) -> SpecRecord:
 
 
 def coverage_phrase(records: Sequence[DispatchRecord]) -> str:
-    tuned = [it for it in records if it.matcher]
-    calls = f"{sum(it.calls for it in tuned):,} of {sum(it.calls for it in records):,} calls"
+    tuned = [record for record in records if record.matcher]
+    covered, every = (sum(record.calls for record in group) for group in (tuned, records))
+    calls = f"{covered:,} of {every:,} calls"
     distinct = f"{len(tuned):,} of {len(records):,} distinct dispatches"
     return f"coverage: {covered_share(records):.0%} of the estimated work ({distinct}, {calls})"
 
@@ -61,14 +62,14 @@ def coverage_phrase(records: Sequence[DispatchRecord]) -> str:
 def missed_lines(missed: Sequence[MissedDispatch]) -> Iterator[str]:
     if missed:
         yield "the largest that it misses:"
-    for it in missed:
-        yield f"  {it.work_share:6.1%}  {it.calls:,} x {it.name}"
+    for dispatch in missed:
+        yield f"  {dispatch.work_share:6.1%}  {dispatch.calls:,} x {dispatch.name}"
 
 
 def near_miss_lines(dead: Sequence[str], misses: Iterable[NearMiss]) -> Iterator[str]:
-    """For each of these matchers, the closest that any case came."""
-    closest_last = sorted(misses, key=lambda it: (bool(it.dispatch), -len(it.differences)))
-    by_matcher = {it.matcher: it for it in closest_last}
+    """Say, for each of these matchers, the closest that any case came."""
+    closest_last = sorted(misses, key=lambda miss: (bool(miss.dispatch), -len(miss.differences)))
+    by_matcher = {miss.matcher: miss for miss in closest_last}
     for miss in (by_matcher[name] for name in dead if name in by_matcher):
         nearest = f"nearest is {miss.dispatch}: " if miss.dispatch else ""
         yield f"{miss.matcher}: {nearest}{'; '.join(miss.differences)}"

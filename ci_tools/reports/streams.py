@@ -119,7 +119,7 @@ def guarded_streams() -> Iterator[None]:
 
 
 def issue(command: str, stream: TextIO) -> None:
-    """Sends a workflow command. Outside a GitHub Actions step it does nothing."""
+    """Send a workflow command. Outside a GitHub Actions step, do nothing."""
     guard: object = getattr(stream, "buffer", None)
     if isinstance(guard, _Guard):
         guard.write_command(command)

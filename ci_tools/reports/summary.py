@@ -40,10 +40,38 @@ _METRICS = {
     "module_bytes": "Module:",
     "spills": "Spills:",
 }
-
 _COMMAND_CHARACTERS = 6000
 _LOG_CHARACTERS = 1500
 _MEMBER_ROWS = 50
+
+
+def render_summary(
+    results: Results, most_bytes: int = 1_000_000, reader: Reader | None = None
+) -> str:
+    """Render summary.md within a size, cutting the least bad. The default fits a step summary."""
+    reader = reader or Reader(results)
+    page = Page(most_bytes, "`report.html` and `results.json`")
+    add_overview(page, reader, most_causes=30)
+    parts = sorted(results.by_sku(), key=lambda part: not part.counts().keys() & set(RED))
+    skus = {part.run.label: part.cases for part in parts}
+    failures = failure_groups(results.cases)
+    if len(skus) > 1:
+        rows = ((code(sku, 40), tally(cases), news_tally(cases)) for sku, cases in skus.items())
+        page.add_table(("SKU", "Outcomes", "Changes"), rows, len(skus), "SKUs", share=0.3)
+    # Each table leaves an equal share to those after it; the failures count as half of the page.
+    shares = (len(skus) + len(results.carried)) * (2 if failures else 1)
+    baselines = {record.sku: record for record in results.baselines}
+    for index, (sku, cases) in enumerate(skus.items()):
+        _add_sku(page, sku, cases, baselines.get(sku), 1 / (shares - index))
+    for index, carried in enumerate(results.carried, len(skus)):
+        _add_carried(page, carried, 1 / (shares - index))
+    details = (
+        ("" if place else "### Details\n\n")
+        + folded(group.title, "\n\n".join(_details(group, reader)))
+        for place, group in enumerate(failures)
+    )
+    page.add_blocks(details, len(failures), "details of failures")
+    return page.text()
 
 
 def _outcome_cell(case: CaseResult) -> str:
@@ -52,7 +80,7 @@ def _outcome_cell(case: CaseResult) -> str:
     )
 
 
-def add_sku(
+def _add_sku(
     page: Page, sku: str, cases: Sequence[CaseResult], baseline: BaselineRecord | None, share: float
 ) -> None:
     page.add(f"### {code(sku, 40)}: {tally(cases)}")
@@ -62,7 +90,7 @@ def add_sku(
         header = ("Spec", "Why", "Cases:", "Matchers that fired", "Never fired", "Covers")
         page.add_table(header, map(_spec_row, uses), len(uses), "specs", share=share / 2)
     if removed := baseline.removed if baseline else ():
-        rows, title = ([code(it)] for it in removed), f"{counted(len(removed), 'case')} removed"
+        rows, title = ([code(name)] for name in removed), f"{counted(len(removed), 'case')} removed"
         page.add_table(("Case",), rows, len(removed), "removed cases", share=share / 4, fold=title)
     for variants in variant_tables(cases):
         columns = (*(code(name, 40) for name in variants.names), *variants.titles)
@@ -70,7 +98,9 @@ def add_sku(
         page.add_blocks([f"Variants of {code(variants.group)}:"], 1, "matrices", share / 4)
         page.add_table(columns, cells, len(variants.rows), "variant rows", share=share / 4)
     metrics = _metrics_in(cases)
-    titles = ("Case", "Outcome", *(_METRICS[name] for name in metrics), *["Spec"] * has_specs)
+    titles = ["Case", "Outcome", *(_METRICS[name] for name in metrics)]
+    if has_specs:
+        titles.append("Spec")
     leading = {group.first.id for group in failure_groups(cases)}
     warned = sum(bool(case.warnings) for case in cases)
     fold = counted(len(cases), "case") + (f", ⚠️ {warned:,} with warnings" if warned else "")
@@ -84,7 +114,7 @@ def add_sku(
     )
 
 
-def add_carried(page: Page, carried: Carried, share: float) -> None:
+def _add_carried(page: Page, carried: Carried, share: float) -> None:
     origin = f" Last run at {code(carried.commit[:12])}." if carried.commit else ""
     page.add(f"### {code(carried.sku, 40)}: {carried_phrase(carried)}")
     page.add(f"It had {tally(carried.cases)}.{origin}")
@@ -133,13 +163,13 @@ def _case_row(
     elif case.outcome in RED:
         finding = failure_of(case)
         is_in_columns = case.cause == "regression" and all(
-            it.metric in metrics for it in changes_of(case) if it.verdict == "regressed"
+            change.metric in metrics for change in changes_of(case) if change.verdict == "regressed"
         )
         if case.likely_cause:
             notes.insert(0, f"likely cause: {case.likely_cause}")
         if not is_in_columns:
             notes.insert(0, ": ".join(filter(None, (finding.title, finding.figures))))
-    elif case.outcome != "pass" or any(it.measures for it in case.comparisons):
+    elif case.outcome != "pass" or any(comparison.measures for comparison in case.comparisons):
         notes.insert(0, case.reason)
     return [*cells, " · ".join(prose(note, 200) for note in notes[:5])]
 
@@ -160,34 +190,6 @@ def _with_delta(case: CaseResult, metric: str) -> str:
     return f"{show(change.base)} → {show(change.head)} (**{delta}**)"
 
 
-def render_summary(
-    results: Results, most_bytes: int = 1_000_000, reader: Reader | None = None
-) -> str:
-    """The default size fits a step summary. Whatever is cut is the least bad, and is counted."""
-    reader = reader or Reader(results)
-    page = Page(most_bytes, "`report.html` and `results.json`")
-    add_overview(page, reader, most_causes=30)
-    parts = sorted(results.by_sku(), key=lambda part: not part.counts().keys() & set(RED))
-    skus = {part.run.label: part.cases for part in parts}
-    failures = failure_groups(results.cases)
-    if len(skus) > 1:
-        rows = ((code(sku, 40), tally(cases), news_tally(cases)) for sku, cases in skus.items())
-        page.add_table(("SKU", "Outcomes", "Changes"), rows, len(skus), "SKUs", share=0.3)
-    # Each table leaves an equal share to those after it; the failures count as half of the page.
-    shares = (len(skus) + len(results.carried)) * (2 if failures else 1)
-    baselines = {record.sku: record for record in results.baselines}
-    for index, (sku, cases) in enumerate(skus.items()):
-        add_sku(page, sku, cases, baselines.get(sku), 1 / (shares - index))
-    for index, carried in enumerate(results.carried, len(skus)):
-        add_carried(page, carried, 1 / (shares - index))
-    details = (
-        "### Details\n\n" * (not place) + folded(group.title, "\n\n".join(_details(group, reader)))
-        for place, group in enumerate(failures)
-    )
-    page.add_blocks(details, len(failures), "details of failures")
-    return page.text()
-
-
 def _details(group: Group, reader: Reader) -> Iterator[str]:
     case = group.first
     yield f"{code(case.id)} on {code(case.label, 40)}:" if case.sku else f"{code(case.id)}:"
@@ -202,5 +204,5 @@ def _details(group: Group, reader: Reader) -> Iterator[str]:
         yield from ("Log:", fence(shorten(reader.from_root(case.log), _LOG_CHARACTERS)))
     if not group.has_one_reason:
         others = group.members[1 : 1 + _MEMBER_ROWS]
-        rows = ((code(it.id), prose(reader.local(it.reason), 200)) for it, _ in others)
+        rows = ((code(other.id), prose(reader.local(other.reason), 200)) for other, _ in others)
         yield table(("The others", "Reason"), rows)

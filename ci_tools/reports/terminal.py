@@ -115,7 +115,7 @@ class Heartbeat:
     def _beat(self) -> None:
         while not self._stopped.wait(self._every_seconds):
             # The latest is at work. Earlier ones may only be waiting for their turn on a device.
-            stages = sorted(self._stages.copy().items(), key=lambda it: it[1][1])
+            stages = sorted(self._stages.copy().items(), key=lambda pair: pair[1][1])
             for case_id, (stage, since) in stages[-1:]:
                 if (seconds := time.monotonic() - since) >= self._every_seconds:
                     print(f"{case_id}: at {stage} for {seconds:.0f} s", file=sys.stderr, flush=True)
@@ -141,7 +141,7 @@ def _start_live() -> "Progress":
 
 class Terminal(Listener):
     def __init__(self, *, to_stderr: bool = False, quiet: bool = False) -> None:
-        """`to_stderr` leaves standard output free for data. `quiet` shows only the conclusion."""
+        """Start a view. `to_stderr` keeps stdout for data; `quiet` shows only the conclusion."""
         self._is_quiet = quiet
         self._to_stderr = to_stderr
         self._bars, self._heartbeat = Bars(), Heartbeat()
@@ -263,7 +263,7 @@ class Terminal(Listener):
             self._unfold()
 
     def _fold(self, title: str) -> None:
-        """In a GitHub Actions log, hides what follows behind the title. Folds do not nest."""
+        """Hide what follows behind the title, in a GitHub Actions log. Folds do not nest."""
         self._unfold()
         issue(format_command("group", title), self.stream)
         self._is_folding = True

@@ -29,13 +29,13 @@ class VariantTable(NamedTuple):
     rows: list[tuple[list[str], list[str]]]  # a variant's labels, and its other cells
 
     def lines(self) -> Iterator[str]:
-        """As plain text in columns."""
+        """Lay out the table as plain text."""
         rows = [[*self.names, *self.titles], *([*labels, *cells] for labels, cells in self.rows)]
         return in_columns(rows)
 
 
 def variant_tables(cases: Iterable[CaseResult]) -> Iterator[VariantTable]:
-    """For the cases of one SKU. A variant that ran alone has nothing to stand beside."""
+    """Yield a table for each matrix of one SKU that ran more than one variant."""
     groups: dict[tuple[str, tuple[str, ...]], list[tuple[CaseResult, list[str]]]] = {}
     for result in cases:
         if variant := result.case and result.case.variant:
@@ -47,9 +47,11 @@ def variant_tables(cases: Iterable[CaseResult]) -> Iterator[VariantTable]:
         results = [result for result, _ in members]
         if len({tuple(labels) for _, labels in members}) < len(members):  # each generates several
             names, members = ("case",), [(result, [result.id]) for result in results]
-        metrics = [it for it in _COLUMNS if any(it in result.metrics for result in results)]
+        metrics = [
+            metric for metric in _COLUMNS if any(metric in result.metrics for result in results)
+        ]
         rows = [
-            (labels, [result.outcome, *(_cell(result, it, results) for it in metrics)])
+            (labels, [result.outcome, *(_cell(result, metric, results) for metric in metrics)])
             for result, labels in members
         ]
         titles = ["outcome", *(measure_of(metric).name for metric in metrics)]
@@ -57,8 +59,12 @@ def variant_tables(cases: Iterable[CaseResult]) -> Iterator[VariantTable]:
 
 
 def _cell(result: CaseResult, metric: str, siblings: Sequence[CaseResult]) -> str:
-    """A time is also given as a multiple of the fastest."""
+    """Format a metric. A time is also given as a multiple of the fastest."""
     if (value := result.metrics.get(metric)) is None:
         return ""
-    fastest = min(it.metrics.get(metric, value) for it in siblings) if metric == "time_ms" else 0
+    fastest = (
+        min(sibling.metrics.get(metric, value) for sibling in siblings)
+        if metric == "time_ms"
+        else 0
+    )
     return measure_of(metric).show(value) + (f" ({value / fastest:.2f}x)" if fastest else "")

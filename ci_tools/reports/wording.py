@@ -43,7 +43,7 @@ _VERDICTS = {
 
 
 def headline(results: Results) -> str:
-    """Such as `Failed: 1 fail, 20 pass`, and then whatever the comparison could not see."""
+    """Return a line such as `Failed: 1 fail, 20 pass`, with what the comparison could not see."""
     verdict = _VERDICTS[results.exit_code()]
     if results.exit_code() == ExitCode.OK and not has_verified(results):
         verdict = "Nothing failed, and no result was verified"
@@ -57,14 +57,14 @@ def headline(results: Results) -> str:
 
 
 def has_verified(results: Results) -> bool:
-    """Whether any case compared something, and it held."""
+    """Tell whether any case compared something, and it held."""
     return any(case.outcome in ("pass", "flaky") for case in results.cases)
 
 
 def against_the_base(results: Results) -> str:
-    """Such as `2 regressed, 1 fixed`. Empty where no comparison was asked for."""
+    """Return a phrase such as `2 regressed, 1 fixed`, if a comparison was asked for."""
     removed = sum(len(record.removed) for record in results.baselines)
-    parts = (news_tally(results.cases), f"{removed} removed" * bool(removed))
+    parts = (news_tally(results.cases), f"{removed} removed" if removed else "")
     news = ", ".join(filter(None, parts))
     if news or not (results.baselines or results.run.baseline_options.baseline):
         return news
@@ -74,7 +74,7 @@ def against_the_base(results: Results) -> str:
 
 
 def news_tally(cases: Iterable[CaseResult]) -> str:
-    """Such as `2 newly failing, 1 fixed`. A red case counts only for why it is red, or new."""
+    """Count the changes, as in `2 regressed, 1 fixed`. A red case counts only for its failure."""
     counts = Counter(
         word
         for case in cases
@@ -85,9 +85,13 @@ def news_tally(cases: Iterable[CaseResult]) -> str:
 
 
 def differences_of(results: Results) -> list[Difference] | None:
-    """What differs from the base on any SKU. None where that is not on record."""
-    known = [it.differences for it in results.baselines if it.differences is not None]
-    return list(dict.fromkeys(it for found in known for it in found)) if known else None
+    """Return what differs from the base on any SKU, or None where that is not on record."""
+    known = [base.differences for base in results.baselines if base.differences is not None]
+    return (
+        list(dict.fromkeys(difference for found in known for difference in found))
+        if known
+        else None
+    )
 
 
 def tally(cases: Iterable[CaseResult | CarriedCase]) -> str:
@@ -96,7 +100,7 @@ def tally(cases: Iterable[CaseResult | CarriedCase]) -> str:
 
 
 def news_of(case: CaseResult) -> list[str]:
-    """How the case differs from its baseline, in words from NEWS, worst first."""
+    """Say how the case differs from its baseline, in words from NEWS, worst first."""
     if not case.versus:
         return []
     words: set[str | None] = {
@@ -108,7 +112,7 @@ def news_of(case: CaseResult) -> list[str]:
 
 
 def main_news(case: CaseResult) -> str | None:
-    """The one word that best says how it changed: `regressed` rather than `newly failing`."""
+    """Return the one word that best says how it changed: `regressed` before `newly failing`."""
     news = news_of(case)
     return (
         "regressed"
@@ -118,7 +122,7 @@ def main_news(case: CaseResult) -> str | None:
 
 
 def changes_of(case: CaseResult) -> list[Change]:
-    """The case's changes against the baseline, without the metrics that are unchanged."""
+    """Return the case's changes against the baseline, without the metrics that are unchanged."""
     return [change for change in case.changes if change.verdict != "unchanged"]
 
 
@@ -139,7 +143,7 @@ def remarks(case: CaseResult, but: Collection[str] = ()) -> list[str]:
 
 
 def worst_first(cases: Iterable[CaseResult]) -> list[CaseResult]:
-    """Red cases, then others with news or warnings, then the rest. Larger changes come first."""
+    """Sort red cases first, then those with news or warnings. Larger changes come first."""
     return sorted(cases, key=_rank)
 
 
@@ -163,11 +167,11 @@ def matchers_phrase(spec: SpecRecord) -> str:
 
 
 def carried_phrase(carried: Carried) -> str:
-    """Describes a SKU that did not run. It quotes no stored text, so it needs no escaping."""
+    """Describe a SKU that did not run. It quotes no stored text, so it needs no escaping."""
     age = "of unknown age"
     if carried.age_seconds is not None:
         units = ((86400, "day"), (3600, "hour"), (60, "minute"))
-        size, unit = next((it for it in units if carried.age_seconds >= it[0]), units[-1])
+        size, unit = next((pair for pair in units if carried.age_seconds >= pair[0]), units[-1])
         age = f"{counted(int(max(0, carried.age_seconds) // size), unit)} old"
     return f"did not run; carried forward, {age}, and not counted"
 
@@ -234,7 +238,7 @@ _OTHER = Measure("a metric", "a metric rose", "a metric fell")
 
 
 def measure_of(metric: str) -> Measure:
-    """The words are ours whatever the metric is called, so they need no escaping."""
+    """Return the words for a metric. They are always ours, so they need no escaping."""
     return _OF_A_MATCHER if metric.startswith(MATCHER) else _MEASURES.get(metric, _OTHER)
 
 
@@ -253,7 +257,7 @@ def change_title(change: Change) -> str:
 
 
 def change_figures(change: Change) -> str:
-    """Such as `1 → 2`, or `1.2 ms → 1.5 ms, +25.0%`."""
+    """Return figures such as `1 → 2`, or `1.2 ms → 1.5 ms, +25.0%`."""
     measure = measure_of(change.metric)
     if measure is _OF_A_MATCHER:
         return change.metric.removeprefix(MATCHER)

@@ -17,11 +17,12 @@ from ci_tools.mlir.tuning_spec import (
     with_llvm_attribute,
     with_subgroup_counts,
 )
+from ci_tools.model.dispatches import DEFAULT_TILE_CONFIG
 from ci_tools.model.tensors.dtypes import bits_of
 from ci_tools.util.errors import UsageError, suggest
 
 PREFIX = "tile_config_"
-DEFAULT_NAME = f"{PREFIX}default"
+DEFAULT_NAME = DEFAULT_TILE_CONFIG
 SIMT = "simt_ffma"
 SIMD = "simd_vector"
 # Each family of matrix instructions, and how IREE's names for its intrinsics start.

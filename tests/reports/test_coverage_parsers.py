@@ -79,7 +79,7 @@ def test_both_formats_give_each_line_its_state(counts):
     lcov, xml, expected = "SF:f\n", '<coverage><class filename="f">', {}
     for line, (hits, branches) in counts.items():
         lcov += f"DA:{line},{hits},checksum\n"
-        lcov += "".join(f"BRDA:{line},0,f(a,{i}),{it:d}\n" for i, it in enumerate(branches))
+        lcov += "".join(f"BRDA:{line},0,f(a,{i}),{taken:d}\n" for i, taken in enumerate(branches))
         conditions = f'condition-coverage="1% ({sum(branches)}/{len(branches)})"'
         xml += f'<line number="{line}" hits="{hits}" {conditions}/>'
         expected[line] = "miss" if not hits else "hit" if all(branches) else "partial"

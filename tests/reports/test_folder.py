@@ -32,7 +32,10 @@ def test_a_second_writer_is_refused_and_touches_nothing(monkeypatch, command, in
     with hold_folder(Path("out").absolute()):
         done = iree_ci(*command, "--out", "link")
     assert done.code == 2 and "another iree-ci is writing" in done.stderr
-    assert sorted(it.name for it in Path("out").iterdir()) == ["results.json", "unfinished.json"]
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "results.json",
+        "unfinished.json",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,7 @@ def test_a_report_names_every_folder_that_it_could_not_use():
     write("all/other/notes.txt", "")
     done = iree_ci("report", "all", "--out", "merged")
     assert done.code == 1 and list(done.outcomes) == ["s/a", "s/b", "s/c"]
-    problems, notices = (" ".join(done.results[it]) for it in ("problems", "notices"))
+    problems, notices = (" ".join(done.results[key]) for key in ("problems", "notices"))
     assert "all/killed" in problems and "all/older" in problems
     assert "all/other" in notices
     assert iree_ci("report", "merged", "--out", "again").code == 1
@@ -66,7 +69,9 @@ def test_a_report_names_every_folder_that_it_could_not_use():
     write("all/cut/results.json", "{")
     write("all/junk/results.json", "[]")
     done = iree_ci("report", "all", "--out", "merged")
-    assert done.code == 2 and all(f"all/{it}" in done.stderr for it in ("cut", "junk", "killed"))
+    assert done.code == 2 and all(
+        f"all/{name}" in done.stderr for name in ("cut", "junk", "killed")
+    )
 
 
 def test_a_report_does_not_overwrite_one_of_its_parts(monkeypatch):
@@ -148,7 +153,7 @@ def test_a_case_that_names_its_own_target_upsets_neither_shards_nor_skus():
             out = f"all/{sku}-{shard}"
             iree_ci("run", path, "--sku", sku, "--shard", f"{shard}/2", "--out", out)
     assert {
-        json.loads(it.read_text())["run"]["sku"] for it in Path().glob("all/*/results.json")
+        json.loads(path.read_text())["run"]["sku"] for path in Path().glob("all/*/results.json")
     } > {"cpu"}
     assert iree_ci("report", "all", "--out", "merged").results["problems"] == []
     shutil.rmtree("all/mi325x-2")

@@ -53,9 +53,9 @@ def test_messages_name_the_cause():
 
 def test_stated_counts_match_the_cases_and_times_have_three_places():
     xml = read_back(everything())
-    stated = [(it.tests, it.failures, it.errors) for it in (xml, *xml)]
+    stated = [(part.tests, part.failures, part.errors) for part in (xml, *xml)]
     xml.update_statistics()
-    assert [(it.tests, it.failures, it.errors) for it in (xml, *xml)] == stated
+    assert [(part.tests, part.failures, part.errors) for part in (xml, *xml)] == stated
     assert stated[0] == (24, 7, 3)
     text = render_junit(everything()).decode()
     assert len(re.findall(r' time="\d+\.\d{3}"', text)) == text.count("<test")

@@ -33,7 +33,7 @@ def comment_on(*cases, **fields):
 
 
 def commands_in(text):
-    return {it.split()[1]: shlex.split(it)[1:] for it in re.findall(r"iree-ci [^`\n]+", text)}
+    return {line.split()[1]: shlex.split(line)[1:] for line in re.findall(r"iree-ci [^`\n]+", text)}
 
 
 @pytest.mark.slow
@@ -107,7 +107,11 @@ def test_one_fault_is_one_group_wherever_it_is_met():
             refused("d", "c.mlir:3: failed to legalize 'tosa.mul'"),
         ]
     )
-    assert [[it.id for it, _ in group.members] for group in groups] == [["a", "b"], ["c"], ["d"]]
+    assert [[member.id for member, _ in group.members] for group in groups] == [
+        ["a", "b"],
+        ["c"],
+        ["d"],
+    ]
 
 
 def test_a_failure_that_the_base_has_too_is_told_apart():
@@ -161,7 +165,7 @@ def test_a_cases_name_cannot_become_an_option():
 
 
 def test_the_triage_command_keeps_just_the_options_that_triage_has():
-    offered = {it.opts[-1] for it in cli.get_command(click.Context(cli), "triage").params}
+    offered = {option.opts[-1] for option in cli.get_command(click.Context(cli), "triage").params}
     recorded = {f"--{name.replace('_', '-')}" for name in RunOptions.__struct_fields__}
     recorded -= {"--jobs", "--preset", "--settings"}  # no repro command has these
     failed = case("a", "fail", cause="mismatch", repro=f"iree-ci run {' '.join(recorded)}")

@@ -24,7 +24,7 @@ class FileChange:
     removed: list[int] = field(default_factory=list)  # numbered as in the old
 
     def mover(self) -> Callable[[int], int | None]:
-        """From a line's old number to its new one, or to None if the change replaced it."""
+        """Return a function from a line's old number to its new one, or None if it is gone."""
         gone = set(self.removed)
         inserted_before = [line - index for index, line in enumerate(self.added)]
 
@@ -92,7 +92,7 @@ def _name(header: str) -> str:
 
 
 def _unquoted(name: str) -> str:
-    """Git writes unusual names as C strings, with UTF-8 bytes in octal."""
+    """Decode a name that Git wrote as a C string, with UTF-8 bytes in octal."""
     if len(name) < 2 or not name[0] == name[-1] == '"':
         return name
     data = _ESCAPE.sub(
@@ -119,7 +119,7 @@ def _path(name: str) -> str | None:
 
 
 def _refuse_repeats(changes: list[FileChange], origin: str) -> None:
-    """In a series of commits, the earlier ones' line numbers are not those of the head."""
+    """Refuse a series of commits, whose earlier line numbers are not those of the head."""
     seen = set()
     for path in (change.new for change in changes if change.new):
         if path in seen:

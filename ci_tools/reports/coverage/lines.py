@@ -37,7 +37,7 @@ class FileLines:
         self.took_every_branch[line] = all_taken or self.took_every_branch.get(line, False)
 
     def absorb(self, other: "FileLines", move: Callable[[int], int | None] | None = None) -> None:
-        """`move` gives a line's number here, or None for a line that is gone."""
+        """Add another's lines. `move` gives a line's number here, or None if it is gone."""
         for old, ran in other.ran.items():
             if (line := move(old) if move else old) is None:
                 continue
@@ -64,7 +64,7 @@ Report = dict[str, FileLines]  # by path
 
 
 def merged(files: Iterable[tuple[str, FileLines]]) -> Report:
-    """A line is covered if any run covered it. The inputs are left as they are."""
+    """Merge reports of one file, so that a line is covered if any run covered it."""
     by_path: dict[str, list[FileLines]] = {}
     for path, lines in files:
         by_path.setdefault(path, []).append(lines)
@@ -76,7 +76,7 @@ def combined(*reports: Report) -> Report:
 
 
 def totals_of(selections: Iterable[tuple[FileLines, Collection[int]]]) -> Totals:
-    """Counts the given lines of each file."""
+    """Count the given lines of each file."""
     states: Counter[State] = Counter()
     files = branches = 0
     for file, lines in selections:
@@ -119,7 +119,7 @@ class PathMapper:
         return not any(fnmatchcase(path, pattern) for pattern in self.ignore)
 
     def _joined(self, name: str, sources: Sequence[str]) -> str:
-        """Cobertura does not say which of its source folders a file is in."""
+        """Choose the source folder that a file is in, since Cobertura does not say."""
         if not sources or is_outside(_tidy(name).removeprefix("../")):
             return self._rewritten(name)
         choices = [self._rewritten(f"{source}/{name}") for source in sources]
@@ -134,7 +134,7 @@ class PathMapper:
         return path
 
     def _checkout_of(self, paths: Sequence[str]) -> str:
-        """The folder that was the repository's root where the report was made, or nothing."""
+        """Guess the folder that was the repository's root where the report was made."""
         probed = set(paths[:: len(paths) // _MOST_PROBED + 1])
         votes: Counter[str] = Counter()
         for path in paths:
@@ -162,7 +162,7 @@ def is_outside(path: str) -> bool:
 
 
 def lookalikes(changed: Collection[str], reported: Collection[str]) -> dict[str, str]:
-    """For changed files that no report holds, a reported path that differs only by a prefix."""
+    """Find, for each changed file, a reported path that differs only by a prefix."""
     by_tail = {tail: path for path in reported for _, tail in _splits(path)}
     found = {}
     for path in changed:
@@ -177,7 +177,7 @@ def _tidy(path: str) -> str:
 
 
 def _splits(path: str) -> Iterator[tuple[str, str]]:
-    """Each folder of a path with what follows it, the shortest folder first."""
+    """Yield each folder of a path with what follows it, the shortest folder first."""
     for slash in re.finditer("/", path[:4096]):
         yield path[: slash.end()], path[slash.end() :]
 

@@ -19,7 +19,7 @@ _GOOD_DIRECTION = {"files": 0, "lines": 0, "branches": 0, "hits": 1, "misses": -
 
 
 def coverage_headline(coverage: Coverage) -> str:
-    """Such as `patch 83.67%, project 78.00% (-0.07%)`."""
+    """Return a line such as `patch 83.67%, project 78.00% (-0.07%)`."""
     project = f"project {_percent(coverage.project)}{_change(coverage.base, coverage.project)}"
     has_patch = coverage.patch is not None and coverage.patch.lines
     return f"patch {_percent(coverage.patch)}, {project}" if has_patch else project
@@ -96,7 +96,7 @@ def _flag_row(flag: Flag) -> tuple[str, ...]:
 
 
 def _totals_grid(base: Totals | None, head: Totals) -> str:
-    """In a `diff` fence, GitHub colours the rows that start with + or -."""
+    """Lay out the totals for a `diff` fence, where GitHub colours rows that start with + or -."""
     if base is None:
         rows = [f"  {name.title():<9}{getattr(head, name):>10}" for name in _GOOD_DIRECTION]
         return "\n".join((f"  {'Coverage':<9}{_percent(head):>10}", *rows))
@@ -106,9 +106,10 @@ def _totals_grid(base: Totals | None, head: Totals) -> str:
         return f"{mark} {name:<9}{old:>10}{new:>10}{change:>10}".rstrip()
 
     points = change_in_points(base, head) or 0
+    moved = f"{points:+.2f}%" if points else ""
     rows = [
         row("", "base", "head", "change", 0),
-        row("Coverage", _percent(base), _percent(head), f"{points:+.2f}%" * bool(points), points),
+        row("Coverage", _percent(base), _percent(head), moved, points),
     ]
     for name, direction in _GOOD_DIRECTION.items():
         old, new = getattr(base, name), getattr(head, name)
@@ -119,7 +120,7 @@ def _totals_grid(base: Totals | None, head: Totals) -> str:
 
 def _lines(ranges: Ranges) -> str:
     shown = [f"L{a}" if a == b else f"L{a}-{b}" for a, b in ranges[:_RANGES_PER_CELL]]
-    return ", ".join(shown + ["…"] * (len(ranges) > _RANGES_PER_CELL))
+    return ", ".join(shown) + (", …" if len(ranges) > _RANGES_PER_CELL else "")
 
 
 def _percent(totals: Totals | None) -> str:

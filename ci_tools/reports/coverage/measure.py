@@ -34,7 +34,7 @@ def measure(
     changes: Sequence[FileChange] | None,
     limits: Mapping[ThresholdName, float | None],
 ) -> Coverage:
-    """Reports are by flag. With no diff, `changes` is None and there is no patch to measure."""
+    """Measure coverage from reports by flag. With no diff, `changes` is None."""
     added = {change.new: change.added for change in changes or () if change.new and change.added}
     carried = {
         flag: _moved(report, changes or ())
@@ -107,7 +107,7 @@ def _warnings(
 
 
 def _moved(report: Report, changes: Iterable[FileChange]) -> Report:
-    """The base's lines as the head numbers them. Those that the change replaced are dropped."""
+    """Renumber the base's lines as the head has them, and drop those that were replaced."""
     by_old_path = {change.old: change for change in changes}
     files = []
     for path, lines in report.items():
@@ -125,7 +125,7 @@ def _project(report: Report) -> Totals:
 
 
 def _touched(report: Report, added: Added) -> dict[str, list[int]]:
-    """The added lines that hold code."""
+    """Return the added lines that hold code."""
     return {
         path: [line for line in lines if line in report[path].ran]
         for path, lines in added.items()
@@ -165,7 +165,7 @@ def _indirect(before: Report, after: Report) -> tuple[IndirectLoss, ...]:
 
 
 def _unmeasured(added: Added, fresh: Report, every: Collection[str]) -> tuple[str, ...]:
-    """Source files are those with a suffix that some reported file has."""
+    """Return the changed files that no report holds, though one holds their suffix."""
     suffixes = {posixpath.splitext(path)[1] for path in every}
     return tuple(
         path for path in added if path not in fresh and posixpath.splitext(path)[1] in suffixes

@@ -69,7 +69,7 @@ def _read_branch(file: FileLines, fields: list[str]) -> None:
 
 
 def parse_cobertura(text: str, origin: str) -> tuple[Report, list[str]]:
-    """The files, and the source folders that their paths start from."""
+    """Return the files, and the source folders that their paths start from."""
     reader = _Reader(origin)
     try:
         reader.parser.Parse(text.lstrip(), True)
@@ -137,12 +137,12 @@ def _read_line(file: FileLines, attributes: dict[str, str]) -> None:
 
 
 def read_diff(given: str) -> list[FileChange]:
-    """`-` is standard input."""
+    """Read a diff from a file, or from standard input for `-`."""
     return parse_diff(_text(Path("/dev/stdin" if given == "-" else given)), given)
 
 
 def read_reports(arguments: Iterable[str], mapper: PathMapper) -> dict[str, Report]:
-    """Each `[FLAG=]REPORT`, merged by flag."""
+    """Read each `[FLAG=]REPORT`, and merge them by flag."""
     reports: dict[str, Report] = {}
     for argument in arguments:
         flagged = None if Path(argument).exists() else _FLAGGED.fullmatch(argument)
@@ -164,6 +164,6 @@ def _read_report(path: Path) -> tuple[Report, list[str]]:
 
 
 def _text(path: Path) -> str:
-    """Diffs and reports quote source code, which may be in any encoding; only names matter here."""
+    """Read a file leniently: it may quote code in any encoding, and only names matter here."""
     data = read_bytes(path, MOST_BYTES)
     return data.decode(json.detect_encoding(data), errors="replace")

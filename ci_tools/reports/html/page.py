@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from ci_tools.mlir.inventory import work_per_run
-from ci_tools.model.dispatches import DispatchRecord, profile_details
+from ci_tools.model.dispatches import DEFAULT_TILE_CONFIG, DispatchRecord, profile_details
 from ci_tools.model.results import RED, WORST_FIRST, CaseResult, Results
 from ci_tools.reports.blind_spots import time_change
 from ci_tools.reports.causes import fails_on_the_base_too, failure_of
@@ -37,7 +37,6 @@ _MOST_DISPATCHES = 100  # of one case
 _NAMED_CASES = 5
 _NOTE_CHARACTERS = 1000  # the filter searches these
 _AS_ON_THE_BASE = "as on the base"
-DEFAULT_TILE_CONFIG = "tile_config_default"
 _DETAIL_FIELDS = (
     "repro", "commands", "warnings", "log", "location", "device", "cached", "comparisons",
     "goldens", "kernels", "spec", "versus", "dispatch_checks",
@@ -264,7 +263,7 @@ def _profile(cases: Sequence[CaseResult], places: _Places) -> Iterator[dict[str,
 
 
 def _json(fields: Mapping[str, object]) -> Iterator[bytes]:
-    """A field that is an iterator becomes an array, an item at a time."""
+    """Encode an object in pieces. A field that is an iterator becomes an array."""
     for place, (name, value) in enumerate(fields.items()):
         yield (b"," if place else b"{") + msgspec.json.encode(name) + b":"
         if isinstance(value, Iterator):

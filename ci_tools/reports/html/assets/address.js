@@ -43,7 +43,7 @@ function linkedCases(address) {
   const skus = address.getAll("sku");
   return address.getAll("case").map((id, index) => {
     const sku = skus[index];
-    return { id, sku, row: report.rows.find((it) => it.id === id && (!sku || it.sku === sku)) };
+    return { id, sku, row: report.rows.find((row) => row.id === id && (!sku || row.sku === sku)) };
   });
 }
 

@@ -5,14 +5,13 @@ const rows = report.rows;
 rows.forEach((row, index) => (row.index = index));
 
 const tagsOf = (row) => row.tags ?? [];
-const deltaCell = (delta, row) =>
-  h("span.delta", { "data-kind": row.verdict }, percent(delta));
+const deltaCell = (delta, row) => h("span.delta", { "data-kind": row.verdict }, percent(delta));
 const skuColumn = (rowOf) =>
   report.skus.length > 1 &&
   textColumn(
     "SKU",
-    (it) => rowOf(it).sku,
-    (it) => h("span.unbroken", rowOf(it).sku),
+    (item) => rowOf(item).sku,
+    (item) => h("span.unbroken", rowOf(item).sku),
   );
 
 function caseColumns() {
@@ -54,7 +53,10 @@ function caseColumns() {
       ],
     },
     optional("Time", "time", duration),
-    optional("Change", "delta", (delta, row) => [deltaCell(delta, row), h("div.aside", row.verdict)]),
+    optional("Change", "delta", (delta, row) => [
+      deltaCell(delta, row),
+      h("div.aside", row.verdict),
+    ]),
     optional("Dispatches", "dispatches"),
     optional("Module", "size", bytes),
     numberColumn(

@@ -65,14 +65,14 @@ function samplesChart(sides, isPaired) {
   const bottom = y(sides.length - 1) + 34;
   const pairs =
     isPaired &&
-    sides[0].samples.map((it, i) => line("pair", x(it), y(0), x(sides[1].samples[i]), y(1)));
+    sides[0].samples.map((ms, i) => line("pair", x(ms), y(0), x(sides[1].samples[i]), y(1)));
   const strips = sides.map(({ name, samples, level }, side) => {
     const scatter = (i) => (isPaired ? 0 : (((i * 3) % 7) - 3) * 3);
     return [
       label(0, y(side) + 4, "start", name),
       line(`level ${name}`, x(level), y(side) - 14, x(level), y(side) + 14),
       label(x(level), y(side) + (side ? 27 : -19), "middle", duration(level), "figure"),
-      samples.map((it, i) => dot(name, x(it), y(side) + scatter(i), duration(it))),
+      samples.map((ms, i) => dot(name, x(ms), y(side) + scatter(i), duration(ms))),
     ];
   });
   const axis = xAxis(x, bottom, duration);
@@ -81,7 +81,7 @@ function samplesChart(sides, isPaired) {
 
 // Head against base in each pair, in the order that they ran: what the verdict rests on.
 function pairsChart(change) {
-  const shares = change.head_samples.map((it, i) => it / change.base_samples[i] - 1);
+  const shares = change.head_samples.map((ms, i) => ms / change.base_samples[i] - 1);
   const overall = change.head / change.base - 1;
   const [left, right] = [52, CHART_WIDTH - 10];
   const x = (index) => left + ((index + 0.5) / shares.length) * (right - left);
@@ -94,7 +94,7 @@ function pairsChart(change) {
     yAxis(y, left, (share) => `${amount(share * 100)}%`),
     line("zero", left, y(0), right, y(0)),
     line(`level ${kind}`, left, y(overall), right, y(overall)),
-    shares.map((it, i) => dot(kind, x(i), y(it), `pair ${i + 1}: ${percent(it)}`)),
+    shares.map((share, i) => dot(kind, x(i), y(share), `pair ${i + 1}: ${percent(share)}`)),
     label(left, 126, "start", `Each pair, in order. The line is ${percent(overall)}.`),
   );
 }
@@ -120,10 +120,12 @@ function historyChart(series, runs, head, verdict) {
     `History of ${series.metric}`,
     164,
     yAxis(y, left, format),
-    svg("polyline", { points: series.values.map((it, index) => `${x(index)},${y(it)}`).join(" ") }),
+    svg("polyline", {
+      points: series.values.map((value, index) => `${x(index)},${y(value)}`).join(" "),
+    }),
     steps,
-    series.values.map((it, index) =>
-      dot("base", x(index), y(it), `${format(it)} ${nameOf(runAt(index))}`),
+    series.values.map((value, index) =>
+      dot("base", x(index), y(value), `${format(value)} ${nameOf(runAt(index))}`),
     ),
     head != null && dot(`head ${verdict ?? ""}`, x(count), y(head), `${format(head)} in this run`),
     label(left, 158, "start", nameOf(runAt(0))),
@@ -140,12 +142,12 @@ function intensityChart(points) {
     200,
     10,
   );
-  const dots = points.map((it) =>
+  const dots = points.map((point) =>
     dot(
       "head",
-      x(intensity(it)),
-      y(it.gflops),
-      `${it.operation} ${it.configuration}: ${amount(it.gflops)} GFLOP/s`,
+      x(intensity(point)),
+      y(point.gflops),
+      `${point.operation} ${point.configuration}: ${amount(point.gflops)} GFLOP/s`,
     ),
   );
   const axes = [
@@ -175,6 +177,6 @@ function outcomeBar(counts) {
   const parts = report.outcomes.filter((outcome) => counts[outcome]);
   return h(
     "div.stack",
-    parts.map((it) => h("i", { "data-kind": it, style: { flexGrow: counts[it] } })),
+    parts.map((outcome) => h("i", { "data-kind": outcome, style: { flexGrow: counts[outcome] } })),
   );
 }

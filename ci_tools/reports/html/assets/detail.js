@@ -25,10 +25,10 @@ function caseDetail(row) {
     detail.repro && command(detail.fromCheckout ?? detail.repro),
     h(
       "div.panels",
-      (detail.comparisons ?? []).filter((it) => !it.passed).map(comparisonPanel),
+      (detail.comparisons ?? []).filter((result) => !result.passed).map(comparisonPanel),
       samplesPanel(
         detail,
-        changes.find((it) => it.metric === "time_ms"),
+        changes.find((change) => change.metric === "time_ms"),
       ),
       historyPanels(row, detail, changes),
       detail.goldens && section("Goldens", goldensTable(detail.goldens)),
@@ -66,8 +66,8 @@ function keptTensor({ type, path, run: id }) {
 
 function caseKernels(kernels) {
   const worstFirst = [...kernels].sort((a, b) => b.spills - a.spills || b.vgprs - a.vgprs);
-  const spilling = kernels.filter((it) => it.spills).length;
-  const columns = kernelColumns((it) => it, kernels);
+  const spilling = kernels.filter((kernel) => kernel.spills).length;
+  const columns = kernelColumns((kernel) => kernel, kernels);
   return section(
     `${counted(kernels.length, "kernel")}, ${spilling ? whole(spilling) : "none"} with spills`,
     dataTable(columns, worstFirst, { size: KERNELS_IN_VIEW }),
@@ -76,17 +76,20 @@ function caseKernels(kernels) {
 
 function comparisonPanel(comparison) {
   const columns = [
-    textColumn("Worst at", (it) => `[${it.index.join(", ")}]`),
-    textColumn("Actual", (it) => it.actual),
-    textColumn("Expected", (it) => it.expected),
+    textColumn("Worst at", (element) => `[${element.index.join(", ")}]`),
+    textColumn("Actual", (element) => element.actual),
+    textColumn("Expected", (element) => element.expected),
   ];
   const hasError = comparison.elements > (comparison.non_finite ?? 0);
   const numbers = facts([
-    ...(comparison.measures ?? []).map((it) => [
-      it.name,
-      `${Number(it.value.toPrecision(7))}, ${it.passed ? "within" : "beyond"} its limit of ${it.limit}`,
+    ...(comparison.measures ?? []).map((measure) => [
+      measure.name,
+      `${Number(measure.value.toPrecision(7))}, ${measure.passed ? "within" : "beyond"} its limit of ${measure.limit}`,
     ]),
-    ["Wrong", comparison.wrong > 0 && `${whole(comparison.wrong)} of ${whole(comparison.elements)}`],
+    [
+      "Wrong",
+      comparison.wrong > 0 && `${whole(comparison.wrong)} of ${whole(comparison.elements)}`,
+    ],
     ["NaNs", comparison.nans],
     [
       comparison.non_finite ? "Largest finite error" : "Largest error",
@@ -109,7 +112,7 @@ function comparisonPanel(comparison) {
 
 // The bars stand at the very times that the verdict's sentence gives.
 function samplesPanel(detail, change) {
-  const earlier = detail.versus?.history?.find((it) => it.metric === "time_ms")?.values;
+  const earlier = detail.versus?.history?.find((series) => series.metric === "time_ms")?.values;
   const isOfRuns = change?.method === "history" && earlier;
   const head = change?.head_samples ?? detail.samples ?? [];
   const sides = [
@@ -139,10 +142,10 @@ function samplesPanel(detail, change) {
 }
 
 function historyPanels(row, detail, changes) {
-  const runs = report.baselines.find((it) => it.sku === row.sku)?.runs ?? [];
+  const runs = report.baselines.find((base) => base.sku === row.sku)?.runs ?? [];
   return (detail.versus?.history ?? []).map((series) => {
     const head = detail.metrics?.[series.metric];
-    const verdict = changes.find((it) => it.metric === series.metric)?.verdict;
+    const verdict = changes.find((change) => change.metric === series.metric)?.verdict;
     const moves = series.values.length > 1 && series.values.some((value) => value !== head);
     return (
       moves && section(`History of ${series.metric}`, historyChart(series, runs, head, verdict))
@@ -154,13 +157,13 @@ function goldensTable(goldens) {
   const column = (title, field) =>
     numberColumn(
       title,
-      (it) => it[field],
-      (value, it) => metricAmount(it.metric, value),
+      (golden) => golden[field],
+      (value, golden) => metricAmount(golden.metric, value),
     );
   const metric = textColumn(
     "Metric",
-    (it) => it.metric,
-    (it) => [badge(it.passed ? "pass" : "fail"), " ", it.metric],
+    (golden) => golden.metric,
+    (golden) => [badge(golden.passed ? "pass" : "fail"), " ", golden.metric],
   );
   return dataTable(
     [metric, column("Measured", "measured"), column("Golden", "golden"), column("Limit", "limit")],
@@ -173,8 +176,8 @@ function measurements(row, detail) {
   return facts([
     ...(detail.measurements ?? []),
     ...(detail.comparisons ?? [])
-      .filter((it) => it.passed)
-      .map((it) => [`result ${it.output}`, `${it.type} ${it.summary}`]),
+      .filter((result) => result.passed)
+      .map((result) => [`result ${result.output}`, `${result.type} ${result.summary}`]),
     ["took", duration(row.seconds * 1000) + (detail.cached ? ", with modules from the cache" : "")],
     [row.outcome === "xpass" ? "expected to fail at" : "last stage", row.stage],
     ["device", detail.device],
@@ -213,14 +216,15 @@ function specPanel(spec, coverage) {
 }
 
 function kernelColumns(kernelOf, items) {
-  const column = (title, field, format) => numberColumn(title, (it) => kernelOf(it)[field], format);
-  const most = largest([1, ...items.map((it) => kernelOf(it).vgprs)]);
+  const column = (title, field, format) =>
+    numberColumn(title, (item) => kernelOf(item)[field], format);
+  const most = largest([1, ...items.map((item) => kernelOf(item).vgprs)]);
   const alarming = (format) => (value) => (value ? badge("fail", format(value)) : "0");
   return [
     textColumn(
       "Kernel",
-      (it) => kernelOf(it).name,
-      (it) => h("code.name", breakable(kernelOf(it).name)),
+      (item) => kernelOf(item).name,
+      (item) => h("code.name", breakable(kernelOf(item).name)),
     ),
     column("VGPRs", "vgprs", (value) => [whole(value), " ", bar(value / most)]),
     column("AGPRs", "agprs"),

@@ -6,10 +6,11 @@ const CHECKS_IN_VIEW = 10;
 const dispatchColumn = () =>
   textColumn(
     "Dispatch",
-    (it) => it.name,
-    (it) => [
-      h("code.name", breakable(it.name)),
-      it.location && h("span.muted", ` ${fileName(it.location.file)}:${it.location.line}`),
+    (dispatch) => dispatch.name,
+    (dispatch) => [
+      h("code.name", breakable(dispatch.name)),
+      dispatch.location &&
+        h("span.muted", ` ${fileName(dispatch.location.file)}:${dispatch.location.line}`),
     ],
   );
 
@@ -67,8 +68,13 @@ function workPanel({ count, ops, dispatches }) {
     dispatches.some((dispatch) => dispatch.matcher) &&
       textColumn("Matcher", (dispatch) => dispatch.matcher),
   ]);
-  const kinds = ops.map(([op, share]) => [h("span", op), bar(share, "best"), h("span", portion(share))]);
-  const cut = count > dispatches.length ? `The ${dispatches.length} costliest of ${whole(count)}. ` : "";
+  const kinds = ops.map(([op, share]) => [
+    h("span", op),
+    bar(share, "best"),
+    h("span", portion(share)),
+  ]);
+  const cut =
+    count > dispatches.length ? `The ${dispatches.length} costliest of ${whole(count)}. ` : "";
   const note = `${cut}Work is estimated from FLOPs and bytes moved. "iree-ci dispatches" times each one.`;
   return section(
     "Where the time goes, by estimated work",
@@ -82,19 +88,20 @@ function dispatchChecks(checks) {
   const order = ["wrong", "unverified", "right"];
   const kinds = { wrong: "fail", unverified: "unchecked", right: "pass" };
   const sorted = [...checks].sort((a, b) => order.indexOf(a.verdict) - order.indexOf(b.verdict));
-  const right = checks.filter((it) => it.verdict === "right").length;
+  const right = checks.filter((check) => check.verdict === "right").length;
   const columns = [
     dispatchColumn(),
     textColumn(
       "Verdict",
-      (it) => it.verdict,
-      (it) => [badge(kinds[it.verdict], it.verdict), " ", it.reason],
+      (check) => check.verdict,
+      (check) => [badge(kinds[check.verdict], check.verdict), " ", check.reason],
     ),
-    numberColumn("Calls", (it) => it.calls ?? 1),
+    numberColumn("Calls", (check) => check.calls ?? 1),
     numberColumn(
       "Elements compared",
-      (it) => it.compared,
-      (count, it) => whole(count) + (count < it.elements ? ` of ${whole(it.elements)}` : ""),
+      (check) => check.compared,
+      (count, check) =>
+        whole(count) + (count < check.elements ? ` of ${whole(check.elements)}` : ""),
     ),
   ];
   return section(

@@ -5,7 +5,7 @@ const PAGE_ROWS = 100;
 const COPIED_MS = 2000;
 const NARROW_COLUMNS = 3; // a table with more becomes a list on a phone
 
-const present = (children) => children.flat(Infinity).filter((it) => it || it === 0);
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -101,7 +101,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 function dataTable(columns, items, options = {}) {
   const { decorate, size = PAGE_ROWS, isWanted, sort = "", onsort } = options;
   const holder = h(columns.length > NARROW_COLUMNS ? "div.table.wide" : "div.table");
-  let sortedBy = columns.find((it) => it.title === sort.replace(/^-/, ""));
+  let sortedBy = columns.find((column) => column.title === sort.replace(/^-/, ""));
   let direction = sort.startsWith("-") ? -1 : 1;
 
   function compare(first, second) {

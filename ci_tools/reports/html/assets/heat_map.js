@@ -67,7 +67,10 @@ function wrongCells(grid, rowCount, columns, nameOf) {
   const columnAt = (x) => Math.ceil((x * columns) / grid[0].length);
   return grid.flatMap((row, y) =>
     row.map((share, x) => {
-      const corners = [nameOf(rowAt(y), columnAt(x)), nameOf(rowAt(y + 1) - 1, columnAt(x + 1) - 1)];
+      const corners = [
+        nameOf(rowAt(y), columnAt(x)),
+        nameOf(rowAt(y + 1) - 1, columnAt(x + 1) - 1),
+      ];
       const tip = `${[...new Set(corners)].join(" to ")}: ${whole(share * 100)}% wrong`;
       const cell = { x, y, width: 1, height: 1, opacity: 0.3 + 0.7 * share };
       return share > 0 && svg("rect", cell, svg("title", {}, tip));

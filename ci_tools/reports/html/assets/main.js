@@ -7,7 +7,7 @@ const VIEWS = [
     "changes",
     "Changes",
     changesView,
-    rows.some((row) => row.delta != null) || report.baselines.some((it) => it.removed),
+    rows.some((row) => row.delta != null) || report.baselines.some((base) => base.removed),
   ],
   ["variants", "Variants", variantsView, report.variants.length],
   ["specs", "Specs", specsView, report.skus.some(({ specs }) => specs.length)],
@@ -19,8 +19,8 @@ const drawn = new Map(); // so that a view keeps its order and its pages
 
 function skuCard({ sku, counts, specs }) {
   const tally = report.outcomes
-    .filter((it) => counts[it])
-    .map((it) => `${whole(counts[it])} ${it}`);
+    .filter((outcome) => counts[outcome])
+    .map((outcome) => `${whole(counts[outcome])} ${outcome}`);
   const fallback = specs.some((use) => use.spec.fallback) && badge("fallback spec");
   return h(
     "div.card",
@@ -77,11 +77,11 @@ function drawHeader() {
     h(
       "div.cards",
       report.skus.map(skuCard),
-      report.carried.map((it) =>
+      report.carried.map((old) =>
         h(
           "div.card.carried",
-          h("strong", it.sku),
-          h("div.muted", `${it.label}. It had ${it.tally}.`),
+          h("strong", old.sku),
+          h("div.muted", `${old.label}. It had ${old.tally}.`),
         ),
       ),
     ),

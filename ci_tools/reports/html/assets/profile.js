@@ -46,9 +46,9 @@ function winnerSentence(group) {
 
 function profileBars(title, points, metric, nameOf, best) {
   const drawn = (point) => isSound(point) && point[metric] != null;
-  const spread = (it) =>
-    it.samples.map((ms) => (metric === "time_ms" ? ms : (it[metric] * it.time_ms) / ms));
-  const most = largest(points.filter(drawn).flatMap((it) => [it[metric], ...spread(it)]));
+  const spread = (point) =>
+    point.samples.map((ms) => (metric === "time_ms" ? ms : (point[metric] * point.time_ms) / ms));
+  const most = largest(points.filter(drawn).flatMap((point) => [point[metric], ...spread(point)]));
   const holder = h("div.bars");
   const more = paged(points, holder, (point) => {
     const row = rows[point.row];
@@ -74,18 +74,20 @@ function profileBars(title, points, metric, nameOf, best) {
 }
 
 function skuProfile(sku, points, metric) {
-  const operations = [...grouped(points, (it) => it.operation).values()].map(fastestFirst);
+  const operations = [...grouped(points, (point) => point.operation).values()].map(fastestFirst);
   for (const group of operations) {
-    const usual = group.find((it) => isDefault(it) && isSound(it) && it.time_ms > 0);
+    const usual = group.find((point) => isDefault(point) && isSound(point) && point.time_ms > 0);
     for (const point of group) point.default = group.length > 1 && usual;
   }
-  const placed = points.filter((it) => isSound(it) && it.gflops > 0 && it.gbytes_per_second > 0);
+  const placed = points.filter(
+    (point) => isSound(point) && point.gflops > 0 && point.gbytes_per_second > 0,
+  );
   const compared = operations.filter((group) => group.length > 1);
   const bests = operations.map(([best]) => best);
   const panels = h(
     "div.panels",
     (bests.length > 1 || !compared.length) &&
-      profileBars(`Each operation's best on ${sku}`, bests, metric, (it) => it.operation),
+      profileBars(`Each operation's best on ${sku}`, bests, metric, (point) => point.operation),
     bests.length > 1 &&
       placed.length > 1 &&
       section("GFLOP/s against arithmetic intensity", intensityChart(placed)),
@@ -95,7 +97,7 @@ function skuProfile(sku, points, metric) {
       `${group[0].operation} on ${sku}`,
       group,
       metric,
-      (it) => it.configuration,
+      (point) => point.configuration,
       group[0],
     );
   return [panels, paged(compared, panels, panelOf, 24)];
@@ -106,12 +108,12 @@ function profileView(address) {
     isOnChosenSku(sku),
   );
   const metrics = [...PROFILE_METRICS].filter(([name]) =>
-    report.profile.some((it) => it[name] != null),
+    report.profile.some((point) => point[name] != null),
   );
   const body = h("div");
   const draw = (metric) =>
     body.replaceChildren(...bySku.flatMap(([sku, points]) => skuProfile(sku, points, metric)));
-  const [chosen] = metrics.find(([it]) => it === address.get("metric")) ??
+  const [chosen] = metrics.find(([name]) => name === address.get("metric")) ??
     metrics[0] ?? ["time_ms"];
   draw(chosen);
   const onchange = (metric) => (writeAddress("profile", [["metric", metric]]), draw(metric));

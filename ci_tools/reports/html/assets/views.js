@@ -8,18 +8,20 @@ const runName = (run) =>
 const linkColumn = (rowOf) =>
   textColumn(
     "Case",
-    (it) => rowOf(it).id,
-    (it) => caseLink(rowOf(it)),
+    (item) => rowOf(item).id,
+    (item) => caseLink(rowOf(item)),
   );
 
 const nameColumn = textColumn(
   "Case",
-  (it) => it.id,
-  (it) => h("span.name", breakable(it.id)),
+  (item) => item.id,
+  (item) => h("span.name", breakable(item.id)),
 );
 
 function changesView(address) {
-  const timed = rowsOnChosenSku().filter((row) => row.delta != null).sort((a, b) => b.delta - a.delta);
+  const timed = rowsOnChosenSku()
+    .filter((row) => row.delta != null)
+    .sort((a, b) => b.delta - a.delta);
   const most = largest([0.1, ...timed.map((row) => Math.abs(row.delta))]);
   const columns = present([
     linkColumn((row) => row),
@@ -82,13 +84,18 @@ function kernelsView(address) {
   const cut = report.kernelCount > report.kernels.length;
   const note = `The ${whole(report.kernels.length)} of ${whole(report.kernelCount)} kernels with the most spills and registers.`;
   const kernels = report.kernels.filter((pair) => isOnChosenSku(rowOf(pair).sku));
-  return [cut && h("p.muted", note), dataTable(columns, kernels, sortInAddress("kernels", address))];
+  return [
+    cut && h("p.muted", note),
+    dataTable(columns, kernels, sortInAddress("kernels", address)),
+  ];
 }
 
 function variantsView() {
   return onChosenSku(report.variants).map(({ sku, group, names, titles, rows: variants }) => {
-    const columns = [...names, ...titles].map((title, at) => textColumn(title, (it) => it[at]));
-    const cells = variants.map((it) => it.flat());
+    const columns = [...names, ...titles].map((title, at) =>
+      textColumn(title, (cells) => cells[at]),
+    );
+    const cells = variants.map((variant) => variant.flat());
     return section(`${group} on ${sku}`, dataTable(columns, cells));
   });
 }
@@ -96,9 +103,9 @@ function variantsView() {
 function carriedView() {
   const columns = [
     nameColumn,
-    textColumn("Last outcome", (it) => `was ${it.outcome}`),
-    numberColumn("Time", (it) => it.metrics?.time_ms, duration),
-    textColumn("Reason", (it) => it.reason),
+    textColumn("Last outcome", (old) => `was ${old.outcome}`),
+    numberColumn("Time", (old) => old.metrics?.time_ms, duration),
+    textColumn("Reason", (old) => old.reason),
   ];
   return report.carried.map(({ sku, label, cases }) =>
     section(`${sku} ${label}`, dataTable(columns, cases)),
@@ -133,7 +140,7 @@ function runPanel(run) {
       ],
       [
         "Devices",
-        run.devices.map((it) => present([it.name, it.arch, it.partition]).join(" ")).join("\n"),
+        run.devices.map((gpu) => present([gpu.name, gpu.arch, gpu.partition]).join(" ")).join("\n"),
       ],
       [
         "Baseline",
