@@ -49,7 +49,7 @@ class _Commands(click.Group):
         is_job = in_actions() and not ctx.resilient_parsing and {"-h", "--help"}.isdisjoint(words)
         if name and isinstance(command, Command) and command.is_uploaded and is_job:
             from ci_tools.cli.settings_file import lenient_options
-            from ci_tools.reports.earlier_job import invalidate_output
+            from ci_tools.reports.folder import invalidate_output
 
             invalidate_output(name, lenient_options(command, name, words))
         return name, command, words

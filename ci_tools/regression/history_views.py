@@ -17,7 +17,7 @@ from ci_tools.regression.history_store import by_sku, entries_of, open_store, re
 from ci_tools.regression.measures import movement
 from ci_tools.regression.slowdown import METRIC
 from ci_tools.regression.statistics import creep
-from ci_tools.reports.dispatch_tables import in_columns
+from ci_tools.reports.tables import in_columns
 from ci_tools.suites.selection import parse_expression
 from ci_tools.toolchain.backends.registry import canonical_name
 from ci_tools.util.errors import NothingSelectedError, suggest

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ci_tools.model.changes import Difference
-from ci_tools.reports.dispatch_tables import change_table
 from ci_tools.reports.markdown import Page, code, fence, folded, prose
 from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.overview import Entry, Fact, Member, Overview, overview_of
+from ci_tools.reports.tables import change_table
 from ci_tools.util.text import and_more
 
 _OPEN_CAUSES = 3

@@ -7,20 +7,24 @@ refuse a marked folder, so a command that is killed or stops early leaves nothin
 import os
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from ci_tools.model import coverage, results_file
+from ci_tools.model.coverage import remove_coverage
 from ci_tools.model.results import Results
 from ci_tools.model.results_file import JOURNAL, KEPT_OUTPUTS, NAME, UNFINISHED, is_unfinished
 from ci_tools.reports.html.page import render_html
+from ci_tools.reports.job_summary import remove_job_summary
 from ci_tools.reports.junit import render_junit
+from ci_tools.reports.search import is_among
 from ci_tools.reports.streams import in_actions
 from ci_tools.reports.summary import render_summary
 from ci_tools.util.errors import CiError, NothingSelectedError, UsageError
@@ -116,3 +120,23 @@ def hold_folder(
 
 def _names_in(path: Path) -> set[str]:
     return {name for name in (NAME, JOURNAL, *REPORTS) if (path / name).exists()}
+
+
+def invalidate_output(command: str, given: Mapping[str, Any]) -> None:
+    """Remove or mark what `command` writes. `given` has the options that could be parsed.
+
+    A runner's folders outlive its jobs, and later steps upload and post whatever they find there.
+    """
+    if isinstance(summaries := given.get("job_summary_path"), str):
+        with suppress(OSError):
+            remove_job_summary(summaries)
+    if not isinstance(out := given.get("out"), Path) or not out.exists():
+        return
+    with suppress(CiError, OSError):  # the command itself will meet it too, and say so
+        if command == "bundle":
+            out.unlink()
+        elif command == "coverage":
+            remove_coverage(out)
+        elif not is_among(out, (*(given.get("sources") or ()), given.get("recorded"))):
+            with hold_folder(out) as folder:
+                folder.invalidate()

@@ -16,9 +16,9 @@ from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.reports.blind_spots import BlindSpot, blind_spots, time_change
 from ci_tools.reports.causes import Group, Tone, failure_groups, news_groups
-from ci_tools.reports.dispatch_tables import why_untimed
 from ci_tools.reports.next_steps import NextStep, Reader
 from ci_tools.reports.specs import spec_uses
+from ci_tools.reports.tables import why_untimed
 from ci_tools.reports.wording import (
     against_the_base,
     carried_phrase,

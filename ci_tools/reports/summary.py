@@ -18,7 +18,7 @@ from ci_tools.reports.comment import add_overview
 from ci_tools.reports.markdown import Page, code, fence, folded, prose, table
 from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.specs import SpecUse, spec_uses
-from ci_tools.reports.variants import variant_tables
+from ci_tools.reports.tables import variant_tables
 from ci_tools.reports.wording import (
     carried_phrase,
     changes_of,

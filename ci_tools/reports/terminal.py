@@ -13,12 +13,11 @@ import msgspec
 
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
 from ci_tools.reports.causes import failure_of
-from ci_tools.reports.dispatch_tables import NAMED, change_lines
 from ci_tools.reports.next_steps import reader_here
 from ci_tools.reports.overview import Entry, Overview, overview_of
 from ci_tools.reports.specs import coverage_phrase
 from ci_tools.reports.streams import format_command, issue
-from ci_tools.reports.variants import variant_tables
+from ci_tools.reports.tables import NAMED, change_lines, variant_tables
 from ci_tools.reports.wording import matchers_phrase, spec_phrase
 from ci_tools.run.config import Config, Listener, open_config
 from ci_tools.run.request import Request

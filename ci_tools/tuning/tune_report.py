@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 
 from ci_tools.mlir.tuning_spec import matcher_names
 from ci_tools.model.case import Frozen
-from ci_tools.reports.dispatch_tables import aligned, figure, short_name
+from ci_tools.reports.tables import aligned, figure, short_name
 from ci_tools.tuning.proof import Status
 from ci_tools.tuning.search import LEAST_GAIN
 from ci_tools.tuning.trials import RootOpGroup

@@ -79,7 +79,7 @@ def _as_json(case: CaseDiff) -> dict[str, object]:
 
 def _lines(case: CaseDiff, top: int) -> Iterator[str]:
     from ci_tools.regression.measures import movement
-    from ci_tools.reports.dispatch_tables import change_lines
+    from ci_tools.reports.tables import change_lines
 
     base, head = case.base.metrics, case.head.metrics
     yield f"{case.head.id} on {case.head.label}"

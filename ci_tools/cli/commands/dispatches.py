@@ -33,7 +33,7 @@ def command(top: int, **given: Any) -> int:
     """
     from ci_tools.cli.request import request_from
     from ci_tools.model.results import Results, RunRecord
-    from ci_tools.reports.dispatch_tables import dispatch_lines, total_line
+    from ci_tools.reports.tables import dispatch_lines, total_line
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.run.dispatch_study import study_dispatches
 

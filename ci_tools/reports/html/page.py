@@ -19,7 +19,7 @@ from ci_tools.reports.causes import fails_on_the_base_too, failure_of
 from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.overview import Entry, facts_of, overview_of
 from ci_tools.reports.specs import spec_uses
-from ci_tools.reports.variants import variant_tables
+from ci_tools.reports.tables import variant_tables
 from ci_tools.reports.wording import (
     NEWS,
     carried_phrase,

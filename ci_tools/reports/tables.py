@@ -1,18 +1,32 @@
-"""Lays out a case's dispatches, and those that differ from the base, as tables."""
+"""Lays out tables: a case's dispatches, those that differ from the base, and its variants."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from ci_tools.model.case import Location
 from ci_tools.model.dispatches import DispatchChange, DispatchRow
 from ci_tools.model.results import CaseResult
 from ci_tools.reports.markdown import code, table
+from ci_tools.reports.wording import measure_of
 from ci_tools.util.text import counted
 
 _Cell = Callable[[DispatchRow], str]
 _LEFT = ("dispatch", "op", "shape", "types", "matcher", "source")
 
 NAMED = 5  # the dispatches that a report names for one case
+
+_VARIANT_METRICS = (
+    "time_ms",
+    "dispatch_count",
+    "module_bytes",
+    "spills",
+    "cosine",
+    "psnr",
+    "wrong_share",
+    "top_k",
+    "tolerance_used",
+)
 
 
 def in_columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> Iterator[str]:
@@ -132,3 +146,58 @@ def _calls_and_times(change: DispatchChange) -> str:
 
     base, head = side(change.base_calls, change.base_ms), side(change.head_calls, change.head_ms)
     return {"added": head, "removed": base}.get(change.change, f"{base} → {head}")
+
+
+class VariantTable(NamedTuple):
+    """A row for each variant, in the suite's order. Its first cells are the suite's own text."""
+
+    group: str
+    names: list[str]  # of the matrix
+    titles: list[str]  # of the other columns
+    rows: list[tuple[list[str], list[str]]]  # a variant's labels, and its other cells
+
+    def lines(self) -> Iterator[str]:
+        """Lay out the table as plain text."""
+        rows = [[*self.names, *self.titles], *([*labels, *cells] for labels, cells in self.rows)]
+        return in_columns(rows)
+
+
+def variant_tables(cases: Iterable[CaseResult]) -> Iterator[VariantTable]:
+    """Yield a table for each matrix of one SKU that ran more than one variant."""
+    groups: dict[tuple[str, tuple[str, ...]], list[tuple[CaseResult, list[str]]]] = {}
+    for result in cases:
+        if variant := result.case and result.case.variant:
+            key = (variant.group, tuple(variant.labels))
+            groups.setdefault(key, []).append((result, list(variant.labels.values())))
+    for (group, names), members in groups.items():
+        if len(members) < 2:
+            continue
+        results = [result for result, _ in members]
+        if len({tuple(labels) for _, labels in members}) < len(members):  # each generates several
+            names, members = ("case",), [(result, [result.id]) for result in results]
+        metrics = [
+            metric
+            for metric in _VARIANT_METRICS
+            if any(metric in result.metrics for result in results)
+        ]
+        rows = [
+            (
+                labels,
+                [result.outcome, *(_variant_cell(result, metric, results) for metric in metrics)],
+            )
+            for result, labels in members
+        ]
+        titles = ["outcome", *(measure_of(metric).name for metric in metrics)]
+        yield VariantTable(group, list(names), titles, rows)
+
+
+def _variant_cell(result: CaseResult, metric: str, siblings: Sequence[CaseResult]) -> str:
+    """Format a metric. A time is also given as a multiple of the fastest."""
+    if (value := result.metrics.get(metric)) is None:
+        return ""
+    fastest = (
+        min(sibling.metrics.get(metric, value) for sibling in siblings)
+        if metric == "time_ms"
+        else 0
+    )
+    return measure_of(metric).show(value) + (f" ({value / fastest:.2f}x)" if fastest else "")
