@@ -498,9 +498,14 @@ def _defined_by(operation: Operation) -> set[str | None]:
     return {operation.symbol}
 
 
+def resources_in(code: str) -> list[str]:
+    """List the names of the `dense_resource` blobs that the code uses."""
+    return re.findall(r"dense_resource<([^>]*)>", code)
+
+
 def with_resources(code: str, resources: Mapping[str, str]) -> str:
     """Return the code, followed by the `dense_resource` blobs that it uses."""
-    used = dict.fromkeys(re.findall(r"dense_resource<([^>]*)>", code)) if resources else {}
+    used = dict.fromkeys(resources_in(code)) if resources else {}
     entries = ",\n".join(f"  {name}: {resources[name]}" for name in used if name in resources)
     trailer = f"{{-# dialect_resources: {{ builtin: {{\n{entries}\n}} }} #-}}\n"
     return f"{code}\n{trailer if entries else ''}"

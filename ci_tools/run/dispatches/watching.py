@@ -1,12 +1,12 @@
 """Builds and runs a copy of a module that also returns what its dispatches read and wrote."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ci_tools.mlir import probes
 from ci_tools.mlir.inventory import DistinctDispatch
+from ci_tools.mlir.parse import resources_in
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built, chosen_spec, untuned_job
@@ -20,7 +20,6 @@ from ci_tools.toolchain.failure import ToolError
 
 # What one run may keep on the device and bring back. Each further run costs a compile of the model.
 _BYTES_AT_ONCE = 6 << 30
-_RESOURCE = re.compile(r"dense_resource<([^>]*)>")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def obstacle_to_watching(plan: Plan, dispatch: DistinctDispatch) -> str | None:
 
 
 def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
-    """The build, with the modules that watch the first call of each distinct dispatch."""
+    """Add the modules that watch the first call of each distinct dispatch to the build."""
     inventory = _with_weights(inventory_of(plan, built), budget)
     wanted = [
         dispatch for dispatch in inventory.dispatches if not obstacle_to_watching(plan, dispatch)
@@ -68,7 +67,7 @@ def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
 def watched(
     inventory: Inventory, module: DispatchModule, call: Call, budget: Budget
 ) -> Iterator[Watched]:
-    """Makes the case's call on a watching module. The tensors last until the block ends."""
+    """Make the case's call on a watching module. The tensors last until the block ends."""
     plan, by_key = (
         inventory.plan,
         {dispatch.record.key: dispatch for dispatch in inventory.dispatches},
@@ -100,7 +99,7 @@ def seen_in(
 
 
 def up_to(call: Call, function: str | None) -> Call:
-    """A sequence of calls, cut off after the first of that function."""
+    """Cut a sequence of calls off after the first of that function."""
     names = [step.function.name for step in call.steps]
     end = names.index(function) + 1 if function in names else None
     return replace(call, steps=call.steps[:end], read=())
@@ -108,7 +107,7 @@ def up_to(call: Call, function: str | None) -> Call:
 
 @contextmanager
 def _as_ours() -> Iterator[None]:
-    """The copy is ours, so its failure says nothing about the case's own module."""
+    """Report a failure of our copy as one of setup, since it says nothing of the case's module."""
     try:
         yield
     except UnreadableError as error:
@@ -127,14 +126,11 @@ def _probed(plan: Plan, batch: Sequence[DistinctDispatch]) -> probes.Probed:
 
 
 def _with_weights(inventory: Inventory, budget: Budget) -> Inventory:
-    """The recorded IR lacks large constants. Where there are some, it is printed again."""
+    """Print the IR again if it uses large constants, which the recorded IR lacks."""
     plan, index = inventory.plan, len(inventory.plan.modules) - 1
     last = [dispatch.module for dispatch in inventory.dispatches if dispatch.module_index == index]
     used = (
-        name
-        for module in last[:1]
-        for op in module.operations
-        for name in _RESOURCE.findall(op.located)
+        name for module in last[:1] for op in module.operations for name in resources_in(op.located)
     )
     if all(name in last[0].resources for name in used):
         return inventory
@@ -150,6 +146,7 @@ def _with_weights(inventory: Inventory, budget: Budget) -> Inventory:
 
 
 def batches(dispatches: Sequence[DistinctDispatch]) -> Iterator[list[DistinctDispatch]]:
+    """Group the dispatches of each function by as many as one run can bring back."""
     batch: list[DistinctDispatch] = []
     size = 0
     for dispatch in dispatches:
