@@ -114,7 +114,7 @@ def _devices(config: Config) -> Iterator[Finding]:
 
 
 def _trial(config: Config) -> Iterator[Finding]:
-    """Only a real compile and run shows that the SKU works."""
+    """Compile and run a small program, since only that shows that the SKU works."""
     if not config.toolchain.find("iree-compile"):
         yield Finding("sku", "ok", config.target.sku)
         return
@@ -132,7 +132,7 @@ def _trial(config: Config) -> Iterator[Finding]:
 
 
 def _simulator(config: Config) -> Iterator[Finding]:
-    """What it gets wrong is a warning, since cases that avoid it are still worth running."""
+    """Try the simulator. Its faults are warnings, since cases that avoid them can still run."""
     answers = dict(known_answers(config, Pipeline().checked))
     if right := [feature for feature, symptom in answers.items() if not symptom]:
         yield Finding("simulator", "ok", f"gets right: {', '.join(right)}")

@@ -65,16 +65,28 @@ def next_weight(module: Module, places: frozenset[str]) -> str | None:
     return None
 
 
-def onnx_operator_lines(imported: Path) -> dict[str, list[int]]:
-    """List, for each kind of ONNX node, the lines that hold one in the graph's own function."""
+def nodes_at(lines: Iterable[int], imported: Path, nodes: Iterable[Sequence[str]]) -> list[str]:
+    """Name the ONNX nodes at these lines, as `/layer1/conv (Conv)`, unless they were expanded.
+
+    The importer drops the names and keeps the order: the nth Conv of the text is the graph's nth.
+    """
+    names = defaultdict(list)
+    for kind, name, output in nodes:
+        names[kind].append(f"{name} ({kind})" if name else f"the {kind} that gives {output}")
     rows = defaultdict(list)
     with imported.open(errors="replace") as text:
         for number, line in enumerate(text, 1):
-            if line.startswith("  }"):
+            if line.startswith("  }"):  # the graph's own function ends
                 break
             if found := _OPERATOR.search(line[:2000]):
                 rows[found[1]].append(number)
-    return rows
+    named = {
+        row: name
+        for kind in rows
+        if len(rows[kind]) == len(names[kind]) and kind != "Constant"
+        for row, name in zip(rows[kind], names[kind], strict=True)
+    }
+    return [named[line] for line in sorted(set(lines)) if line in named]
 
 
 def source_places(module: Module, dispatches: Sequence[Dispatch]) -> Iterator[frozenset[str]]:

@@ -1,14 +1,15 @@
-"""Simplifies what is nested in a function: its branches, its loops and its generics."""
+"""Simplifies a function: its steps, its sizes, its branches, its loops and its generics."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_tools.mlir import syntax as mlir
 from ci_tools.mlir.parse import Block, Module, Operation
 from ci_tools.mlir.program import Program
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.types import float_types_in, sizes_of
 
 _BEFORE_THE_TYPE = re.compile(r" -> | : | to | into ")
 _BLOCK_ARGUMENT = re.compile(r"(%[\w$.-]+): (.*)")
@@ -23,6 +24,12 @@ _CONTROL_FLOW = re.compile(r"\bs?cf\.(?:if|for|while|index_switch|br|cond_br|swi
 TO_BLOCKS = (
     "--pass-pipeline=builtin.module(inline{default-pipeline=},util.func(iree-top-level-scf-to-cfg))"
 )
+_WIDEST_WINDOW = 7
+# Other sizes or indices could send these out of bounds, where any result is allowed.
+_INDEXED = re.compile(
+    r"tensor\.extract |[gG]ather|[sS]catter|embedding|aten\.index|dynamic_\w*slice"
+)
+_WHILE = re.compile(r"\.while\b|prim\.Loop")
 _MOST_PATHS = 4
 _MOST_VISITS = 4  # of the average block
 _GENERIC = re.compile(
@@ -234,3 +241,81 @@ def in_one_line(text: str) -> str | None:
         return None
     operands = mlir.renamed(found["operands"], tensors)
     return f"{found['result']} = {found['name']} {operands} : {found['type']}"
+
+
+def sizes_in(program: Program) -> list[int]:
+    """List the sizes of its tensors, the largest first."""
+    names = [
+        *program.arguments,
+        *(name for statement in program.statements for name in statement.results),
+    ]
+    sizes = {size for name in names for size in sizes_of(program.types[name])}
+    return sorted((size for size in sizes if size and size > 1), reverse=True)
+
+
+def size_changes(size: int, present: Sequence[int]) -> Iterator[dict[int, int]]:
+    """Yield ways to shrink a size, the boldest first: alone, and with those that follow it."""
+    if size not in present:
+        return
+    for smaller in sorted({1, 2, size // 16, size // 4, size // 2} - {0, size}):
+        alone = {size: smaller}
+        # A reshape multiplies, a window or a pad adds, and a stride does both.
+        products = {other: other // size * smaller for other in present if other % size == 0}
+        windows = {
+            other: other - size + smaller for other in present if 0 <= other - size < _WIDEST_WINDOW
+        }
+        strided = {
+            other: other - 2 * (size - smaller)
+            for other in present
+            if 0 <= other - 2 * size < _WIDEST_WINDOW
+        }
+        sums = {other: other - size + smaller for other in present if other - size in present}
+        tried = []
+        for change in (alone, products, windows, alone | strided, alone | sums):
+            if change not in tried:
+                tried.append(change)
+                yield change
+
+
+def name_of_size(program: Program, size: int) -> str:
+    """Call a size M, N or K, if the program has one matrix product that settles it."""
+    products = [step for step in program.ops if step.name.endswith(("matmul", ".mm", "MatMul"))]
+    if len(products) == 1 and "indexing_maps" not in products[0].text:
+        left = sizes_of(program.types[products[0].uses[0]])
+        result = sizes_of(program.types[products[0].results[0]])
+        sizes = zip("MNK", [*result[-2:], *left[-1:]], strict=False)
+        if len(result) > 1 and (names := [name for name, length in sizes if length == size]):
+            return " and ".join(names)
+    return "a dimension"
+
+
+def without(program: Program, step: Operation) -> Iterator[Program]:
+    """Yield the ways to drop a step: cut the program there, or pass an operand on in its place."""
+    if set(step.results) & set(program.results):
+        yield program.without_last([step])
+        return
+    yield program.sliced(program.results, [step])
+    computed = {
+        *program.arguments,
+        *(name for operation in program.ops for name in operation.results),
+    }
+    for name in step.uses if len(step.results) == 1 else ():
+        if name in computed and program.types[name] == program.types[step.results[0]]:
+            yield program.renamed({step.results[0]: name})
+
+
+def is_indexed(text: str) -> bool:
+    """Tell whether code reads or writes at places that its data chooses."""
+    return bool(_INDEXED.search(mlir.bare_code(text)))
+
+
+def may_change(step: Operation) -> Callable[[str], bool]:
+    """Tell by type which of its values can differ, with no index astray and no endless loop."""
+    indexed, repeats = is_indexed(step.text), _WHILE.search(mlir.bare_code(step.text))
+    return lambda kind: bool(
+        (not indexed or float_types_in(kind)) and (not repeats or sizes_of(kind))
+    )
+
+
+def is_dynamic(kind: str) -> bool:
+    return kind.startswith("tensor<") and "?" in kind

@@ -1,5 +1,6 @@
 """Imports an ONNX model with the toolchain's own importer."""
 
+import json
 import os
 import re
 import sys
@@ -41,6 +42,16 @@ while pending:
         if field.message_type:
             pending += [value] if hasattr(value, "ListFields") else value
 """
+_LIST_NODES = """
+import json, sys, onnx
+def nodes(graph):
+    for node in graph.node:
+        yield node.op_type, node.name, [*node.output, ""][0]
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)
+with open(sys.argv[2], "w") as out:
+    json.dump(list(nodes(onnx.load(sys.argv[1], load_external_data=False).graph)), out)
+"""
 _WRITE_CONTROL = """
 import onnx.parser
 header = '<ir_version: 8, opset_import: ["" : 17]>'
@@ -73,6 +84,14 @@ def external_data(model: Artifact, cache: Cache) -> list[Path]:
             raise InfrastructureError(f"{problem}. Download both, and give the model's path.")
         raise InfrastructureError(f"{model.path} keeps weights in {missing}. Put that file there.")
     return data
+
+
+def nodes_of(model: Artifact, cache: Cache) -> list[list[str]]:
+    """List the kind, name and first output of each node in order. None, if that fails."""
+    with cache.scratch() as folder:
+        command = [sys.executable, "-P", "-c", _LIST_NODES, str(model.path), "nodes.json"]
+        is_listed = run_process(command, timeout=600, cwd=folder).ok
+        return json.loads((folder / "nodes.json").read_text()) if is_listed else []
 
 
 def import_onnx(

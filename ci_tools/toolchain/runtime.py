@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from ci_tools.mlir.parse import ASYNC
-from ci_tools.model.tensors.dtypes import TensorError, TensorType
+from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer, is_packed
 from ci_tools.model.tensors.tensor import Tensor, read_npy, read_raw
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
@@ -24,6 +26,7 @@ from ci_tools.util.shipped import own_code
 _EXPORT = re.compile(r"^ +\[ *\d+\] (\S+?)\((.*?)\) -> \((.*)\)$((?:\n {6,}\w.*)*)", re.MULTILINE)
 _PRINTED_TYPE = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\n)?([^=\n]+)=", re.MULTILINE)
 HAS_THRESHOLD_FLAG = ("f16", "f32", "f64")  # the types with an --expected_*_threshold
+_INLINE_ELEMENTS = 32
 _FULL_BELOW_BYTES = 1 << 20
 _NOT_NPY = "unsupported data encoding"
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
@@ -156,3 +159,19 @@ def _function(name: str, arguments: str, results: str, reflection: str) -> Funct
 
 def _listed(types: str) -> tuple[str, ...]:
     return tuple(types.split(", ")) if types else ()
+
+
+def spelt_inline(tensor: Tensor) -> str | None:
+    """Spell a tensor as --input takes it inline, if it is a splat or has only a few elements."""
+    flat = tensor.array.ravel()
+    if not flat.size:
+        return str(tensor.type)
+    plain = is_integer(tensor.dtype) or tensor.dtype in HAS_THRESHOLD_FLAG
+    if not plain or tensor.dtype == "i1" or is_packed(tensor.dtype) or not np.isfinite(flat).all():
+        return None
+    flat = flat[:1] if (flat == flat[0]).all() else flat
+    if flat.size > _INLINE_ELEMENTS:
+        return None
+    # The tools read f16 through f32, whose shortest form is exact for both.
+    numbers = flat.astype("float32") if tensor.dtype == "f16" else flat
+    return f"{tensor.type}={' '.join(str(number).removesuffix('.0') for number in numbers)}"

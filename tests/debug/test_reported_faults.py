@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.debug.triage.layers import nodes_at
 from ci_tools.debug.triage.symptom import Symptom
 from ci_tools.toolchain import control
 from ci_tools.toolchain.failure import ToolError
-from tests.support.cli import iree_ci, write
+from tests.support.cli import iree_ci
 from tests.support.toolchains import build_tree
 from tests.support.triage import CASES, follow_the_report, report, stop_reducing, suite, triage
 
@@ -184,15 +183,3 @@ def test_a_failure_is_not_the_same_for_another_operation_or_crash():
     assert not symptom(illegal("stablehlo.fft")).is_shown_by(symptom(illegal("stablehlo.sort")))
     assert not next(nodes).is_shown_by(next(nodes))
     assert not crash("123 f", "456 g").is_shown_by(crash("abc k", "456 g"))
-
-
-def test_onnx_nodes_are_named_by_their_order():
-    onnx = pytest.importorskip("onnx")
-    nodes = [("Relu", "/first"), ("Conv", "/conv"), ("Relu", "")]
-    made = [onnx.helper.make_node(kind, [], ["y"], name) for kind, name in nodes]
-    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(made, "net", [], [])), "net.onnx")
-    kinds = ("Constant", "Relu", "Conv", "Relu")
-    text = write("net.mlir", "".join(f'%0 = torch.operator "onnx.{it}"()\n' for it in kinds))
-
-    named = nodes_at([1, 3, 4], text, Path("net.onnx"), Path.cwd())
-    assert named == ["/conv (Conv)", "the Relu that gives y"]

@@ -42,7 +42,7 @@ Verdict = Literal["good", "bad", "skip"]
 def builds_between(
     good: str, bad: str, among: Sequence[str], config: Config, *, nightlies: bool
 ) -> list[str]:
-    """The ends are first and last. Where nothing tells their order, `good` is the older."""
+    """List the builds from end to end. Where nothing tells their order, `good` is the older."""
     if good == bad:
         raise UsageError(f"--good and --bad are both {good}. Give two different builds.")
     if among:
@@ -60,18 +60,20 @@ def builds_between(
     (low, oldest), (high, newest) = sorted([(orders[0], good), (orders[1], bad)])
     daily = nightlies or math.isfinite(low[3]) or math.isfinite(high[3])
     versions = [*_releases(config, high), *(nightly_versions() if daily else ())]
-    inner = {order: it for it in versions if (order := _order(it)) and low < order < high}
+    inner = {
+        order: version for version in versions if (order := _order(version)) and low < order < high
+    }
     return [oldest, *(inner[order] for order in sorted(inner)), newest]
 
 
 def have_releases_between(one: str, other: str, config: Config) -> bool:
-    """Whether their versions show that at least one minor release lies between the two builds."""
+    """Tell whether at least one minor release is known to lie between two builds."""
     first, second = (_order_of_end(end, config) for end in (one, other))
     return bool(first and second and first[0] == second[0] and abs(first[1] - second[1]) > 1)
 
 
 def _releases(config: Config, newest: _Order) -> list[str]:
-    """As pip lists them; failing that, as it last did, and every minor release up to `newest`."""
+    """List the releases as pip does, or else as it last did, with every minor release."""
     note = key_of("releases")
     if not config.options.offline:
         command = [sys.executable, "-m", "pip", "index", "versions", "iree-base-compiler"]
@@ -85,7 +87,7 @@ def _releases(config: Config, newest: _Order) -> list[str]:
 
 
 def _order(version: str) -> _Order | None:
-    """A nightly comes before the release whose number it bears."""
+    """Return a sort key. A nightly comes before the release whose number it bears."""
     if not (found := RELEASE.fullmatch(version)):
         return None
     major, minor = map(int, found[1].split("."))

@@ -74,7 +74,7 @@ def bisect(
     tell: Callable[[JudgedBuild], None],
     good: str | None = None,
 ) -> Bisection:
-    """`builds` are oldest first. `good` is the end given as good, which counts if both fail."""
+    """Search builds, which are oldest first. `good` counts only if both ends fail."""
     low, high = 0, len(builds) - 1
     ends = [measure(builds[low]), measure(builds[high])]
     failed = next((end.stage for end in ends if end.verdict == "bad"), None)
@@ -145,10 +145,12 @@ def conclusion(found: Bisection) -> str:
     if found.change in ("stage", "error"):
         did = f"The failure of {found.id} changed"
         newest = found.steps[1]
-        pair = [it for it in found.steps if it.toolchain in (found.last_good, found.first_bad)]
-        pair.sort(key=lambda it: (it.stage == newest.stage, it.signature == newest.signature))
+        pair = [
+            step for step in found.steps if step.toolchain in (found.last_good, found.first_bad)
+        ]
+        pair.sort(key=lambda step: (step.stage == newest.stage, step.signature == newest.signature))
         describe = _failure if found.change == "stage" else _error
-        sides = " and ".join(f"{it.toolchain} {describe(it)}" for it in pair)
+        sides = " and ".join(f"{step.toolchain} {describe(step)}" for step in pair)
     else:
         did = f"{subject} {words[found.change or 'break']}"
         sides = f"{found.last_good} is good and {found.first_bad} is bad"
@@ -168,11 +170,11 @@ def _error(step: JudgedBuild) -> str:
 
 
 def _other_failure(found: Bisection) -> str:
-    """Points to an end's failure that the change which was found does not explain."""
+    """Point to an end's failure that the change which was found does not explain."""
     if found.change not in ("break", "fix"):
         return ""
-    end, *other_end = (it for it in found.steps[:2] if it.verdict == "bad")
-    beside = next(it for it in found.steps if it.toolchain == found.first_bad)
+    end, *other_end = (step for step in found.steps[:2] if step.verdict == "bad")
+    beside = next(step for step in found.steps if step.toolchain == found.first_bad)
     if other_end:
         return (
             f" There it {_failure(beside)}, while {end.toolchain} {_failure(end)}. To find where"
@@ -196,7 +198,7 @@ def _no_change(found: Bisection) -> str:
 
 
 def _limit_between(ends: Sequence[JudgedBuild]) -> float | None:
-    """None where the ends cannot be told apart."""
+    """Return a limit that parts the two ends, or None if they cannot be told apart."""
     if ends[0].value is None or ends[1].value is None:
         return None
     least, most = sorted((ends[0].value, ends[1].value))
@@ -210,7 +212,7 @@ def _straddles(samples: Sequence[float], limit: float | None) -> bool:
 
 
 def _pooled(first: JudgedBuild, second: JudgedBuild) -> JudgedBuild:
-    """Two timings of one build as one, where the first had samples on both sides of the limit."""
+    """Join two timings of one build, where the first had samples on both sides of the limit."""
     samples = sorted((*first.samples, *second.samples))
     value = samples[len(samples) // 2]
     return structs.replace(
@@ -250,7 +252,7 @@ def search(
             terminal.say(f"each end agrees with its own CPU reference; now using that of {good}")
             judge.reference_build = good
             found = bisect(case.id, builds, metric, Standard(stage, limit), try_build, tell, good)
-        verdicts = {it.toolchain: it.verdict for it in found.steps}
+        verdicts = {step.toolchain: step.verdict for step in found.steps}
         if (verdicts.get(good), verdicts.get(bad)) == ("bad", "good"):
             terminal.notice(f"{good} is the bad end and {bad} the good one")
         found = replace(found, simulated=config.options.is_simulated and metric == "correctness")
@@ -264,7 +266,9 @@ def search(
                 f"--among left out releases between {pair[0]} and {pair[1]}, and the change may lie"
                 " in one of those. To find out, bisect between the two without it"
             )
-        terminal.say(f"\n{conclusion(found)}{' The runs were simulated.' * found.simulated}")
+        terminal.say(
+            f"\n{conclusion(found)}{' The runs were simulated.' if found.simulated else ''}"
+        )
     if request.as_json:
         print_json(found)
     if found.status == "interrupted":

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
+from ci_tools.debug.triage.record import SideRecord
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.program import Program, read_program
 from ci_tools.mlir.syntax import UnreadableError
@@ -24,25 +24,17 @@ from ci_tools.toolchain.call import Call, Invocation, Outputs, Use
 from ci_tools.toolchain.compiler import LOCATED, CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.launcher import SimulatorError
+from ci_tools.toolchain.pass_log import PassLog
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util.flags import without
-from ci_tools.util.process import Finished
 
 Input = Tensor | str  # text is passed to --input as it stands, as a bare number is
 
 RUNS = 3  # of a program that may fail only now and then
 INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
 _PRINTED = "printed.mlir"
-_LOG = "compile.log"
 _KEPT_MODULES = 8
 _LEAST_SECONDS = 60.0  # a case's timeout may be too short for the extra work that is done here
-
-
-class _Logging(Budget):
-    """Sends a tool's messages to a file, since the IR that it prints can outgrow memory."""
-
-    def run(self, argv: Sequence[str | Path], *rest: Any, **named: Any) -> Finished:
-        return super().run(["/bin/sh", "-c", f'exec "$@" 2>{_LOG}', "sh", *argv], *rest, **named)
 
 
 @dataclass(frozen=True)
@@ -70,20 +62,20 @@ class Candidate:
 
     @property
     def given(self) -> dict[str, Input]:
-        """All that it starts from, under the names that `read` uses."""
-        return {**self.values, **{input_name(at): it for at, it in enumerate(self.inputs)}}
+        """Return all that it starts from, under the names that `read` uses."""
+        return {**self.values, **{input_name(at): value for at, value in enumerate(self.inputs)}}
 
     @property
     def sequence(self) -> tuple[Step, ...]:
         return self.steps or (Step(self.function, tuple(map(Use, self.given))),)
 
     def with_inputs(self, change: Callable[[Input], Input]) -> "Candidate":
-        values = {name: change(it) for name, it in self.values.items()}
+        values = {name: change(value) for name, value in self.values.items()}
         return replace(self, inputs=tuple(map(change, self.inputs)), values=values)
 
     def reading_all(self) -> "Candidate":
-        """Every tensor that it is given, or names, is an output too."""
-        given = [name for name, it in self.given.items() if isinstance(it, Tensor)]
+        """Make an output of every tensor that it is given, or names."""
+        given = [name for name, value in self.given.items() if isinstance(value, Tensor)]
         named = (name for step in self.steps for name in step.results)
         return replace(self, read=tuple(dict.fromkeys([*given, *named])), focus=None)
 
@@ -93,7 +85,7 @@ def input_name(index: int) -> str:
 
 
 def as_input(value: Input, kind: str) -> Input:
-    """A result as an argument of this type. A number comes back as a tensor, and goes as text."""
+    """Turn a result into an argument. A number comes back as a tensor, and goes as text."""
     if isinstance(value, str) or element_of(kind):
         return value
     return str(value.array.item() + 0)
@@ -117,12 +109,16 @@ class Builder:
 
     @cached_property
     def job(self) -> CompileJob:
-        """Of the case's own source, without the spec."""
+        """Return the job for the case's own source, without the spec."""
         return untuned_job(self.plan, self.whole)
 
     @property
     def weight_paths(self) -> list[tuple[str, Path]]:
         return [(scope, file.path) for scope, file in self.weights]
+
+    def record(self, why: str = "") -> SideRecord:
+        plan, tools = self.plan, self.toolchain.record()
+        return SideRecord(plan.target.sku, tools, self.job.flags, None, why, plan.is_simulated)
 
     def with_flags(self, flags: Sequence[str]) -> "Builder":
         return replace(self, plan=self.plan.with_flags(flags))
@@ -132,13 +128,13 @@ class Builder:
         return replace(self, plan=replace(self.plan, case=case))
 
     def within(self, stage: str, seconds: float) -> "Builder":
-        """With this time limit for `compile` or for `run`."""
+        """Return this side with a time limit for `compile` or for `run`."""
         if stage == "compile":
             return replace(self, compile_seconds=seconds)
         return replace(self, run_seconds=seconds)
 
     def seconds_to(self, stage: str | None = None) -> float:
-        """The time limit of `compile`, of `run`, or of any other tool."""
+        """Return the time limit of `compile`, of `run`, or of any other tool."""
         own = {"compile": self.compile_seconds, "run": self.run_seconds}.get(stage or "")
         return max(self.plan.timeout, _LEAST_SECONDS) if own is None else own
 
@@ -164,14 +160,14 @@ class Builder:
         return [*outputs.results, *(outputs.values[name] for name in candidate.read)]
 
     def written_by(self, candidate: Candidate) -> tuple[str, ...] | None:
-        """The arguments that it writes in place. None where there is no worker to see that."""
+        """List the arguments that it writes in place. None if there is no worker to see that."""
         outputs = self._call(self.compile(candidate.source), candidate, watch=True)
         return outputs.written if outputs.by_worker else None
 
     def call_of(
         self, compiled: CompiledModule, candidate: Candidate, given: Mapping[str, str]
     ) -> Call:
-        """`given` is `candidate.given`, as --input takes it."""
+        """Describe the calls. `given` is `candidate.given`, as --input takes it."""
         steps = []
         for step in candidate.sequence:
             budget = Budget(self.seconds_to())
@@ -192,8 +188,8 @@ class Builder:
 
         with self.plan.config.cache.scratch() as folder:
             given = {
-                name: _argument(it, folder / f"in{n}.bin")
-                for n, (name, it) in enumerate(candidate.given.items())
+                name: _argument(value, folder / f"in{n}.bin")
+                for n, (name, value) in enumerate(candidate.given.items())
             }
             call, budget = self.call_of(compiled, candidate, given), Budget(self.seconds_to("run"))
             try:
@@ -219,16 +215,12 @@ class Builder:
             del self._modules[next(iter(self._modules))]
         return module
 
-    def compile_logging(
-        self, source: Artifact, flags: Sequence[str], folder: Path
-    ) -> tuple[Finished, Path]:
-        """Compile on one thread inside the folder, and return the file that holds its messages."""
-        flags = [*flags, *({"--mlir-disable-threading"} - set(self.job.flags))]
-        budget = _Logging(self.seconds_to("compile"))
-        return self.plan.compiler.invoke(self.job_for(source), flags, budget, folder), folder / _LOG
+    def passes(self, source: Artifact) -> PassLog:
+        seconds = self.seconds_to("compile")
+        return PassLog(self.plan.compiler, self.plan.config.cache, self.job_for(source), seconds)
 
     def read(self, source: Artifact, function: str | None, *passes: str) -> Program:
-        """A function of the source, after iree-opt's `passes`."""
+        """Read a function of the source, after iree-opt's `passes`."""
         printed = self.optimised(source, *passes, *LOCATED)
         generic = self.optimised(self.source(printed), "--mlir-print-op-generic")
         return read_program(Module.parse(printed), Module.parse(generic), function)
@@ -237,15 +229,18 @@ class Builder:
         return self.read(self.source(self.compile_to("input", source)), function, INLINE)
 
     def functions_of(self, source: Artifact, first: str | None) -> list[str | None]:
-        """The public ones."""
+        """List the public functions, starting with `first`."""
         try:
-            names = [it.symbol for it in Module.parse(self.optimised(source)).public_functions]
+            names = [
+                function.symbol
+                for function in Module.parse(self.optimised(source)).public_functions
+            ]
         except (ToolError, UnreadableError):
             return [first]
         return sorted(names, key=lambda name: name != first)
 
     def optimised(self, source: Artifact, *flags: str) -> str:
-        """What iree-opt prints."""
+        """Return what iree-opt prints."""
         cache, installed = self.plan.config.cache, self.plan.config.varied(toolchain=None).toolchain
         tool = self.toolchain.find("iree-opt") or installed.tool("iree-opt")
         # Under the name that the compiler knows it by, so that their locations agree.

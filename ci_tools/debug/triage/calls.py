@@ -23,7 +23,7 @@ class WrongCall:
 
 
 def first_wrong_call(oracle: Oracle, whole: Trial) -> WrongCall | None:
-    """The first call after which a result, a named tensor or a global is wrong."""
+    """Find the first call after which a result, a named tensor or a global is wrong."""
     case = whole.candidate
     turns = [(at, turn) for at, step in enumerate(case.steps) for turn in range(step.repeat)]
     watched, symbols = _showing_globals(oracle, case)
@@ -58,31 +58,35 @@ def _showing_globals(oracle: Oracle, case: Candidate) -> tuple[Candidate, list[s
 
 
 def _start_of(case: Candidate, count: int, symbols: Sequence[str] = ()) -> Candidate:
-    """The first `count` turns. The globals of these `symbols` are then read, as `@symbol`."""
+    """Keep the first `count` turns, and then read the globals of `symbols` as `@symbol`."""
     steps = []
     for step in case.steps:
         if count > 0:
             steps.append(replace(step, repeat=min(step.repeat, count)))
         count -= step.repeat
     if symbols:
-        steps.append(Step(GETTER, (), tuple(f"@{it}" for it in symbols)))
+        steps.append(Step(GETTER, (), tuple(f"@{symbol}" for symbol in symbols)))
     return replace(case, steps=tuple(steps)).reading_all()
 
 
 def _alone(oracle: Oracle, case: Candidate, step: Step, before: Candidate) -> Candidate:
-    """One turn, on what the trusted side holds before it. Globals become arguments and results."""
+    """Make one turn on what the trusted side holds. Globals become arguments and results."""
     values = dict(case.values)
     if before.steps and before.read:
         outputs = oracle.outputs(before)
         values.update(zip(before.read, outputs[-len(before.read) :], strict=True))
-    inputs = [values[it.name] for it in step.inputs]
-    if any(it.function == GETTER for it in before.steps):
+    inputs = [values[use.name] for use in step.inputs]
+    if any(earlier.function == GETTER for earlier in before.steps):
         function = without_state(oracle.failing.read_as_linalg(case.source, step.function))
         if function.loads or function.stores:
             program = function.program
             given: dict[str, Input] = dict(zip(program.arguments, inputs, strict=False))
             given |= {name: values[f"@{symbol}"] for symbol, name in function.loads.items()}
-            loads = [it for it in program.statements if set(it.results) & given.keys()]
+            loads = [
+                statement
+                for statement in program.statements
+                if set(statement.results) & given.keys()
+            ]
             outputs_of_it = (*program.results, *program.writes.values(), *function.stores.values())
             program = program.sliced(list(dict.fromkeys(outputs_of_it)), loads)
             inputs = [as_input(given[name], program.types[name]) for name in program.arguments]
@@ -92,17 +96,17 @@ def _alone(oracle: Oracle, case: Candidate, step: Step, before: Candidate) -> Ca
 
 
 def _fewest(oracle: Oracle, whole: Trial, count: int) -> Trial:
-    """Cuts the calls after the first wrong one where that shows, and drops those not needed."""
+    """Cut the calls after the first wrong one where that shows, and drops those not needed."""
     start = oracle.attempt(_start_of(whole.candidate, count))
     best = start if start.fails else whole
     case = best.candidate
 
     def fails_with(kept: Collection[str]) -> bool:
         nonlocal best
-        steps = tuple(it for at, it in enumerate(case.steps) if str(at) in kept)
+        steps = tuple(step for at, step in enumerate(case.steps) if str(at) in kept)
         names = set(case.values)
         for step in steps:
-            if any(it.name not in names for it in step.inputs):
+            if any(use.name not in names for use in step.inputs):
                 return False
             names.update(step.results)
         trial = oracle.attempt(replace(case, steps=steps).reading_all()) if steps else None

@@ -1,4 +1,4 @@
-"""What a failure depends on: chance, the inputs, the spec's matchers, flags and the release."""
+"""Finds what a failure depends on: chance, inputs, a spec's matchers, flags and the release."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ _NAMES_THE_TARGET = (
 
 def repeatability(oracle: Oracle, whole: Candidate, found: Classification) -> Classification:
     trials = [oracle.attempt(whole) for _ in range(RUNS)]
-    outputs = {tuple(hash(it.array.tobytes()) for it in trial.actual) for trial in trials}
+    outputs = {tuple(hash(tensor.array.tobytes()) for tensor in trial.actual) for trial in trials}
     failed = sum(bool(trial.fails) for trial in trials)
     same = len(outputs) == 1 and failed in (0, RUNS)
     return structs.replace(found, runs=RUNS, failed_runs=failed, same_every_run=same)
@@ -38,7 +38,9 @@ def input_dependence(oracle: Oracle, whole: Candidate, found: Classification) ->
     makers: dict[str, Callable[[Array], Array]] = {
         "all zeros": np.zeros_like,
         "all ones": np.ones_like,
-        "the same values shuffled": lambda it: random.permutation(it.ravel()).reshape(it.shape),
+        "the same values shuffled": lambda array: random.permutation(array.ravel()).reshape(
+            array.shape
+        ),
     }
 
     def changed(value: Input, name: str) -> Input:
@@ -60,7 +62,7 @@ def input_dependence(oracle: Oracle, whole: Candidate, found: Classification) ->
 def spec_blame(
     oracle: Oracle, candidate: Candidate, whole: tuple[Oracle, Candidate], found: Classification
 ) -> Classification:
-    """Searches on the reproducer, which is quick, and confirms on the whole case."""
+    """Search on the reproducer, which is quick, and confirms on the whole case."""
     side = oracle.failing
     assert side.spec
     untuned = oracle.against(replace(side, spec=None)).attempt(candidate).fails
@@ -88,7 +90,9 @@ def flag_blame(oracle: Oracle, candidate: Candidate, found: Classification) -> C
 
     @cache
     def fails_with(kept: frozenset[str]) -> bool | None:
-        side = oracle.failing.with_flags([it for it in flags if it in kept or it not in optional])
+        side = oracle.failing.with_flags(
+            [option for option in flags if option in kept or option not in optional]
+        )
         return oracle.against(side).attempt(candidate).fails
 
     kept = needed(optional, lambda some: bool(fails_with(frozenset(some))))
@@ -99,7 +103,7 @@ def flag_blame(oracle: Oracle, candidate: Candidate, found: Classification) -> C
 
 
 def release_blame(oracle: Oracle, candidate: Candidate, found: Classification) -> Classification:
-    """Whether the installed release fails too, with the same flags."""
+    """Check whether the installed release fails too, with the same flags."""
     failing = oracle.failing
     side = replace(failing, plan=failing.plan.with_flags(failing.job.flags).with_toolchain(None))
     fails = oracle.against(side).attempt(candidate).fails
@@ -108,7 +112,7 @@ def release_blame(oracle: Oracle, candidate: Candidate, found: Classification) -
 
 
 def needed(items: Sequence[str], fails_with: Callable[[Collection[str]], bool]) -> list[str]:
-    """A subset that still fails, found by dropping ever smaller runs of the items."""
+    """Return a subset that still fails, by dropping ever smaller runs of the items."""
     kept, size = list(items), len(items)
     while size:
         start = 0

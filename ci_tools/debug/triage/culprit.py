@@ -4,7 +4,6 @@ The evaluator follows the program as far as `flow`. Past that, a dispatch that i
 shows code generation to be at fault, and dispatches that are each right show the stream phase.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,23 +22,12 @@ from ci_tools.mlir.dispatches import Dispatch, find_dispatches, standalone
 from ci_tools.mlir.host import Launch
 from ci_tools.mlir.inventory import distinct_dispatches
 from ci_tools.mlir.parse import Module
-from ci_tools.mlir.passes import Pass, snapshots_in
+from ci_tools.mlir.passes import Pass
 from ci_tools.mlir.program import FUNCTION
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.run.dispatches.watching import Seen, batches, seen_in
-from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.compiler import LOCATED
 from ci_tools.toolchain.failure import ToolError
-
-IMPORT, STREAM, CODE_GENERATION = "input", "stream", "executable-targets"
-_EVALUATED = ("abi", "preprocessing", "global-optimization", "dispatch-creation", "flow")
-_LATER = (STREAM, "executable-sources", "executable-configurations", CODE_GENERATION, "hal", "vm")
-_PRINTING = (
-    *(f"--mlir-print-ir-{how}" for how in ("after-all", "after-change", "module-scope")),
-    *LOCATED,
-    # Weights would be printed once for each pass. They are taken from the phases' modules instead.
-    "--mlir-elide-resource-strings-if-larger=8192",
-)
+from ci_tools.toolchain.pass_log import CODE_GENERATION, IMPORT, PHASES, STREAM
 
 
 @dataclass(frozen=True)
@@ -99,7 +87,7 @@ class CulpritSearch:
     def is_wrong(self, module: Module, precision: Precision = WIDE) -> bool | None:
         """Evaluate a form of the program. None if the evaluator cannot."""
         try:
-            outputs = self.evaluation.outputs(self.evaluation.evaluator(module, precision))
+            outputs = self.evaluation.outputs(module, precision)
         except UndefinedBehaviourError:  # the trusted side had a value, so the compiler has lost it
             return True
         except NO_VALUE as error:
@@ -116,7 +104,7 @@ class CulpritSearch:
     def _first_wrong_phase(self) -> str | None:
         """Walk back from `flow` to a phase that is right. The late phases change the most."""
         wrong = None
-        for phase in (*reversed(_EVALUATED), IMPORT):
+        for phase in reversed(PHASES[: PHASES.index("flow") + 1]):
             verdict = self._is_wrong_at(phase)
             if verdict is False:
                 return wrong
@@ -133,10 +121,8 @@ class CulpritSearch:
 
     def _search_passes(self, phase: str, folder: Path) -> GuiltyPass | None:
         """Bisect the passes. One is guilty only if the IR just before it was seen to be right."""
-        side, source = self.side, self.candidate.source
-        flags = [f"--compile-to={phase}", *_PRINTING, "-o", "printed.mlir"]
-        _, log = side.compile_logging(source, flags, folder)
-        snapshots, weights = snapshots_in(log), side.module_at(IMPORT, source).resources
+        snapshots = self.side.passes(self.candidate.source).snapshots(phase, folder)
+        weights = self.side.module_at(IMPORT, self.candidate.source).resources
 
         def module_after(index: int) -> Module:
             module = Module.parse(snapshots[index].text())
@@ -160,20 +146,27 @@ class CulpritSearch:
         sites = find_dispatches(module, self.candidate.sequence[-1].function)
         unverified, right = [site.name for site in sites if not site.is_observable], 0
         for seen in self._watch(module, [site for site in sites if site.is_observable]):
-            verdict = check_dispatch(seen.dispatch, seen.operands, seen.results).verdict
+            verdict: str = check_dispatch(seen.dispatch, seen.operands, seen.results).verdict
             # A fault between dispatches can spoil what was watched, so it must be wrong alone too.
             if verdict == "wrong" and (verdict := self._verdict_alone(module, seen)) == "wrong":
                 return Culprit(CODE_GENERATION)
             right += verdict == "right"
-            unverified += [seen.dispatch.name] if verdict == "unverified" else []
+            if verdict == "unverified":
+                unverified.append(seen.dispatch.name)
+                if self._is_off_by_a_narrow_sum(module, seen):
+                    self.is_imprecise = True
+                    return None
         self.notes.append(f"Dispatches that are right for their inputs: {right} of {len(sites)}.")
         if unverified:
             names = ", ".join(list(dict.fromkeys(unverified))[:5])
             self.notes.append(f"{len(unverified)} could not be checked, such as {names}.")
-            with suppress(*NO_VALUE):
-                self.evaluation.outputs(evaluator := self.evaluation.evaluator(module))
-                self.is_imprecise = bool(evaluator.narrow_sums)
         return Culprit(STREAM) if is_flow_right and not unverified else None
+
+    def _is_off_by_a_narrow_sum(self, module: Module, seen: Seen) -> bool:
+        check = check_dispatch(seen.dispatch, seen.operands, seen.results, blames_program=True)
+        with suppress(*NO_VALUE):
+            return check.verdict == "wrong" and bool(self.evaluation.run(module, WIDE).narrow_sums)
+        return False
 
     def _watch(self, module: Module, sites: Sequence[Dispatch]) -> Iterator[Seen]:
         """Run copies of the program that also return what their dispatches read and wrote."""
@@ -214,16 +207,3 @@ class CulpritSearch:
     @property
     def _from_flow(self) -> Builder:
         return self.side.with_flags([*self.side.job.flags, FROM_FLOW])
-
-
-def failing_phase(side: Builder, source: Artifact) -> str | None:
-    """Return the first phase that a compile which fails does not get through."""
-
-    def fails(phase: str) -> bool:
-        with side.plan.config.cache.scratch() as folder:
-            flags = [f"--compile-to={phase}", "-o", "printed.mlir"]
-            return not side.compile_logging(source, flags, folder)[0].ok
-
-    phases = (IMPORT, *_EVALUATED, *_LATER, "end")
-    first = bisect_left(phases, True, key=fails)
-    return phases[first] if first < len(phases) else None

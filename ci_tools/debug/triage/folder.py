@@ -63,7 +63,7 @@ class Folder:
         best: tuple[Oracle, Trial] | None = None,
         own_values: Trial | None = None,
     ) -> Triage:
-        """`own_values` is the whole case against its expected values, to be shown as well."""
+        """Write the files. `own_values` is the whole case against its expected values."""
         stale, self._written = self._written, []
         if best and not may_write_weights() and _holds_weights(best[0].failing.plan):
             note = "no reproducer is written, as it may hold weights. upload-weights allows that"

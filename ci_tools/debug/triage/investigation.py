@@ -7,16 +7,14 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from ci_tools.debug.triage import classify, tool_failure
+from ci_tools.debug.triage import classify
 from ci_tools.debug.triage.builder import RUNS, Builder
 from ci_tools.debug.triage.calls import first_wrong_call
-from ci_tools.debug.triage.culprit import failing_phase
 from ci_tools.debug.triage.folder import Folder
-from ci_tools.debug.triage.forms import failing_forms
 from ci_tools.debug.triage.locate import Locator, Start
 from ci_tools.debug.triage.oracle import InitialFailure, Oracle, Trial
-from ci_tools.debug.triage.record import Culprit, Findings, SideRecord, Status, Triage
-from ci_tools.debug.triage.reduce import Reducer
+from ci_tools.debug.triage.record import Culprit, Findings, Status, Triage
+from ci_tools.debug.triage.reduce import Reducer, failing_forms
 from ci_tools.debug.triage.wrong_values import outcomes_by_driver
 from ci_tools.run.build import is_bytecode
 from ci_tools.run.state import CaseState
@@ -51,7 +49,7 @@ class Investigation:
         findings.update(
             kind=self._oracle.symptom.kind,
             failing=structs.replace(findings.record.failing, flags=self._oracle.failing.job.flags),
-            trusted=_described(trusted.side, initial.why_trusted) if trusted else None,
+            trusted=trusted.side.record(initial.why_trusted) if trusted else None,
             unfinished_after=initial.waited,
         )
         findings.say(f"trusted: {initial.why_trusted or 'none; it fails on every side tried'}")
@@ -175,7 +173,7 @@ class Investigation:
             self._save_progress()
 
     def _confirm_hang(self) -> None:
-        """Retries the reproducer with the full time limit, since it may only have been slow."""
+        """Retry the reproducer with the full time limit, since it may only have been slow."""
         (oracle, best), waited = self._best, self._initial.waited
         if waited and best is not self._case:
             self._findings.say(f"giving the reproducer {waited:g} s too")
@@ -191,18 +189,18 @@ class Investigation:
         oracle, best = self._best
         if oracle.symptom.kind != "compile" or not best.error:
             return
-        side, source = oracle.failing, best.candidate.source
+        passes = oracle.failing.passes(best.candidate.source)
         if best.error.cause in ("refused", "setup"):
-            failing = tool_failure.refusing_pass(side, source)
+            failing = passes.refusing_pass()
         elif best.error.cause == "crash":
-            failing = tool_failure.watch_passes(side, source).unfinished
+            failing = passes.watch().unfinished
         else:
-            seen = tool_failure.watch_passes(side, source)
+            seen = passes.watch()
             stopped_in = seen.unfinished and seen.unfinished.label
             self._findings.update(stopped_in_pass=stopped_in, slowest_passes=seen.slowest)
             return
         self._findings.update(failing_pass=failing and failing.label)
-        if phase := failing_phase(side, source):
+        if phase := passes.failing_phase():
             self._findings.update(culprit=Culprit(phase, failing.name if failing else None))
 
     def _blame(self) -> None:
@@ -223,7 +221,7 @@ class Investigation:
                 findings.note(f"The installed release could not be tried: {error}")
 
     def _show_without_worker(self) -> None:
-        """Checks that iree-run-module shows it too, as it lacks the worker's fill of new memory."""
+        """Check that iree-run-module shows it too, as it lacks the worker's fill of new memory."""
         oracle, best = self._best
         if not (best.difference and self._findings.record.classification.same_every_run):
             return
@@ -259,7 +257,7 @@ class Investigation:
 
 
 def _lines_of(side: Builder) -> float:
-    """Of the case's source. Bytecode counts as the text that it stands for."""
+    """Count the lines of the case's source. Bytecode counts as the text that it stands for."""
     if not is_bytecode(side.whole):
         with side.whole.path.open("rb") as text:
             return sum(1 for _ in text)
@@ -267,13 +265,3 @@ def _lines_of(side: Builder) -> float:
         return side.optimised(side.whole).count("\n")
     except ToolError:
         return math.inf
-
-
-def _described(side: Builder, why: str) -> SideRecord:
-    return SideRecord(
-        side.plan.target.sku,
-        side.toolchain.record(),
-        side.job.flags,
-        why=why,
-        simulated=side.plan.is_simulated,
-    )

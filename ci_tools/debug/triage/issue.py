@@ -1,4 +1,4 @@
-"""issue.md, and the closing lines in the terminal: pure functions of the record."""
+"""Writes issue.md and the terminal's closing lines from the record alone."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ _FOLDERS = re.compile(r"(?<![\w.:/$)>-])/(?:[^\s/:'\"`()<>]+/)+")
 
 
 def issue_text(record: Triage, source: str) -> str:
-    """`source` is the reproducer's text, or empty where that is too long to show."""
+    """Write issue.md. `source` is the reproducer's text, or empty if that is too long."""
     repro = record.reproducer
     assert repro
     release = record.failing.toolchain.release or "of unknown version"
@@ -80,7 +80,7 @@ def issue_text(record: Triage, source: str) -> str:
     ):
         sides.append(("Trusted", record.trusted))
     header = ["Side", "SKU", "Compiler", "Runtime", "Flags"]
-    parts += ["## Versions", table(header, [[name, *_cells(it)] for name, it in sides])]
+    parts += ["## Versions", table(header, [[name, *_cells(side)] for name, side in sides])]
     parts.append(f"The trusted side is {record.trusted.why}." if record.trusted else "")
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -108,7 +108,9 @@ def _title(record: Triage) -> str:
 
 def _outcome(record: Triage, repro: Reproducer) -> list[str]:
     if found := repro.comparison:
-        rows = [[str(list(it.index)), it.expected, it.actual] for it in found.worst]
+        rows = [
+            [str(list(element.index)), element.expected, element.actual] for element in found.worst
+        ]
         label = code(found.name) if found.name else f"Result {found.output}"
         told = f"{label} ({found.type}): {code(found.summary)}"
         return [told, table(["Index", "Expected", "Actual"], rows) if rows else ""]
@@ -131,7 +133,7 @@ def _findings(record: Triage) -> Iterator[str]:
     yield from _culprit(record)
     drivers = record.classification.drivers
     if len(set(drivers.values())) > 1:
-        outcomes = " and ".join(f"{code(name)} {it}" for name, it in drivers.items())
+        outcomes = " and ".join(f"{code(name)} {outcome}" for name, outcome in drivers.items())
         yield f"With one and the same module, {outcomes}."
     if call := record.call:
         turn = f", in turn {call.turn + 1}" if call.turn else ""
@@ -156,7 +158,8 @@ def _findings(record: Triage) -> Iterator[str]:
         yield f"In the ONNX model, it comes from {', '.join(map(code, record.onnx_nodes))}."
     if record.stopped_in_pass:
         yield f"It was in pass {code(record.stopped_in_pass)} when stopped."
-    yield from _slowest(record)
+    if passes := [f"{code(name)} {seconds:g} s" for name, seconds in record.slowest_passes.items()]:
+        yield f"The slowest passes, on one thread: {', '.join(passes)}."
     if record.failing_pass:
         yield f"The failing pass is {code(record.failing_pass)}."
     if record.stopped:
@@ -182,11 +185,6 @@ def _culprit(record: Triage) -> Iterator[str]:
         yield f"No pass is at fault, but the program's own types: {code(record.precision)}."
 
 
-def _slowest(record: Triage) -> Iterator[str]:
-    if passes := [f"{code(name)} {it:g} s" for name, it in record.slowest_passes.items()]:
-        yield f"The slowest passes, on one thread: {', '.join(passes)}."
-
-
 def _classified(found: Classification) -> Iterator[str]:
     if len(set(found.drivers.values())) == 1:
         outcome, *_ = found.drivers.values()
@@ -195,7 +193,7 @@ def _classified(found: Classification) -> Iterator[str]:
         how = "in the same way" if found.same_every_run else "and the runs differ from each other"
         yield f"It fails in {found.failed_runs} of {found.runs} runs, {how}."
     for verdict, fails in (("It also fails", True), ("It passes", False)):
-        if names := [name for name, it in found.other_inputs.items() if it is fails]:
+        if names := [name for name, failed in found.other_inputs.items() if failed is fails]:
             yield f"{verdict} when the case's inputs are {' or '.join(names)}."
     if found.needs_spec is not None:
         yield f"Without the spec it {'passes' if found.needs_spec else 'still fails'}."
@@ -217,7 +215,7 @@ def _classified(found: Classification) -> Iterator[str]:
 
 
 def _prose(note: str) -> str:
-    """A note may quote a tool, and what a tool says is not to be taken for Markdown."""
+    """Quote a note unless it is plain, since a tool's words must not be taken for Markdown."""
     return note if re.fullmatch(r"[\w .,:;'()-]*", note) else _quoted(note)
 
 
@@ -226,7 +224,7 @@ def _quoted(text: str) -> str:
 
 
 def _public(text: str) -> str:
-    """With each file by its name alone. The folders are this machine's, and the report is not."""
+    """Drop the folders from paths, since the report will leave this machine."""
     return _FOLDERS.sub("", text)
 
 

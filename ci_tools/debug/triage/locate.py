@@ -1,25 +1,37 @@
 """Says where a failure lies: in which phase and pass, which dispatch, and which layer."""
 
 import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
 
-from ci_tools.debug.triage import layers
-from ci_tools.debug.triage.culprit import IMPORT, CulpritSearch, WrongDispatch
+from ci_tools.debug.triage.builder import INLINE, Builder
+from ci_tools.debug.triage.culprit import CulpritSearch, WrongDispatch
 from ci_tools.debug.triage.folder import AFTER, BEFORE, DISPATCH, Folder
 from ci_tools.debug.triage.oracle import Oracle, Trial
-from ci_tools.debug.triage.record import Culprit, Findings, FoundBy, FoundDispatch, PassChange
+from ci_tools.debug.triage.record import (
+    Culprit,
+    Findings,
+    FoundBy,
+    FoundDispatch,
+    Layer,
+    PassChange,
+)
 from ci_tools.debug.triage.symptom import Symptom
-from ci_tools.debug.triage.trusted import NO_VALUE
+from ci_tools.debug.triage.trusted import NO_VALUE, Evaluation, in_own_type
+from ci_tools.judge.divergence import first_changed, first_imprecise
 from ci_tools.mlir import origins
 from ci_tools.mlir.dispatches import Dispatch, find_dispatches
-from ci_tools.mlir.parse import Module
+from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.passes import changed_operations
 from ci_tools.mlir.program import FUNCTION
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.onnx_import import nodes_of
+from ci_tools.toolchain.pass_log import IMPORT, STREAM
 
 _MOST_NODES = 8
 
@@ -90,17 +102,20 @@ class Locator:
         if search.guilty:
             self.show_change(self._call)
             modules = (search.guilty.before, search.guilty.after)
-            if operation := layers.first_changed(search.evaluation, *modules):
+            if operation := first_changed(search.evaluation.run, *modules):
                 self._name_layer(operation.places)
                 self.oracle = replace(self.oracle, suspects=operation.places)
-        elif search.is_imprecise and (found := layers.first_imprecise(search.evaluation)):
-            self._findings.update(precision=found[1])
-            self._name_layer(found[0].places)
+        elif search.is_imprecise:
+            imported = self._side.module_at(IMPORT, search.candidate.source)
+            if found := first_imprecise(search.evaluation.run, imported):
+                self._findings.update(precision=found[1])
+                self._name_layer(found[0].places)
+        elif culprit == Culprit(STREAM):
+            written = self._side.written_by(self._call.candidate)
+            self.oracle = replace(self.oracle, most_written=len(written or ()))
         elif search.dispatch:
             return self._extract(search.dispatch)
-        elif culprit == Culprit(IMPORT) and (
-            wrong := layers.first_misimported(self.oracle, self._call)
-        ):
+        elif culprit == Culprit(IMPORT) and (wrong := _first_misimported(self.oracle, self._call)):
             self._name_layer(wrong[0].places)
             return self.oracle, wrong[1]
         return None
@@ -121,8 +136,10 @@ class Locator:
 
     def _name_layer(self, places: frozenset[str], *, is_first: bool = True) -> None:
         if places:
-            nodes = layers.onnx_nodes(self._side, [origins.line_of(place)[1] for place in places])
-            layer = layers.layer_at(self._side, places) if is_first else None
+            nodes = _onnx_nodes(self._side, [origins.line_of(place)[1] for place in places])
+            layer = None
+            if is_first:
+                layer = Layer(nodes[0]) if nodes else _layer_at(self._side, places)
             self._findings.update(layer=layer, onnx_nodes=tuple(nodes[:_MOST_NODES]))
 
     def _sites(self) -> list[tuple[Dispatch, frozenset[str]]]:
@@ -142,8 +159,71 @@ class Locator:
         sites = self._sites()
         # A call that was cut out of the case has dispatches of its own, in the same order.
         site, places = sites[site.index] if site.index < len(sites) else (site, frozenset())
-        lines = tuple(layers.source_lines(self._side, places))
+        lines = tuple(_source_lines(self._side, places))
         others = tuple(dict.fromkeys(name for name in among if name != site.name))
         where = (site.name, site.executable, site.index, len(sites), by, lines)
         self._findings.update(dispatch=FoundDispatch(*where, fails_alone, others=others))
         return places
+
+
+def _first_misimported(oracle: Oracle, call: Trial) -> tuple[Operation, Trial] | None:
+    """Find the first operation of the source on which the import and the trusted side disagree.
+
+    The trial is of that operation alone, on the frontend's values.
+    """
+    side, whole = oracle.failing, call.candidate
+    assert oracle.trusted
+    program = side.read(whole.source, whole.function, INLINE)
+    given = dict(zip(program.arguments, whole.inputs, strict=True))
+    owners = {name: operation for operation in program.ops for name in operation.results}
+    exposed = program.sliced(list(owners))
+    candidate = oracle.candidate(exposed, [given[name] for name in exposed.arguments])
+    right, evaluation = oracle.trusted.right(candidate), Evaluation(side, candidate)
+    outputs = evaluation.outputs(side.module_at("input", candidate.source))
+    given |= dict(zip(owners, right.tensors, strict=False))
+    for output, operation in enumerate(owners.values()):
+        # Rounding can flip a quantised value anywhere, so an operation must be wrong alone too.
+        if right.selected([output]).difference([in_own_type(outputs[output])]):
+            others = [other for other in program.ops if other is not operation]
+            alone = program.sliced(operation.results, others)
+            trial = oracle.attempt(
+                oracle.candidate(alone, [*map(given.__getitem__, alone.arguments)])
+            )
+            if trial.fails:
+                return operation, trial
+    return None
+
+
+def _layer_at(side: Builder, places: frozenset[str]) -> Layer | None:
+    """Name the first layer that has one of these places in the case's source."""
+    operations: list[Operation] = []
+    weight = None
+    with suppress(ToolError, UnreadableError):
+        module = side.module_at("input", side.whole)
+        operations = [inner for outer in module.operations for _, inner in outer.walk()]
+        weight = origins.next_weight(module, places)
+    computing = (one for one in operations if one.results and not origins.is_plumbing(one))
+    # An operation's places include those of its callers, which other layers share.
+    first = next((one for one in computing if one.places and one.places <= places), None)
+    if first and first.location and first.location.file != side.job.source_name:
+        source = f"{first.location.file}:{first.location.line}"
+        return Layer(origins.exported_name(first), source, weight)
+    name = origins.exported_name(first) if first else None
+    source = _source_lines(side, places)[0] if places else ""
+    return Layer(name, source, weight) if name or source else None
+
+
+def _source_lines(side: Builder, places: Iterable[str]) -> list[str]:
+    """Spell places as `path:line`, in order, with the case's source by its real path."""
+    real = {side.job.source_name: str(side.whole.path)}
+    lines = sorted(set(map(origins.line_of, places)))
+    return [f"{real.get(file, file)}:{line}" for file, line in lines]
+
+
+def _onnx_nodes(side: Builder, lines: Iterable[int]) -> list[str]:
+    """Name the nodes at these lines of the imported model, if the case's source is ONNX."""
+    module = side.plan.modules[0].module
+    if not is_onnx(module):
+        return []
+    nodes = nodes_of(side.plan.config.resolve(module.source), side.plan.config.cache)
+    return origins.nodes_at(lines, side.whole.path, nodes)

@@ -52,6 +52,7 @@ class Oracle:
     own_values: RightOutputs | None = field(default=None, repr=False)
     reads_arguments: bool = False  # whether a program is judged by what it leaves in them too
     culprit: Culprit | None = None  # of wrong values, which a smaller program must share
+    most_written: int | None = None  # how many of its arguments it may overwrite
     suspects: frozenset[str] = frozenset()  # the places in the source where it first goes wrong
 
     @property
@@ -64,7 +65,7 @@ class Oracle:
             failing.plan.config.options.toolchain == self.failing.plan.config.options.toolchain
         )
         symptom = self.symptom if same_build else replace(self.symptom, site=())
-        return replace(self, failing=failing, symptom=symptom, culprit=None)
+        return replace(self, failing=failing, symptom=symptom, culprit=None, most_written=None)
 
     def hurried(self, run_seconds: float) -> "Oracle":
         """Shorten the time limit of a run, unless a hang is the failure under study."""
@@ -115,6 +116,10 @@ class Oracle:
         )
 
     def _is_same_fault(self, trial: Trial, found: Difference) -> bool:
+        # Overwriting an argument is a fault of its own, which any cut before an update can cause.
+        limit = self.most_written
+        if limit is not None and len(self.failing.written_by(trial.candidate) or ()) > limit:
+            return False
         if self.culprit:  # memory that was never written may hold NaN or any number
             return CulpritSearch(self.failing, trial.candidate, trial.right).confirms(self.culprit)
         return found.kind == self.symptom.kind

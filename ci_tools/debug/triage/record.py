@@ -1,4 +1,4 @@
-"""triage.json: all that a triage has found. issue.md is written from it."""
+"""Defines triage.json, which holds all that a triage has found. issue.md is written from it."""
 
 import time
 from collections.abc import Callable
@@ -161,7 +161,7 @@ class Findings:
         self.update(notes=tuple(dict.fromkeys((*self.record.notes, text))))
 
     def progress(self, text: str) -> None:
-        """Said only now and then."""
+        """Say how far it has got, but only now and then."""
         if time.monotonic() - self._said_at > _SAY_EVERY_SECONDS:
             self._said_at = time.monotonic()
             self.say(f"  {text}")

@@ -1,71 +1,34 @@
 """Makes a failing program smaller for as long as it keeps failing in the same way."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from ci_tools.debug.triage.builder import Input
+from ci_tools.debug.triage.builder import INLINE, Candidate, Input, input_name
 from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.mlir import simplify
-from ci_tools.mlir import syntax as mlir
-from ci_tools.mlir.parse import Operation
+from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.program import FUNCTION, Program, is_weight
-from ci_tools.mlir.simplify import in_one_line
+from ci_tools.mlir.simplify import (
+    in_one_line,
+    is_dynamic,
+    is_indexed,
+    name_of_size,
+    size_changes,
+    sizes_in,
+)
 from ci_tools.mlir.syntax import UnreadableError
-from ci_tools.mlir.types import float_types_in, sizes_of
+from ci_tools.mlir.types import sizes_of
 from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel
 
-_WIDEST_WINDOW = 7
-
-# Other sizes or indices could send these out of bounds, where any result is allowed.
-_INDEXED = re.compile(
-    r"tensor\.extract |[gG]ather|[sS]catter|embedding|aten\.index|dynamic_\w*slice"
-)
-_WHILE = re.compile(r"\.while\b|prim\.Loop")
-
-
-def sizes_in(program: Program) -> list[int]:
-    """The largest first."""
-    names = [*program.arguments, *(name for it in program.statements for name in it.results)]
-    sizes = {size for name in names for size in sizes_of(program.types[name])}
-    return sorted((size for size in sizes if size and size > 1), reverse=True)
-
-
-def size_changes(size: int, present: Sequence[int]) -> Iterator[dict[int, int]]:
-    """The boldest first: the size alone, and with the sizes that may follow from it."""
-    if size not in present:
-        return
-    for smaller in sorted({1, 2, size // 16, size // 4, size // 2} - {0, size}):
-        alone = {size: smaller}
-        # A reshape multiplies, a window or a pad adds, and a stride does both.
-        products = {it: it // size * smaller for it in present if it % size == 0}
-        windows = {it: it - size + smaller for it in present if 0 <= it - size < _WIDEST_WINDOW}
-        strided = {
-            it: it - 2 * (size - smaller) for it in present if 0 <= it - 2 * size < _WIDEST_WINDOW
-        }
-        sums = {it: it - size + smaller for it in present if it - size in present}
-        tried = []
-        for change in (alone, products, windows, alone | strided, alone | sums):
-            if change not in tried:
-                tried.append(change)
-                yield change
-
-
-def name_of_size(program: Program, size: int) -> str:
-    """M, N or K where the program has one matrix product that settles it."""
-    products = [step for step in program.ops if step.name.endswith(("matmul", ".mm", "MatMul"))]
-    if len(products) == 1 and "indexing_maps" not in products[0].text:
-        left = sizes_of(program.types[products[0].uses[0]])
-        result = sizes_of(program.types[products[0].results[0]])
-        sizes = zip("MNK", [*result[-2:], *left[-1:]], strict=False)
-        if len(result) > 1 and (names := [name for name, it in sizes if it == size]):
-            return " and ".join(names)
-    return "a dimension"
+_SHORT_LINES = 30  # linalg is wordy, and would hardly get shorter than such a source
 
 
 class Reducer:
@@ -92,7 +55,7 @@ class Reducer:
     def reduce(self) -> None:
         """Reduce until no change helps. If it is cancelled, `best` is still good."""
         self._keep_one_result()
-        lines = [it.text.count("\n") + 1 for it in self.program.statements]
+        lines = [statement.text.count("\n") + 1 for statement in self.program.statements]
         if 2 * max(lines, default=0) > sum(lines):  # one loop, which every trial would compile
             self._drop_carried_values()
         self._trim()
@@ -110,7 +73,7 @@ class Reducer:
         self._try_constant_inputs()
 
     def _trim(self) -> None:
-        """Cuts ever shorter runs of steps off either end; the far end first, for the first fault.
+        """Cut ever shorter runs of steps off either end; the far end first, for the first fault.
 
         A cut through a fusion can hide the failure on both sides of it, so no half is presumed bad.
         """
@@ -135,18 +98,22 @@ class Reducer:
 
     def _pass_weights_in(self) -> None:
         program = self.program
-        weights = [it for it in program.statements if is_weight(it) and program.can_pass(it)]
+        weights = [
+            statement
+            for statement in program.statements
+            if is_weight(statement) and program.can_pass(statement)
+        ]
         together = "with the weights passed as inputs"
         if weights and not self._accept(program.sliced(program.results, weights), together):
             for weight in weights:
                 self._accept(self.program.sliced(self.program.results, [weight]))
 
     def _fix_shapes(self) -> None:
-        """Gives dynamic arguments the sizes of their inputs, and lets those spread."""
+        """Give dynamic arguments the sizes of their inputs, and lets those spread."""
         shapes = {
             name: value.array.shape
             for name, value in self._values().items()
-            if isinstance(value, Tensor) and re.match(r"tensor<.*\?", self.program.types[name])
+            if isinstance(value, Tensor) and is_dynamic(self.program.types[name])
         }
         if not shapes:
             return
@@ -168,61 +135,51 @@ class Reducer:
             step = self._step(results[0])
             if step and len(self.program.ops) > 1:
                 label = f"without the {step.name}"
-                for candidate in self._without(step):
+                for candidate in simplify.without(self.program, step):
                     if self._accept(candidate, label):
                         break
 
-    def _without(self, step: Operation) -> Iterator[Program]:
-        program = self.program
-        if set(step.results) & set(program.results):
-            yield program.without_last([step])
-            return
-        yield program.sliced(program.results, [step])
-        computed = {*program.arguments, *(name for it in program.ops for name in it.results)}
-        for name in step.uses if len(step.results) == 1 else ():
-            if name in computed and program.types[name] == program.types[step.results[0]]:
-                yield program.renamed({step.results[0]: name})
-
     def _drop_carried_values(self) -> None:
-        """Stops loops from carrying values. The one that removes the most code is tried first."""
-        for results in [it.results for it in self.program.statements if len(it.results) > 1]:
+        """Stop loops from carrying values. The one that removes the most code is tried first."""
+        for results in [
+            statement.results for statement in self.program.statements if len(statement.results) > 1
+        ]:
             while loop := self._step(results[0]):
                 indices = range(len(loop.results))
-                fewer = (simplify.without_carried(self.program, loop, it) for it in indices)
-                by_length = sorted(filter(None, fewer), key=lambda it: len(it.text))
+                fewer = (simplify.without_carried(self.program, loop, index) for index in indices)
+                by_length = sorted(filter(None, fewer), key=lambda program: len(program.text))
                 if not any(map(self._accept, by_length)):
                     break
 
     def _simplify_bodies(self) -> None:
-        """Replaces operations inside regions by values that they are computed from."""
+        """Replace operations inside regions by values that they are computed from."""
         is_numeric = self.oracle.symptom.is_numeric
-        for results in [it.results for it in self.program.statements if "\n" in it.text]:
+        for results in [
+            statement.results for statement in self.program.statements if "\n" in statement.text
+        ]:
             tried: set[tuple[str, ...]] = set()
             while results and (step := self._step(results[0])):
-                allowed = self._may_change(step)
-                for it in simplify.bypasses(self.program, step, allowed, same_values=is_numeric):
-                    if it.identity not in tried:
-                        tried.add(it.identity)
-                        simpler = self.program.rewritten(step, it.text)
-                        if self._accept(simpler, f"without the {it.operation}"):
+                allowed = simplify.may_change(step) if self._needs_values else lambda _: True
+                for bypass in simplify.bypasses(
+                    self.program, step, allowed, same_values=is_numeric
+                ):
+                    if bypass.identity not in tried:
+                        tried.add(bypass.identity)
+                        simpler = self.program.rewritten(step, bypass.text)
+                        if self._accept(simpler, f"without the {bypass.operation}"):
                             break
                 else:
                     break
 
-    def _may_change(self, step: Operation) -> Callable[[str], bool]:
-        """By type, which of its values can differ with no index astray and no endless loop."""
-        code = mlir.bare_code(step.text) if self._needs_values else ""
-        indexed, repeats = _INDEXED.search(code), _WHILE.search(code)
-        return lambda kind: bool(
-            (not indexed or float_types_in(kind)) and (not repeats or sizes_of(kind))
+    def _step(self, result: str) -> Operation | None:
+        """Return the statement that gives this result, if it is still there."""
+        return next(
+            (statement for statement in self.program.statements if result in statement.results),
+            None,
         )
 
-    def _step(self, result: str) -> Operation | None:
-        """The statement that gives this result, if it is still there."""
-        return next((it for it in self.program.statements if result in it.results), None)
-
     def _shorten_generics(self) -> None:
-        """Writes elementwise generics in one line each, unless the program is a single one."""
+        """Write elementwise generics in one line each, unless the program is a single one."""
         shorter = self.program
         for step in self.program.ops:
             if text := in_one_line(step.text):
@@ -231,7 +188,7 @@ class Reducer:
             self._accept(shorter)
 
     def _shrink(self) -> None:
-        if self._needs_values and _INDEXED.search(mlir.bare_code(self.program.text)):
+        if self._needs_values and is_indexed(self.program.text):
             return
         for size in sizes_in(self.program):
             for sizes in size_changes(size, sizes_in(self.program)):
@@ -248,7 +205,7 @@ class Reducer:
                     break
 
     def _try_constant_inputs(self) -> None:
-        indexed = _INDEXED.search(mlir.bare_code(self.program.text))
+        indexed = is_indexed(self.program.text)
         for index, (name, value) in enumerate(self._values().items()):
             if isinstance(value, Tensor) and not (indexed and is_integer(value.dtype)):
                 ones = Tensor(np.ones_like(value.array), value.dtype)
@@ -302,3 +259,79 @@ def _cropped(value: Input, kind: str) -> Input:
     if isinstance(value, str):
         return value
     return Tensor(value.array[(*(slice(size) for size in sizes_of(kind)), ...)], value.dtype)
+
+
+def failing_forms(
+    oracle: Oracle, call: Trial, source_lines: float, note: Callable[[str], None]
+) -> Iterator[tuple[Oracle, Trial]]:
+    whole = call.candidate
+    if whole.program:
+        yield oracle, call
+        return
+    # A write that is lost, or that nobody asked for, shows only in the argument itself.
+    oracles = [oracle, replace(oracle, reads_arguments=True)] if whole.read else [oracle]
+    seen = set()
+    for form in _forms(oracle, whole, source_lines <= _SHORT_LINES, note):
+        program = form.keeping_writes()
+        given = dict(zip(form.arguments, whole.inputs, strict=False))
+        inputs = [given[name] for name in program.arguments if name in given]
+        if program.text in seen or not program.results:
+            continue
+        seen.add(program.text)
+        for part in program.parts_around(oracle.suspects):  # which spares a search of a large model
+            with suppress(ToolError):
+                candidate = oracle.candidate(part, oracle.inputs_for(part, program, given))
+                if (trial := oracle.attempt(candidate)).fails:
+                    yield oracle, trial
+                    break
+        focus = _same_output(whole, form, program)
+        for judge in oracles[-1:] if focus is None else oracles:
+            candidate = replace(judge.candidate(program, inputs), focus=focus)
+            if judge.reads_arguments:
+                candidate = candidate.reading_all()
+            if (trial := judge.attempt(candidate)).fails:
+                yield judge, trial
+                break
+
+
+def _same_output(whole: Candidate, form: Program, program: Program) -> int | None:
+    """Say which result of `program` is the output of `whole` that counts."""
+    written = {input_name(form.arguments.index(to)): value for to, value in form.writes.items()}
+    outputs = [*form.results, *map(written.get, whole.read)]
+    name = outputs[whole.focus] if whole.focus is not None and whole.focus < len(outputs) else None
+    return program.returned.index(name) if name in program.returned else None
+
+
+def _forms(
+    oracle: Oracle, whole: Candidate, is_short: bool, note: Callable[[str], None]
+) -> Iterator[Program]:
+    """Yield the likeliest to get short first. An import's fault needs the source's own form."""
+    side = oracle.failing
+
+    def read(source: Artifact) -> Iterator[Program]:
+        try:
+            yield side.read(source, whole.function, INLINE)
+        except UnreadableError as error:
+            note(f"The program cannot be cut: {error}.")
+        except ToolError:
+            return
+
+    def straightened(linalg: Artifact) -> Iterator[Program]:
+        with suppress(ToolError, UnreadableError):
+            blocks = side.optimised(linalg, simplify.TO_BLOCKS, "--mlir-print-debuginfo")
+            for text in simplify.straight_modules(Module.parse(blocks), whole.function):
+                yield side.read(side.source(text), whole.function)
+
+    own = read(whole.source)
+    try:
+        text = side.compile_to("input", whole.source)
+    except ToolError:
+        yield from own
+        return
+    linalg = side.source(text)
+    if not simplify.has_control_flow(text):
+        yield from chain(own, read(linalg)) if is_short else chain(read(linalg), own)
+    elif oracle.symptom.is_numeric:
+        yield from chain(straightened(linalg), own, read(linalg))
+    else:  # a tool that fails on a program with a loop mostly needs the loop
+        yield from chain(own, straightened(linalg), read(linalg))

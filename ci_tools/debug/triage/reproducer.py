@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 from msgspec import structs
 
 from ci_tools.debug.triage.builder import Builder, Input
@@ -15,19 +14,17 @@ from ci_tools.debug.triage.oracle import Oracle, Trial
 from ci_tools.debug.triage.record import Reproducer
 from ci_tools.debug.triage.symptom import typed_like
 from ci_tools.model.results import Comparison
-from ci_tools.model.tensors.dtypes import is_integer, is_packed
-from ci_tools.model.tensors.tensor import Tensor, write_raw
+from ci_tools.model.tensors.tensor import write_raw
 from ci_tools.run.build import is_bytecode
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.locate import RELEASE, nightlies_url
-from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG
+from ci_tools.toolchain.runtime import HAS_THRESHOLD_FLAG, spelt_inline
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.toolchain.worker.script import Check, script_for
 from ci_tools.util import limits
 from ci_tools.util.files import replacing, safe_name, write_atomically
 
-_INLINE_ELEMENTS = 32
 # In a crash's log. It has flags of ours that the report's own command lacks.
 _OUR_COMMAND = re.compile(r"^\d+\.\s+Program arguments: .*\n", re.MULTILINE)
 
@@ -73,8 +70,8 @@ class ReproducerWriter:
         side, trial, candidate = self.oracle.failing, self.trial, self.trial.candidate
         prefix = "" if self.stem == "repro" else f"{self.stem}_"
         given = {
-            name: self._value(it, f"{prefix}input_{n}")
-            for n, (name, it) in enumerate(candidate.given.items())
+            name: self._value(value, f"{prefix}input_{n}")
+            for n, (name, value) in enumerate(candidate.given.items())
         }
         right = [*map(typed_like, trial.right.tensors, trial.actual)] or trial.right.tensors
         expected = [self._value(one, f"{prefix}expected_{n}") for n, one in enumerate(right)]
@@ -128,7 +125,7 @@ class ReproducerWriter:
         call = replace(
             call,
             inputs=tuple(map(located, call.inputs)),
-            values={name: located(it) for name, it in call.values.items()},
+            values={name: located(value) for name, value in call.values.items()},
         )
         script = script_for(call, plan.driver, [self._module], checks)
         write_atomically(path, script.replace(f"{path.parent}/", "") + "\n")
@@ -139,7 +136,7 @@ class ReproducerWriter:
         return ["timeout", "--verbose", f"{self.time_limit:g}"] if hangs else []
 
     def _weights(self) -> tuple[tuple[str, Artifact], ...]:
-        """The archives that the call needs, attached, each by its name in the folder."""
+        """Attach the archives that the call needs, and return each by its name in the folder."""
         side, program = self.oracle.failing, self.trial.candidate.program
         if program and "parameter" not in program.text:
             return ()
@@ -151,15 +148,15 @@ class ReproducerWriter:
         return tuple((scope, Artifact(Path(name), "")) for scope, name in files)
 
     def _value(self, value: Input, stem: str) -> str:
-        """Raw bytes, which every release reads for every type; a few numbers are spelt out too."""
+        """Write raw bytes, which every release reads, and return the value as --input takes it."""
         if isinstance(value, str):
             return value
         with replacing(self.new_file(f"{stem}.bin")) as temporary:
             write_raw(value, temporary)
-        return _spelt(value) or f"{value.type}=@{stem}.bin"
+        return spelt_inline(value) or f"{value.type}=@{stem}.bin"
 
     def _attach(self, file: Artifact, name: str) -> str:
-        """A large file stays where it is, behind a link."""
+        """Copy a file into the folder, or link to it if it is large."""
         if file.path.stat().st_size <= limits.SAVED_FILE_BYTES:
             return self._copy(file, safe_name(name))
         (link := self.new_file(safe_name(name))).unlink(missing_ok=True)
@@ -173,18 +170,18 @@ class ReproducerWriter:
 
 
 def tools_on_path(side: Builder, *, for_script: bool) -> list[str]:
-    """Commands that get the failing side's tools, where a stranger or its owner can run them."""
+    """Return the commands that put the failing side's tools on the path."""
     config, origin = side.plan.config, side.toolchain.installation.origin
     if not config.options.toolchain:
         return []
     if RELEASE.fullmatch(origin):
         is_nightly = "rc" in origin
         version = origin if is_nightly else side.toolchain.record().release
-        wheels = [f"iree-base-{it}=={version}" for it in ("compiler", "runtime")]
+        wheels = [f"iree-base-{part}=={version}" for part in ("compiler", "runtime")]
         wheels += ["--find-links", nightlies_url()] if is_nightly else []
         install = shlex.join(["venv/bin/pip", "install", "--quiet", *wheels])
         return ["python3 -m venv venv", install, 'export PATH="$PWD/venv/bin:$PATH"']
-    tools = [it for it in map(side.toolchain.find, ("iree-compile", "iree-run-module")) if it]
+    tools = [tool for tool in map(side.toolchain.find, ("iree-compile", "iree-run-module")) if tool]
     if any(tool.is_relative_to(config.cache.folder) for tool in tools):
         return [f"# with the tools of {re.sub(r'^/.*/', '', origin)} on the PATH"]
     folders = ":".join(dict.fromkeys(str(tool.parent) for tool in tools))
@@ -192,22 +189,6 @@ def tools_on_path(side: Builder, *, for_script: bool) -> list[str]:
     if for_script and (bindings := find_bindings(side.toolchain)):
         commands.append(f"export PYTHONPATH={shlex.quote(str(bindings.parents[2]))}")
     return commands
-
-
-def _spelt(tensor: Tensor) -> str | None:
-    """The tensor as --input takes it inline, if it is a splat or has only a few elements."""
-    flat = tensor.array.ravel()
-    if not flat.size:
-        return str(tensor.type)
-    plain = is_integer(tensor.dtype) or tensor.dtype in HAS_THRESHOLD_FLAG
-    if not plain or tensor.dtype == "i1" or is_packed(tensor.dtype) or not np.isfinite(flat).all():
-        return None
-    flat = flat[:1] if (flat == flat[0]).all() else flat
-    if flat.size > _INLINE_ELEMENTS:
-        return None
-    # The tools read f16 through f32, whose shortest form is exact for both.
-    numbers = flat.astype("float32") if tensor.dtype == "f16" else flat
-    return f"{tensor.type}={' '.join(str(number).removesuffix('.0') for number in numbers)}"
 
 
 def _threshold(comparison: Comparison) -> float:

@@ -1,101 +1,21 @@
-"""Studies an error, a crash or a hang: repeats it, names its pass, and finds a side without it."""
+"""Studies an error, a crash or a hang: repeats it, and finds a side without it."""
 
-import re
-import sys
 import time
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from ci_tools.debug.triage.builder import RUNS, Builder, Candidate
 from ci_tools.debug.triage.oracle import InitialFailure, Oracle, Trial
 from ci_tools.debug.triage.record import Findings
 from ci_tools.debug.triage.symptom import Kind, Symptom
 from ci_tools.debug.triage.trusted import Trust, other_drivers, trusted_sides
-from ci_tools.mlir.passes import Pass
 from ci_tools.run.state import CaseState
-from ci_tools.toolchain.budget import Budget
-from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.failure import ToolError, site_of
 from ci_tools.util.errors import InfrastructureError
-from ci_tools.util.process import Finished
-
-_SLOWEST = 3
-_LOG = "passes.log"
-# Wraps the compiler, and keeps only the headers of its IR dumps, which may be gigabytes long. With
-# each it logs the time, and the silence before it, which the last pass spent working and not
-# printing. --mlir-timing would not do: it says nothing of a compile that is stopped.
-_CLOCK = f"""
-import subprocess, sys, time
-child = subprocess.Popen(sys.argv[1:], stderr=subprocess.PIPE)
-start = last = time.monotonic()
-with open("{_LOG}", "wb", 0) as log:
-    for line in child.stderr:
-        now = time.monotonic()
-        if b"IR Dump " in line[:40]:
-            log.write(b"%f %f %s\\n" % (now - start, now - last, line[:300].strip()))
-        last = now
-sys.exit(child.wait() and 1)
-"""
 
 _CLEARLY_SLOWER = 20  # times what another driver takes for the same module
 _LONGEST_TRIAL_SECONDS = 120.0  # of a smaller program that may hang
 _MOST_EXTRA_SECONDS = 1800.0
-
-
-@dataclass(frozen=True)
-class Passes:
-    """Of one compile, on one thread."""
-
-    unfinished: Pass | None  # the last to start, if the compile crashed or was stopped
-    slowest: dict[str, float]  # seconds, over all the times that each ran
-
-
-@dataclass(frozen=True)
-class _Dump:
-    time: float  # seconds since the compile began
-    silence: float  # seconds in which nothing was printed before it
-    header: str
-
-
-class _Clocked(Budget):
-    def run(self, argv: Sequence[str | Path], *rest: Any, **named: Any) -> Finished:
-        return super().run([sys.executable, "-I", "-S", "-c", _CLOCK, *argv], *rest, **named)
-
-
-def refusing_pass(side: Builder, source: Artifact) -> Pass | None:
-    _, dumps = _compile(side, source, "--mlir-print-ir-after-failure")
-    # Of nested passes that fail, the innermost is printed first.
-    return next((Pass.read(it.header) for it in dumps if " Failed" in it.header), None)
-
-
-def watch_passes(side: Builder, source: Artifact) -> Passes:
-    finished, dumps = _compile(side, source, "--mlir-print-ir-before-all")
-    seconds: defaultdict[str, float] = defaultdict(float)
-    running, started = None, 0.0
-    for dump in (it for it in dumps if "IR Dump Before" in it.header):
-        if running:
-            seconds[running.label] += dump.silence
-        running, started = Pass.read(dump.header), dump.time
-    if running and finished.timed_out:
-        seconds[running.label] += finished.seconds - started
-    slowest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:_SLOWEST]
-    return Passes(None if finished.ok else running, {it: round(seconds[it], 2) for it in slowest})
-
-
-def _compile(side: Builder, source: Artifact, printing: str) -> tuple[Finished, list[_Dump]]:
-    flags = [printing, "--mlir-elide-elementsattrs-if-larger=8", "-o", "module.vmfb"]
-    flags += ["--mlir-elide-resource-strings-if-larger=8"]
-    flags += [it for it in ["--mlir-disable-threading"] if it not in side.job.flags]
-    budget = _Clocked(side.seconds_to("compile"))
-    with side.plan.config.cache.scratch() as folder:
-        finished = side.plan.compiler.invoke(side.job_for(source), flags, budget, folder)
-        log = (folder / _LOG).read_text(errors="replace") if (folder / _LOG).exists() else ""
-    rows = re.findall(r"^(\S+) (\S+) (.*)\n", log, re.MULTILINE)
-    return finished, [_Dump(float(time), float(silence), header) for time, silence, header in rows]
 
 
 def find_tool_failure(
@@ -120,7 +40,7 @@ def find_tool_failure(
             f" it finished in {seconds:.1f} s. Raise its `timeout`."
         )
         if not state.call:
-            findings.update(slowest_passes=watch_passes(patient, whole.source).slowest)
+            findings.update(slowest_passes=patient.passes(whole.source).watch().slowest)
     elif error is None:
         findings.note("IREE's tools, run directly, report no failure.")
     if error is None:
@@ -148,7 +68,7 @@ def find_tool_failure(
 def _first_error(
     side: Builder, whole: Candidate, runs: int
 ) -> tuple[Kind, ToolError | None, float]:
-    """The seconds are those of one compile and one run."""
+    """Compile and run until a tool fails. If none does, time one compile and one run."""
     kind: Kind = "compile"
     started = time.monotonic()
     try:

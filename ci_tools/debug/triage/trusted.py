@@ -54,13 +54,19 @@ class Evaluation:
     side: Builder
     candidate: Candidate
 
-    def evaluator(
-        self, module: Module, precision: Precision = WIDE, observe: Observer | None = None
-    ) -> Evaluator:
-        return Evaluator(module, precision, weights=self.side.weight_paths, observe=observe)
-
-    def outputs(self, evaluator: Evaluator) -> list[Tensor]:
+    def outputs(self, module: Module, precision: Precision = WIDE) -> list[Tensor]:
         """Make the calls. Floats come back as wide as the evaluator holds them."""
+        return self._call(Evaluator(module, precision, weights=self.side.weight_paths))
+
+    def run(
+        self, module: Module, precision: Precision, observe: Observer | None = None
+    ) -> Evaluator:
+        """Make the calls for the sake of what the evaluator sees on the way."""
+        evaluator = Evaluator(module, precision, weights=self.side.weight_paths, observe=observe)
+        self._call(evaluator)
+        return evaluator
+
+    def _call(self, evaluator: Evaluator) -> list[Tensor]:
         values, results = self.tensors(), list[Tensor]()
         for step in self.candidate.sequence:
             for _ in range(step.repeat):
@@ -82,10 +88,10 @@ class Evaluation:
     def right(self) -> RightOutputs:
         """Evaluate the imported program, and derive its tolerance as `reference: auto` does."""
         module = self.side.module_at("input", self.candidate.source)
-        exact, samples = self.outputs(self.evaluator(module)), []
+        exact, samples = self.outputs(module), []
         for direction in (0, 1, -1) if needs_both_directions(module, exact) else (0,):
             with suppress(UndefinedBehaviourError):  # rounding has moved an index out of range
-                samples.append(self.outputs(self.evaluator(module, Noisy(direction))))
+                samples.append(self.outputs(module, Noisy(direction)))
         allowances = [*map(allowance_for, exact, zip(*samples, strict=True))]
         return RightOutputs([*map(in_own_type, exact)], allowances)
 

@@ -51,7 +51,7 @@ def triage(case: Case, config: Config, settings: Settings) -> Triage:
     started, plan, folder = time.monotonic(), plan_case(case, config), Folder(settings.out, case)
     seconds = _WORKING_SHARE * settings.budget_seconds or math.inf
     findings = Findings(_blank_record(plan), settings.say, started + seconds)
-    investigation = None
+    investigation, reduces = None, bool(settings.budget_seconds)
     stopped: str | None = "out-of-time"
     with config.cache.scratch() as scratch:
         try:
@@ -63,9 +63,7 @@ def triage(case: Case, config: Config, settings: Settings) -> Triage:
                     state, initial = _initial_failure(plan, settings.trust, findings, scratch)
                 if initial:
                     investigation = Investigation(state, initial, findings, folder, started)
-                stopped = investigation and investigation.conduct(
-                    reduces=bool(settings.budget_seconds)
-                )
+                stopped = investigation.conduct(reduces=reduces) if investigation else None
         except CancelledError:
             if not investigation:
                 raise
@@ -179,7 +177,7 @@ def _failing_side(state: CaseState, scratch: Path) -> tuple[Builder, Candidate]:
     case = plan.case
     source, weights = import_source(plan, plan.modules[0].module, StageRecorder(plan, Trace()))
     if plan.runs:
-        weights += tuple((it.scope, resolve(it.file)) for it in case.weights)
+        weights += tuple((archive.scope, resolve(archive.file)) for archive in case.weights)
     side = Builder(plan, source, chosen_spec(plan, plan.modules[0]), weights, scratch)
 
     if call is None:  # it never got as far as running

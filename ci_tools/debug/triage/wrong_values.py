@@ -142,7 +142,7 @@ def find_wrong_values(
         findings.note("That result is an input, handed back unchanged as the source says.")
         findings.update(status="no-trusted-side")
         return None
-    return own and _against_own_values(failing, own, None)
+    return _against_own_values(failing, own, None) if own else None
 
 
 def _against_own_values(failing: Builder, trial: Trial, side: Trusted | None) -> InitialFailure:
