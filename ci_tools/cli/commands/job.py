@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ci_tools.model.changes import BaselineOptions
 
 _ACT_WHILE_RUNNING = ("base_toolchain", "base_bundle", "base_checkout", "skip_unchanged")
-_SHARE_FOR_REDUCING = 0.5  # of a triage's time; the rest finds the dispatch and classifies it
+_SHARE_FOR_TRIAGE = 0.8  # of the step's time limit, which must also cover starting up
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 _plan = click.option(
@@ -170,7 +170,7 @@ def triage(name: str, plan: Path, part: Path, minutes: float) -> None:
 
     # The exit code is 0 whatever is found, since the run has given the verdict.
     if request := request_to_triage(name, plan, part):
-        triage_case(request, part / FOLDER / name, None, (), minutes * 60 * _SHARE_FOR_REDUCING)
+        triage_case(request, part / FOLDER / name, None, (), minutes * 60 * _SHARE_FOR_TRIAGE)
 
 
 @command.command()
