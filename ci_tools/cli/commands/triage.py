@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,13 +77,15 @@ def triage_case(
     trusted_flag: tuple[str, ...],
     budget: float,
 ) -> int:
+    started = time.monotonic()  # the budget covers the imports too
     from ci_tools.debug.triage.issue import closing_lines
     from ci_tools.debug.triage.trusted import Trust
     from ci_tools.debug.triage.workflow import Settings, triage
     from ci_tools.reports.terminal import open_request, print_json
 
     with open_request(request) as (config, terminal):
-        settings = Settings(Trust(trusted_toolchain, trusted_flag), budget, out, terminal.say)
+        trust = Trust(trusted_toolchain, trusted_flag)
+        settings = Settings(trust, budget, out, terminal.say, started)
         record = triage(request.one_case(config.target), config, settings)
         report = out / ("issue.md" if record.reproducer else "triage.json")
         terminal.say("\n".join(["", *closing_lines(record), f"Report: {report}"]))

@@ -42,6 +42,7 @@ class Investigation:
         self._folder, self._started = folder, started
         self._oracle, self._case = initial.oracle, initial.trial
         self._best = self._oracle, self._case  # the reproducer, and what judges it
+        self._on_whole = replace(self._oracle, own_values=self._case.right)  # known already
         self._source_lines = _lines_of(self._oracle.failing)
         self._seconds_a_run = math.inf
         self._saved_at = 0.0
@@ -81,7 +82,7 @@ class Investigation:
     def _repeat_whole(self) -> None:
         if self._oracle.symptom.kind != "compile":
             started, found = time.monotonic(), self._findings.record.classification
-            found = classify.repeatability(self._oracle, self._case.candidate, found)
+            found = classify.repeatability(self._on_whole, self._case.candidate, found)
             self._seconds_a_run = (time.monotonic() - started) / RUNS
             self._findings.update(classification=found)
 
@@ -90,7 +91,7 @@ class Investigation:
         if oracle.symptom.kind == "compile":
             return
         findings.say("trying other drivers and inputs")
-        drivers = outcomes_by_driver(self._state, oracle, case)
+        drivers = outcomes_by_driver(self._state, self._on_whole, case)
         found = structs.replace(findings.record.classification, drivers=drivers)
         findings.update(classification=found)
         if oracle.can_judge_parts:

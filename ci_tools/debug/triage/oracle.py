@@ -48,7 +48,7 @@ class Oracle:
     failing: Builder
     trusted: Trusted | None  # a tool's own failure can be studied without one
     symptom: Symptom
-    # Where only the case's own values show the failure. They hold for the whole case alone.
+    # Values that hold for the whole case alone, such as its own where nothing else shows it wrong.
     own_values: RightOutputs | None = field(default=None, repr=False)
     reads_arguments: bool = False  # whether a program is judged by what it leaves in them too
     culprit: Culprit | None = None  # of wrong values, which a smaller program must share

@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
@@ -44,18 +44,19 @@ class Settings:
     budget_seconds: float  # 0 skips the reduction, and sets no limit on the rest
     out: Path
     say: Callable[[str], None]
+    started: float = field(default_factory=time.monotonic)  # when the budget began
 
 
 def triage(case: Case, config: Config, settings: Settings) -> Triage:
     """Triage a case. The findings go into `settings.out` as they come, and on an interrupt."""
-    started, plan, folder = time.monotonic(), plan_case(case, config), Folder(settings.out, case)
+    started, plan, folder = settings.started, plan_case(case, config), Folder(settings.out, case)
     seconds = _WORKING_SHARE * settings.budget_seconds or math.inf
     findings = Findings(_blank_record(plan), settings.say, started + seconds)
     investigation, reduces = None, bool(settings.budget_seconds)
     stopped: str | None = "out-of-time"
     with config.cache.scratch() as scratch:
         try:
-            with cancel.move_on_after(seconds):
+            with cancel.move_on_after(findings.seconds_left):
                 settings.say(f"running {case.id}")
                 state, initial = _initial_failure(plan, settings.trust, findings, scratch)
                 if findings.record.slowest_passes and plan.runs:

@@ -82,6 +82,13 @@ class _Expectation:
             return Comparison(0, False, "", error.reason)
         return next((comparison for comparison in found if not comparison.passed), None)
 
+    def evaluated(self, actual: Sequence[Tensor]) -> RightOutputs | None:
+        """Return the evaluator's outputs if they judged the case, which spares evaluating again."""
+        judgement, allowances = self.state.trace.judgement, [one.allowance for one in self.results]
+        if len(allowances) != len(actual) or not all(allowances) or judgement.is_import_wrong:
+            return None
+        return RightOutputs([one.tensor for one in self.results if one.tensor], allowances)
+
     def trial(self, actual: Sequence[Tensor], miss: Comparison) -> Trial:
         """Hold the case against its own values, where half of the error seen counts as failing."""
         count = len(actual) - len(self.whole.read)
@@ -119,7 +126,7 @@ def find_wrong_values(
         if is_judged and isinstance(side, TrustedCompile):
             break  # it would only repeat an independent judge, or be wrong itself
         try:
-            right = side.right(whole)
+            right = (type(side) is Trusted and wanted.evaluated(actual)) or side.right(whole)
         except (ToolError, InfrastructureError) as error:
             findings.note(f"Not trusted: {side.why}, which fails: {error}")
             continue
