@@ -33,7 +33,9 @@ PLAIN_LINES = {sku.name: HIP + sku.name for sku in AMD_SKUS} | {
 @pytest.mark.parametrize(
     "sku",
     [
-        pytest.param(sku, marks=() if sku in ("mi308x", "w7900") else pytest.mark.exhaustive)
+        pytest.param(
+            sku, marks=pytest.mark.slow if sku in ("mi308x", "w7900") else pytest.mark.exhaustive
+        )
         for sku in PLAIN_LINES
     ],
 )

@@ -30,9 +30,10 @@ def test_cases_run_and_are_judged(devices):
     assert iree_ci("run", path, "--only", "demo/c0").case["outcome"] == "skip"  # never automatic
 
 
+@pytest.mark.slow
 def test_a_case_whose_flags_name_vulkan_waits_for_the_lease(devices):
     path = suite(RIGHT | {"flags": ["--iree-hal-target-backends=vulkan-spirv"]})
-    impatient = "import ci_tools.toolchain.backends.machine as it; it._MENTION_AFTER_POLLS = 5"
+    impatient = "import ci_tools.toolchain.backends.machine as m; m._MENTION_AFTER_POLLS = 5"
     command = [sys.executable, "-c", f"{impatient}; import ci_tools.__main__", "run", path]
     with DevicePool().lease(devices[:1]):
         job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)

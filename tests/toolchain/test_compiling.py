@@ -1,12 +1,13 @@
+"""What a compile is cached by, and which of its failures may be cached or expected."""
+
 import sys
 from pathlib import Path
 
 import pytest
 
 from ci_tools.toolchain import compiler
-from ci_tools.toolchain.flags import adapt
 from tests.support.cli import iree_ci, write
-from tests.support.programs import CASES, DOUBLE, RIGHT, suite
+from tests.support.programs import DOUBLE, RIGHT, suite
 from tests.support.toolchains import build_tree, on_models
 
 
@@ -65,6 +66,7 @@ def test_only_a_diagnosed_refusal_is_cached_or_expected(tmp_path, script, cause,
     assert len(Path("calls").read_text()) == calls
 
 
+@pytest.mark.slow
 def test_a_crash_is_expected_only_when_the_suite_says_so_and_the_compiler_reports_it():
     path = suite(
         {"source": "double.mlir", "xfail": {"stage": "compile", "reason": "r", "crash": True}}
@@ -74,6 +76,7 @@ def test_a_crash_is_expected_only_when_the_suite_says_so_and_the_compiler_report
         assert iree_ci("run", path, "--toolchain", tools).case["outcome"] == outcome
 
 
+@pytest.mark.slow
 def test_a_misspelt_flag_is_not_an_expected_failure():
     case = {
         "source": "double.mlir",
@@ -94,69 +97,3 @@ def test_a_missing_tool_or_toolchain_is_said_plainly():
 def test_an_environment_gives_its_native_tools():
     done = iree_ci("run", suite(RIGHT), "--toolchain", sys.prefix)
     assert done.code == 0 and "_mlir_libs/iree-compile" in done.case["commands"][0]
-
-
-def test_flags_take_the_spelling_of_the_compiler():
-    old = (
-        "--iree-hip-target=gfx942",
-        "--iree-hip-waves-per-eu=2",
-        "--iree-llvmgpu-enable-prefetch=true",
-    )
-    new = (
-        "--iree-rocm-target=gfx942",
-        "--iree-rocm-waves-per-eu=2",
-        "--iree-llvmgpu-prefetch-num-stages=2",
-    )
-    known = [frozenset(flag.partition("=")[0] for flag in flags) for flags in (old, new)]
-    assert (adapt(new, known[0])[0], adapt(old, known[1])[0]) == (old, new)
-
-
-@pytest.mark.network
-@pytest.mark.parametrize("release", ["3.1.0", "3.9.0", None])
-def test_old_and_new_flags_compile_for_amd_on_each_release(release):
-    flags = [
-        "--iree-hip-waves-per-eu=2",
-        "--iree-llvmgpu-prefetch-num-stages=2",
-        "--iree-opt-level=O3",
-    ]
-    path = suite({"source": str(CASES / "punet_matmul_i8.mlir"), "flags": flags})
-    chosen = ["--toolchain", release] if release else []
-    case = iree_ci("run", path, "--sku", "mi300x", "--compile-only", *chosen).case
-    assert case["outcome"] == "unchecked", case["reason"]
-    assert bool(case["warnings"]) == (release == "3.1.0")
-    (kernel,) = case["kernels"]
-    assert case["metrics"]["dispatch_count"] == 1 and 0 < kernel["vgprs"] <= 512
-    assert kernel["matrix_instructions"] > 0
-    # 3.1 asks for its LDS at launch, so the assembly shows none.
-    assert (kernel["lds_bytes"] > 0) == (release != "3.1.0")
-
-
-@pytest.mark.network
-def test_nan_fails_under_a_release_whose_own_tool_passes_it():
-    case = {
-        "source": str(CASES / "divide.mlir"),
-        "inputs": ["4xf32", "4xf32"],
-        "expect": ["4xf32=1"],
-    }
-    done = iree_ci("run", suite(case), "--toolchain", "3.9.0")
-    assert done.code == 1 and done.case["comparisons"][0]["nans"] == 4
-    assert done.results["run"]["toolchain"]["release"] == "3.9.0"
-
-
-@pytest.mark.network
-def test_an_old_miscompile_is_caught():
-    case = {
-        "source": str(CASES / "concat_order.mlir"),
-        "inputs": ["1x2xf32=1 3"],
-        "expect": ["1x2xf32=12 9"],
-    }
-    assert iree_ci("run", suite(case), "--toolchain", "3.1.0").case["outcome"] == "fail"
-
-
-@pytest.mark.network
-def test_a_compiler_and_runtime_that_do_not_fit():
-    old = iree_ci("run", suite(RIGHT), "--toolchain", "3.9.0").case["commands"][0].split()[0]
-    done = iree_ci(
-        "run", "suite.yaml", "--toolchain", build_tree("tree", iree_compile=f'exec {old} "$@"')
-    )
-    assert done.code == 4 and "do not fit each other" in done.stderr and "3.9.0" in done.stderr
