@@ -45,7 +45,7 @@ WORTH_TRIAGE: tuple[Cause, ...] = ("mismatch", "refused", "crash", "timeout", "r
 
 
 def label_of_sku(sku: str, *, simulated: bool) -> str:
-    """Reports and baselines keep a simulated SKU apart from the real one, under this name."""
+    """Return the name under which reports and baselines keep a simulated SKU apart."""
     return f"{sku}{SIMULATED_SUFFIX}" if simulated else sku
 
 
@@ -55,6 +55,8 @@ def as_note(likely_cause: str) -> str:
 
 
 class SpecRecord(Frozen, frozen=True, omit_defaults=False):
+    """Which tuning spec a module got, why, and what it matched."""
+
     file: str | None
     why: str
     fallback: bool = False
@@ -66,7 +68,7 @@ class SpecRecord(Frozen, frozen=True, omit_defaults=False):
 
     @property
     def is_untuned(self) -> bool:
-        """No file was chosen, or the chosen one was proven to match nothing."""
+        """Say whether no file was chosen, or the chosen one was proven to match nothing."""
         return self.file is None or (bool(self.dead) and not self.matched)
 
 
@@ -135,7 +137,7 @@ class Comparison(Frozen, frozen=True):
 
     @property
     def has_finite_error(self) -> bool:
-        """Whether `max_error` tells the whole story."""
+        """Return whether `max_error` tells the whole story."""
         is_unbounded = not self.passed and self.needed_atol is None
         return not is_unbounded and not 0 < self.elements == self.non_finite
 
@@ -191,6 +193,8 @@ class Versus(Frozen, frozen=True):
 
 
 class CaseResult(Frozen, frozen=True, omit_defaults=False):
+    """What happened to one case on one SKU."""
+
     id: str
     outcome: Outcome
     stage: Stage
@@ -239,7 +243,7 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
 
     @property
     def changes(self) -> tuple[Change, ...]:
-        """Against the baseline, worst first."""
+        """Return its changes against the baseline, worst first."""
         return self.versus.changes if self.versus else ()
 
     @property
@@ -262,7 +266,7 @@ class ToolchainRecord(Frozen, frozen=True, omit_defaults=False):
 
     @property
     def compiler_version(self) -> str:
-        """Such as 3.14.0rc20261115, without the commit that follows it."""
+        """Return a version such as 3.14.0rc20261115, without the commit that follows it."""
         return self.compiler.partition(" ")[0]
 
 
@@ -282,6 +286,8 @@ class Bundled(Frozen, frozen=True):
 
 
 class RunRecord(Frozen, frozen=True, omit_defaults=False):
+    """Where, when and with which options the cases ran."""
+
     sku: str
     toolchain: ToolchainRecord = ToolchainRecord()
     commit: str | None = None  # what was tested: for a pull request, the merge commit
@@ -313,7 +319,7 @@ class RunRecord(Frozen, frozen=True, omit_defaults=False):
         return Bundled(self.workspace, RunOptions(**_compiling(self.options)), self.suite_options)
 
     def as_compiled(self) -> "RunRecord":
-        """With the options that would compile its cases too, in place of its bundle."""
+        """Return the run with the options that would compile its cases, in place of its bundle."""
         if not self.options.bundle:
             return self
         made = self.bundled or Bundled(suite_options=self.suite_options)
@@ -344,6 +350,8 @@ class Carried(Frozen, frozen=True):
 
 
 class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
+    """All that results.json holds."""
+
     format: int = FORMAT
     run: RunRecord
     cases: tuple[CaseResult, ...]
@@ -356,10 +364,10 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     annotated: bool = False  # whether the workflow step that wrote them also annotated them
 
     def workspaces(self) -> list[str]:
-        """The checkouts that their paths are in, the innermost first."""
+        """Return the checkouts that their paths are in, the innermost first."""
         runs = (self.run, *self.parts)
         roots = {run.workspace for run in runs} | {
-            it.bundled.workspace for it in runs if it.bundled
+            run.bundled.workspace for run in runs if run.bundled
         }
         return sorted(filter(None, roots), reverse=True)
 
@@ -367,7 +375,7 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
         return next((part for part in self.parts if part.label == case.label), self.run)
 
     def by_sku(self) -> list["Results"]:
-        """Each SKU's cases with their own run, and nothing else."""
+        """Return each SKU's cases with their own run, and nothing else."""
         groups: dict[tuple[str, bool], list[CaseResult]] = {}
         for case in self.cases:
             simulated = case.simulated or self.run.simulated
@@ -380,7 +388,7 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
         ]
 
     def counts(self) -> dict[Outcome, int]:
-        """How many cases had each outcome, worst first."""
+        """Count the cases of each outcome, worst first."""
         tally = Counter(case.outcome for case in self.cases)
         return {outcome: tally[outcome] for outcome in WORST_FIRST if tally[outcome]}
 

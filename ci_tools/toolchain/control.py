@@ -85,7 +85,7 @@ def symptom_of(error: ToolError) -> str | None:
 
 def blame_flags(error: ToolError, fault: ToolError) -> ToolError:
     """Recast a failure as a fault of the suite, which is never expected, accepted or cached."""
-    same = fault.reason.rpartition(": ")[2] in error.reason
+    same = fault.problem in error.reason
     reason = (
         f"{error.reason.rstrip('.')}. A trivial program fails under this case's flags too"
         f"{'' if same else f' ({fault.reason})'}, so correct them"

@@ -180,7 +180,7 @@ def site_of(error: ToolError) -> tuple[str, ...]:
 
     Of an address, only the last three digits are the same in every run.
     """
-    if error.cause != "crash" or "): " in error.reason:
+    if error.cause != "crash" or _ASSERTION.search(error.log):
         return ()
     frames = (frame for frame in _FRAME.finditer(error.log) if not _NOT_THE_CAUSE.search(frame[0]))
     return tuple(frame[1] for frame in frames)[:_FRAMES]

@@ -56,7 +56,9 @@ def test_a_reason_leads_with_the_file_name_and_the_log_keeps_its_folder(tmp_path
 )
 def test_only_a_diagnosed_refusal_is_cached_or_expected(tmp_path, script, cause, said, calls):
     tools = build_tree("tree", iree_compile=on_models(f'echo >> "{tmp_path}/calls"; {script}'))
-    path = suite({"source": "broken.mlir", "xfail": {"stage": "compile", "reason": "known"}})
+    known = {"stage": "compile", "reason": "known"}
+    # With no judge, which reads the program through the compiler too, each call is for a module.
+    path = suite({"source": "broken.mlir", "reference": "none", "xfail": known})
     for _ in "12":
         case = iree_ci(
             "run", path, "--toolchain", tools, "--timeout", 2 if cause == "timeout" else 60
