@@ -27,6 +27,7 @@ SAME = (
 LATER = RIGHT | {"skip": {"reason": "nothing need compile"}}
 
 
+@pytest.mark.slow
 def test_a_bundle_gives_the_results_of_a_direct_run_with_no_compiler(server):
     Path("source").mkdir()
     np.save("source/e.npy", np.array([2, 4, 6, 8], "float32"))
@@ -140,6 +141,7 @@ def test_a_bundle_for_an_architecture_serves_only_the_skus_that_are_alike(settin
     assert iree_ci(*run, "mi325x").code == 0
 
 
+@pytest.mark.slow
 def test_options_act_on_a_bundle_or_are_refused():
     path = suite(WRONG | {"xfail": {"stage": "compare", "reason": "known"}})
     Path("specs").mkdir()

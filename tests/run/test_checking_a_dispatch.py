@@ -237,6 +237,7 @@ def test_an_unknown_operation_is_unverified_and_named():
     assert (found.verdict, found.reason) == ("unverified", "novel.blur is unknown to the evaluator")
 
 
+@pytest.mark.slow
 def test_one_wrong_element_among_millions_is_found():
     left, right = normal(1500, 8), normal(8, 1400)
     result = left @ right

@@ -26,6 +26,7 @@ def while_exists(mark, script, when="*"):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tool", "stage"),
     [
@@ -48,6 +49,7 @@ def test_a_broken_tool_is_one_error_that_is_not_expected_accepted_or_kept(own_ca
     assert set(iree_ci(*command, "--only", "demo/c0").outcomes.values()) == {"xpass"}
 
 
+@pytest.mark.slow
 def test_one_control_serves_many_cases_until_something_new_goes_wrong(tmp_path, own_cache):
     script = f"""echo "$1" >> {tmp_path}/calls
     grep -qs last -- "$1" && touch {tmp_path}/broken\n{while_exists("broken", ODD)}"""
@@ -61,6 +63,7 @@ def test_one_control_serves_many_cases_until_something_new_goes_wrong(tmp_path, 
     assert calls == ["model", "control", "model", "model", "model", "control"]
 
 
+@pytest.mark.slow
 def test_flags_that_no_program_survives_are_the_suites_fault():
     flags = [
         "--iree-hal-local-target-device-backends=llvmcpu",
@@ -75,6 +78,7 @@ def test_flags_that_no_program_survives_are_the_suites_fault():
         assert "A trivial program fails" in case["reason"]
 
 
+@pytest.mark.slow
 def test_a_missing_temporary_folder_is_named(own_cache, monkeypatch):
     monkeypatch.setenv("TMPDIR", "/nowhere/at/all")
     done = iree_ci("run", suite(RIGHT | expecting("compile")))
@@ -99,6 +103,7 @@ def test_a_gpu_that_fails_the_control_is_not_used_again(tmp_path, monkeypatch):
     assert Path("calls").read_text() == "\n" * 2
 
 
+@pytest.mark.slow
 def test_a_module_that_is_trimmed_while_in_use_is_an_error(own_cache):
     script = f'case "$*" in *=double*) rm -r {own_cache}/v1/entries/modules ;; esac; {REAL}'
     tools = build_tree("tree", iree_run_module=script)
@@ -106,6 +111,7 @@ def test_a_module_that_is_trimmed_while_in_use_is_an_error(own_cache):
     assert done.code == 4 and "was removed during this run" in done.case["reason"]
 
 
+@pytest.mark.slow
 def test_triage_and_bisect_do_not_study_a_broken_compiler():
     broken = build_tree("broken", iree_compile=f'case "$1" in *.mlir) {ODD} ;; esac; {REAL}')
     done = iree_ci("triage", suite(RIGHT), "--toolchain", broken)

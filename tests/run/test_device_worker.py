@@ -77,7 +77,8 @@ def test_one_process_runs_every_case_unless_told_otherwise():
     assert started() == ["worker", "plain", "plain", "plain"]
 
 
-@pytest.mark.parametrize("sku", ["cpu", "vulkan"])
+@pytest.mark.slow
+@pytest.mark.parametrize("sku", ["cpu", pytest.param("vulkan", marks=pytest.mark.exhaustive)])
 def test_a_kernel_that_skips_part_of_its_output_fails_after_the_correct_one(sku):
     # Zeros are what fresh memory holds, so the plain tool may well pass the last case.
     path = suite(partial(1024, 1), partial(512, 1), partial(512, 0))
@@ -90,6 +91,7 @@ def test_a_kernel_that_skips_part_of_its_output_fails_after_the_correct_one(sku)
     assert all("leaves output unwritten" in case["reason"] for case in (skipping, lucky))
 
 
+@pytest.mark.slow
 def test_a_crash_and_a_hang_each_cost_one_case():
     write("wild.mlir", WILD)
     write("endless.mlir", ENDLESS)
@@ -107,6 +109,7 @@ def test_a_crash_and_a_hang_each_cost_one_case():
     ]
 
 
+@pytest.mark.slow
 def test_a_failure_is_confirmed_and_an_expected_one_only_once(own_cache):
     options, started = logging_wrapper()
     known = {"xfail": {"stage": ["run", "compare"], "reason": "known"}}
@@ -119,6 +122,7 @@ def test_a_failure_is_confirmed_and_an_expected_one_only_once(own_cache):
     assert started().count("plain") == confirmations + 1
 
 
+@pytest.mark.slow
 def test_a_kept_refusal_needs_todays_control(own_cache):
     options, _ = logging_wrapper(
         f"[ $kind = worker ] || [ ! -e {Path('broken').absolute()} ] || exit 1"
@@ -143,6 +147,7 @@ def spoiling_wrapper(edit):
     return logging_wrapper(f'[ $kind != worker ] || exec "$@" < <(sed -u {shlex.quote(edit)})')[0]
 
 
+@pytest.mark.slow
 def test_a_failure_that_only_the_poison_brings_out_counts():
     options = spoiling_wrapper('/"poison": 255/s/"shape": .4./"shape": [2, 2]/')
     case = iree_ci("run", suite(RIGHT), *options).case
@@ -150,6 +155,7 @@ def test_a_failure_that_only_the_poison_brings_out_counts():
     assert case["outcome"] == "fail" and "reads memory that it never wrote" in case["reason"]
 
 
+@pytest.mark.slow
 def test_a_failure_that_a_new_worker_does_not_repeat_is_flaky():
     options = spoiling_wrapper('2s/"shape": .4./"shape": [2, 2]/')
     in_calls = {
@@ -178,6 +184,7 @@ def test_the_plain_tool_has_the_last_word_and_the_disagreement_is_said():
     assert "the device worker disagrees with iree-run-module" in case["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_plain_tool_that_hangs_does_not_hide_what_the_worker_saw(monkeypatch):
     vulkan_devices()
     monkeypatch.setattr(calling, "_CONFIRM_SECONDS", 0.2)

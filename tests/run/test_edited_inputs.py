@@ -46,6 +46,7 @@ def test_what_a_flag_reads(named, in_suite):
         assert iree_ci("run", *given).case["outcome"] == outcome
 
 
+@pytest.mark.slow
 def test_a_flags_missing_file_is_not_an_expected_failure():
     case = RIGHT | {"flags": [f"{FLAG}=absent.mlir"], "xfail": {"stage": "compile", "reason": "x"}}
     assert iree_ci("run", suite(case)).case["outcome"] == "fail"

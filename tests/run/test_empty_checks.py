@@ -52,6 +52,7 @@ def test_an_infinite_result_never_has_an_error_of_zero(expected):
     assert "error 0" not in found.summary and not found.has_finite_error
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(*[st.floats(-(2.0**60), 2.0**60, width=32)] * 2), min_size=1, max_size=4),
     st.sampled_from([None, 0.0, 0.1, 2**-9]),

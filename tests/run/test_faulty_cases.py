@@ -25,6 +25,7 @@ def identity(kind):
     )
 
 
+@pytest.mark.slow
 def test_unusable_weights_are_not_an_expected_failure():
     write("w.mlir", WITH_WEIGHTS)
     write_irpa([("w", np.ones(4, "float32"))], Path("good.irpa"))

@@ -41,6 +41,7 @@ def test_a_variable_and_a_working_directory_need_not_be_utf8(monkeypatch, tmp_pa
     assert done.code == 0 and done.results["run"]["environment"]["PATH"].endswith("/caf\\xe9")
 
 
+@pytest.mark.slow
 def test_paths_with_spaces_and_accents_and_ids_that_climb(tmp_path):
     path = suite(WRONG | {"id": "../../escape"}, path="mes modèles/la suite.yaml")
     done = iree_ci("run", path, "--out", "a/b/résultats", "--cache-dir", "mon caché")

@@ -138,6 +138,7 @@ def test_a_partition_is_not_held_to_the_cards_golden_and_is_timed_alone(monkeypa
     assert Path("held").read_text().split() == ["1", "1"]  # what flock says of a lock that is held
 
 
+@pytest.mark.slow
 def test_gpus_work_side_by_side_with_one_process_each_across_jobs(tmp_path, monkeypatch):
     busy = f'"{tmp_path}/busy${{device#hip://}}"'
     # The first process on each GPU waits for the other GPU to be in use too.

@@ -81,6 +81,7 @@ def test_a_driver_that_a_variable_chooses_counts_by_its_content(tmp_path):
     assert len(found) == 2
 
 
+@pytest.mark.slow
 def test_the_names_of_the_files_in_a_flags_folder_count(tmp_path):
     flag = f"--iree-hal-executable-object-search-path={tmp_path}/objects"
     command = ("run", suite(RIGHT | {"flags": [flag]}), "--compile-only")
@@ -90,6 +91,7 @@ def test_the_names_of_the_files_in_a_flags_folder_count(tmp_path):
     assert not iree_ci(*command).case["cached"]
 
 
+@pytest.mark.slow
 def test_a_compiler_that_cannot_be_seen_is_never_reused():
     hidden = os.fsencode(real_tool("iree-compile")).hex()
     start = f"import os, sys; p = bytes.fromhex('{hidden}'); os.execve(p, [p, *sys.argv[1:]], {{}})"
@@ -101,6 +103,7 @@ def test_a_compiler_that_cannot_be_seen_is_never_reused():
     assert "nothing is reused" in runs[0].stderr and "nothing to resume" in runs[1].stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["double.mlir", "tree/tools/iree-compile"])
 def test_what_changes_during_a_compile_is_not_cached_even_if_it_is_put_back(tmp_path, victim):
     write("square.mlir", SQUARE)
@@ -124,6 +127,7 @@ def test_a_reference_is_not_kept_for_an_input_that_changed_under_it(tmp_path):
     assert iree_ci(*command).case["outcome"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_file_named_inside_a_flag_counts_and_is_replayed():
     interpret = "iree-preprocessing-transform-interpreter{transform-spec-path=my/pre.mlir}"
     flag = f"--iree-preprocessing-pass-pipeline=builtin.module({interpret})"
@@ -145,6 +149,7 @@ def test_the_files_that_flags_lead_to(tmp_path):
     assert anchored("--passes=p{spec=two.mlir}", two.parent) == f'--passes=p{{spec="{two}"}}'
 
 
+@pytest.mark.slow
 def test_an_object_that_the_source_names_counts(tmp_path):
     path = suite(RIGHT)
     write("double.mlir", f'{DOUBLE}// #hal.executable.object<{{path = "{tmp_path}/kernel.o"}}>')
@@ -205,6 +210,7 @@ def test_skip_unchanged_sees_an_edited_wrapper():
     assert iree_ci(*command).case["outcome"] == "pass"
 
 
+@pytest.mark.slow
 def test_skip_unchanged_holds_an_accepted_improvement_and_still_saves_outputs():
     path, source = suite(RIGHT), Path("double.mlir")
     more = "%b = util.optimization_barrier %y : tensor<4xf32>\n%z = math.absf %b : tensor<4xf32>"

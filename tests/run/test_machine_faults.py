@@ -89,6 +89,7 @@ def test_a_full_disk_is_an_error_that_is_neither_expected_nor_cached(tmp_path, o
     assert iree_ci(*command).case["outcome"] == "xpass"
 
 
+@pytest.mark.slow
 def test_a_full_disk_during_a_download(own_cache, server):
     url = server.add("/double.mlir", DOUBLE)
     part = own_cache / "v1/partial" / key_of("url", url)

@@ -71,6 +71,7 @@ def _files():
     write("offset.txt", "0")
 
 
+@pytest.mark.slow
 def test_it_runs_once_in_every_run_whatever_it_read_before():
     write(
         "newest.py",
@@ -94,6 +95,7 @@ def test_what_it_imports_from_beside_it_goes_on_record():
     assert sorted(Path(name).name for name in files) == ["helper.py", "m.mlir", "ref.py"]
 
 
+@pytest.mark.slow
 def test_a_class_follows_several_calls_and_writes_in_place():
     calls = """calls: [{inputs: [{use: x}], results: [x], repeat: 3},
         {function: store, inputs: [{use: x}, {use: cache}]}],
@@ -109,6 +111,7 @@ def test_a_class_follows_several_calls_and_writes_in_place():
     assert done.cases["s/Forgetful"]["reason"].startswith("cache after the calls")
 
 
+@pytest.mark.slow
 def test_a_broken_reference_is_named_and_never_an_expected_failure():
     xfail = "xfail: {stage: [compile, run, compare], reason: known, crash: true}"
     messages = {
@@ -137,6 +140,7 @@ def test_a_bundle_holds_what_the_named_environment_gave():
     assert iree_ci("run", "--bundle", "b.bundle").outcomes == {"s/doubled": "pass"}
 
 
+@pytest.mark.slow
 def test_a_measure_shows_its_headroom_and_regresses_against_a_baseline():
     def run(error, *more):
         np.save("y.npy", np.full(8, 2 + error, "float16"))

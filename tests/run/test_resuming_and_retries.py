@@ -11,9 +11,10 @@ from tests.support.processes import is_alive, pids_in, wait_until
 from tests.support.programs import DOUBLE, RIGHT, WRONG, spec_text, suite
 from tests.support.toolchains import build_tree
 
+# The signal that each stage gets in an ordinary test run.
 SIGNALS_BY_STAGE = {
     "fetch": signal.SIGINT,
-    "spec": signal.SIGTERM,
+    "spec": None,  # which hangs in the same tool as "compile"
     "compile": signal.SIGKILL,
     "run": signal.SIGINT,
     "benchmark": signal.SIGTERM,
@@ -103,6 +104,7 @@ def test_retries_report_a_case_that_passes_only_sometimes_as_flaky(tmp_path):
     assert "SIGSEGV" in done.cases["demo/c0"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_retry_does_not_forget_the_failure(tmp_path):
     script = f"""cd "{tmp_path}"; case "$*" in *double*)
 mkdir failed && kill -SEGV $$

@@ -66,6 +66,7 @@ def plain_commands_of(case):
     )
 
 
+@pytest.mark.slow
 def test_an_argument_that_is_written_in_place_is_checked_or_warned_of():
     path = suite(
         KEPT | AFTER,
@@ -85,6 +86,7 @@ def test_an_argument_that_is_written_in_place_is_checked_or_warned_of():
         assert [found["name"] for found in case["comparisons"]] == ["input 0 after the call"]
 
 
+@pytest.mark.slow
 def test_a_write_that_the_compiler_loses_differs_from_the_reference():
     swap = f'case "$*" in model.*=host*) shift; set -- {without_the_write()} "$@";; esac'
     tools = build_tree("tree", iree_compile=f'{swap}\nexec "$REAL" "$@"')
@@ -94,6 +96,7 @@ def test_a_write_that_the_compiler_loses_differs_from_the_reference():
     assert (case["outcome"], case["comparisons"][0]["wrong"]) == ("fail", 8)
 
 
+@pytest.mark.slow
 def test_a_result_that_a_later_call_writes_in_place_is_compared_too():
     write("cache.mlir", CACHE)
     write("right.py", CACHE_IN_PYTHON + "x += 1")
@@ -113,6 +116,7 @@ def test_a_result_that_a_later_call_writes_in_place_is_compared_too():
     assert idle["outcome"] == "fail" and idle["reason"].startswith("cache after the calls")
 
 
+@pytest.mark.slow
 def test_a_reference_that_could_not_watch_its_arguments_is_made_again(own_cache, monkeypatch):
     def unable(*_arguments, **_options):
         raise NoWorkerError("it cannot start")
@@ -142,6 +146,7 @@ def test_globals_last_through_a_case_and_no_further():
     assert cases[2]["reason"].startswith("result 0 of call 3 (read)")
 
 
+@pytest.mark.slow
 def test_a_loop_is_timed_bundled_and_reproduced():
     wrong = LOOP | {"expect_values": {"x": "4xf32=8 16 24 33"}}
     assert (
@@ -191,6 +196,7 @@ def test_the_plain_reproducer_is_a_script_that_gives_our_verdict():
     assert "Not equal to tolerance" in ran[1].stderr
 
 
+@pytest.mark.slow
 def test_the_script_passes_buffers_bare_numbers_and_empty_tensors():
     arguments = "%b: !hal.buffer {iree.abi.output = 0 : index}, %x: tensor<0x3xf32>, %n: f32"
     body = "%y = arith.constant dense<1.0> : tensor<2xf32>\nreturn %y, %n : tensor<2xf32>, f32"

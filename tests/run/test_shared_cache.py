@@ -72,6 +72,7 @@ def test_a_corrupted_entry_is_built_again(own_cache, victim):
     assert (case["outcome"], case["cached"]) == ("pass", False)
 
 
+@pytest.mark.slow
 def test_verify_finds_damage_that_kept_its_size_and_time(own_cache):
     iree_ci("run", suite(RIGHT))
     (file,) = own_cache.rglob("module.vmfb")

@@ -59,6 +59,7 @@ def hip(monkeypatch):
     return stand_in
 
 
+@pytest.mark.slow
 def test_a_run_is_checked_labelled_and_never_timed(hip):
     timed = RIGHT | {"goldens": {"time_ms": 1e-9}}
     skipped, excused = (
@@ -95,6 +96,7 @@ def test_one_process_serves_many_cases_and_a_bundle_runs(hip):
     ]
 
 
+@pytest.mark.slow
 def test_simulated_and_real_results_are_kept_apart(hip, monkeypatch):
     path = suite(WRONG)
     iree_ci("run", path, "--simulate", "--out", "simulated")
@@ -166,6 +168,7 @@ def test_only_a_kernel_that_uses_what_the_simulator_gets_wrong_has_no_verdict(hi
     assert iree_ci("run", suite(turn), "--simulate").case["outcome"] == "fail"
 
 
+@pytest.mark.slow
 def test_a_race_fails_a_case_whose_values_are_right(hip):
     install(f'[ "$RJ_RACE" != 1 ] || echo {shlex.quote(RACE.format(""))} >&2')
     run = ("run", suite(RIGHT), "--simulate", "--no-worker")

@@ -114,6 +114,7 @@ def test_a_missing_required_spec_fails_unless_untuned_is_asked_for():
     assert compile_for_mi300(case, "--no-spec").code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modern", [True, False])
 def test_a_spec_that_does_not_parse_is_named_with_its_line(modern):
     lines = spec_text(modern=modern).splitlines()
@@ -179,6 +180,7 @@ def test_a_tuned_compile_that_fails_says_that_the_spec_is_to_blame():
     assert "compiles without the spec" in case["reason"]
 
 
+@pytest.mark.slow
 def test_a_source_that_fails_anyway_clears_the_spec():
     write("good.mlir", spec_text())
     case = compile_for_mi300({"source": "broken.mlir"}, "--spec", "good.mlir").case
@@ -213,6 +215,7 @@ def test_a_spec_saved_as_utf16_with_crlf_works():
     ]
 
 
+@pytest.mark.slow
 def test_editing_a_spec_compiles_again_and_the_module_is_built_from_the_users_own_file(tmp_path):
     tools = build_tree("tools", iree_compile=f'echo "$@" >> "{tmp_path}/calls"; exec "$REAL" "$@"')
     for config in ('"one"', '"one"', '"two"'):

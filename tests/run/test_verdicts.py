@@ -24,11 +24,13 @@ def known(name, inputs, expect, **more):
     ).case
 
 
+@pytest.mark.slow
 def test_known_nans():
     case = known("divide", ["4xf32", "4xf32"], "4xf32=1")
     assert (case["outcome"], case["stage"]) == ("fail", "compare") and "4 NaNs" in case["reason"]
 
 
+@pytest.mark.slow
 def test_known_bf16_one_step_apart():
     assert known("identity_bf16", ["4xbf16=1"], "4xbf16=1.0078125")["outcome"] == "pass"
     np.save("e.npy", np.full(4, 1.5, ml_dtypes.bfloat16))
@@ -36,6 +38,7 @@ def test_known_bf16_one_step_apart():
     assert known("identity_bf16", ["4xbf16=1"], "@e.npy")["outcome"] == "fail"
 
 
+@pytest.mark.slow
 def test_known_integers_against_a_npy_file():
     np.save("e.npy", np.array([8, 8], "int64"))
     assert known("double_i64", ["2xi64=4"], "@e.npy")["outcome"] == "pass"
@@ -47,11 +50,14 @@ def test_known_f16_accumulator():
     assert case["location"]["line"] == 5
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_known_nonzero_producer_and_concat_order():
     assert known("nonzero_producer", ["5x17xf32", "17x7xf32"], "5x7xf32=17")["outcome"] == "pass"
     assert known("concat_order", ["1x2xf32=1 3"], "1x2xf32=12 9")["outcome"] == "pass"
 
 
+@pytest.mark.slow
 def test_known_fully_masked_attention_row():
     mask, expected = np.zeros((1, 4, 4), "float32"), np.full((1, 4, 8), 2, "float32")
     mask[0, 1], expected[0, 1] = -np.inf, 0
@@ -175,6 +181,7 @@ def test_the_most_particular_golden_counts_and_one_for_another_sku_is_mentioned(
     assert case["warnings"] == ["spills has no golden for mi300x, so it was not checked"]
 
 
+@pytest.mark.slow
 def test_the_cpu_reference_catches_a_miscompile(tmp_path):
     script = """case "$*" in *=host*) sed s/addf/mulf/ model.mlir > bad.mlir; shift; set -- bad.mlir "$@" ;; esac
     exec "$REAL" "$@" """
@@ -183,6 +190,7 @@ def test_the_cpu_reference_catches_a_miscompile(tmp_path):
     assert (found["outcome"], found["comparisons"][0]["wrong"]) == ("fail", 4)
 
 
+@pytest.mark.slow
 def test_several_modules():
     write(
         "library.mlir",
@@ -205,6 +213,7 @@ def test_several_modules():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_toy_clip_passes_and_fails_with_one_tensor_altered(corpus):
     clip = corpus / "toy_clip"
     weights = bytearray((clip / "f32_parameters.irpa").read_bytes())

@@ -56,6 +56,7 @@ def test_they_reach_the_run_and_are_replayed_elsewhere(monkeypatch, tmp_path):
     assert "HSA_D: was a b, is other" in again.text
 
 
+@pytest.mark.slow
 def test_the_wrapper_times_too_and_leaves_the_reference_alone(own_cache):
     seen = spy("$(basename $1) $(echo $@ | grep -o 'module=[^ ]*')")
     path = suite("reference: cpu, benchmark: {samples: 1}")
