@@ -66,7 +66,9 @@ def test_generated_cases_of_format_1_still_run_reproduce_and_compare(monkeypatch
     monkeypatch.chdir(SAMPLES)
     for old in (case for case in stored if case["outcome"] != "skip"):
         again = iree_ci("repro", "generated-results-1.json", old["id"], "--out", tmp_path / "again")
-        assert (again.case["outcome"], again.case["reason"]) == (old["outcome"], old["reason"])
+        # The first release did not say when the compiler was its own judge.
+        reason = again.case["reason"].partition(" the compiler itself")[0]
+        assert (again.case["outcome"], reason) == (old["outcome"], old["reason"])
 
 
 def test_the_generators_that_format_1_names_all_exist():
