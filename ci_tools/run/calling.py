@@ -1,7 +1,7 @@
 """Prepares a case's call, makes it on a device, and has a failure of the worker confirmed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -98,8 +98,13 @@ def call_outputs(
         return Outputs(plan.runtime.run(call, device, budget, folder, as_npy=as_npy))
 
     if not call.is_plain:
-        with _needing_the_worker(), held_device(plan, on_device) as device:
-            return _in_worker_alone(plan, in_worker(device), budget)
+        try:
+            with held_device(plan, on_device) as device:
+                return _in_worker_alone(plan, in_worker(device), budget)
+        except NoWorkerError as error:
+            problem = f"only the device worker can run this case, and {error}"
+            fix = "See docs/running.md for what it needs."
+            raise InfrastructureError(f"{problem}. {fix}") from error
     try:
         with held_device(plan, on_device) as device:
             if no_worker or way == "plain" or not find_bindings(plan.config.toolchain):
@@ -196,15 +201,6 @@ def _in_worker_alone(plan: Plan, run: Callable[..., Outputs], budget: Budget) ->
             raise
         budget.spent = spent
         return _retry_in_new_worker(run, budget, error)
-
-
-@contextmanager
-def _needing_the_worker() -> Iterator[None]:
-    try:
-        yield
-    except NoWorkerError as error:
-        problem = f"only the device worker can run this case, and {error}"
-        raise InfrastructureError(f"{problem}. See docs/running.md for what it needs.") from error
 
 
 def _check_inputs(inputs: Sequence[Loaded], function: Function) -> None:

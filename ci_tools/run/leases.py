@@ -30,8 +30,14 @@ def held_device(
     with plan.config.pool.lease(plan.devices) if plan.devices else nullcontext() as device:
         uri = plan.uri_of(device) if device else plan.driver
         on_device(uri)
-        with _blaming_on_evidence(plan, uri, timed_with), _detecting_loss(plan, device):
-            yield uri
+        try:
+            with _detecting_loss(plan, device):
+                yield uri
+        except ToolError as error:
+            fault = run_control(plan, uri, symptom_of(error), timed_with=timed_with, after=error)
+            if fault:
+                raise blame_flags(error, fault) from None
+            raise
 
 
 def confirm_device(plan: Plan, uri: str) -> None:
@@ -49,21 +55,6 @@ def confirm_device(plan: Plan, uri: str) -> None:
 
 def says_gpu_is_lost(plan: Plan, error: ToolError) -> bool:
     return bool(re.search(backend_of(plan.target).lost_device, f"{error.reason}\n{error.log}"))
-
-
-@contextmanager
-def _blaming_on_evidence(
-    plan: Plan, device: str, timed_with: Sequence[str] | None
-) -> Iterator[None]:
-    """Let a failure on the held device count against the case only if the control passes."""
-    try:
-        yield
-    except ToolError as error:
-        if fault := run_control(
-            plan, device, symptom_of(error), timed_with=timed_with, after=error
-        ):
-            raise blame_flags(error, fault) from None
-        raise
 
 
 @contextmanager
