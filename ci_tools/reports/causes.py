@@ -244,7 +244,8 @@ def _news_of(case: CaseResult) -> Iterator[Finding]:
     elif transition == "fixed":
         yield Finding("fixed", tone="good")
     if case.outcome == "unchecked" and transition != "newly unchecked":
-        yield Finding("unchecked", reason=case.reason, tone="plain")  # which names the remedy
+        # The reason says what would make it a pass, so each kind of reason is shown.
+        yield Finding("unchecked", "", case.reason, _without_particulars(case.reason), "plain")
     if beaten := list(_other_goldens(case)):
         yield Finding("a golden can be tightened", "; ".join(beaten), tone="good")
     yield from map(

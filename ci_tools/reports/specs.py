@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
 from ci_tools.model.results import CaseResult, SpecRecord
+from ci_tools.reports.wording import share_of_work
 from ci_tools.run.dispatch_records import covered_share
 from ci_tools.util.text import counted
 
@@ -25,7 +26,7 @@ class SpecUse(NamedTuple):
         if not (self.spec.file and measured):
             return ""
         share = covered_share([record for case in measured for record in case.dispatches])
-        said = f"{share:.0%} of the estimated work"
+        said = share_of_work(share)
         missed = sum(not case.metrics["spec_coverage"] for case in measured)
         return f"{said}, and nothing in {counted(missed, 'case')}" if missed else said
 
@@ -56,7 +57,7 @@ def coverage_phrase(records: Sequence[DispatchRecord]) -> str:
     covered, every = (sum(record.calls for record in group) for group in (tuned, records))
     calls = f"{covered:,} of {every:,} calls"
     distinct = f"{len(tuned):,} of {len(records):,} distinct dispatches"
-    return f"coverage: {covered_share(records):.0%} of the estimated work ({distinct}, {calls})"
+    return f"coverage: {share_of_work(covered_share(records))} ({distinct}, {calls})"
 
 
 def missed_lines(missed: Sequence[MissedDispatch]) -> Iterator[str]:

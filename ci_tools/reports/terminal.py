@@ -34,6 +34,7 @@ _HEARTBEAT_SECONDS = 30.0
 _COLOURS = {"pass": "green", "xfail": "green", "fail": "red", "xpass": "red", "error": "red"}
 _TONES = {"bad": "red", "warning": "yellow", "good": "green", "plain": None}
 _LOG_CHARACTERS = 1200
+_MOST_REMARKS = 30
 _NAMED_CASES = 5
 
 
@@ -222,9 +223,11 @@ class Terminal(Listener):
             self.say("")
         for change in overview.differences or ():
             self.say(f"  {change.what}: was {change.base or 'none'}, is {change.head or 'none'}")
-        for entries in overview.remarks.values():
-            for entry in entries:
+        for what, entries in overview.remarks.items():
+            for entry in entries[:_MOST_REMARKS]:
                 self._show(entry, overview)
+            if len(entries) > _MOST_REMARKS:
+                self.say(f"Left out: {len(entries) - _MOST_REMARKS:,} more {what}.")
         for problem in overview.problems:
             self.say(click.style(f"\nINCOMPLETE {problem}", fg="red", bold=True))
         verdict = click.style(overview.headline, fg=_TONES[overview.tone], bold=True)

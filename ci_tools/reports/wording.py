@@ -194,6 +194,12 @@ def _share_of_tolerance(share: float) -> str:
     return "under 1% of tolerance" if 0 < share < 0.005 else f"{share:.0%} of tolerance"
 
 
+def share_of_work(share: float) -> str:
+    """Round a spec's coverage, but never to all of the work or none of it."""
+    shown = min(max(share, 0.01), 0.99) if 0 < share < 1 else share
+    return f"{shown:.0%} of the estimated work"
+
+
 def _counted(name: str, things: str) -> Measure:
     return Measure(name, f"more {things}", f"fewer {things}", "{:.0f}".format, is_count=True)
 
@@ -215,7 +221,7 @@ _MEASURES = {
         "spec coverage",
         "more spec coverage",
         "less spec coverage",
-        "{:.0%} of the estimated work".format,
+        share_of_work,
     ),
     "cosine": Measure("cosine", "a higher cosine", "a lower cosine", "{:.8g}".format),
     "psnr": Measure("PSNR", "a higher PSNR", "a lower PSNR", "{:.1f} dB".format),

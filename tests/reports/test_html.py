@@ -173,7 +173,7 @@ def test_merged_results_show_work_coverage_and_kernels_for_the_chosen_sku(show, 
     work = detail_of(page, "net", "mi300x").locator("section", has_text="Where the time goes")
     expect(work.locator("tbody tr")).to_have_text([re.compile("matmul.*99"), re.compile("elem")])
     specs = go_to(page, "Specs").locator("section", has_text="mi300x: 2 cases")
-    expect(specs).to_contain_text("% of the estimated work, and nothing in 1 case")
+    expect(specs).to_contain_text("99% of the estimated work, and nothing in 1 case")
     expect(specs.locator("tbody tr").first).to_have_text("demo/doublenone")
     go_to(page, "Cases")
     page.get_by_label("SKU").select_option("cpu")
