@@ -30,10 +30,7 @@ for index, array in enumerate(map(numpy.asarray, results)):
     numpy.save(f"output_{index:04}.npy", array if is_plain else array.astype(wider))
 """
 _ONNX_RUNTIME = """
-import onnx, onnxruntime
-for node in onnx.load(path, load_external_data=False).graph.node:
-    if node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-        sys.exit(f"{node.op_type} draws numbers, which differ from one runtime to the next")
+import onnxruntime
 options = onnxruntime.SessionOptions()
 options.log_severity_level = 4
 # Its fused kernels round otherwise than the graph says, and its int8 ones may saturate.

@@ -152,6 +152,13 @@ def source_dialect(path: Path) -> str:
         return "stablehlo" if re.search(names, data) else ""
 
 
+def draws_random_numbers(path: Path) -> bool:
+    """Return whether a source has an operation whose results differ from runtime to runtime."""
+    names = rb"onnx\.(?:Random|Bernoulli|Multinomial)|stablehlo\.rng\b"
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return bool(re.search(names, data))
+
+
 def is_plain_text(path: Path) -> bool:
     """Return whether the file is text with no tensor in it, short of a few written-out numbers."""
     try:

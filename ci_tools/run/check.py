@@ -61,7 +61,7 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
     values: dict[str, Loaded] = {}
 
     def judge(outputs: Outputs) -> Comparisons:
-        wanted = values_to_compare(call, outputs, expected)
+        wanted = values_to_compare(case, call, outputs, expected)
         values.update(wanted)
         return compare_outputs(case, call, outputs, expected.results, wanted, resolve)
 
@@ -83,7 +83,7 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
                 fix = "Give inputs that are in range, or `reference: none`"
                 raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
             if any(item.tensor for item in expected.results) or values_to_compare(
-                call, outputs, expected
+                case, call, outputs, expected
             ):
                 recorder.enter("compare")
                 comparisons = judge(outputs)
@@ -190,9 +190,11 @@ def _unchecked_writes(outputs: Outputs, expected: Expected, checked: Collection[
         for result, item in zip(outputs.results, expected.results, strict=False)
         if item.tensor
     ]
-    fix = "Name it in `values` and `expect_values`, or give a `reference`"
+    told = "and nothing checks it. Name it in `values` and `expect_values`, or give a `reference`"
+    if expected.written is not None:
+        told = "although the program does not write it"
     return [
-        f"{name} is written in place, and nothing checks it. {fix}"
+        f"{name} is written in place, {told}"
         for name in outputs.written
         if name not in checked  # and it is not just where a checked result is stored
         and not any(np.array_equal(outputs.values[name].array, result.array) for result in compared)

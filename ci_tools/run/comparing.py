@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.judge.compare import compare, compare_within
 from ci_tools.mlir.syntax import sum_in_16_bits, writes_in_place
-from ci_tools.model.case import Case, Location, Tolerance
+from ci_tools.model.case import Case, LocalFile, Location, RemoteFile, Tolerance
 from ci_tools.model.results import Comparison, as_note
 from ci_tools.model.tensors.dtypes import TensorError, is_integer
 from ci_tools.model.tensors.tensor import Tensor
@@ -64,16 +64,20 @@ def compare_outputs(
     return tuple(found)
 
 
-def values_to_compare(call: Call, outputs: Outputs, expected: Expected) -> Mapping[str, Loaded]:
+def values_to_compare(
+    case: Case, call: Call, outputs: Outputs, expected: Expected
+) -> Mapping[str, Loaded]:
     """Return the named values to check. With a reference, one counts if either side wrote it."""
     if not outputs.by_worker:
         return {}
     if expected.written is None:
         return expected.values
+    # IREE often reuses an argument's memory. That is a warning, unless a reference was asked for.
+    written = (*expected.written, *(() if case.reference == "auto" else outputs.written))
     return {
         name: expected.values.get(name) or _as_first_held(name, call, expected.results)
         for name in (*call.arguments_by_name(), *call.results_by_name())
-        if name in expected.written or name in outputs.written
+        if name in written
     }
 
 
@@ -104,7 +108,11 @@ def gaps_in(case: Case, expected: Expected, comparisons: Comparisons) -> list[st
             fix = "Tighten it" if case.tolerances else "Give inputs on which it is less noisy"
             problem = f"{comparison.label}'s tolerance is so loose that all zeros would pass"
             gaps.append(f"{problem}. {fix}")
-    computed = (*expected.results, *expected.values.values()) if case.reference else ()
+    # Files of real data may well be meant to give zeros, as in a test of an empty reduction.
+    inputs = [*case.values.values(), *(value for call in case.sequence for value in call.inputs)]
+    is_real = all(value.use or isinstance(value.file, LocalFile | RemoteFile) for value in inputs)
+    is_blind = case.reference and not is_real
+    computed = (*expected.results, *expected.values.values()) if is_blind else ()
     arrays = [item.tensor.array for item in computed if item.tensor and item.tensor.array.size]
     if arrays and not any(np.any(np.isfinite(array) & (array != 0)) for array in arrays):
         problem = "the reference gives nothing but zeros, NaN or infinity, which shows little"

@@ -24,7 +24,7 @@ from ci_tools.judge.values import (
     UnspecifiedError,
 )
 from ci_tools.mlir.parse import Module
-from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
+from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, reading, source_dialect
 from ci_tools.model.case import Location
 from ci_tools.model.tensors.dtypes import TensorError, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Tensor
@@ -74,6 +74,9 @@ class Judging:
                 problem = f"the onnxruntime reference failed: {error.reason}"
                 raise ToolError("setup", problem, error.log) from None
             return write_judged(folder, given, {}, Judgement(_name_of(ONNX_RUNTIME)))
+        if frontend and draws_random_numbers(self.job.source.path):
+            gap = "nothing judged its values, since it draws random numbers. Give `expect`"
+            return write_judged(folder, {}, {}, Judgement(gap=gap))
         found, given, absence = self._evaluate(), {}, ""
         if frontend and not frontend.version:
             absence = f"{frontend.title} is not installed, so the import is unchecked"

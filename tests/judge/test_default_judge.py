@@ -203,3 +203,17 @@ def test_a_large_dispatch_is_verified_in_a_process_of_its_own(monkeypatch):
     done = run(program, {"random": "2048x1024xf32"}, verify="dispatches", reference="none")
     (check,) = done.case["dispatch_checks"]
     assert (check["verdict"], check["compared"]) == ("right", 2048 * 1024)
+
+
+def test_an_argument_whose_memory_iree_reuses_is_a_warning():
+    program = """
+    func.func @f(%x: tensor<4xf32>, %y: tensor<2xf32>) -> tensor<4xf32> {
+      %z = tensor.insert_slice %y into %x[1] [2] [1] : tensor<2xf32> into tensor<4xf32>
+      %w = arith.addf %z, %z : tensor<4xf32>
+      return %w : tensor<4xf32>
+    }"""
+    case = run(program, "4xf32=1 2 3 4", "2xf32=7 8").case
+    assert case["outcome"] == "pass"
+    assert case["warnings"] == [
+        "input 0 is written in place, although the program does not write it"
+    ]
