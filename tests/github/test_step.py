@@ -51,6 +51,7 @@ def test_the_line_at_fault_is_annotated(step, operation, file, line):
     assert read_outputs(step.outputs)["exit-code"] == "1"
 
 
+@pytest.mark.slow
 def test_a_bad_spec_is_annotated(step):
     spec = write("specs/tuned.mlir", "module {\n  nonsense\n}\n")
     done = iree_ci("run", write_suite(), "--spec", spec, "--sku", "mi300x", "--compile-only")
@@ -71,6 +72,7 @@ def test_a_file_outside_the_repository_is_not_named(step):
     assert "file" not in error.properties
 
 
+@pytest.mark.slow
 def test_a_tool_can_issue_no_command_and_sees_no_token(step):
     script = f"printf '{FORGED}\\n' >&2; env >&2; exit 1"
     tools = build_tree("tools", iree_compile=on_models(script))
@@ -118,6 +120,7 @@ def test_a_runner_file_that_cannot_be_written_keeps_the_verdict(step, monkeypatc
     assert "cannot report to the step" in done.stderr
 
 
+@pytest.mark.slow
 def test_five_thousand_failures_stay_inside_every_limit(step, github, set_event):
     errors = [case(f"demo/lost{n}", "error", reason=f"lost {n}") for n in range(20)]
     flaky = [case(f"demo/flaky{n}", "flaky") for n in range(30)]

@@ -144,6 +144,7 @@ def test_by_default_more_work_is_red_and_a_loaded_runner_is_not(team, github, cl
     assert not re.search(f"{WRITER}|{READER}", red.log + green.log)
 
 
+@pytest.mark.exhaustive
 def test_a_gpu_job_times_the_bases_bundle_and_a_real_repository_fits(team, github, monkeypatch):
     """Its model is exported from a submodule's script, and its weights are in LFS."""
     plug_in_mi300x(monkeypatch)
@@ -196,6 +197,7 @@ def test_a_gpu_job_times_the_bases_bundle_and_a_real_repository_fits(team, githu
     assert not any(holds(blob, weights) for blob in uploaded)
 
 
+@pytest.mark.exhaustive
 def test_two_calls_keep_apart_and_need_no_baseline(team, github):
     """One has no baseline by choice, and the other because its lookup is refused."""
     weights = stand_ins.weights(1234.5)
@@ -226,6 +228,7 @@ def test_two_calls_keep_apart_and_need_no_baseline(team, github):
     assert not any(holds(blob, weights) for blob in github.blobs.values())
 
 
+@pytest.mark.exhaustive
 def test_a_fork_stays_on_hosted_runners_and_gets_its_comment(team, github, monkeypatch):
     Hip(monkeypatch, "XX")
     inputs = {"skus": "mi300x sm_80", "compile_runner": "self-hosted", "suites": "ci/suite.yaml"}
@@ -264,6 +267,7 @@ def test_a_fork_gets_a_gpu_for_the_approved_commit_alone(team, github, monkeypat
     assert set(later.runners.values()) == {"ubuntu-latest"}, later.log
 
 
+@pytest.mark.exhaustive
 def test_a_bad_suite_turns_the_merge_queues_check_red(team, github):
     team.add(workflow(suites=call(suites="ci/suite.yaml")))
     team.push(workflow=None)
@@ -275,6 +279,7 @@ def test_a_bad_suite_turns_the_merge_queues_check_red(team, github):
     assert "No results" in check["output"]["summary"]
 
 
+@pytest.mark.exhaustive
 def test_the_nightly_records_history_in_a_workspace_that_another_user_owns(team):
     team.give_workspaces_to_another_user()
     team.add(own_workflow("nightly.yml"))
@@ -313,6 +318,7 @@ def test_the_shortest_workflow_in_the_docs_on_a_self_hosted_runner(team, github)
     assert (again.code, again.case["cause"]) == (1, "mismatch")
 
 
+@pytest.mark.exhaustive
 def test_an_iree_from_an_earlier_job_is_tested_and_its_failure_triaged(team, github):
     tree = build_tree("crashing", iree_compile=on_models("kill -SEGV $$"))
     tools = {name: (tree / "tools" / name).resolve() for name in IREE_TOOLS}
