@@ -68,6 +68,7 @@ def test_encoding_line_ends_and_mode_stay_and_a_dry_run_writes_nothing(encoding)
 
 
 @pytest.mark.parametrize("fault", ["file", "flag", "silent crash"])
+@pytest.mark.slow
 def test_faults_that_say_nothing_about_the_compiler_are_declined(fault):
     flag_file = make.onnx_case("case")
     config = make.config(iree_compile_flags=make.CPU + ["--no-such-flag"] * (fault == "flag"))
@@ -96,6 +97,7 @@ def test_results_from_another_checkout_edit_this_one(tmp_path, monkeypatch):
     assert "not a suite file" in iree_ci("accept", "iree-ci-results").stderr
 
 
+@pytest.mark.slow
 def test_goldens_move_both_ways_in_every_format(server):
     make.torch_module("main", server.add("/double.mlir", make.DOUBLE))
     size = make.torch_test("size", "compstat", golden_dispatch_count=0, golden_binary_size=10**9)
@@ -126,6 +128,7 @@ def test_a_golden_does_not_move_for_a_sku_that_did_not_run():
     assert iree_ci("run", path, "--sku", "mi300x").case["cause"] == "golden"
 
 
+@pytest.mark.slow
 def test_expected_failures_of_sharktank(server):
     make.quality_file(server, "fixed_cpu", run_test_expecting_to_fail=True)
     make.quality_file(server, "wrong_cpu", expected=5)
@@ -152,6 +155,7 @@ def yaml_suite(text):
     return write("suite.yaml", textwrap.dedent(text).replace("SHARED", shared))
 
 
+@pytest.mark.slow
 def test_our_yaml_keeps_its_comments_and_layout():
     path = yaml_suite("""
         defaults: {SHARED}  # café
@@ -202,6 +206,7 @@ def test_our_yaml_keeps_its_comments_and_layout():
         """)
 
 
+@pytest.mark.slow
 def test_what_cases_share_is_not_changed_for_those_that_did_not_run():
     path = yaml_suite("""
         defaults: {SHARED, goldens: {dispatch_count: 9}, xfail: {stage: run, reason: all}}

@@ -17,6 +17,7 @@ def test_a_process_is_charged_for_its_childrens_work():
     assert slept.cpu_seconds < slept.seconds / 2
 
 
+@pytest.mark.slow
 def test_a_run_records_it(own_cache):
     assert iree_ci("run", suite(RIGHT), "--compile-only").case["metrics"]["compile_cpu_seconds"] > 0
 

@@ -11,7 +11,7 @@ from ci_tools.model.results import GoldenCheck
 from ci_tools.suites.load import load_suites
 from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.backends.registry import target_named
-from tests.regression.test_growth_and_goldens import failed, grew, loaded
+from tests.regression.test_accept_many_cases_and_goldens import failed, grew, loaded
 from tests.suites.iree_test_suites import stand_ins as make
 from tests.support.cli import iree_ci, write
 from tests.support.programs import RIGHT, suite
@@ -49,6 +49,7 @@ def test_an_accepted_failure_excuses_no_larger_or_other_one(kind):
     assert iree_ci("run", *command).case["outcome"] == "xfail"
 
 
+@pytest.mark.slow
 def test_an_accepted_regression_does_not_come_back_once_it_was_repaired():
     def run(program, out, *baseline):
         write("double.mlir", program)
@@ -80,6 +81,7 @@ def test_reports_show_the_regression_behind_a_missed_golden():
     assert any("peak_memory_bytes" in line for line in accept()["against_baseline"])
 
 
+@pytest.mark.slow
 def test_a_timed_case_gets_values_and_suspect_values_get_no_goldens():
     path = suite({"source": "double.mlir", "inputs": ["4xf32=1"], "benchmark": {"samples": 1}})
     write("double.mlir", ZEROS)

@@ -51,6 +51,7 @@ def _suite():
     write("s.yaml", SUITE)
 
 
+@pytest.mark.slow
 def test_outputs_are_saved_and_a_mismatch_keeps_the_wrong_one():
     done = iree_ci("run", "s.yaml", "--save-outputs", "saved")
     assert np.load("saved/s/plain/output_0.npy").tolist() == [2, 3]
@@ -63,6 +64,7 @@ def test_outputs_are_saved_and_a_mismatch_keeps_the_wrong_one():
     assert not kept.exists()
 
 
+@pytest.mark.slow
 def test_recorded_cases_pass_until_the_model_changes():
     chosen = ("-k", "not wrong")
     assert iree_ci("run", "s.yaml", *chosen).outcomes["s/size-3"] == "pass"  # by the default judge

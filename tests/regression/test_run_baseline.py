@@ -167,6 +167,7 @@ def test_a_slower_runtime_takes_turns_with_the_bases_own(clocked_base):
     assert turns()[:6] == ["old", "new", "new", "old", "old", "new"]
 
 
+@pytest.mark.slow
 def test_without_the_bases_runtime_only_a_large_slowdown_is_certain(clocked_base):
     shutil.move("old", "moved")
     small = run("--baseline", "base", "--toolchain", clock("new", 120))
@@ -185,6 +186,7 @@ def test_a_base_that_does_not_run_is_not_heads_failure(clocked_base):
     assert "the base was not timed again" in done.case["warnings"][0]
 
 
+@pytest.mark.slow
 def test_an_identical_case_is_unchanged_unless_the_shortcut_is_off(clocked_base):
     same = ("--baseline", "base", "--toolchain", "old")
     assert (time_of(run(*same))["method"], len(turns())) == ("identical", 5)
@@ -206,6 +208,7 @@ def test_skip_unchanged_runs_what_expects_something_else_or_failed(clocked_base)
         assert done.case["cause"] == "mismatch"
 
 
+@pytest.mark.slow
 def test_accept_lets_a_regression_through(clocked_base):
     slower = ("--baseline", "base", "--toolchain", clock("new", 120))
     assert run(*slower).code == 1
