@@ -209,6 +209,7 @@ def test_a_toolchain_comes_packed_from_a_run_of_our_own(github):
     assert "not a whole tar file" in iree_ci("run", write_suite(), "--toolchain", packed).text
 
 
+@pytest.mark.slow
 def test_a_toolchain_comes_from_the_nightlies(server, own_cache, monkeypatch):
     files = wheels("3.9.0rc20250102") | wheels("3.10.0rc20250105")
     files["iree_base_compiler-3.10.0rc20250106-py3-none-any.whl"] = b"with no runtime"

@@ -26,10 +26,9 @@ BASE = sha("base")
 def timed_suite(**shares):
     for name, share in shares.items():
         write(f"{name}.mlir", model(share))
-    cases = [
-        {"id": name, "source": f"{name}.mlir", "inputs": ["64xf32=3"], "benchmark": True}
-        for name in shares
-    ]
+    # With no `expect`, the evaluator would take each of the model's many steps.
+    call = {"inputs": ["64xf32=3"], "expect": ["64xf32=6"], "benchmark": True}
+    cases = [{"id": name, "source": f"{name}.mlir"} | call for name in shares]
     return write("suite.yaml", json.dumps({"name": "demo", "cases": cases}))
 
 
@@ -120,7 +119,7 @@ def save_large_onnx_model():
     )
     graph = make.make_graph([node], "double", [x], [y], [known])
     onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 17)]), "net.onnx")
-    case = "{id: net, source: net.onnx, inputs: [1x300000xf32=1]}"
+    case = "{id: net, source: net.onnx, inputs: [1x300000xf32=1], reference: none}"
     return write("suite.yaml", f"name: demo\ncases: [{case}]")
 
 
