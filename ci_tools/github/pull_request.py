@@ -56,17 +56,17 @@ def reproducers_in(results_folder: Path) -> tuple[Reproducer, ...]:
         with suppress(BadFileError):  # the verdict matters more
             found.append(read_stored(path, Reproducer, "triage", _TRIAGE_FORMAT))
             found[-1].job = path.parent.name
-    return tuple(it for it in found if it.reproducer)
+    return tuple(triage for triage in found if triage.reproducer)
 
 
 def render_reproducers(found: tuple[Reproducer, ...], artifact: str, run_url: str | None) -> str:
     lines = []
-    for it in found[:_MOST_SHOWN]:
-        assert it.reproducer
-        facts = [code(f"{FOLDER}/{it.job}/{it.reproducer.file}")]
-        facts += [counted(it.reproducer.lines, "line")] if it.reproducer.lines else []
-        facts += [f"from {code(it.dispatch.name)}"] if it.dispatch else []
-        lines.append(f"- {code(it.id)}: {', '.join(facts)}")
+    for triage in found[:_MOST_SHOWN]:
+        assert triage.reproducer
+        facts = [code(f"{FOLDER}/{triage.job}/{triage.reproducer.file}")]
+        facts += [counted(triage.reproducer.lines, "line")] if triage.reproducer.lines else []
+        facts += [f"from {code(triage.dispatch.name)}"] if triage.dispatch else []
+        lines.append(f"- {code(triage.id)}: {', '.join(facts)}")
     if len(found) > _MOST_SHOWN:
         lines.append(f"- and {len(found) - _MOST_SHOWN} more")
     place = f"[{code(artifact)}]({run_url}#artifacts)" if run_url else "the results"
@@ -122,14 +122,14 @@ class Report:
             title = f"{coverage_headline(self.coverage)}. {title}"
         annotations = [
             CheckAnnotation(
-                it.path or _NO_FILE,
-                it.line or 1,
-                it.line or 1,
-                "failure" if it.level == "error" else it.level,
-                it.title,
-                it.message,
+                annotation.path or _NO_FILE,
+                annotation.line or 1,
+                annotation.line or 1,
+                "failure" if annotation.level == "error" else annotation.level,
+                annotation.title,
+                annotation.message,
             )
-            for it in found[:CHECK_ANNOTATIONS]
+            for annotation in found[:CHECK_ANNOTATIONS]
         ]
         name = f"iree-ci ({self.name})" if self.name else "iree-ci"
         body = self._body(_whole_summary, "", note)
