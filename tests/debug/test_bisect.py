@@ -59,6 +59,7 @@ def test_a_list_of_builds_runs_from_the_older_end(suite):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_a_fault_that_a_builds_own_reference_shares_is_found_with_that_of_the_good_end():
     case = {"source": str(CASES / "concat_order.mlir"), "inputs": ["1x2xf32=1 3"]}
     ends = ("--good=installed", "--bad=3.4.0", "--among=3.4.0")
@@ -70,6 +71,7 @@ def test_a_fault_that_a_builds_own_reference_shares_is_found_with_that_of_the_go
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_builds_that_cannot_be_used_are_stepped_over(suite):
     unbuilt = build_tree("unbuilt", iree_compile=None)
     crashing = build_tree("crashing", iree_compile=on_models("exit 139"))
@@ -82,6 +84,8 @@ def test_builds_that_cannot_be_used_are_stepped_over(suite):
 
 
 @pytest.mark.network
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ends_that_agree_end_it_but_a_count_may_differ(suite):
     ends = ("--good", "installed", "--bad", "3.5.0", "--json")
     same = iree_ci("bisect", suite, *ends)
@@ -92,6 +96,7 @@ def test_ends_that_agree_end_it_but_a_count_may_differ(suite):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_exit_codes_for_git(suite):
     def code(*more):
         return iree_ci("bisect", suite, "--git-run", *more).code
@@ -151,6 +156,7 @@ def test_a_time_is_bisected_only_where_the_ends_clearly_differ():
     assert search(timed(1, 1.02, 1.04), "time_ms")[0].status == "no-change"
 
 
+@pytest.mark.slow
 def test_a_clean_slowdown_of_nine_percent_is_found_as_run_flags_it():
     def reporting(name, milliseconds):
         rows = json.dumps({"benchmarks": [{"real_time": milliseconds, "time_unit": "ms"}]})
@@ -203,6 +209,8 @@ def test_one_error_is_not_taken_for_another(errors, change, said):
 
 
 @pytest.mark.network
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_release_where_wrong_values_became_a_compile_error_is_found():
     ends = ("--good=installed", "--bad=3.4.0", "--among=3.10.0", "--among=3.11.0")
     done = iree_ci("bisect", CASES / "stage_changes/suite.yaml", *ends, "--json")

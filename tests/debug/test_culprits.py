@@ -98,6 +98,7 @@ def test_an_overflow_names_its_layer_and_no_pass():
     assert found["layer"] == {"name": "net/norm/square", "source": "net.py:8", "weight": None}
 
 
+@pytest.mark.slow
 def test_the_budget_ends_a_compile_that_never_would():
     tools = build_tree("tools", iree_compile=on_models("exec sleep 600"))
     found = triage(suite(OVERFLOWING, inputs=["4xf16=1"]), "--toolchain", tools, "--budget", 1)

@@ -16,6 +16,7 @@ def from_elsewhere(command):
     )
 
 
+@pytest.mark.slow
 def test_the_printed_command_fails_the_same_way_from_anywhere(server):
     write("specs/attention_and_matmul_spec_toy_cpu.mlir", spec_text())
     server.add("/e.bin", bytes(16))
@@ -41,6 +42,7 @@ def test_the_plain_commands_show_it_too():
         assert done.returncode == code and ("[FAILED]" in done.stdout) == bool(code)
 
 
+@pytest.mark.slow
 def test_repro_from_a_copied_folder_when_the_suite_is_gone():
     write("gone/attention_and_matmul_spec_toy_cpu.mlir", spec_text())
     first = iree_ci(

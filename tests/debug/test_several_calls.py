@@ -64,6 +64,7 @@ def test_the_call_that_spoils_a_global_is_found_before_the_one_that_reads_it():
     assert "[FAILED]" in follow_the_report()
 
 
+@pytest.mark.slow
 def test_sides_that_compared_nothing_do_not_agree():
     source = (CASES / "in_place/stateful.mlir").read_text()
     found = triage(suite(source, function="push", inputs=["4xf32=2"]), code=0)

@@ -303,6 +303,7 @@ def test_a_crash_is_reduced_and_the_last_pass_to_start_is_named(layers):
     assert "SIGSEGV" in found["reproducer"]["error"]
 
 
+@pytest.mark.slow
 def test_no_reproducer_is_invented_or_left_over(layers):
     sample = Path(__file__).parents[1] / "data/formats/triage-1.json"
     assert read_triage(sample).reproducer.lines == 6
@@ -314,6 +315,7 @@ def test_no_reproducer_is_invented_or_left_over(layers):
     assert [path.name for path in Path("out").iterdir()] == ["triage.json"]
 
 
+@pytest.mark.slow
 def test_a_wrong_expectation_is_not_blamed_on_the_compiler():
     source = "func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }"
     found = triage(suite(source, inputs=["2xf32=1"], expect=["2xf32=2"]))
