@@ -75,7 +75,7 @@ def test_a_fault_that_a_builds_own_reference_shares_is_found_with_that_of_the_go
 def test_builds_that_cannot_be_used_are_stepped_over(suite):
     unbuilt = build_tree("unbuilt", iree_compile=None)
     crashing = build_tree("crashing", iree_compile=on_models("exit 139"))
-    among = [f"--among={it}" for it in (unbuilt, crashing)]
+    among = [f"--among={build}" for build in (unbuilt, crashing)]
     done = iree_ci("bisect", suite, "--good", "installed", "--bad", "3.4.0", *among, "--json")
 
     assert (done.code, done.json["status"], done.json["changed_in"]) == (1, "range", None)
@@ -134,7 +134,9 @@ def test_the_change_always_lies_in_the_range_that_is_reported(before, after, unu
     old, new = ("good", "bad") if broke else ("bad", "good")
     verdicts = [old] * before + [new] * after
     skipped = unusable - {len(verdicts) - 1}
-    found, tried = search([("skip" if n in skipped else it, "") for n, it in enumerate(verdicts)])
+    found, tried = search(
+        [("skip" if n in skipped else verdict, "") for n, verdict in enumerate(verdicts)]
+    )
 
     low, high = sorted(map(int, (found.first_bad, found.last_good)))
     assert low < before <= high
@@ -185,7 +187,9 @@ def test_a_clean_slowdown_of_nine_percent_is_found_as_run_flags_it():
     ],
 )
 def test_ends_that_fail_at_different_stages_are_searched(stages, change, said):
-    found, _ = search([("good", "") if it == "good" else ("bad", "", it) for it in stages.split()])
+    found, _ = search(
+        [("good", "") if stage == "good" else ("bad", "", stage) for stage in stages.split()]
+    )
 
     assert (found.change, found.changed_in) == (change, "2" if change else None)
     assert said in conclusion(found)
@@ -202,7 +206,7 @@ def test_one_error_is_not_taken_for_another(errors, change, said):
     def judged(error):
         return ("good", "") if error == "good" else ("bad", error, "compile", None, (), None, error)
 
-    found, _ = search([judged(it) for it in errors.split()])
+    found, _ = search([judged(error) for error in errors.split()])
 
     assert (found.change, found.changed_in) == (change, "2")
     assert said in conclusion(found)

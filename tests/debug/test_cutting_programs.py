@@ -15,11 +15,11 @@ from ci_tools.mlir.program import Program
 from ci_tools.mlir.simplify import in_one_line
 from ci_tools.mlir.types import resized
 
-strings = st.text("a,()<>[]{} -loc", max_size=8).map(lambda it: f'"{it}"')
+strings = st.text("a,()<>[]{} -loc", max_size=8).map(lambda text: f'"{text}"')
 items = st.recursive(
     st.sampled_from(["f32", "%0#1", "(d0) -> (d0)", "d0 >= 0"]) | strings,
     lambda inner: st.tuples(st.sampled_from(["()", "<>", "[]", "{}"]), st.lists(inner)).map(
-        lambda it: f"x{it[0][0]}{', '.join(it[1])}{it[0][1]}"
+        lambda pair: f"x{pair[0][0]}{', '.join(pair[1])}{pair[0][1]}"
     ),
     max_leaves=8,
 )
@@ -39,7 +39,10 @@ def test_locations_go_and_nothing_else(item, file):
 @given(st.sets(st.integers(0, 19)))
 def test_exactly_the_needed_items_are_kept(culprits):
     wanted = set(map(str, culprits))
-    assert set(needed([str(it) for it in range(20)], lambda kept: wanted <= set(kept))) == wanted
+    assert (
+        set(needed([str(number) for number in range(20)], lambda kept: wanted <= set(kept)))
+        == wanted
+    )
 
 
 def test_resizing_leaves_offsets_names_and_element_types_alone():
@@ -99,7 +102,7 @@ def looping():
 
 def test_a_chain_in_a_loop_is_bypassed_whole_before_it_is_by_one_step():
     found = simplify.bypasses(program := looping(), program.statements[0], lambda _: True)
-    whole, step = (it.text for it in found if it.operation == "math.tanh")
+    whole, step = (bypass.text for bypass in found if bypass.operation == "math.tanh")
 
     assert ("math." in whole, "scf.yield %a, %4" in whole) == (False, True)
     assert ("math.tanh" in step, "scf.yield %2, %4" in step) == (False, True)
@@ -125,7 +128,7 @@ REDUCTIONS = """\
 def test_a_reduction_keeps_its_combiner_where_values_are_compared():
     def bypassed(**how):
         found = simplify.bypasses(looping(), Operation(REDUCTIONS), lambda _: True, **how)
-        return {it.operation for it in found}
+        return {bypass.operation for bypass in found}
 
     assert bypassed() - bypassed(same_values=True) == {"stablehlo.add", "arith.addf"}
 
@@ -144,7 +147,9 @@ def test_a_carried_value_goes_with_all_that_computes_it():
 
 def test_constants_are_cropped_along_each_axis_or_not_at_all():
     kind = " : tensor<2x3xi8>"
-    texts = [it + kind for it in ("dense<[[1, 2, 3], [4, 5, 6]]>", 'dense<"0x010203040506">')]
+    texts = [
+        constant + kind for constant in ("dense<[[1, 2, 3], [4, 5, 6]]>", 'dense<"0x010203040506">')
+    ]
     blob = {"w": '"0x01000000010203040506"'}
     cropped, blobs = cropped_constants([*texts, "dense_resource<w>" + kind], blob, {3: 1})
 

@@ -163,7 +163,7 @@ def symptom(reason, log="", cause="refused"):
 
 def crash(*frames):
     frames = ("a01 llvm::sys::PrintStackTrace()", "050 (/lib/libc.so.6+0x3c050)", *frames)
-    log = "".join(f"#{at} 0x00007f{at}{len(frames)}{it}\n" for at, it in enumerate(frames))
+    log = "".join(f"#{at} 0x00007f{at}{len(frames)}{frame}\n" for at, frame in enumerate(frames))
     return symptom("iree-compile crashed (SIGSEGV)", log, "crash")
 
 
@@ -178,7 +178,9 @@ def test_a_failure_is_the_same_under_other_names_and_sizes():
 
 def test_a_failure_is_not_the_same_for_another_operation_or_crash():
     illegal = "failed to legalize operation '{}' that was explicitly marked illegal".format
-    nodes = (symptom(illegal("torch.operator"), f'"onnx.{it}"(%0)') for it in ("Conv", "Resize"))
+    nodes = (
+        symptom(illegal("torch.operator"), f'"onnx.{node}"(%0)') for node in ("Conv", "Resize")
+    )
 
     assert not symptom(illegal("stablehlo.fft")).is_shown_by(symptom(illegal("stablehlo.sort")))
     assert not next(nodes).is_shown_by(next(nodes))
