@@ -39,8 +39,18 @@ def exported_name(operation: Operation) -> str | None:
     return None
 
 
-def next_weight(module: Module, places: frozenset[str]) -> str | None:
-    """Name the first weight that the operations at these places, or those that follow, take.
+def operations_at(module: Module, places: frozenset[str]) -> list[Operation]:
+    """List the operations that compute something and have no place but these.
+
+    To share one is not enough, since an operation's places include those of its callers.
+    """
+    inner = (operation for outer in module.operations for _, operation in outer.walk())
+    computing = (one for one in inner if one.results and not is_plumbing(one))
+    return [operation for operation in computing if operation.places and operation.places <= places]
+
+
+def next_weight(module: Module, start: Operation) -> str | None:
+    """Name the first weight that an operation takes, or one that follows from it.
 
     PyTorch's exporter names each weight by the path of its module, even if it leaves no location.
     """
@@ -58,15 +68,15 @@ def next_weight(module: Module, places: frozenset[str]) -> str | None:
                     weights |= dict.fromkeys(operation.results, weight) if weight else {}
                     continue
                 data.update(operation.results)
-                if operation.places & places or not reached.isdisjoint(operation.operands):
+                if operation.places >= start.places or not reached.isdisjoint(operation.operands):
                     if weight:
                         return weight.removeprefix("__auto.")
                     reached.update(operation.results)
     return None
 
 
-def nodes_at(lines: Iterable[int], imported: Path, nodes: Iterable[Sequence[str]]) -> list[str]:
-    """Name the ONNX nodes at these lines, as `/layer1/conv (Conv)`, unless they were expanded.
+def nodes_at(places: Iterable[str], imported: Path, nodes: Iterable[Sequence[str]]) -> list[str]:
+    """Name the ONNX nodes at these places, as `/layer1/conv (Conv)`, unless they were expanded.
 
     The importer drops the names and keeps the order: the nth Conv of the text is the graph's nth.
     """
@@ -86,7 +96,8 @@ def nodes_at(lines: Iterable[int], imported: Path, nodes: Iterable[Sequence[str]
         if len(rows[kind]) == len(names[kind]) and kind != "Constant"
         for row, name in zip(rows[kind], names[kind], strict=True)
     }
-    return [named[line] for line in sorted(set(lines)) if line in named]
+    lines = sorted({line_of(place)[1] for place in places})
+    return [named[line] for line in lines if line in named]
 
 
 def source_places(module: Module, dispatches: Sequence[Dispatch]) -> Iterator[frozenset[str]]:

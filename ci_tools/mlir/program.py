@@ -109,12 +109,12 @@ class Program:
         return self.sliced([name for name in wanted if name not in self.arguments])
 
     def parts_around(self, places: frozenset[str]) -> Iterator["Program"]:
-        """Yield ever larger parts around the first operation from these places in the source."""
+        """Yield ever larger parts around the operations from these places in the source."""
         ops = self.ops
-        middle = next((at for at, step in enumerate(ops) if step.places & places), None)
-        for margin in (1, 4, 16):
-            if middle is not None and 4 * margin < len(ops):
-                start, end = max(middle - margin, 0), middle + margin + 1
+        there = [at for at, step in enumerate(ops) if step.places and step.places <= places]
+        for margin in (1, 4, 16) if there else ():
+            start, end = max(there[0] - margin, 0), there[-1] + margin + 1
+            if 2 * (end - start) <= len(ops):
                 used = {name for step in ops[start:end] for name in step.uses}
                 results = [name for step in ops[start:end] for name in step.results]
                 yield self.sliced([name for name in results if name not in used], ops[:start])

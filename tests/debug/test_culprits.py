@@ -58,7 +58,7 @@ def test_a_planted_fault_names_its_pass_and_its_layer():
     )
     plan = write("plan", "dispatch-creation CloneProducersIntoDispatchRegionsPass")
     tools = faults.spoiling_toolchain("tools", plan, "math.exp ", "math.log ")
-    found = triage(suite(source, inputs=["4xf32=1 2 3 4"]), "--toolchain", tools, "--budget", 0)
+    found = triage(suite(source, inputs=["4xf32=1 2 3 4"]), "--toolchain", tools)
 
     assert found["culprit"]["pass"] == "CloneProducersIntoDispatchRegionsPass"
     assert found["layer"]["source"].endswith("model.mlir:4")

@@ -118,7 +118,7 @@ def lingering_compiler(seconds):
 
 
 @pytest.mark.slow
-def test_a_compile_that_is_only_slow_is_no_bug():
+def test_a_compile_that_is_only_slow_is_no_bug(own_cache):
     case = suite(TANH, timeout=0.5, compile_only=True)
     found = triage(case, "--toolchain", lingering_compiler(1))
 

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.programs import RIGHT, WRONG, spec_text, suite
 

@@ -196,12 +196,13 @@ class CulpritSearch:
                 return check_dispatch(seen.dispatch, seen.operands, side.outputs(candidate)).verdict
             return "unverified"
 
+        self.dispatch = WrongDispatch(site, alone, fails_alone=False)
         verdict = as_linalg = verdict_of(self.side, alone)
         if verdict != "wrong" and seen.dispatch.is_sized and len(inputs) == len(site.operands):
             formed = self.side.source(program_alone(seen.dispatch))
             verdict = verdict_of(self._from_flow, Candidate(formed, None, inputs))
-        if verdict == "wrong":
-            self.dispatch = WrongDispatch(site, alone, fails_alone=as_linalg == "wrong")
+        wrong = WrongDispatch(site, alone, fails_alone=as_linalg == "wrong")
+        self.dispatch = wrong if verdict == "wrong" else None
         return verdict
 
     @property

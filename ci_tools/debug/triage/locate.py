@@ -32,6 +32,7 @@ from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.onnx_import import nodes_of
 from ci_tools.toolchain.pass_log import IMPORT, STREAM
+from ci_tools.util.errors import InfrastructureError
 
 _MOST_NODES = 8
 
@@ -54,7 +55,12 @@ class Locator:
             search.check_precision()
         else:
             findings.say("looking for the phase and the pass that change its meaning")
-            self.oracle = replace(self.oracle, culprit=search.find())
+            try:
+                self.oracle = replace(self.oracle, culprit=search.find())
+            except InfrastructureError:  # a dispatch that is wrong may take the device down
+                if search.dispatch:
+                    self._found(search.dispatch.site, "replay")
+                raise
             findings.update(culprit=self.oracle.culprit)
         for note in search.notes:
             findings.note(note)
@@ -93,9 +99,12 @@ class Locator:
                 sites = self._sites()
                 if shared := [site for site, own in sites if own & places]:
                     self._found(shared[0], "slice", tuple(site.name for site in shared))
-        if not record.layer and (not program or len(program.ops) <= _MOST_NODES):
-            # Of several operations that fail only together, none is known to be the first.
-            self._name_layer(places, is_first=not program or len(program.ops) == 1)
+        # One operation that fails alone tells more than the first of those that were fused with it.
+        is_single, suspects = not (program and program.ops[1:]), self.oracle.suspects
+        if is_single and (not record.layer or (places and places < suspects)):
+            self._name_layer(places)
+        elif not record.layer:
+            self._name_nodes(places)
 
     def _follow_up(self) -> Start | None:
         search, culprit = self._search, self.oracle.culprit
@@ -103,20 +112,20 @@ class Locator:
             self.show_change(self._call)
             modules = (search.guilty.before, search.guilty.after)
             if operation := first_changed(search.evaluation.run, *modules):
-                self._name_layer(operation.places)
+                self._name_layer(operation.places, operation)
                 self.oracle = replace(self.oracle, suspects=operation.places)
         elif search.is_imprecise:
             imported = self._side.module_at(IMPORT, search.candidate.source)
             if found := first_imprecise(search.evaluation.run, imported):
                 self._findings.update(precision=found[1])
-                self._name_layer(found[0].places)
+                self._name_layer(found[0].places, found[0])
         elif culprit == Culprit(STREAM):
             written = self._side.written_by(self._call.candidate)
             self.oracle = replace(self.oracle, most_written=len(written or ()))
         elif search.dispatch:
             return self._extract(search.dispatch)
         elif culprit == Culprit(IMPORT) and (wrong := _first_misimported(self.oracle, self._call)):
-            self._name_layer(wrong[0].places)
+            self._name_layer(wrong[0].places, wrong[0])
             return self.oracle, wrong[1]
         return None
 
@@ -134,13 +143,19 @@ class Locator:
         )
         return replace(self.oracle, symptom=Symptom(trial.difference.kind)), trial
 
-    def _name_layer(self, places: frozenset[str], *, is_first: bool = True) -> None:
-        if places:
-            nodes = _onnx_nodes(self._side, [origins.line_of(place)[1] for place in places])
-            layer = None
-            if is_first:
-                layer = Layer(nodes[0]) if nodes else _layer_at(self._side, places)
-            self._findings.update(layer=layer, onnx_nodes=tuple(nodes[:_MOST_NODES]))
+    def _name_layer(self, places: frozenset[str], known: Operation | None = None) -> None:
+        with suppress(ToolError, UnreadableError):
+            nodes = self._name_nodes(places)
+            layer = Layer(nodes[0]) if nodes else _layer_at(self._side, places, known)
+            self._findings.update(layer=layer)
+
+    def _name_nodes(self, places: frozenset[str]) -> list[str]:
+        side, module, nodes = self._side, self._side.plan.modules[0].module, []
+        if places and is_onnx(module):
+            listed = nodes_of(side.plan.config.resolve(module.source), side.plan.config.cache)
+            nodes = origins.nodes_at(places, side.whole.path, listed)
+            self._findings.update(onnx_nodes=tuple(nodes[:_MOST_NODES]))
+        return nodes
 
     def _sites(self) -> list[tuple[Dispatch, frozenset[str]]]:
         """List the dispatches of the called function in the case's source, with their places."""
@@ -194,23 +209,17 @@ def _first_misimported(oracle: Oracle, call: Trial) -> tuple[Operation, Trial] |
     return None
 
 
-def _layer_at(side: Builder, places: frozenset[str]) -> Layer | None:
-    """Name the first layer that has one of these places in the case's source."""
-    operations: list[Operation] = []
-    weight = None
-    with suppress(ToolError, UnreadableError):
-        module = side.module_at("input", side.whole)
-        operations = [inner for outer in module.operations for _, inner in outer.walk()]
-        weight = origins.next_weight(module, places)
-    computing = (one for one in operations if one.results and not origins.is_plumbing(one))
-    # An operation's places include those of its callers, which other layers share.
-    first = next((one for one in computing if one.places and one.places <= places), None)
-    if first and first.location and first.location.file != side.job.source_name:
-        source = f"{first.location.file}:{first.location.line}"
-        return Layer(origins.exported_name(first), source, weight)
-    name = origins.exported_name(first) if first else None
-    source = _source_lines(side, places)[0] if places else ""
-    return Layer(name, source, weight) if name or source else None
+def _layer_at(side: Builder, places: frozenset[str], known: Operation | None) -> Layer | None:
+    """Name the first layer at these places. `known` is one of its operations, at any phase."""
+    module = side.module_at(IMPORT, side.whole)
+    if not (found := origins.operations_at(module, places)) or not (place := found[0].location):
+        return None
+    # Layers that share their code share their places too, and only their names tell them apart.
+    names = {origins.exported_name(operation) for operation in ([known] if known else found)}
+    name = names.pop() if len(names) == 1 else None
+    if place.file != side.job.source_name:
+        return Layer(name, f"{place.file}:{place.line}")
+    return Layer(name, f"{side.whole.path}:{place.line}", origins.next_weight(module, found[0]))
 
 
 def _source_lines(side: Builder, places: Iterable[str]) -> list[str]:
@@ -218,12 +227,3 @@ def _source_lines(side: Builder, places: Iterable[str]) -> list[str]:
     real = {side.job.source_name: str(side.whole.path)}
     lines = sorted(set(map(origins.line_of, places)))
     return [f"{real.get(file, file)}:{line}" for file, line in lines]
-
-
-def _onnx_nodes(side: Builder, lines: Iterable[int]) -> list[str]:
-    """Name the nodes at these lines of the imported model, if the case's source is ONNX."""
-    module = side.plan.modules[0].module
-    if not is_onnx(module):
-        return []
-    nodes = nodes_of(side.plan.config.resolve(module.source), side.plan.config.cache)
-    return origins.nodes_at(lines, side.whole.path, nodes)

@@ -35,7 +35,7 @@ from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, InfrastructureError, UsageError
 
 _SYNTAX_ERROR = re.compile(r"does not load: .*(custom op|expected |unknown )")
-_WORKING_SHARE = 0.95  # of the budget. The rest is for writing the report
+_WORKING_SHARE = 0.9  # of the budget. The rest is for stopping tools and writing the report
 
 
 @dataclass(frozen=True)
