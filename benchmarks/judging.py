@@ -184,9 +184,12 @@ def faulty_cases(name: str, suite: Path, count: int) -> list[dict]:
     (result,), *_ = run(suite, "--sku", "cpu", "--compile-only")
     source = result["commands"][-1].split()[1]
     printed = subprocess.check_output([COMPILER, source, "--compile-to=input"], text=True)
-    case["source"] = str(suite.with_name(case["source"]))
-    for scope, file in case.get("weights", {}).items():
-        case["weights"][scope] = str(suite.with_name(file))
+    # The wrapping toolchain has no ONNX importer, so such a model is given as imported.
+    weights = case.get("weights", {})
+    case["weights"] = {scope: str(suite.with_name(file)) for scope, file in weights.items()}
+    if (imported := Path(source).with_name("weights.irpa")).exists():
+        case["weights"]["model"] = str(imported)
+    case["source"] = source
     cases = [case | {"id": f"{name}/unchanged/0"}]
     for number, (kind, text) in enumerate(planted(printed, count)):
         (path := Path(f"{name}-{number}.mlir").absolute()).write_text(text)

@@ -187,9 +187,10 @@ class Judging:
         exact, evaluator = self._run(module, WIDE, "evaluating in f64")
         directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
         samples = []
-        for direction in directions:
+        for number, direction in enumerate(directions, 1):
+            doing = f"deriving the tolerance (evaluation {number} of {len(directions)})"
             try:
-                samples.append(self._run(module, Noisy(direction), "deriving the tolerance")[0])
+                samples.append(self._run(module, Noisy(direction), doing)[0])
             except UndefinedBehaviourError:
                 continue  # rounding has moved an index or a cast out of range, so this is no sample
         allowances = {
