@@ -3,6 +3,7 @@
 import difflib
 import mmap
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,20 +76,9 @@ def snapshots_in(log: Path) -> list[Snapshot]:
 
 def changed_operations(before: Module, after: Module) -> str:
     """Return a diff of the operations that differ in more than the names of their values."""
-    old, new = (
-        [
-            inner.text
-            for outer in module.operations
-            for inner in (
-                [one for block in outer.regions[0] for one in block.operations]
-                if outer.regions
-                else [outer]
-            )
-        ]
-        for module in (before, after)
-    )
-    unnamed = ([VALUE.sub("%", text) for text in texts] for texts in (old, new))
-    changes = difflib.SequenceMatcher(None, *unnamed, autojunk=False).get_opcodes()
+    old, new = ([*_statements(module)] for module in (before, after))
+    old_unnamed, new_unnamed = ([VALUE.sub("%", text) for text in texts] for texts in (old, new))
+    changes = difflib.SequenceMatcher(None, old_unnamed, new_unnamed, autojunk=False).get_opcodes()
     if all(change[0] == "equal" for change in changes):  # it only moved uses
         changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     lines = [
@@ -102,3 +92,12 @@ def changed_operations(before: Module, after: Module) -> str:
     if (more := len(lines) - _MOST_CHANGED_LINES) > 0:
         lines[-more:] = [f"  ... and {more} more lines"]
     return "\n".join(lines)
+
+
+def _statements(module: Module) -> Iterator[str]:
+    """Yield the text of each global, and of each operation directly inside a function."""
+    for outer in module.operations:
+        if not outer.regions:
+            yield outer.text
+        for block in outer.regions[0] if outer.regions else ():
+            yield from (inner.text for inner in block.operations)

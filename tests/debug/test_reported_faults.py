@@ -14,7 +14,7 @@ from tests.support.cli import iree_ci
 from tests.support.toolchains import build_tree
 from tests.support.triage import CASES, follow_the_report, report, stop_reducing, suite, triage
 
-ON_MI300X = ("--toolchain", "3.10.0", "--sku", "mi300x", "--compile-only")
+ON_GFX942 = ("--toolchain", "3.10.0", "--sku", "gfx942", "--compile-only")
 TANH = "func.func @f(%x: f32) -> f32 {\n  %y = math.tanh %x : f32\n  return %y : f32\n}\n"
 
 
@@ -55,7 +55,7 @@ def test_values_that_no_side_confirms_get_a_report_that_says_so():
 @pytest.mark.network
 @pytest.mark.exhaustive
 def test_an_error_that_quotes_the_functions_name_is_reduced():
-    found = triage(CASES / "quoted_name/suite.yaml", *ON_MI300X, "--budget", 0)
+    found = triage(CASES / "quoted_name/suite.yaml", *ON_GFX942, "--budget", 0)
 
     assert (found["status"], found["reproducer"]["operations"]) == ("reduced", ["onnx.Conv"])
     assert re.search(r"'repro\S+' uses \d+ bytes of shared memory", follow_the_report())
