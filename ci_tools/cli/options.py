@@ -209,6 +209,9 @@ timeout = click.option(
     help="Each case's limit, downloads aside. Default: its own, or 1200.",
 )
 out = out_folder("--out", cls=Setting, default="iree-ci-results", help="Where the reports go.")
+shard = click.option(
+    "--shard", cls=Choosing, metavar="I/N", type=_shard, help="The I-th of N parts, from 1."
+)
 
 selection = group(
     click.option(
@@ -226,9 +229,7 @@ selection = group(
         help="Cases with these markers, combined as for -k.",
     ),
     repeatable("--only", cls=Choosing, metavar="ID", help="This case. Repeatable."),
-    click.option(
-        "--shard", cls=Choosing, metavar="I/N", type=_shard, help="The I-th of N parts, from 1."
-    ),
+    shard,
     click.option(
         "--durations",
         cls=Choosing,

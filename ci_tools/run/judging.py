@@ -25,7 +25,7 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, reading, source_dialect
-from ci_tools.model.case import Location
+from ci_tools.model.case import GeneratedFile, Location
 from ci_tools.model.tensors.dtypes import TensorError, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance
@@ -161,7 +161,10 @@ class Judging:
     def _evaluate(self) -> _Evaluation:
         started = time.monotonic()
         try:
-            text = self.plan.compiler.input_phase(self.job, Budget(self.plan.timeout), *LOCATED)
+            if self._is_known("is_printed_form"):  # so the compiler has no part in its judge
+                text = self.job.source.path.read_text()
+            else:
+                text = self.plan.compiler.input_phase(self.job, Budget(self.plan.timeout), *LOCATED)
             with cancel.move_on_after(self.plan.timeout - (time.monotonic() - started)):
                 return self._evaluate_all(Module.parse(text))
         except EvaluationError as error:
@@ -183,11 +186,17 @@ class Judging:
             return _Evaluation(problem=f"{EVALUATOR} cannot read it ({error})")
         raise TimeoutError
 
+    def _is_known(self, fact: str) -> bool:
+        """Tell whether the source's generator vouches for it, and no flag changes the meaning."""
+        source = self.plan.case.modules[-1].source
+        is_vouched = isinstance(source, GeneratedFile) and source.params.get(fact)
+        return bool(is_vouched) and not self.job.flags
+
     def _evaluate_all(self, module: Module) -> _Evaluation:
         exact, evaluator = self._run(module, WIDE, "evaluating in f64")
         directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
         samples = []
-        for number, direction in enumerate(directions, 1):
+        for number, direction in enumerate(() if self._is_known("is_exact") else directions, 1):
             doing = f"deriving the tolerance (evaluation {number} of {len(directions)})"
             try:
                 samples.append(self._run(module, Noisy(direction), doing)[0])

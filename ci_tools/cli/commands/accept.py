@@ -45,6 +45,7 @@ def command(
     """Update expected failures and goldens, in place, to what a run found.
 
     Only cases that ran are touched. Errors, timeouts and faults in the set-up are never accepted.
+    Given the folder that `fuzz` wrote, it adds its causes to iree-ci-known.yaml, for --known.
 
     \b
     Examples:
@@ -53,17 +54,30 @@ def command(
       iree-ci accept downloaded/results.json -k punet
     """
     from ci_tools.cli.request import request_from
+    from ci_tools.debug.fuzz.findings import KNOWN_FILE, RECORD, accept_findings
     from ci_tools.model.results_file import read_results
     from ci_tools.regression.accept.acceptance import Acceptance
-    from ci_tools.regression.accepted import accept_changes, accepted_path
+    from ci_tools.regression.accepted import accept_changes, accepted_path, default_path
     from ci_tools.regression.results_source import locate_results
     from ci_tools.reports.causes import cases_like
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.suites.selection import select
     from ci_tools.toolchain.backends.registry import find_target
-    from ci_tools.util.errors import NothingSelectedError
+    from ci_tools.util.errors import NothingSelectedError, UsageError
 
     request = request_from(given)
+    if Path(recorded, RECORD).is_file():
+        if like or sku or record or request.selection.keywords or request.selection.markers:
+            raise UsageError("of the findings of `fuzz`, only --only ID chooses. Drop the rest.")
+        path = (workspace or default_path().parent) / KNOWN_FILE
+        added = accept_findings(Path(recorded), path, request.selection.only, reason, dry_run)
+        if request.as_json:
+            files = [path] if added else []
+            print_json({"written": bool(added) and not dry_run, "files": [*map(str, files)]})
+        else:
+            verb = "Would add" if dry_run else "Added"
+            click.echo(f"{verb} {', '.join(added) or 'nothing'} to {_shown(path)}.")
+        return
     with open_request(request) as (config, _):
         results = read_results(path := locate_results(recorded, config))
     cases = [result.case for result in results.cases if result.case]

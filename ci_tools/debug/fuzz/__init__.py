@@ -1,0 +1,1 @@
+"""From random programs to one small reproducer for each cause of failure."""

@@ -1,0 +1,1 @@
+"""Seeded random programs with no undefined behaviour, for `iree-ci fuzz`."""
