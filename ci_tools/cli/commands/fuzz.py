@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from ci_tools.debug.fuzz.findings import Record
 
 _USUAL_BUDGET_SECONDS = 600
-_LINE_EVERY_SECONDS = 0 if sys.stderr.isatty() else 20
+_LINE_EVERY_SECONDS = 10
 
 
 @click.command("fuzz", cls=Command, section="Investigate")
@@ -123,10 +122,12 @@ def command(
         results, record = fuzzer.run(), fuzzer.record
         with cancel.deferred():
             folder.finish(results)
+        say(f"\n{_tally(record)}")
         for finding in record.findings:
-            say(f"\n{'known' if finding.known else 'NEW'} {finding.summary} ({finding.count:,})")
+            news = "known" if finding.known else "NEW"
+            say(f"\n{news} {finding.id}, in {finding.count:,} of them\n  {finding.summary}")
             say(f"  {finding.issue or finding.suite}")
-        say(f"\n{_tally(record)}. Findings: {out}")
+        say(f"\nReports: {out}")
     if request.as_json:
         print_json(record)
     if record.interrupted:

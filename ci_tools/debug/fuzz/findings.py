@@ -32,7 +32,7 @@ class Finding(Struct, kw_only=True):
     count: int = 0
     known: bool
     suite: str
-    summary: str  # the message or the culprit that its programs share
+    summary: str  # its culprit, or the first program's message
     program: str  # the id of the one that stands for them
     issue: str | None = None  # the path of its report, once triage has written one
 

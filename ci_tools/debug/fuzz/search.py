@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+import textwrap
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
@@ -59,6 +60,7 @@ _MOST_SECONDS_TO_REDUCE = 300.0
 _WITHOUT_WEIGHTS = [
     f"--mlir-elide-{what}-if-larger=8" for what in ("elementsattrs", "resource-strings")
 ]
+_SUMMARY_CHARACTERS = 160
 _CLEARLY_WRONG = 10  # times the tolerance, in a program that rounds
 
 
@@ -77,13 +79,9 @@ class Settings:
 
 
 class _Cause(NamedTuple):
+    id: str  # the same in any release, since files of known causes hold it
     kind: Kind
-    name: str
     summary: str
-
-    @property
-    def id(self) -> str:
-        return f"{safe_name(self.name)[:40]}-{key_of(self.summary)[:6]}"
 
 
 class Fuzzer:
@@ -118,7 +116,9 @@ class Fuzzer:
         """Remove what an earlier run found, which must not pass for this one's, unless known."""
         with suppress(BadFileError):
             for finding in read_record(self._settings.out / RECORD).findings:
-                if finding.id not in self._settings.known and re.fullmatch(r"[\w-]+", finding.id):
+                if finding.id not in self._settings.known and re.fullmatch(
+                    r"\w[\w.-]*", finding.id
+                ):
                     shutil.rmtree(self._settings.out / finding.id, ignore_errors=True)
         self.record.save(self._settings.out)
 
@@ -176,28 +176,25 @@ class Fuzzer:
             _raise_if_nothing_ran(results)
 
     def _cause_of(self, result: CaseResult) -> _Cause:
-        """Say what a failure shares with others of its cause, in any release."""
         case, backend = _case_of(result), self._config.target.backend
         if result.cause in ("mismatch", None):
             kind: Kind = "nan" if any(one.nans for one in result.comparisons) else "values"
             culprit = workflow.culprit_of(case, self._config)
-            if culprit and culprit.phase != CODE_GENERATION:
-                name = culprit.pass_name or culprit.phase
-                return _Cause(kind, f"wrong-{name}", f"wrong values from {name}")
-            where = "code generation" if culprit else "no culprit that could be shown"
-            return _Cause(kind, f"wrong-{backend}", f"wrong values on {backend}, from {where}")
+            if culprit is None:
+                return _Cause(f"wrong-on-{backend}", kind, "wrong values, with no culprit shown")
+            name = culprit.pass_name or culprit.phase
+            if culprit.phase == CODE_GENERATION:  # the earlier phases are every backend's
+                name = f"{backend}-codegen"
+            return _Cause(f"wrong-{safe_name(name)}", kind, f"wrong values from {name}")
         error = ToolError(result.cause, result.reason, result.log, result.location)
-        kind, summary = "compile" if result.stage == "compile" else "run", signature_of(error)
+        kind, where = "compile" if result.stage == "compile" else "run", ""
         if kind == "compile" and site_of(error):  # a crash that says nothing
             plan = plan_case(case, self._config)
             job = untuned_job(plan, self._config.resolve(case.modules[0].source))
-            if (
-                last := PassLog(plan.compiler, plan.config.cache, job, plan.timeout)
-                .watch()
-                .unfinished
-            ):
-                summary += f" in {last.name}"
-        return _Cause(kind, f"{kind}-{result.cause}", summary)
+            last = PassLog(plan.compiler, plan.config.cache, job, plan.timeout).watch().unfinished
+            where = f" in {last.name}" if last else ""
+        name = f"{kind}-{result.cause}-{key_of(signature_of(error), where)[:8]}"
+        return _Cause(name, kind, textwrap.shorten(result.reason, _SUMMARY_CHARACTERS) + where)
 
     def _add(self, result: CaseResult, cause: _Cause) -> None:
         findings, case = self.record.findings, _case_of(result)
