@@ -102,7 +102,8 @@ class Fuzzer:
         try:
             with cancel.move_on_after(self._seconds_to_search()) as scope:
                 self._search(scope)
-            if not self.record.programs and self._settings.shard[1] == 1:
+            if scope.is_cancelled and not self.record.programs:
+                cancel.check()
                 raise InfrastructureError("no program finished in time. Raise --budget.")
             self._in_parallel(self._reduce, self._new_findings())
         except CancelledError:
@@ -156,8 +157,7 @@ class Fuzzer:
 
     def _take_in(self, results: Sequence[CaseResult]) -> None:
         failures = list(filter(_is_failure, results))
-        unjudged = [result for result in results if result.outcome not in GREEN]
-        unjudged = [result for result in unjudged if result not in failures]
+        unjudged = [one for one in results if not (one.outcome in GREEN or _is_failure(one))]
         self.record.unjudged += len(unjudged)
         for result in unjudged:
             raise_unless_about_the_case(result)
@@ -316,5 +316,5 @@ def _is_failure(result: CaseResult) -> bool:
 
 
 def _raise_if_nothing_ran(results: Sequence[CaseResult]) -> None:
-    if results and all(result.outcome in ("error", "skip") for result in results):
+    if results and not any(one.outcome in GREEN or one.cause in WORTH_TRIAGE for one in results):
         raise InfrastructureError(f"no program gets a verdict: {results[0].reason}")
