@@ -24,7 +24,7 @@ NOT_RUN = {
     "SDXL's files": r"run (sdxl|torch_|sharktank)",
     "an AMD GPU": r"(run|triage) (?!.*--compile-only).*mi300x|attention\.bundle|specs/profile_",
     "AMD's simulator": r"--simulate",
-    "minutes of compiling": r"run (dispatch|onnx_)|--sweep|bisect|--trusted-toolchain|punet-full|ci tune |dispatches punet",
+    "minutes of compiling": r"run (dispatch|onnx_)|--sweep|bisect|fuzz|--trusted-toolchain|punet-full|ci tune |dispatches punet",
     "the results of a command that is not run": r"accept (after|downloaded)|-k punet$|--spec specs/|model\.bundle",
 }
 
