@@ -162,7 +162,7 @@ def _retry_in_plain_tool(
         if error.cause != "timeout" or short.seconds == left:
             raise
         reason = f"{first.reason}. iree-run-module hangs on it instead"
-        raise ToolError(first.cause, reason, first.log, first.location) from None
+        raise ToolError(first.cause, reason, first.log, first.location, first.problem) from None
     finally:
         budget.spent += short.spent
 
@@ -180,7 +180,7 @@ def _settle_disagreement(
     except ToolError:
         return plain
     why = "It runs where device memory holds zeros, so it reads memory that it never wrote"
-    raise ToolError(first.cause, f"{first.reason}. {why}", first.log, first.location)
+    raise ToolError(first.cause, f"{first.reason}. {why}", first.log, first.location, first.problem)
 
 
 def _kept_refusal(plan: Plan, device: str, note: str | None) -> ToolError | None:

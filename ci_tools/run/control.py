@@ -51,9 +51,8 @@ def run_control(
             raise
         problem = str(broken)
         # A GPU that a fault has wedged says nothing more, so the first words are kept.
-        first = after.reason.rstrip(".") if after and after.cause == "crash" else ""
-        if first.partition(": ")[2] not in problem:
-            problem += f" Before that, {first}."
+        if after and after.cause == "crash" and after.problem.rstrip(".") not in problem:
+            problem += f" Before that, {after.reason.rstrip('.')}."
         plan.config.pool.mark_lost(gpu, problem)
         raise InfrastructureError(problem) from None
 

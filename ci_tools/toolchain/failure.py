@@ -73,8 +73,8 @@ _CRASH_REPORT = re.compile(r"Stack dump|Please report issues|Assertion .* failed
 
 _OPERATION = re.compile(r"[a-z_]+(\.[A-Za-z_]\w*)+")
 _QUOTED = re.compile(r"'([^']*)'|\"[^\"]*\"|`[^`]*`")
-# A printed operation, a stack of calls, or our own advice.
-_TAIL = re.compile(r': (%|")|; \[|; while calling|; invoking function|\. (If it|It fails|It comp)')
+# A printed operation, or a stack of calls.
+_TAIL = re.compile(r': (%|")|; \[|; while calling|; invoking function')
 _PARTICULARS = re.compile(r"(?<=[a-z])<.*>?|\[[^\]]*\]|[@%!][\w$.#]+|/\S+|[\w$.]*\d[\w$.]*")
 _ONNX_OPERATOR = re.compile(r'"(onnx\.\w+)"')
 _FRAME = re.compile(r"^ *#?\d+ +(?:\S+ +)?0x\w*(\w{3})\b(.*)", re.MULTILINE)
@@ -102,7 +102,7 @@ class ToolError(Exception):
         self.log = shorten(log)
         self.location = location
         self.likely_cause = likely_cause
-        self.problem = problem or reason  # without the place and the blame that `reason` adds
+        self.problem = problem or reason  # without the tool, place and blame that `reason` adds
 
 
 def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None) -> ToolError:
@@ -119,16 +119,17 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
         raise InfrastructureError(f"{found[0]}. Use the runtime of the compiler's own release.")
     for backend in BACKENDS.values():
         if fault := backend.fault_in(log):
-            return ToolError(fault.cause, f"{tool} {fault.what}", log)
+            return ToolError(fault.cause, f"{tool} {fault.what}", log, problem=fault.what)
     if finished.timed_out:
         reason = (
             f"{tool} timed out after {finished.seconds:.1f} s. If it is only slow, raise --timeout"
         )
-        return ToolError("timeout", reason, log)
+        return ToolError("timeout", reason, log, problem="timed out")
     if finished.code not in (0, 1):
         found = _ASSERTION.search(log)
-        how = finished.signal_name or f"exit code {finished.code}"
-        return ToolError("crash", f"{tool} crashed ({how}){f': {found[0]}' if found else ''}", log)
+        how = f"crashed ({finished.signal_name or f'exit code {finished.code}'})"
+        reason = f"{tool} {how}: {found[0]}" if found else f"{tool} {how}"
+        return ToolError("crash", reason, log, problem=found[0][:400] if found else how)
     # Like a rejected flag below, these are faults of the suite and not of the program.
     if found := _BAD_WEIGHTS.search(log):
         fix = "Check the scopes and files of the case's `weights`"
@@ -141,12 +142,12 @@ def explain(finished: Finished, tool: str, renames: dict[str, str] | None = None
         where = f"{PurePath(place.file).name}:{place.line}: " if place else ""
         return ToolError("refused", f"{where}{found[3][:400]}", log, place, found[3][:400])
     found = _STATUS.search(log)
-    said = found[1] if found else log.strip().partition("\n")[0]
+    said = (found[1] if found else log.strip().partition("\n")[0])[:400]
     if not said:
         return ToolError("crash", f"{tool} exited with {finished.code} and no message")
     # A rejected flag says nothing about the program, so it must not pass for an expected failure.
     bad_flag = re.search(r"Unknown command line argument|FLAGS ERROR|for the -[\w-]+ option:", log)
-    return ToolError("setup" if bad_flag else "refused", f"{tool}: {said[:400]}", log)
+    return ToolError("setup" if bad_flag else "refused", f"{tool}: {said}", log, problem=said)
 
 
 def has_crash_report(log: str) -> bool:
@@ -165,8 +166,12 @@ def blames_the_system(log: str) -> bool:
 
 def signature_of(error: ToolError) -> str:
     """Return an error's words and operations, with no other name, and no type, size or place."""
-    said = re.sub(r"^\S.*?:\d+: ", "", error.reason) if error.location else error.reason
-    said = _TAIL.split(re.sub(r"^(iree-[\w-]+|the device worker):? ", "", said))[0]
+    said = error.problem
+    if said == error.reason:  # as in a stored failure, where only the log has the tool's words
+        patterns = {"crash": [_ASSERTION], "refused": [_DIAGNOSTIC, _STATUS]}.get(error.cause, [])
+        searched = (pattern.search(error.log) for pattern in patterns)
+        said = next((found.groups()[-1][:400] for found in searched if found), said)
+    said = _TAIL.split(said)[0]
     quoted = (found[1] or "" for found in _QUOTED.finditer(said))
     operations = [name for name in quoted if _OPERATION.fullmatch(name) and "dispatch_" not in name]
     if "torch.operator" in operations:  # which stands for any node of an ONNX model
