@@ -220,6 +220,8 @@ def _title_of_fault(case: CaseResult) -> str:
     tool, doing = _TOOLS.get(case.stage, "runtime"), _DOING[case.stage]
     if case.cause == "setup":
         is_error = case.outcome == "error"
+        if is_error and case.simulated and case.stage in ("run", "compare"):
+            return "no verdict under simulation"
         return f"an infrastructure error while {doing}" if is_error else "a fault in the suite"
     return {
         "refused": f"an error from the {tool}",

@@ -26,6 +26,7 @@ from ci_tools.suites.load import load_suites
 from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.control import Control
 from ci_tools.toolchain.launcher import SimulatorError
+from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 
 SUITE = "simulator"
@@ -43,6 +44,10 @@ def known_answers(config: Config, check: CheckCase) -> Iterator[tuple[str, str |
     for feature, probe in _probes(config).items():
         state = _tried(probe, config, check)
         if failure := state.trace.failure:
+            has_run = state.call and failure.cause not in ("setup", "memory")
+            if not (has_run or failure.blames_simulator):
+                problem = f"the known answer for {feature} could not be tried on the simulator"
+                raise InfrastructureError(f"{problem}: {failure.reason}")
             yield feature, failure.problem or failure.reason
         else:
             yield feature, "; ".join(_symptoms(state.comparisons)) or None

@@ -28,6 +28,7 @@ class Failure:
     is_verdict: bool = False  # whether the case is at fault, and not the machine or iree-ci
     problem: str = ""  # what went wrong, without the place, blame or advice that `reason` adds
     likely_cause: str = ""  # of a wrong result
+    blames_simulator: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -44,7 +45,7 @@ class Failure:
             reason = "the run was interrupted before this case finished"
             return cls("interrupted", f"{reason}. `run --resume` does the rest.")
         if isinstance(error, SimulatorError):
-            return cls("setup", str(error), problem=error.problem)
+            return cls("setup", str(error), problem=error.problem, blames_simulator=True)
         if isinstance(error, InfrastructureError):
             return cls("setup", str(error))
         if isinstance(error, OSError):

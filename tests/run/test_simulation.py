@@ -130,6 +130,7 @@ def test_the_simulators_own_fault_is_no_verdict_and_costs_one_case(hip):
     done = iree_ci("run", suite(RIGHT | excused, RIGHT), "--simulate", "-j", 1, "--no-worker")
     assert list(done.outcomes.values()) == ["error", "pass"]
     assert "Unimplemented instruction: s_trap" in done.cases["demo/c0"]["reason"]
+    assert "no verdict under simulation" in done.text
 
 
 @pytest.mark.slow
@@ -143,6 +144,9 @@ def test_doctor_names_what_the_simulator_gets_wrong(hip, monkeypatch):
     done = iree_ci("doctor", "--simulate")
     assert done.code == 0 and "gets right: products" in done.stdout
     assert "gets signs wrong: result 0 (4xf32): 4 of 4" in done.stdout
+    write("negate.mlir", "no program")
+    said = iree_ci("doctor", "--simulate").stdout
+    assert "signs could not be tried" in said and "gets signs wrong" not in said
 
 
 @pytest.mark.slow
