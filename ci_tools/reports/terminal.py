@@ -223,11 +223,11 @@ class Terminal(Listener):
             self.say("")
         for change in overview.differences or ():
             self.say(f"  {change.what}: was {change.base or 'none'}, is {change.head or 'none'}")
-        for what, entries in overview.remarks.items():
+        for kind, entries in overview.remarks.items():
             for entry in entries[:_MOST_REMARKS]:
                 self._show(entry, overview)
             if len(entries) > _MOST_REMARKS:
-                self.say(f"Left out: {len(entries) - _MOST_REMARKS:,} more {what}.")
+                self.say(f"Left out: {len(entries) - _MOST_REMARKS:,} more {kind}.")
         for problem in overview.problems:
             self.say(click.style(f"\nINCOMPLETE {problem}", fg="red", bold=True))
         verdict = click.style(overview.headline, fg=_TONES[overview.tone], bold=True)

@@ -132,6 +132,7 @@ def judged_values(
         onnx_import.content_of(original, cache) if is_onnx(module) else original.path.name,
         [(scope, file.sha256) for scope, file in weights],
         (case.function, input_hashes(plan.case, resolve), judges_identity()),
+        bool(plan.config.toolchain.find("iree-opt")),  # ONNX Runtime needs it for an imported file
     )
 
     def write(folder: Path) -> None:

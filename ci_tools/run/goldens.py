@@ -60,6 +60,8 @@ def check_goldens(
             limit = golden.value * golden.factor
             passed = measured >= limit if metric in _HIGHER_IS_BETTER else measured <= limit
             checks.append(GoldenCheck(metric, measured, golden.value, limit, passed))
+        elif metric == "time_ms" and plan.case.compile_only:
+            warnings.append("the case is `compile_only`, so time_ms was not checked")
         elif metric != "time_ms" or plan.runs:
             warnings.append(f"{metric} is not measured on {plan.target.sku}, so it was not checked")
     return checks, warnings
