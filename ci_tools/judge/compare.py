@@ -1,4 +1,4 @@
-"""The comparator. It works through tensors a slice at a time, so any size fits in memory."""
+"""Compares tensors, a slice at a time, so that any size fits in memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,7 @@ def compare(
     output: int = 0,
     bound: Array | None = None,
 ) -> Comparison:
-    """Nothing is reshaped, broadcast or converted: shapes and types must agree.
+    """Compare each element. Nothing is reshaped or converted, so shapes and types must agree.
 
     `bound` is `tolerance.bound`, loaded.
     """
@@ -96,6 +96,20 @@ def compare_within(
     return replace(found, passed=False, summary=summary, needed_atol=_rounded_up(found.max_error))
 
 
+def relative_distance(actual: Array, expected: Array) -> float:
+    """Return the root mean square of their difference, over that of the expected values."""
+    if actual.shape != expected.shape:
+        return np.inf
+    error = size = 0.0
+    with np.errstate(all="ignore"):
+        for parts in _slices(actual, expected):
+            got, wanted = map(_widened, parts)
+            finite = np.isfinite(wanted)
+            error = math.hypot(error, np.linalg.norm((got - wanted)[finite]))
+            size = math.hypot(size, np.linalg.norm(wanted[finite]))
+    return error / (size or 1.0) if math.isfinite(error) else np.inf
+
+
 def group_axes(shape: Sequence[int]) -> list[tuple[int, ...]]:
     """List the axes that a row spans, and a slice across each axis, if they hold enough."""
     axes = range(len(shape))
@@ -115,7 +129,7 @@ def worst_group(values: Array) -> tuple[float, str]:
 
 
 def _as_one_type(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
-    """Opaque data takes the other side's type, and a signless integer the other side's sign."""
+    """Give opaque data the other side's type, and a signless integer the other side's sign."""
     vague = expected.dtype[0] == "*" or (expected.dtype[0] == "i" and actual.dtype[0] != "*")
     dtype = actual.dtype if vague else expected.dtype
 
@@ -127,7 +141,7 @@ def _as_one_type(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _default_tolerance(expected: Tensor) -> tuple[float, float]:
-    """The absolute part shrinks with small data, which it would otherwise swallow whole."""
+    """Return atol and rtol. The first shrinks with small data, which it would swallow whole."""
     atol, rtol = DEFAULT_TOLERANCES.get(expected.dtype, (0.0, 0.0))
     largest = 0.0
     for (part,) in _slices(expected.array) if atol else ():
@@ -139,7 +153,7 @@ def _default_tolerance(expected: Tensor) -> tuple[float, float]:
 
 
 def _slices(*arrays: Array) -> Iterator[tuple[Array, ...]]:
-    """Matching runs of elements in row-major order, whatever each array's layout."""
+    """Yield matching runs of elements in row-major order, whatever each array's layout."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     for parts in np.nditer(arrays, flags, order="C", buffersize=SLICE_ELEMENTS):
         yield parts if isinstance(parts, tuple) else (parts,)
@@ -235,7 +249,7 @@ class _Tally:
             ]
 
     def comparison(self, output: int, actual: Tensor, *, is_implied: bool) -> Comparison:
-        """An atol that is written into a suite replaces all of a tolerance that `is_implied`."""
+        """Return the verdict. An atol in a suite replaces all of a tolerance that `is_implied`."""
         worst = tuple(
             Element(tuple(map(int, np.unravel_index(index, self.shape))), *self.values[index])
             for _, index in self.worst
@@ -272,9 +286,12 @@ class _Tally:
         left_out = self.seen - self.finite
         largest = "largest error among finite elements" if left_out else "largest error"
         if not self.wrong:
-            told = [f"{left_out:,} of {self.seen:,} elements are NaN or infinite"] * bool(left_out)
-            told += [f"{largest} {self.max_error:.3g}"] * bool(self.finite or not left_out)
-            return ", ".join(["matches", *told])
+            told = ["matches"]
+            if left_out:
+                told.append(f"{left_out:,} of {self.seen:,} elements are NaN or infinite")
+            if self.finite or not left_out:
+                told.append(f"{largest} {self.max_error:.3g}")
+            return ", ".join(told)
         if self.wrong == self.shared_nans:
             return (
                 f"{self.wrong:,} of {self.seen:,} elements are NaN on both sides, which checks "
@@ -287,7 +304,9 @@ class _Tally:
             parts.append(f"{counted(self.nans, 'NaN')} within [{box}]")
         if self.max_error:
             parts.append(f"{largest} {self.max_error:.6g}, mean {mean_error:.3g}")
-        listed = (f"{list(it.index)} is {it.actual}, expected {it.expected}" for it in worst[:3])
+        listed = (
+            f"{list(bad.index)} is {bad.actual}, expected {bad.expected}" for bad in worst[:3]
+        )
         parts.append(f"worst: {'; '.join(listed)}")
         allowed = self._allowance()
         if needed is None:
@@ -320,14 +339,14 @@ class _Tally:
 
 
 def _shown(element: Any) -> str:
-    """Enough digits to tell any two values of the type apart."""
+    """Spell a value with enough digits to tell any two values of the type apart."""
     if element.dtype.kind in "biuc" or element.dtype.itemsize >= 4:
         return str(element)
     return f"{float(element):.6g}"
 
 
 def _rounded_up(number: float) -> float:
-    """To three digits that are enough when pasted into a suite."""
+    """Round up to three digits that are enough when pasted into a suite."""
     nearest = float(f"{number:.3g}")
     return min(nearest if nearest >= number else float(f"{number * 1.005:.3g}"), _LARGEST)
 

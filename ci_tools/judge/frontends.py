@@ -43,6 +43,19 @@ for wanted, array in zip(model.get_inputs(), inputs, strict=True):
     name = wanted.type[7:-1].replace("double", "float64")
     feed[wanted.name] = array.astype("float32" if name == "float" else name)
 results = model.run(None, feed)
+if b"Dropout" in open(path, "rb").read():  # which is random only in training mode
+    if any(a.tobytes() != b.tobytes() for a, b in zip(results, model.run(None, feed))):
+        sys.exit("it draws random numbers")
+"""
+_ONNX_REFERENCE = """
+import onnx.reference
+model = onnx.load(path)
+weights = {tensor.name for tensor in model.graph.initializer}
+feed = {}
+for wanted, array in zip((v for v in model.graph.input if v.name not in weights), inputs):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(wanted.type.tensor_type.elem_type)
+    feed[wanted.name] = array.astype(dtype)
+results = onnx.reference.ReferenceEvaluator(model).run(None, feed)
 """
 _XLA = """
 import jax
@@ -107,5 +120,6 @@ class Frontend:
 
 
 ONNX_RUNTIME = Frontend("ONNX Runtime", "onnxruntime", "onnx", _ONNX_RUNTIME)
+ONNX_REFERENCE = Frontend("ONNX's reference implementation", "onnx", "onnx", _ONNX_REFERENCE)
 XLA = Frontend("XLA", "jax", "jax", _XLA)
 FRONTENDS = {"onnx": ONNX_RUNTIME, "stablehlo": XLA}

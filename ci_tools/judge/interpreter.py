@@ -19,7 +19,7 @@ Handler = Callable[["Frame", Operation], Any]
 Observer = Callable[[Operation, Sequence[Any]], None]
 
 OPERATIONS: dict[str, Handler] = {}
-_SURPRISES = (ValueError, LookupError, TypeError, AttributeError, UnreadableError, RecursionError)
+_SURPRISES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 def evaluates(*names: str) -> Callable[[Handler], Handler]:
@@ -137,7 +137,9 @@ class Frame:
             raise UnsupportedError(operation, "is unknown to the evaluator")
         try:
             results = handler(self, operation)
-        except _SURPRISES as error:
+        except MemoryError:
+            raise UnsupportedError(operation, "needs more memory than the evaluator has") from None
+        except (*_SURPRISES, UnreadableError) as error:
             problem = f"has a form that the evaluator does not know ({error})"
             raise UnsupportedError(operation, problem) from error
         if isinstance(results, Exit):

@@ -58,8 +58,15 @@ class Precision:
         return self.widened(array, element)
 
     def summed(self, total: Array, squares: Any, count: int, element: str) -> Array:
-        """Return a sum of `count` terms. The sum of their `squares` is given only if perturbed."""
+        """Return a sum of `count` terms. The sum of their `squares` is given only if needed."""
         return self.rounded(total, element)
+
+    def needs_squares(self, element: str) -> bool:
+        return self.is_perturbed
+
+    def approximate(self, exact: Array, angle: Array) -> Array:
+        """Return a function's value, which is off even near 0, and more for a large `angle`."""
+        return exact
 
 
 class OwnTypes(Precision):
@@ -119,7 +126,7 @@ class Perturbed(Precision):
         return self._moved(total, error + count * kind.least * (scatter != 0))
 
     def _moved(self, array: Array, error: Any) -> Array:
-        """The first pairs move all elements of a result together, and the last each by itself."""
+        """Move all elements together in the first pairs, and each by itself in the last."""
         shape = array.shape if self._pair >= self.COUNT // 2 - 2 else ()
         draw = self._random.uniform(-1.5, 1.5, shape) if self._pair else 1.0
         move = self._sign * (draw + np.sign(draw)) * error
@@ -144,6 +151,11 @@ class NarrowSum:
     terms: int
     lost: float  # the error of adding them in order, as a share of the sum; infinite on overflow
 
+    @property
+    def explains(self) -> float:
+        """Return how many times its tolerance a result may be off, for this sum to be the cause."""
+        return 20 * self.lost / format_of(self.element).step if self.lost < 1 else 1e300
+
     def __str__(self) -> str:
         effect = f"loses {self.lost:.1%} of it" if np.isfinite(self.lost) else "overflows"
         kept = f"keeps a sum of {self.terms:,} terms in {self.element}"
@@ -166,8 +178,14 @@ def narrow_sum(operation: Operation, terms: Array, element: str) -> NarrowSum | 
     return NarrowSum(operation, element, terms.shape[1], lost)
 
 
+def usual_loss(count: int, element: str) -> float:
+    """Return the share of a sum that adding in order loses, or 0 if its type is too narrow."""
+    loss = count**0.5 / 8 * format_of(element).step
+    return loss if loss <= _excused_loss(element) / 4 else 0.0
+
+
 def _worst_loss(count: int, element: str) -> float:
-    """Each addition loses up to half a step of a partial sum, on average half of the whole."""
+    """Return the most that is lost: half a step of each partial sum, on average half the whole."""
     return (count / 4 + 1) * format_of(element).step
 
 

@@ -30,10 +30,10 @@ class Quality:
         self._top = _TopK(tolerance.top_k, kind) if tolerance.top_k else None
 
     def add(self, actual: Array, expected: Array) -> None:
-        """The next elements in row-major order, as float64 or complex128."""
+        """Take in the next elements in row-major order, as float64 or complex128."""
         if self._top:
             self._top.add(
-                *(np.abs(it) if it.dtype.kind == "c" else it for it in (actual, expected))
+                *(np.abs(side) if side.dtype.kind == "c" else side for side in (actual, expected))
             )
         finite = np.isfinite(actual) & np.isfinite(expected)
         if not finite.all():
@@ -49,15 +49,19 @@ class Quality:
         self._error.add(actual / 2 - expected / 2)  # halved, so that it cannot overflow
 
     def judge(self, by_element: Comparison) -> Comparison:
-        """The element-wise comparison, with the verdict that the measures give."""
+        """Return the element-wise comparison, with the verdict that the measures give."""
         tolerance = self._tolerance
         if self._nans or self._stray_infinities:
             return self._unmeasurable(by_element)
         measures = self._measures(by_element)
         every_element = tolerance.has_limits and tolerance.wrong_share is None
         elements_count = tolerance.has_limits or tolerance.wrong_share is not None
-        passed = all(it.passed for it in measures) and (by_element.passed or not every_element)
-        said = [describe(it) for it in sorted(measures, key=lambda it: it.passed)]
+        passed = all(measure.passed for measure in measures) and (
+            by_element.passed or not every_element
+        )
+        said = [
+            describe(measure) for measure in sorted(measures, key=lambda measure: measure.passed)
+        ]
         if every_element and not by_element.passed:
             said.insert(0, by_element.summary)
         else:
@@ -68,7 +72,7 @@ class Quality:
             summary="; ".join(said),
             measures=measures,
             tolerance_used=max(
-                by_element.tolerance_used * every_element, *(it.used for it in measures)
+                by_element.tolerance_used * every_element, *(measure.used for measure in measures)
             ),
             needed_atol=by_element.needed_atol if every_element else None,
             warnings=by_element.warnings if elements_count else (),
@@ -129,14 +133,18 @@ class Quality:
 
 
 def worst_measures(comparisons: Iterable[Comparison]) -> list[Measure]:
-    """Of each kind of measure, that of the result which did worst."""
+    """Return the worst measure of each kind."""
     measures = [measure for comparison in comparisons for measure in comparison.measures]
-    measures.sort(key=lambda it: it.value if it.name == "wrong_share" else -it.value)
-    return sorted({it.name: it for it in measures}.values(), key=lambda it: it.name)
+    measures.sort(
+        key=lambda measure: measure.value if measure.name == "wrong_share" else -measure.value
+    )
+    return sorted(
+        {measure.name: measure for measure in measures}.values(), key=lambda measure: measure.name
+    )
 
 
 def describe(measure: Measure) -> str:
-    """Such as `psnr 41 dB (at least 35; 50% of the allowed error)`."""
+    """Spell a measure, as in `psnr 41 dB (at least 35; 50% of the allowed error)`."""
     side = "at most" if measure.name == "wrong_share" else "at least"
     value = f"{measure.value:.7g}" if measure.name == "cosine" else f"{measure.value:.4g}"
     if not measure.passed and float(value) == measure.limit:
@@ -149,7 +157,7 @@ def describe(measure: Measure) -> str:
 
 
 def _at_least(name: str, value: float, limit: float) -> Measure:
-    """For a measure whose best value is 1."""
+    """Hold a measure whose best value is 1 to its limit."""
     return Measure(name, value, limit, value >= limit, _of(1 - value, 1 - limit))
 
 
@@ -164,7 +172,7 @@ class _Norm:
         self.largest = self.squares = 0.0
 
     def add(self, values: Array) -> tuple[Array, float]:
-        """The values in the present unit, and the factor that brings earlier ones to it."""
+        """Return the values in the present unit, and the factor that converts earlier ones."""
         largest = max(self.largest, float(np.abs(values).max(initial=0)))
         scaled, shrink = values / (largest or 1), self.largest / (largest or 1)
         self.largest = largest
@@ -173,7 +181,7 @@ class _Norm:
 
 
 class _TopK:
-    """How many of each row's k largest elements are among the expected k largest.
+    """Counts how many of each row's k largest elements are among the expected k largest.
 
     Expected values that tie may stand for each other. Actual ones that tie are ranked against the
     result, so that a constant cannot agree by luck.

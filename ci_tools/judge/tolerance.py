@@ -4,13 +4,14 @@ A program is evaluated in f64, and again with the rounding errors of its own typ
 is its noise, and a result may be off by a multiple of the noise around each of its elements.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ci_tools.judge.compare import DEFAULT_TOLERANCES, ENOUGH, group_axes, worst_group
-from ci_tools.judge.precision import OwnTypes, format_of
+from ci_tools.judge.precision import OwnTypes, format_of, usual_loss
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.types import numpy_type, width_of
 from ci_tools.model.tensors.dtypes import is_integer
@@ -20,6 +21,10 @@ from ci_tools.model.tensors.values import Allowance
 NOISE_FACTOR = 3
 _SPARE_BITS = 4  # of an f32, which stand for a device's approximations and fused operations
 _QUANTISING = ("math.round", "math.roundeven")
+# How far two correct runs may lie apart, as a share of a result's root mean square.
+_APART, _APART_IN_16_BITS, _ANY_FINITE = 1e-3, 0.05, 1e30
+# After these, the least difference between two correct runs can grow to any size.
+_AMPLIFIES_NOISE = re.compile(r"fpto[su]i|round|floor|ceil|sort|topk|arg_compare|f8E")
 
 
 class Noisy(OwnTypes):
@@ -48,12 +53,23 @@ class Noisy(OwnTypes):
         return super().rounded(array, element)
 
     def summed(self, total: Array, squares: Any, count: int, element: str) -> Array:
-        """Add the error of summing in f32 in any order, which grows with the terms, not the sum."""
+        """Add the error of summing in any order, which grows with the terms, not the sum."""
         if total.dtype != "float32":
             return self.rounded(total, element)
         scatter = np.sqrt(squares) + np.abs(total) if self._direction else _typical(total)
         error = format_of("f32").step * np.sqrt(count) / 2 * scatter
+        if width_of(element) == 16:  # so each partial sum may be rounded to 16 bits
+            reach = np.maximum(np.sqrt(squares), np.abs(total))
+            error = error + 1.5 * usual_loss(count, element) * reach
         return self.rounded(self._pushed(total, error), element)
+
+    def needs_squares(self, element: str) -> bool:
+        return self.is_perturbed or width_of(element) == 16
+
+    def approximate(self, exact: Array, angle: Array) -> Array:
+        if exact.dtype != "float32":
+            return exact
+        return self._pushed(exact, format_of("f32").step * (1 + np.abs(angle) / 2))
 
     def _pushed(self, array: Array, error: Any) -> Array:
         """Move values by one of their own bits, so that equal values stay equal."""
@@ -88,14 +104,21 @@ def allowance_for(exact: Tensor, noisy: Sequence[Tensor]) -> Allowance:
         noise = np.zeros(exact.array.shape, "float64")
         for sample in noisy:
             if sample.array.shape == exact.array.shape:  # rounding can change what a mask selects
-                noise = np.fmax(noise, _distance(sample, exact))
+                noise = np.fmax(noise, _gaps(sample, exact))
         if is_integer(exact.dtype):
             return _for_integers(exact.array, noise)
         # An overflow in the program's own types is a fault to show, and widens nothing.
         return _for_floats(exact, np.where(np.isfinite(noise), noise, 0))
 
 
-def _distance(sample: Tensor, exact: Tensor) -> Array:
+def distance_allowed(operations_and_types: str) -> float:
+    """Return the `relative_distance` that two correct runs of a program with these may have."""
+    if _AMPLIFIES_NOISE.search(operations_and_types):
+        return _ANY_FINITE
+    return _APART_IN_16_BITS if re.search("f16|truncf", operations_and_types) else _APART
+
+
+def _gaps(sample: Tensor, exact: Tensor) -> Array:
     if is_integer(exact.dtype):
         gap = np.abs(sample.array.astype("float64") - exact.array)
         return np.where(sample.array == exact.array, 0, np.maximum(gap, 1))
@@ -107,7 +130,9 @@ def _for_integers(exact: Array, noise: Array) -> Allowance:
     if not largest:
         return Allowance(np.zeros(()))
     if 16 * largest <= float(exact.max()) - float(exact.min()):  # quantised data
-        return Allowance(np.asarray(2 * largest))
+        # Any element may flip, but not as many as a wrong rounding or zero point would move.
+        limit = worst_group(NOISE_FACTOR * noise / (2 * largest))[0]
+        return Allowance(np.asarray(2 * largest), group_limit=limit)
     # Choices, such as token ids: near a tie either may win, and nowhere else.
     undecided = noise > 0
     share = np.count_nonzero(undecided) // 2 / exact.size

@@ -80,7 +80,7 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
             recorder.warnings += outputs.warnings
             recorder.flaky, recorder.judgement = outputs.flaky, expected.judgement
             if undefined := expected.judgement.undefined:
-                fix = "Give inputs that are in range, or `reference: none`"
+                fix = "Fix the program or its inputs, or give `reference: none`"
                 raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
             if any(item.tensor for item in expected.results) or values_to_compare(
                 case, call, outputs, expected

@@ -15,7 +15,7 @@ from ci_tools.model.tensors.dtypes import TensorError, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Loaded, parse_number, same_elements
 from ci_tools.run.config import Resolve, load
-from ci_tools.run.judged import Expected
+from ci_tools.run.judged import Expected, Judgement
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Outputs
 from ci_tools.toolchain.failure import ToolError
@@ -82,7 +82,7 @@ def values_to_compare(
 
 
 def mismatch(
-    comparisons: Comparisons, sources: Sequence[Artifact] = (), hints: Sequence[str] = ()
+    comparisons: Comparisons, sources: Sequence[Artifact] = (), judgement: Judgement | None = None
 ) -> ToolError | None:
     """Return an error that says which results are wrong, if any is."""
     if not (wrong := [comparison for comparison in comparisons if not comparison.passed]):
@@ -93,8 +93,13 @@ def mismatch(
         0 < result.shared_nans == result.wrong for result in wrong
     ):  # which says nothing of the compiler
         return ToolError("setup", told[0] + more, "\n".join(told[1:]))
+    judgement = judgement or Judgement()
+    hints = list(judgement.hints)
+    if judgement.narrow_sum and wrong[0].tolerance_used <= judgement.narrow_sum[1]:
+        hints.append(judgement.narrow_sum[0])
     likely, place = ". ".join(hints), None
-    if not hints and sources and wrong[0].wrong and not wrong[0].nans:
+    # Where the evaluator has tried the sums, a look at the source adds nothing.
+    if not (hints or judgement.limits) and sources and wrong[0].wrong and not wrong[0].nans:
         likely, place = _narrow_accumulator(sources[0])
     reason = told[0] + more + as_note(likely)
     return ToolError("mismatch", reason, "\n".join(told[1:]), place, likely_cause=likely)

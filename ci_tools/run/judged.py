@@ -77,6 +77,8 @@ class Judgement(Frozen, frozen=True):
     undefined: str = ""  # what the program does that has no defined result
     place: Location | None = None  # of that
     is_import_wrong: bool = False  # whether the imported program differs from the frontend's
+    # A hint about a sum in too narrow a type, and the most `tolerance_used` that it explains.
+    narrow_sum: tuple[str, float] | None = None
     limits: dict[str, tuple[float, float]] = {}  # the rest of each tensor's `Allowance`
 
 

@@ -6,7 +6,9 @@ judges alone otherwise. All this needs no device, so it is cached and goes into 
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 
 import msgspec
@@ -14,7 +16,7 @@ import numpy as np
 
 from ci_tools.judge.compare import compare_within
 from ci_tools.judge.evaluator import Evaluator
-from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
+from ci_tools.judge.frontends import FRONTENDS, ONNX_REFERENCE, ONNX_RUNTIME, XLA, Frontend
 from ci_tools.judge.precision import WIDE, Precision
 from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
 from ci_tools.judge.values import (
@@ -39,6 +41,7 @@ from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.util import cancel
 
 EVALUATOR = "the NumPy evaluator"
+_TIE_BREAK_SECONDS = 20  # ONNX's reference is plain Python, and only a small model finishes
 _OTHER_JUDGES = "Give `expect`, or a Python `reference`"
 
 
@@ -49,9 +52,20 @@ class _Evaluation:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     allowances: dict[str, Allowance] = field(default_factory=dict)
     hints: list[str] = field(default_factory=list)  # likely causes, should a result be wrong
+    narrow_sum: tuple[str, float] | None = None  # as in `Judgement`
     problem: str = ""  # why there are no tensors
     is_undefined: bool = False
     location: Location | None = None
+
+    def agrees_on(self, name: str, given: Tensor) -> bool:
+        if not (evaluated := self.tensors.get(name)):
+            return False
+        with np.errstate(all="ignore"):
+            alike = Tensor(given.array.astype(evaluated.array.dtype), evaluated.dtype)
+        return compare_within(alike, evaluated, self.allowances[name]).passed
+
+    def agrees_with(self, given: dict[str, Tensor]) -> bool:
+        return all(starmap(self.agrees_on, given.items()))
 
 
 @dataclass(frozen=True)
@@ -87,8 +101,13 @@ class Judging:
             except (ToolError, UnreadableError) as error:
                 absence = f"{frontend.title} cannot run it, so the import is unchecked: {error}"
         if frontend and given:
+            if frontend is ONNX_RUNTIME and found.tensors and not found.agrees_with(given):
+                with suppress(ToolError):  # ONNX Runtime has faults too, so a third judge decides
+                    if found.agrees_with(third := self._ask(ONNX_REFERENCE, _TIE_BREAK_SECONDS)):
+                        frontend, given = ONNX_REFERENCE, third
             return self._write_with(frontend, given, found, folder)
-        judgement = Judgement(f"{EVALUATOR} ({absence})" if absence else EVALUATOR, found.hints)
+        judge = f"{EVALUATOR} ({absence})" if absence else EVALUATOR
+        judgement = Judgement(judge, found.hints, narrow_sum=found.narrow_sum)
         if found.is_undefined:
             problem = f"on these inputs the program has no defined result: {found.problem}"
             judgement = msgspec.structs.replace(judgement, undefined=problem, place=found.location)
@@ -107,17 +126,15 @@ class Judging:
             for name, allowance in found.allowances.items()
             if name in given and given[name].array.shape == found.tensors[name].array.shape
         }
-        agreed = [
-            name
-            for name in allowances
-            if _agree(given[name], found.tensors[name], allowances[name])
-        ]
+        agreed = [name for name in given if found.agrees_on(name, given[name])]
         tensors |= {name: found.tensors[name] for name in agreed}
         is_import_wrong = found.is_undefined or (not found.problem and len(agreed) < len(given))
         if is_import_wrong:
             how = found.problem or f"{EVALUATOR} already disagrees with {frontend.title}"
             hints = [f"The fault is in the import, after which {how}", *hints]
-        judgement = Judgement(_name_of(frontend), hints, is_import_wrong=is_import_wrong)
+        judgement = Judgement(
+            _name_of(frontend), hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
+        )
         write_judged(folder, tensors, allowances, judgement)
 
     def _frontend(self) -> Frontend | None:
@@ -133,13 +150,13 @@ class Judging:
     def _is_onnx_file(self) -> bool:
         return is_onnx(self.plan.case.modules[-1])
 
-    def _ask(self, frontend: Frontend) -> dict[str, Tensor]:
-        (step,), budget = self.script.steps, Budget(self.plan.timeout)
+    def _ask(self, frontend: Frontend, seconds: float = np.inf) -> dict[str, Tensor]:
+        (step,), budget = self.script.steps, Budget(min(seconds, self.plan.timeout))
         self.plan.config.listener.working(self.plan.case.id, frontend.title)
         inputs = [self.script.tensors[name] for name in step.inputs]
         with self.plan.config.cache.scratch() as folder:
             model = self.original.path
-            if frontend is ONNX_RUNTIME and not self._is_onnx_file:
+            if frontend is not XLA and not self._is_onnx_file:
                 model = self._as_onnx(step.function, budget, folder)
             results = frontend.results(model, step.function or "", inputs, budget, folder)
         return {f"result 0 {index}": tensor for index, tensor in enumerate(results)}
@@ -206,13 +223,13 @@ class Judging:
             name: allowance_for(tensor, [sample[name] for sample in samples if name in sample])
             for name, tensor in exact.items()
         }
-        hints = [
-            f"{self._with_real_path(str(narrow))}; accumulate in f32"
-            for narrow in sorted(evaluator.narrow_sums, key=lambda narrow: -narrow.lost)[:1]
-        ]
+        found = _Evaluation({name: _in_own_type(exact[name]) for name in exact}, allowances)
+        if narrow := max(evaluator.narrow_sums, key=lambda narrow: narrow.lost, default=None):
+            hint = f"{self._with_real_path(str(narrow))}; accumulate in f32"
+            found.narrow_sum = hint, narrow.explains
         if samples and any(_overflows(samples[0].get(name), exact[name]) for name in exact):
-            hints.append("Evaluated in the program's own types, it overflows too")
-        return _Evaluation({name: _in_own_type(exact[name]) for name in exact}, allowances, hints)
+            found.hints.append("Evaluated in the program's own types, it overflows too")
+        return found
 
     def _run(
         self, module: Module, precision: Precision, doing: str
@@ -259,9 +276,3 @@ def _overflows(noisy: Tensor | None, exact: Tensor) -> bool:
     if noisy is None or noisy.array.shape != exact.array.shape:
         return False
     return bool(np.any(np.isfinite(_in_own_type(exact).array) & ~np.isfinite(noisy.array)))
-
-
-def _agree(given: Tensor, evaluated: Tensor, allowance: Allowance) -> bool:
-    with np.errstate(all="ignore"):
-        alike = Tensor(given.array.astype(evaluated.array.dtype), evaluated.dtype)
-    return compare_within(alike, evaluated, allowance).passed

@@ -142,7 +142,7 @@ def _failure_of(state: CaseState, goldens: Sequence[GoldenCheck]) -> tuple[Stage
     if state.trace.failure:
         return stage, state.trace.failure
     wrong = mismatch(
-        state.comparisons, state.built.sources if state.built else (), state.trace.judgement.hints
+        state.comparisons, state.built.sources if state.built else (), state.trace.judgement
     )
     if error := _with_wrong_dispatch(wrong, state):
         likely = wrong.likely_cause if wrong else ""

@@ -3,13 +3,17 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx.parser
 import pytest
 
-from ci_tools.judge.frontends import Frontend
+from ci_tools.judge.frontends import ONNX_RUNTIME, Frontend
+from ci_tools.model.results import Comparison
+from ci_tools.run.comparing import mismatch
+from ci_tools.run.judged import Judgement
 from tests.support.cli import iree_ci, write
 from tests.support.programs import CASES, suite
 
@@ -97,6 +101,39 @@ def test_a_sum_in_too_narrow_a_type_fails_and_is_named():
     write("suite.yaml", Path("suite.yaml").read_text().replace("f16}", "f16, low: 0.5, high: 1}"))
     case = iree_ci("run", "suite.yaml").case
     assert case["outcome"] == "fail" and "keeps a sum of 4,096 terms in f16" in case["reason"]
+
+
+def test_a_narrow_sum_is_not_blamed_for_an_error_that_it_cannot_explain():
+    judgement = Judgement(narrow_sum=("a narrow sum", 100.0), limits={"result 0 0": (0, 1)})
+    for used, cause in ((7.0, "a narrow sum"), (700.0, "")):
+        wrong = Comparison(0, False, "4xf16", "is wrong", wrong=1, tolerance_used=used)
+        assert mismatch((wrong,), (), judgement).likely_cause == cause
+
+
+def test_a_sine_may_be_approximate_near_zero_and_for_a_large_angle():
+    program = """
+    func.func @f(%x: tensor<64xf32>, %y: tensor<64xf32>) -> (tensor<64xf32>, tensor<64xf32>) {
+      %near = math.sin %x : tensor<64xf32>
+      %far = math.sin %y : tensor<64xf32>
+      return %near, %far : tensor<64xf32>, tensor<64xf32>
+    }"""
+    inputs = ({"random": "64xf32", "low": -most, "high": most} for most in (1e-4, 1e4))
+    assert run(program, *inputs).case["outcome"] == "pass"
+
+
+@pytest.mark.slow
+def test_onnx_runtime_is_not_trusted_where_it_is_wrong_or_random(monkeypatch, own_cache):
+    header = '<ir_version: 8, opset_import: ["" : 17]> main (float[64] x) => (float[64] y)'
+    dropout = "<float share = {0.5}, bool trains = {1}> { y = Dropout(x, share, trains) }"
+    for name, graph in (("dropout", dropout), ("negate", "{ y = Neg(x) }")):
+        onnx.save(onnx.parser.parse_model(f"{header} {graph}"), f"{name}.onnx")
+    wrong = replace(ONNX_RUNTIME, script=ONNX_RUNTIME.script + "results[0] += 1")
+    monkeypatch.setattr("ci_tools.run.judging.ONNX_RUNTIME", wrong)
+    inputs = [{"random": "64xf32"}]
+    cases = ({"source": source, "inputs": inputs} for source in ("dropout.onnx", "negate.onnx"))
+    random, outvoted = iree_ci("run", suite(*cases)).cases.values()
+    assert random["outcome"] == "pass" and "it draws random numbers" in random["judge"]
+    assert outvoted["outcome"] == "pass" and outvoted["judge"].startswith("ONNX's reference")
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,28 @@ def test_integers_are_exact_except_near_a_tie():
     assert passes(tied, ids, tied, "i64") and not passes(other, ids, tied, "i64")
 
 
+def test_one_quantised_value_near_a_tie_does_not_excuse_a_wrong_rounding():
+    scaled = EXACT * 30
+    exact, tied = (np.rint(scaled).astype("int8") for _ in "12")
+    tied[5, 5] += 1
+    assert passes(tied, exact, tied, "i8")
+    assert not passes(np.floor(scaled), exact, tied, "i8")
+
+
+@pytest.mark.parametrize(("terms", "is_right"), [(16, True), (256, True), (4096, False)])
+def test_an_f16_sum_may_be_added_in_order_unless_it_is_too_long(terms, is_right):
+    products = RANDOM.standard_normal((32, 32, terms)).astype("float16")
+    products[7] /= 256
+    wide = products.astype("float32")
+    noisy = Noisy().summed(wide.sum(2), np.square(wide).sum(2), terms, "f16")
+    exact, in_order = wide.sum(2, "float64"), products.cumsum(2)[..., -1]
+    allowed = allowance_for(Tensor(exact, "f16"), [Tensor(noisy, "f16")])
+    expected = Tensor.of(exact.astype("float16"))
+    assert compare_within(Tensor.of(in_order), expected, allowed).passed == is_right
+    in_order[7] = 0
+    assert not compare_within(Tensor.of(in_order), expected, allowed).passed
+
+
 @pytest.mark.parametrize("direction", [0, 1, -1])
 @pytest.mark.parametrize("element", ["f32", "f16", "bf16"])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

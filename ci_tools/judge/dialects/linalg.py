@@ -170,7 +170,8 @@ class _Nest:
         result = self._copy_of_start(number)
         total, combine = self._target(number, result), _COMBINERS[combiner]
         is_inexact = combiner in _SUMS and not element.startswith("i")
-        squares = np.square(np.abs(total)) if is_inexact and precision.is_perturbed else None
+        needs_squares = is_inexact and precision.needs_squares(element)
+        squares = np.square(np.abs(total)) if needs_squares else None
         factors = self._factors(term) if combiner in _SUMS else ()
         body = self.body.computing(factors or [term])
         spans = [*map(self._span, factors), self.result_maps[number].used]

@@ -17,6 +17,9 @@ from ci_tools.model.tensors.tensor import Array
 _APPROXIMATION_STEPS = 16  # of f32, for the polynomials that stand in for functions
 _KNOTS = 4096  # for each unit of the tables of erf and erfc
 _FLAT_FROM = {"erf": 6, "erfc": 28}
+# Compilers and GPUs compute these with a subtraction, so a small result keeps few of its digits.
+_PERIODIC = ("sin", "cos", "tan")
+_CANCELLING = ("log", "log2", "log10", "sinh", "asinh", "acosh", "atanh")
 
 
 @cache
@@ -63,10 +66,12 @@ _ABSOLUTE: dict[str, Function] = {  # and those that are also off near zero
 def approximated(precision: Precision, name: str, element: str, *arrays: Array) -> Array:
     """Apply a function that devices only approximate."""
     exact = (_RELATIVE.get(name) or _ABSOLUTE[name])(*arrays)
+    if name in (*_PERIODIC, *_CANCELLING):
+        exact = precision.approximate(exact, arrays[0] if name in _PERIODIC else np.zeros(()))
     if not precision.is_perturbed:
         return precision.rounded(exact, element)
     size, steps = np.abs(exact), _APPROXIMATION_STEPS
-    if name in ("exp", "exp2", "sin", "cos", "tan"):  # which first scale or reduce their argument
+    if name in ("exp", "exp2", *_PERIODIC):  # which first scale or reduce their argument
         steps = steps + 2 * np.abs(arrays[0]) * (1 + size if name == "tan" else 1)
     elif name in ("powf", "fpowi"):  # as exp(exponent * log(base))
         steps = steps * (1 + np.abs(arrays[1]) + np.abs(np.log(size)))

@@ -1,19 +1,20 @@
 """`verify: dispatches`: checks each distinct dispatch on the operands that it really got."""
 
 import hashlib
-import re
 from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from ci_tools.judge.checking import check_dispatch, check_in_child, unverified
+from ci_tools.judge.compare import relative_distance
+from ci_tools.judge.tolerance import distance_allowed
 from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
 from ci_tools.run.calling import make_call
-from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
+from ci_tools.run.dispatches.inventory import inventory_of, within_budget
 from ci_tools.run.dispatches.watching import (
     Seen,
     obstacle_to_watching,
@@ -30,10 +31,6 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
 from ci_tools.util.shipped import own_code
 
-# How far two correct runs may lie apart, as a share of a result's root mean square.
-_NOISE, _NOISE_IN_16_BITS, _ANY_FINITE = 1e-3, 0.05, 1e30
-# After these, the least difference between two correct runs can grow to any size.
-_AMPLIFIES_NOISE = re.compile(r"fpto[su]i|round|floor|ceil|sort|topk|arg_compare|f8E")
 _LARGE = 1 << 21  # elements, from which a check repays starting a process
 
 Checks = tuple[DispatchCheck, ...]
@@ -85,9 +82,12 @@ def _verified(
                     real = up_to(call, seen[0].dispatch.function)
                     results = make_call(plan, real, recorder.budget, folder)
                     pairs = zip(results[::-1], copy.own_results[::-1], strict=False)
-                    apart = max([apart, *(_distance(*pair) for pair in pairs)])
+                    for own, copied in pairs:
+                        apart = max(apart, relative_distance(own.array, copied.array))
     recorder.enter("compare")
-    is_clear = apart > (0 if is_wrong else _noise_of(inventory))
+    records = [dispatch.record for dispatch in inventory.dispatches]
+    noise = distance_allowed(" ".join(f"{record.fused} {record.types}" for record in records))
+    is_clear = apart > (0 if is_wrong else noise)
     for dispatch in filter(inventory.is_substituted, inventory.dispatches):
         checks[dispatch.record.key] = _of_substitute(dispatch, apart if is_clear else 0)
     for dispatch in inventory.dispatches:
@@ -99,7 +99,7 @@ def _verified(
     if apart and all(check.verdict != "wrong" for check in ordered):
         # Right dispatches in the copy vouch for the case's module only if the two agree.
         told = f"the module's results are {apart:.2%} away from those of the copy that was verified"
-        if apart > _noise_of(inventory) and not is_wrong:
+        if apart > noise and not is_wrong:
             cause = "Look for a race, or for memory that is read before it is written"
             raise ToolError("mismatch", f"{told}, in which no dispatch is wrong. {cause}")
         recorder.warnings.append(told)
@@ -125,27 +125,6 @@ def _checked(plan: Plan, seen: Seen, budget: Budget) -> DispatchCheck:
 def _digest(tensor: Tensor) -> tuple[str, str]:
     content = np.ascontiguousarray(tensor.array).reshape(-1).view("uint8")
     return str(tensor.type), hashlib.sha256(content.data).hexdigest()
-
-
-def _distance(real: Tensor, copy: Tensor) -> float:
-    """Return the root mean square of their difference, over that of the copy's result."""
-    if _digest(real) == _digest(copy):
-        return 0.0
-    if real.array.shape != copy.array.shape:
-        return np.inf
-    with np.errstate(all="ignore"):
-        got, wanted = (tensor.array.astype("complex128").ravel() for tensor in (real, copy))
-        finite = np.isfinite(wanted)
-        share = np.linalg.norm((got - wanted)[finite]) / (np.linalg.norm(wanted[finite]) or 1.0)
-    return float(share) if np.isfinite(share) else np.inf
-
-
-def _noise_of(inventory: Inventory) -> float:
-    records = [dispatch.record for dispatch in inventory.dispatches]
-    described = " ".join(f"{record.fused} {record.types}" for record in records)
-    if _AMPLIFIES_NOISE.search(described):
-        return _ANY_FINITE
-    return _NOISE_IN_16_BITS if "f16" in described or "truncf" in described else _NOISE
 
 
 def _of_substitute(dispatch: DistinctDispatch, apart: float) -> DispatchCheck:
