@@ -93,10 +93,10 @@ def test_a_stated_tolerance_brings_no_hidden_relative_one():
     assert not compare([100000.9], [100000], atol=0).passed
 
 
-def test_warns_when_all_zeros_would_pass():
-    assert "all zeros" in compare([0.9, -0.7], [0.9, -0.7], "float16", atol=1.0).warnings[0]
-    assert not compare([0.9, -0.7], [0.9, -0.7], "float16", atol=0.8).warnings
-    assert not compare([0, 0], [0, 0]).warnings
+def test_tells_when_all_zeros_would_pass():
+    assert compare([0.9, -0.7], [0.9, -0.7], "float16", atol=1.0).zeros_would_pass
+    assert not compare([0.9, -0.7], [0.9, -0.7], "float16", atol=0.8).zeros_would_pass
+    assert not compare([0, 0], [0, 0]).zeros_would_pass
 
 
 def test_warns_when_the_golden_is_all_nan():
@@ -122,5 +122,5 @@ def test_nothing_is_broadcast_or_converted():
 
 def test_a_bound_can_make_some_elements_exact():
     found = compare([1.01, 1e-9], [1, 0], bound=np.array([0.1, 0]))
-    assert "plus a computed bound up to 0.1" in found.summary
+    assert "has a computed bound up to 0.1" in found.summary
     assert [element.index for element in found.worst] == [(1,)]

@@ -89,4 +89,4 @@ def test_limits_that_cannot_fail_are_pointed_out():
     with pytest.raises(TensorError, match="top_k 40 cannot fail on 6x40xf64"):
         judged(LOGITS, LOGITS, top_k=40)
     sparse = np.eye(1, 10_000)
-    assert "all zeros would pass" in judged(sparse, sparse, psnr=35).warnings[0]
+    assert judged(sparse, sparse, psnr=35).zeros_would_pass
