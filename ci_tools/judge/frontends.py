@@ -14,7 +14,7 @@ import numpy as np
 from ci_tools.model.tensors.dtypes import fits_npy
 from ci_tools.model.tensors.tensor import Tensor, read_npy
 from ci_tools.toolchain.budget import Budget
-from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.util.packages import installed_version
 
 # Each script defines `results`, given the model's path, the function's name and `inputs`.
@@ -114,8 +114,10 @@ class Frontend:
         script = _START + self.script + _END
         finished = budget.run([sys.executable, "-P", "-c", script, model, function], folder)
         if not finished.ok:
-            said = "it timed out" if finished.timed_out else finished.last_line
-            raise ToolError("setup", said, finished.output)
+            error = explain(finished, self.title)
+            if error.cause in ("timeout", "memory"):  # which may not happen next time
+                raise error
+            raise ToolError("setup", finished.last_line, finished.output)
         return [read_npy(path)[0] for path in sorted(folder.glob("output_*.npy"))]
 
 

@@ -151,6 +151,7 @@ class KeptTensor(Frozen, frozen=True):
     path: str | None = None  # from the results folder; None where it was too large to keep
     sha256: str | None = None
     run: str = ""  # in merged results, the id of the part whose folder holds the file
+    depends_on_memory: bool = False  # whether the call gave other values on zeroed memory
 
 
 class CachedFile(Frozen, frozen=True):

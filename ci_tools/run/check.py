@@ -1,11 +1,13 @@
 """The check stage: makes a case's call, has its results compared, and keeps the evidence."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
+from ci_tools.model.case import LocalFile
 from ci_tools.model.tensors.dtypes import fits_npy, is_integer
 from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.build import Built
@@ -81,7 +83,10 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
             recorder.flaky, recorder.judgement = outputs.flaky, expected.judgement
             if undefined := expected.judgement.undefined:
                 fix = "Fix the program or its inputs, or give `reference: none`"
-                raise ToolError("setup", f"{undefined}. {fix}", location=expected.judgement.place)
+                place, source = expected.judgement.place, case.modules[-1].source
+                if place and isinstance(source, LocalFile):  # a copy elsewhere may have been judged
+                    place = replace(place, file=source.path)
+                raise ToolError("setup", f"{undefined}. {fix}", location=place)
             if any(item.tensor for item in expected.results) or values_to_compare(
                 case, call, outputs, expected
             ):
@@ -93,6 +98,13 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
                 )
             if plan.keeper and (plan.keeper.save_outputs or not known_as):
                 recorder.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
+            # Unwritten floats are NaN, but unwritten integers look like any others.
+            may_hide = not comparisons and any(_is_integral(kept.type) for kept in recorder.outputs)
+            if may_hide and outputs.by_worker and _depends_on_memory(plan, call, outputs, folder):
+                recorder.warnings.append(_UNWRITTEN)
+                recorder.outputs = tuple(
+                    replace(kept, depends_on_memory=True) for kept in recorder.outputs
+                )
             recorder.gaps += gaps_in(case, expected, comparisons)
             if outputs.by_worker:
                 recorder.warnings += _unchecked_writes(outputs, expected, values)
@@ -125,17 +137,8 @@ def _confirmed(
     cache, note = plan.config.cache, key_of("confirmed", known_as, comparisons)
     wrong = [comparison for comparison in comparisons if not comparison.passed]
 
-    def again(name: str, way: Way) -> Outputs:
-        (place := folder / name).mkdir()
-        return call_outputs(plan, call, Budget(plan.timeout), place, way=way, watch=True)
-
-    def depends_on_memory() -> bool:
-        try:
-            moved = not _are_equal(first, again("zeroed", "on zeroed memory"))
-            return moved and _are_equal(first, again("repeated", "usual"))
-        except ToolError:
-            return False
-
+    again = partial(_call_again, plan, call, folder)
+    depends_on_memory = partial(_depends_on_memory, plan, call, first, folder)
     plain = None
     # The tool returns no arguments, so it has no say on one that was written in place.
     can_confirm = call.is_plain and all(
@@ -143,15 +146,14 @@ def _confirmed(
     )
     if can_confirm and not (known_as and cache.recall(note, bool)):
         try:
-            plain = judge(again("plain", "plain"))
+            plain = judge(again("plain"))
         except ToolError as error:
             recorder.warnings.append(f"iree-run-module fails in another way: {error.reason}")
     if plain is None or not all(comparison.passed for comparison in plain):
         if plain and known_as:
             cache.note(note, True)
         may_be_poison = any(
-            comparison.nans or is_integer(comparison.type.rpartition("x")[2])
-            for comparison in wrong
+            comparison.nans or _is_integral(comparison.type) for comparison in wrong
         )
         return (
             _noting(comparisons, _UNWRITTEN)
@@ -162,11 +164,29 @@ def _confirmed(
         by_chance = "iree-run-module disagrees, since its memory happened to suit"
         return _noting(comparisons, f"{_UNWRITTEN}. {by_chance}")
     told = f"the device worker disagrees with iree-run-module, which is right: {wrong[0].summary}"
-    if all(comparison.passed for comparison in judge(again("fresh", "in a new worker"))):
+    if all(comparison.passed for comparison in judge(again("in a new worker"))):
         recorder.flaky = f"{told}. A new worker was right too"
     else:
         recorder.warnings.append(told)
     return (*plain, *comparisons[len(plain) :])
+
+
+def _call_again(plan: Plan, call: Call, folder: Path, way: Way) -> Outputs:
+    (place := folder / way.replace(" ", "-")).mkdir()
+    return call_outputs(plan, call, Budget(plan.timeout), place, way=way, watch=True)
+
+
+def _depends_on_memory(plan: Plan, call: Call, first: Outputs, folder: Path) -> bool:
+    """Say whether the outputs are others on zeroed memory, and do not simply vary."""
+    try:
+        moved = not _are_equal(first, _call_again(plan, call, folder, "on zeroed memory"))
+        return moved and _are_equal(first, _call_again(plan, call, folder, "usual"))
+    except ToolError:
+        return False
+
+
+def _is_integral(tensor_type: str) -> bool:
+    return is_integer(tensor_type.rpartition("x")[2])
 
 
 def _are_equal(one: Outputs, other: Outputs) -> bool:

@@ -99,6 +99,9 @@ class Judging:
             try:
                 given = self._ask(frontend)
             except (ToolError, UnreadableError) as error:
+                # The absence is cached, so it must not be the machine's doing.
+                if isinstance(error, ToolError) and error.cause in ("timeout", "memory"):
+                    raise TimeoutError if error.cause == "timeout" else error from None
                 absence = f"{frontend.title} cannot run it, so the import is unchecked: {error}"
         if frontend and given:
             if frontend is ONNX_RUNTIME and found.tensors and not found.agrees_with(given):

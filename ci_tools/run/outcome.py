@@ -249,9 +249,22 @@ def _on_success(state: CaseState, goldens: Sequence[GoldenCheck]) -> Verdict:
     if state.trace.gaps:
         return Verdict("unchecked", stage, "; ".join([*checked, *state.trace.gaps]))
     if checked:
-        return Verdict("pass", stage, "; ".join(checked))
+        return Verdict("pass", stage, "; ".join([*checked, *_unused(state)]))
     did = "was timed" if state.timing else "ran" if plan.runs else "compiled"
-    return Verdict("unchecked", stage, f"{did}, but the case has nothing to compare with")
+    why = _unused(state) or ["the case has nothing to compare with"]
+    return Verdict("unchecked", stage, f"{did}, but {why[0]}")
+
+
+def _unused(state: CaseState) -> list[str]:
+    """Name what the case gives and nothing used. It is no warning, as a default may give it."""
+    case = state.plan.case
+    if case.compile_only and (case.inputs or case.calls or case.has_expected_values):
+        return ["`compile_only` leaves its inputs and expected values unused"]
+    named = {tolerance.dtype for tolerance in case.tolerances if tolerance.dtype}
+    found = {comparison.type.rpartition("x")[2] for comparison in state.comparisons}
+    if case.format == "yaml" and named - found and found - named:
+        return [f"the tolerance for {' and '.join(sorted(named - found))} fits no result"]
+    return []
 
 
 def _covers(expected: ExpectedFailure, stage: Stage, failure: Failure) -> bool:

@@ -93,6 +93,30 @@ def test_a_read_out_of_bounds_is_reported_and_given_no_value():
     assert case["outcome"] == "fail" and not case["comparisons"]
     assert "tensor.extract at model.mlir:4 reads out of bounds" in case["reason"]
     assert case["location"]["line"] == 4
+    copy = write("other/model.mlir", LOOKUP).absolute()  # whose judgement is in the cache
+    case = run(LOOKUP, "3xf32=1 2 3", "i32=3", source=str(copy)).case
+    assert case["location"] == {"file": str(copy), "line": 4}
+
+
+def test_a_frontend_that_the_machine_killed_is_asked_again(monkeypatch, own_cache):
+    def judged_by(script):
+        frontend = Frontend("XLA", "numpy", "jax", script)
+        monkeypatch.setattr("ci_tools.run.judging.FRONTENDS", {"": frontend})
+        monkeypatch.setattr("ci_tools.run.judging.XLA", frontend)
+        return iree_ci("run", suite(DOUBLE)).case
+
+    assert judged_by("import os; os.kill(os.getpid(), 9)")["cause"] == "memory"
+    assert judged_by("results = [inputs[0] * 3]")["cause"] == "mismatch"
+
+
+def test_what_a_case_gives_in_vain_is_named():
+    right = DOUBLE | {"expect": ["4xf32=2 4 6 8"]}
+    keys = ({"tolerance": {"dtype": "f16", "atol": 0}}, {"compile_only": True})
+    done = iree_ci("run", suite(*(right | more for more in keys)))
+    other_type, compiled = (case["reason"] for case in done.cases.values())
+    assert "the tolerance for f16 fits no result" in other_type
+    assert "`compile_only` leaves its inputs" in compiled
+    assert "s). Reports: " in done.text
 
 
 def test_a_sum_in_too_narrow_a_type_fails_and_is_named():

@@ -119,13 +119,20 @@ def test_infinity_and_unwritten_memory_are_not_recorded():
         """
         func.func @float(%x: tensor<2xf32>) -> tensor<2xf32> { return %x : tensor<2xf32> }
         func.func @int(%x: tensor<2xi32>) -> tensor<2xi32> { return %x : tensor<2xi32> }
+        func.func @half(%x: tensor<2xi32>) -> tensor<4xi32> {
+          %all = tensor.empty() : tensor<4xi32>
+          %y = tensor.insert_slice %x into %all[0][2][1] : tensor<2xi32> into tensor<4xi32>
+          return %y : tensor<4xi32>
+        }
         """,
     )
     cases = [
         {"id": "a", "function": "float", "inputs": ["2xf32=1 inf"]},
-        {"id": "b", "function": "int", "inputs": ["2xi32=-1"]},
+        {"id": "b", "function": "half", "inputs": ["2xi32=1 2"], "reference": "none"},
+        {"id": "c", "function": "int", "inputs": ["2xi32=-1"], "reference": "none"},
     ]
     iree_ci("run", write("s.yaml", yaml.dump({"defaults": {"source": "m.mlir"}, "cases": cases})))
     done = iree_ci("accept", "iree-ci-results", "--record", "--json").json
     infinite, unwritten = (note["text"] for note in done["declined"])
-    assert "infinity" in infinite and "never written" in unwritten and done["files"] == []
+    assert "infinity" in infinite and "never written" in unwritten
+    assert [path.name for path in Path("s.data").iterdir()] == ["c"]

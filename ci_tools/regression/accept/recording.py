@@ -29,7 +29,6 @@ from ci_tools.regression.accept.findings import (
 from ci_tools.regression.accept.yaml_suite import YamlSuite
 from ci_tools.run.goldens import golden_for
 from ci_tools.run.keeping import folder_of
-from ci_tools.toolchain.worker.client import POISON
 from ci_tools.util.documents.tree import Span
 from ci_tools.util.files import replacing, sha256_of_file
 
@@ -173,9 +172,8 @@ def _verified(kept: KeptTensor, results_folder: Path, *, is_only: bool) -> Path:
     fix = "Find why, or write `expect` by hand"
     if not is_integer(dtype) and not all(np.isfinite(part).all() for part in slices):
         raise CannotAcceptError(f"{path.name} holds NaN or infinity, as a fault would give. {fix}")
-    is_poison = ((part.view(np.uint8) == POISON).all() for part in slices)
-    if flat.size > 1 and all(is_poison):
-        raise CannotAcceptError(f"{path.name} looks like memory that was never written. {fix}")
+    if kept.depends_on_memory:
+        raise CannotAcceptError(f"its results come from memory that was never written. {fix}")
     # Among other results, a single zero or a mask that is all off is common enough.
     should_vary = is_only or (flat.size > 1 and not is_integer(dtype))
     if should_vary and not any((part != 0).any() for part in slices):
