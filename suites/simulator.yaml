@@ -27,6 +27,10 @@ cases:
     function: packed
     inputs: [4096xf16=1]
     expect: [4096xf16=5]
+  - id: packed-f32-scalar-pair
+    source: simulator/scalar_pair.mlir
+    inputs: ["1x8xf32=1 2 3 4 5 6 7 8", 8x1xf32=1]
+    expect: [1x1xf32=36]
   - id: matrix-instructions
     generate: {kind: dispatch, op: matmul, shapes: 64x64x64, dtype: f16}
   - id: buffer-range-checks # Loads past the end of a buffer must give zeros.

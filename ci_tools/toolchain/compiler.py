@@ -49,7 +49,7 @@ _STATISTICS = ("--iree-scheduling-dump-statistics-format", "--iree-scheduling-du
 _ONE_THREAD = "--mlir-disable-threading"
 _SMALL_SOURCE_BYTES = 1 << 20
 _DEADLOCK_SECONDS = 2.0
-_RECIPE = 6  # raise it when entries gain facts, so that older ones are not reused
+_RECIPE = 7  # raise it when entries gain facts, so that older ones are not reused
 
 FLOW = "iree-ci-flow.mlir"
 _HOST = "iree-ci-host.mlir"

@@ -37,6 +37,7 @@ _FEATURES = {
         re.MULTILINE,
     ),
     "packed-f16-constant": re.compile(rf"^\s+v_pk_\w+_f16\b{_INLINE_OPERAND}", re.MULTILINE),
+    "packed-f32-scalar-pair": re.compile(r"^\s+v_pk_\w+_f32\b.*\bs\[\d+:\d+\]", re.MULTILINE),
     "lds-and-barriers": re.compile(r"^\s+s_barrier", re.MULTILINE),
     "matrix-instructions": _MATRIX_INSTRUCTION,
     # RDNA's short encodings reach only v127, since they use the next bit to choose the half.
