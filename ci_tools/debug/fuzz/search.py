@@ -56,6 +56,7 @@ R = TypeVar("R")
 
 _BATCH_FOR_A_JOB = 16  # programs. Only one batch is in memory
 _SECONDS_TO_REDUCE = 30.0  # kept back from the search for each new cause
+_REDUCING_SHARE = 0.75  # of the time that is left. The rest is for running the suites
 _MOST_SECONDS_TO_REDUCE = 300.0
 _WITHOUT_WEIGHTS = [
     f"--mlir-elide-{what}-if-larger=8" for what in ("elementsattrs", "resource-strings")
@@ -221,7 +222,8 @@ class Fuzzer:
         """Triage a finding, and make the reproducer its suite if that fails under `run` too."""
         waiting, config = len(self._examples), self._config
         case, folder = self._examples.pop(finding.id), Path(finding.suite).parent
-        share = (self._settings.deadline - time.monotonic()) / math.ceil(waiting / config.jobs)
+        left = _REDUCING_SHARE * (self._settings.deadline - time.monotonic())
+        share = left / math.ceil(waiting / config.jobs)
         if share <= 0:
             return None
         finding.program = case.id

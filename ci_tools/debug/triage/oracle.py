@@ -103,6 +103,9 @@ class Oracle:
         try:
             if self.trusted and self.symptom.kind == "compile":
                 self.trusted.side.compile(candidate.source)
+            elif candidate.program and self.symptom.kind == "compile":
+                # A program that was cut wrongly is refused too, and maybe in the same words.
+                self.failing.optimised(candidate.source)
             elif self.trusted and not self.own_values:
                 right = self.trusted.right(candidate)
         except ToolError as error:

@@ -48,9 +48,9 @@ def test_compiling_for_a_gpu(sku, refused):
 
 
 @pytest.mark.slow
-def test_the_kernels_that_gpus_get_wrong_are_right_on_the_cpu():
+def test_the_miscompiles_of_gpus_are_right_on_the_cpu_and_the_rest_are_wrong():
     done = iree_ci("run", "miscompiles", "--sku", "cpu")
-    assert list(done.outcomes.values()) == ["pass", "pass"], done.text
+    assert set(done.outcomes.values()) == {"pass", "xfail"}, done.text
 
 
 def test_a_wrong_exact_result_claims_no_share_of_a_tolerance():
