@@ -74,9 +74,11 @@ with mlir.make_ir_context() as context:
     public = [op for op in functions.values() if "private" not in str(op.sym_visibility)]
     entry = functions[function] if function else public[0]
     if entry.name.value != "main":  # the one that XLA calls
-        if "main" in functions:
-            ir.SymbolTable.set_symbol_name(functions["main"], "not_main")
-        ir.SymbolTable.set_symbol_name(entry, "main")
+        for old, new in (("main", "not_main"), (entry.name.value, "main")):
+            if old in functions:
+                for caller in functions.values():
+                    ir.SymbolTable.replace_all_symbol_uses(old, new, caller)
+                ir.SymbolTable.set_symbol_name(functions[old], new)
     names = {"i1": "bool", "bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2"}
     for index, kind in enumerate(entry.type.inputs):
         name = str(kind.element_type)

@@ -40,6 +40,7 @@ class Precision:
     """
 
     is_perturbed = False
+    has_rounded = False  # until it has, every precision gives the same values
 
     def dtype(self, element: str) -> Any:
         """Return the dtype in which results of this type are held."""
@@ -52,7 +53,7 @@ class Precision:
 
     def rounded(self, exact: Any, element: str, slack: Any = None) -> Array:
         """Return an operation's result. `slack` is how far a device's approximation may be off."""
-        array = np.asarray(exact)
+        array, self.has_rounded = np.asarray(exact), True
         if width_of(element) <= 8:
             array = array.astype(numpy_type(element))
         return self.widened(array, element)
@@ -173,7 +174,8 @@ def narrow_sum(operation: Operation, terms: Array, element: str) -> NarrowSum | 
     exact = terms.sum(1)
     size = np.linalg.norm(np.maximum(np.abs(exact), np.linalg.norm(terms, axis=1)))
     lost = float(np.linalg.norm(in_order - exact) / (size or 1.0))
-    if lost <= _excused_loss(element) / 4:
+    # A sum that gets no allowance must be named, even if the sample happens to lose a little less.
+    if lost <= _excused_loss(element) / (4 if usual_loss(terms.shape[1], element) else 8):
         return None
     return NarrowSum(operation, element, terms.shape[1], lost)
 

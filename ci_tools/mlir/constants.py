@@ -42,7 +42,7 @@ def read_constant(
     found = _LITERAL.search(text)
     if found and found["scalar"] in ("true", "false"):
         return Type("i1"), np.asarray(found["scalar"] == "true")
-    kind = read_type(text.rpartition(" : ")[2])
+    kind = read_type(text.rpartition(" : ")[2].partition(" -> ")[0])
     if not found and " = " in mlir.split_list(text, " : ")[0].rpartition("}")[2]:
         raise UnreadableError("its value has an unknown form")
     if not found:

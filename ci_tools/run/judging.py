@@ -17,7 +17,7 @@ import numpy as np
 from ci_tools.judge.compare import compare_within
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.frontends import FRONTENDS, ONNX_REFERENCE, ONNX_RUNTIME, XLA, Frontend
-from ci_tools.judge.precision import WIDE, Precision
+from ci_tools.judge.precision import Precision
 from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
 from ci_tools.judge.values import (
     EvaluationError,
@@ -213,10 +213,10 @@ class Judging:
         return bool(is_vouched) and not self.job.flags
 
     def _evaluate_all(self, module: Module) -> _Evaluation:
-        exact, evaluator = self._run(module, WIDE, "evaluating in f64")
+        exact, evaluator = self._run(module, wide := Precision(), "evaluating in f64")
         directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
-        samples = []
-        for number, direction in enumerate(() if self._is_known("is_exact") else directions, 1):
+        is_exact, samples = not wide.has_rounded or self._is_known("is_exact"), []
+        for number, direction in enumerate(() if is_exact else directions, 1):
             doing = f"deriving the tolerance (evaluation {number} of {len(directions)})"
             try:
                 samples.append(self._run(module, Noisy(direction), doing)[0])
@@ -228,7 +228,8 @@ class Judging:
         }
         found = _Evaluation({name: _in_own_type(exact[name]) for name in exact}, allowances)
         if narrow := max(evaluator.narrow_sums, key=lambda narrow: narrow.lost, default=None):
-            hint = f"{self._with_real_path(str(narrow))}; accumulate in f32"
+            wider = "f64" if narrow.element == "f32" else "f32"
+            hint = f"{self._with_real_path(str(narrow))}; accumulate in {wider}"
             found.narrow_sum = hint, narrow.explains
         if samples and any(_overflows(samples[0].get(name), exact[name]) for name in exact):
             found.hints.append("Evaluated in the program's own types, it overflows too")

@@ -170,4 +170,13 @@ func.func @initialised() -> tensor<2xf32> {
   %r = util.global.load @shifted : tensor<2xf32>
   return %r : tensor<2xf32>
 }
+util.global private mutable @cell = dense<1.0> : tensor<2xf32>
+func.func @indirect(%x: tensor<2xf32>) -> tensor<?xf32> {
+  %address = util.global.address @cell : !util.ptr<tensor<2xf32>>
+  util.global.store.indirect %x, %address : tensor<2xf32> -> !util.ptr<tensor<2xf32>>
+  %stored = util.global.load.indirect %address : !util.ptr<tensor<2xf32>> -> tensor<2xf32>
+  %more = flow.tensor.dynamic_constant dense<7.0> : tensor<1xf32> -> tensor<?xf32>
+  %r = tensor.concat dim(0) %stored, %more : (tensor<2xf32>, tensor<?xf32>) -> tensor<?xf32>
+  return %r : tensor<?xf32>
+}
 {-# dialect_resources: { builtin: { shift: "0x040000000000803F00000040" } } #-}

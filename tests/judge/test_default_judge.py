@@ -242,6 +242,33 @@ def test_a_draft_gives_data_its_whole_range_and_indices_what_fits():
     assert (table["low"], table["high"], at["low"], at["high"]) == (-(2**31), 2**31 - 1, 0, 63)
 
 
+def test_a_draft_runs_with_f64_and_widens_integers_that_would_show_nothing():
+    program = """
+    func.func @f(%x: tensor<4xf64>, %i: tensor<64xi32>) -> (tensor<4xf32>, tensor<64xi32>) {
+      %narrow = arith.truncf %x : tensor<4xf64> to tensor<4xf32>
+      %y = math.exp %narrow : tensor<4xf32>
+      %eight = arith.constant dense<8> : tensor<64xi32>
+      %j = arith.shrsi %i, %eight : tensor<64xi32>
+      return %y, %j : tensor<4xf32>, tensor<64xi32>
+    }"""
+    assert drafted_inputs(program)[1]["high"] == 2**31 - 1
+
+
+@pytest.mark.slow
+def test_xla_judges_a_function_that_another_calls():
+    program = """
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %y = call @negate(%x) : (tensor<2xf32>) -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }
+    func.func @negate(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %y = stablehlo.negate %x : tensor<2xf32>
+      return %y : tensor<2xf32>
+    }"""
+    case = run(program, "2xf32=1 2", function="negate").case
+    assert case["outcome"] == "pass" and case["judge"].startswith("XLA")
+
+
 def test_a_draft_has_sizes_that_the_model_accepts_and_finite_results():
     program = """
     func.func @f(%x: tensor<?x?xf32>) -> tensor<2x40xf32> {

@@ -73,6 +73,7 @@ EXPECTED = {
     "pack": lambda x: np.pad(x, [(0, 1), (0, 0)]).reshape(3, 2, 2, 3).transpose(2, 0, 3, 1),
     "forall": np.transpose,
     "branches": lambda x: 8 * x,
+    "indirect": lambda x: [*x, 7],
     "initialised": lambda: [11, 22],
 }
 

@@ -64,7 +64,8 @@ _UNSIGNED: dict[str, Function] = {
 }
 
 
-@evaluates("arith.constant", "complex.constant", "flow.tensor.constant", "util.unfoldable_constant")
+@evaluates("arith.constant", "complex.constant", "util.unfoldable_constant")
+@evaluates("flow.tensor.constant", "flow.tensor.dynamic_constant")
 def constant(frame: Frame, operation: Operation) -> Value:
     """Return the value that an operation spells out or names. A parameter is only mapped."""
     state = frame.state

@@ -37,19 +37,26 @@ def unchanged(frame: Frame, operation: Operation) -> list[Any]:
     return frame.operands(operation)[: len(operation.results)]
 
 
-@evaluates("util.global.load")
+@evaluates("util.global.address")
+def _address(frame: Frame, operation: Operation) -> str | None:
+    return operation.symbol
+
+
+@evaluates("util.global.load", "util.global.load.indirect")
 def _load(frame: Frame, operation: Operation) -> Any:
-    """An initial value is read at each load, so that no weight stays in memory after its use."""
-    if operation.symbol in frame.state.globals:
-        return frame.state.globals[operation.symbol]
-    if operation.types[0].element.startswith("!"):  # a device, say
+    """Read an initial value at each load, so that no weight stays in memory after its use."""
+    symbol = operation.symbol or frame.operands(operation)[0]
+    if symbol in frame.state.globals:
+        return frame.state.globals[symbol]
+    if operation.types[-1].element.startswith("!"):  # a device, say
         return None
-    return constant(frame, frame.state.module.by_symbol[operation.symbol])
+    return constant(frame, frame.state.module.by_symbol[symbol])
 
 
-@evaluates("util.global.store")
+@evaluates("util.global.store", "util.global.store.indirect")
 def _store(frame: Frame, operation: Operation) -> None:
-    (frame.state.globals[operation.symbol],) = frame.operands(operation)
+    value, *address = frame.operands(operation)
+    frame.state.globals[operation.symbol or address[0]] = value
 
 
 @evaluates("util.align")

@@ -94,7 +94,8 @@ class InputSearch:
         top = 2 ** (bits - is_signed) - 1 if bits < 64 else 9 * 10**18
         whole = self._with_range([index], -top - (bits < 64) if is_signed else 0, top)
         score = self._try(whole)
-        if bits_of(kind.dtype) > 16 and score != _Score.OUT_OF_BOUNDS and self._saturates():
+        is_no_better = _Score.OUT_OF_BOUNDS < score <= self._score
+        if bits_of(kind.dtype) > 16 and is_no_better and self._saturates():
             return  # a mask or a time step, whose large values would drown all else
         if score >= self._score:
             self.entries, self._score = whole, score

@@ -46,6 +46,7 @@ _ADVICE = """\
 """
 
 WORKFLOW = Path(".github/workflows/iree-ci.yml")
+_DEMOTE_F64 = "--iree-input-demote-f64-to-f32"  # on by default, so a function would refuse f64
 _UNKNOWN_ACTION = "OWNER/iree-ci@COMMIT"
 _SETTINGS = """\
 # Options that CI and your desk share. The keys are the long options of `iree-ci run`.
@@ -208,7 +209,14 @@ class Draft:
         inputs: Sequence[Value | None],
         random_scopes: dict[str, _Noted],
     ) -> str:
-        case_id = self._new_id(function.name)
+        case_id, last = self._new_id(function.name), case.modules[-1]
+        takes_f64 = any(
+            slot.dtype == "f64" and not (value and "f32" in value.text)
+            for slot, value in zip(function.arguments, inputs, strict=False)
+        )
+        if takes_f64 and not any(flag.startswith(_DEMOTE_F64) for flag in last.flags):
+            last = replace(last, flags=(*last.flags, f"{_DEMOTE_F64}=false"))
+            case = replace(case, modules=(*case.modules[:-1], last))
         known = Export(self.path).entry(replace(case, function=function.name, reference="auto"))
         keys = _noted(known, random_scopes)
         given = iter(known.get("inputs", ()))
