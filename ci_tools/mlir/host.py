@@ -177,10 +177,9 @@ def _call(
 
 def _body(module: Module, scope: _Scope) -> _Walk:
     function = module.operations[scope.function]
-    if any(inner.name.startswith("cf.") for _, inner in function.walk()):
-        scope = scope.nested(None)
     for region in function.regions:
-        yield from _region(module, region, scope)
+        yield from _region(module, region[:1], scope)
+        yield from _region(module, region[1:], scope.nested(None))  # which branches lead to
 
 
 def _region(module: Module, region: Region, scope: _Scope) -> _Walk:
@@ -221,6 +220,9 @@ def _control(module: Module, operation: Operation, scope: _Scope) -> _Walk:
                 del first[1:3]  # the upper bound and the step, which no argument starts from
             inner.integers.update(_passed(region[0].arguments, first, scope.integers))
         yield from _region(module, region, inner)
+        if operation.name == "scf.if" and operation.results and times == 1:
+            yielded = region[-1].operations[-1].operands
+            scope.integers.update(_passed(operation.results, yielded, inner.integers))
 
 
 def _passed(names: Sequence[str], sources: Sequence[str], known: Integers) -> dict[str, int]:

@@ -38,6 +38,10 @@ class SizedKernel:
         shapes = [self.shapes.get(name) if "tensor<" in kind else () for name, kind in operands]
         return loops_of(operation, shapes) if operation.outs else None
 
+    def count(self, name: str) -> int | None:
+        """Return the number of a tensor's elements, if its shape is known."""
+        return math.prod(self.shapes[name]) if name in self.shapes else None
+
 
 @mlir.reading("a dispatch")
 def _read_kernel(function: Operation, arguments: Sequence[int | None]) -> SizedKernel:
@@ -231,8 +235,8 @@ def _record(
     moved = []
     for step in kernel.operations:
         if step.name.endswith((".dispatch.tensor.load", ".dispatch.tensor.store")):
-            shape = kernel.shapes.get((step.results or step.operands)[0])
-            moved.append(None if shape is None else _bytes(shape, step.types[-1].element))
+            count = _elements_moved(step, kernel)
+            moved.append(None if count is None else _bytes(count, step.types[-1].element))
     sizes = sizes_of(tensors[-1]) if work.shape is None else work.shape
     return DispatchRecord(
         name=site.name,
@@ -249,10 +253,37 @@ def _record(
     )
 
 
+def _elements_moved(transfer: Operation, kernel: SizedKernel) -> int | None:
+    """Count what a load or a store touches. A lookup or an update names the whole of its table."""
+    name = (transfer.results or transfer.operands)[0]
+    if transfer.results:
+        others = [step for step in kernel.operations if name in step.uses]
+    else:
+        others = [step for step in kernel.operations if name in step.results]
+    parts = [_elements_picked(name, step, kernel) for step in others]
+    picked = sum(filter(None, parts)) if parts and None not in parts else None
+    return min((count for count in (kernel.count(name), picked) if count is not None), default=None)
+
+
+def _elements_picked(name: str, step: Operation, kernel: SizedKernel) -> int | None:
+    """Count the elements of a tensor that a step picks out. None if it may touch them all."""
+    if step.name == "tensor.extract":
+        return 1
+    if step.name == "tensor.extract_slice" and name not in step.results:
+        return kernel.count(step.results[0])
+    if step.name == "iree_linalg_ext.gather" and name == step.ins[0][0]:
+        return kernel.count(step.outs[0][0])
+    if step.name == "iree_linalg_ext.scatter" and name in (step.outs[0][0], *step.results):
+        return kernel.count(step.ins[0][0])
+    if name in step.results or name in step.operands or not (loops := kernel.loops(step)):
+        return None
+    return loops.count * sum(name in inner.operands for _, inner in step.walk())
+
+
 def _sized_type(value: Operand, integers: Integers) -> str:
     sizes = iter(mlir.VALUE.findall(value.sizes))
     return re.sub(r"\?(?=x)", lambda _: str(integers.get(next(sizes, ""), "?")), value.type)
 
 
-def _bytes(shape: Sequence[int], element: str) -> int:
-    return math.prod(shape) * (bits_of(element) if element in NAMES else 64) // 8
+def _bytes(count: int, element: str) -> int:
+    return count * (bits_of(element) if element in NAMES else 64) // 8

@@ -169,11 +169,20 @@ class BaseBuild:
 
 
 class BaseBuilds:
-    """Prepares recorded cases for timing: from the cache, a bundle or a new compile."""
+    """Prepares recorded cases for timing: from the cache, a bundle or a new compile.
+
+    `advises_options` says whether the command has the options that supply a base.
+    """
 
     def __init__(
-        self, head: Config, options: BaselineOptions, *, from_github: bool = False
+        self,
+        head: Config,
+        options: BaselineOptions,
+        *,
+        from_github: bool = False,
+        advises_options: bool = True,
     ) -> None:
+        self._advises_options = advises_options
         self._head, self._options, self._from_github = head, options, from_github
         self._runs: dict[str, RecordedRun] = {}
         self._lock = threading.Lock()
@@ -202,9 +211,11 @@ class BaseBuilds:
         recorded = self._runs[run.id]
         config, files = recorded.config_for([result]), recorded.files
         if config is None:
-            release = run.toolchain.release or "DIR"
-            return f"its runtime is not here; add --base-toolchain {release}"
-        why = "it cannot be built as it was; --base-toolchain or --base-bundle supplies it"
+            fix = f"; add --base-toolchain {run.toolchain.release or 'DIR'}"
+            return f"its runtime is not here{fix if self._advises_options else ''}"
+        why = "it cannot be built as it was"
+        if self._advises_options:
+            why += "; --base-toolchain or --base-bundle supplies it"
         # Tools or a bundle that were named come before what the cache holds.
         cached, rebuilt = partial(_cached, result), partial(_rebuilt, recorded)
         ways = (rebuilt, cached) if self.was_named else (cached, rebuilt)

@@ -66,7 +66,8 @@ def _as_timed_by_the_run(
 
 def _side(run: StoredRun, result: CaseResult, config: Config) -> Side:
     """Return the result with its build, where that can be brought back on this machine."""
-    builds = BaseBuilds(config.varied(sku=result.sku), BaselineOptions(baseline=str(run.folder)))
+    options = BaselineOptions(baseline=str(run.folder))
+    builds = BaseBuilds(config.varied(sku=result.sku), options, advises_options=False)
     found: BaseBuild | str = "it has no case"
     if result.case:
         found = builds.find(run.results.run_of(result), result, result.case, same_machine=False)

@@ -1,5 +1,6 @@
 """Pairs the dispatches of two builds by content, says which differ, and times those that do."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ _LIKENESS: tuple[Callable[[DispatchRecord], object], ...] = (
     lambda record: record.location and (record.shape, record.location.line),
 )
 _SHOWN_OPERATIONS = 4
+# IREE 3.11 and earlier put the backend before a pipeline's name, as in CPUDoubleTilingExpert.
+_BACKEND_PREFIX = re.compile(r"^(?:CPU|LLVMGPU|SPIRV|VMVX)(?=[A-Z])")
 _REGISTERS = {"vgprs": "VGPRs", "agprs": "AGPRs", "spills": "spills", "lds_bytes": "LDS bytes"}
 
 _SAMPLES = 3
@@ -237,8 +240,9 @@ def _details(base: DispatchRecord, head: DispatchRecord) -> Iterator[str]:
     if base.matcher != head.matcher:
         yield f"matcher: {base.matcher or 'none'} → {head.matcher or 'none'}"
     is_alike = before == after and (base.shape, base.types) == (head.shape, head.types)
-    if base.tiles and head.tiles and base.tiles != head.tiles:
-        yield f"tiles: {_only_in(base.tiles, head.tiles)} → {_only_in(head.tiles, base.tiles)}"
+    lost, gained = _only_in(base.tiles, head.tiles), _only_in(head.tiles, base.tiles)
+    if base.tiles and head.tiles and (lost or gained):
+        yield f"tiles: {lost or 'none'} → {gained or 'none'}"
     elif is_alike and base.identity != head.identity:
         yield "code: the same operations, with other constants, layouts or spelling"
     elif is_alike and base.code and head.code and base.code != head.code:
@@ -262,7 +266,8 @@ def _listed(names: Counter[str]) -> str:
 
 
 def _only_in(tiles: str, other: str) -> str:
-    return " ".join(word for word in tiles.split() if word not in other.split()) or "none"
+    known = {_BACKEND_PREFIX.sub("", word) for word in other.split()}
+    return " ".join(word for word in tiles.split() if _BACKEND_PREFIX.sub("", word) not in known)
 
 
 def _pairs_of(base: CaseResult, head: CaseResult) -> list[DispatchPair]:

@@ -101,6 +101,8 @@ def test_an_added_dispatch_is_found_although_the_numbers_shift():
     assert [(dispatch["change"], dispatch["head_ms"] > 0) for dispatch in case["dispatches"]] == [
         ("added", True)
     ]
+    forgotten = iree_ci("diff", "head", "base", "--cache-dir", "empty")
+    assert "is not timed" in forgotten.text and "--base-" not in forgotten.text
 
 
 def test_peak_memory_follows_the_inputs_and_has_goldens_and_regressions():
