@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ci_tools.debug.triage import investigation
 from ci_tools.debug.triage.symptom import Symptom
 from ci_tools.toolchain import control
 from ci_tools.toolchain.failure import ToolError
@@ -14,6 +15,7 @@ from tests.support.cli import iree_ci
 from tests.support.toolchains import build_tree
 from tests.support.triage import CASES, follow_the_report, report, stop_reducing, suite, triage
 
+# Told the SKU's 304 compute units, this release picks other tiles, and fails with another error.
 ON_GFX942 = ("--toolchain", "3.10.0", "--sku", "gfx942", "--compile-only")
 TANH = "func.func @f(%x: f32) -> f32 {\n  %y = math.tanh %x : f32\n  return %y : f32\n}\n"
 
@@ -65,7 +67,7 @@ def test_an_error_that_quotes_the_functions_name_is_reduced():
 @pytest.mark.exhaustive
 def test_a_loop_is_reduced_inside(monkeypatch):
     stop_reducing(monkeypatch, lambda program: ":9 = stablehlo.while" not in program.text)
-    found = triage(CASES / "long_loop/suite.yaml", "--toolchain", "3.12.0")
+    found = triage(CASES / "long_loop/suite.yaml", "--toolchain", "3.12.0", "--budget", 600)
 
     assert ":8 = stablehlo.while" in reproducer()
     assert found["reproducer"]["lines"] < 103
@@ -185,3 +187,15 @@ def test_a_failure_is_not_the_same_for_another_operation_or_crash():
     assert not symptom(illegal("stablehlo.fft")).is_shown_by(symptom(illegal("stablehlo.sort")))
     assert not next(nodes).is_shown_by(next(nodes))
     assert not crash("123 f", "456 g").is_shown_by(crash("abc k", "456 g"))
+
+
+@pytest.mark.slow
+def test_only_a_budget_lets_the_reduction_go_on(monkeypatch):
+    monkeypatch.setattr(investigation, "_BRIEF_SECONDS", 0)
+    monkeypatch.setattr(investigation, "_BRIEF_FACTOR", 1)
+    case = suite(TANH.replace("math.tanh %x : f32", '"math.tanh"(%x) : (f32) -> f32'))
+    refuses = 'grep -qs math.tanh "$1" && { echo "error: no tanh" >&2; exit 1; }; exec "$REAL" "$@"'
+    arguments = (case, "--toolchain", build_tree("tools", iree_compile=refuses), "--compile-only")
+
+    assert triage(*arguments)["stopped"] == "out-of-time"
+    assert triage(*arguments, "--budget", 600)["stopped"] is None

@@ -17,6 +17,8 @@ from ci_tools.util.errors import ExitCode
 if TYPE_CHECKING:
     from ci_tools.run.request import Request
 
+_DEFAULT_SECONDS = 600
+
 
 @click.command("triage", cls=Command, section="Investigate")
 @options.suites
@@ -42,10 +44,9 @@ if TYPE_CHECKING:
     "--budget",
     cls=Setting,
     type=options.FiniteRange(0),
-    default=600,
-    show_default=True,
     metavar="SECONDS",
-    help="How long all of it may take. 0 skips the reduction, and sets no limit.",
+    help="How long all of it may take. 0 skips the reduction, and sets no limit. "
+    f"Default: {_DEFAULT_SECONDS}, with a reduction that stops early.",
 )
 @suite_options
 @options.as_json
@@ -53,7 +54,7 @@ def command(
     out: Path,
     trusted_toolchain: str | None,
     trusted_flag: tuple[str, ...],
-    budget: float,
+    budget: float | None,
     **given: Any,
 ) -> int:
     """Find the pass and the layer that break a case, and write a reproducer and a bug report.
@@ -75,7 +76,7 @@ def triage_case(
     out: Path,
     trusted_toolchain: str | None,
     trusted_flag: tuple[str, ...],
-    budget: float,
+    budget: float | None,
 ) -> int:
     started = time.monotonic()  # the budget covers the imports too
     from ci_tools.debug.triage.issue import closing_lines
@@ -85,7 +86,8 @@ def triage_case(
 
     with open_request(request) as (config, terminal):
         trust = Trust(trusted_toolchain, trusted_flag)
-        settings = Settings(trust, budget, out, terminal.say, started)
+        seconds = _DEFAULT_SECONDS if budget is None else budget
+        settings = Settings(trust, seconds, out, terminal.say, started, is_brief=budget is None)
         record = triage(request.one_case(config.target), config, settings)
         report = out / ("issue.md" if record.reproducer else "triage.json")
         terminal.say("\n".join(["", *closing_lines(record), f"Report: {report}"]))

@@ -24,8 +24,11 @@ from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.text import counted
 
 _SAVE_EVERY_SECONDS = 10.0
-_LEAST_RUN_SECONDS = 10.0
+_LEAST_RUN_SECONDS, _LEAST_COMPILE_SECONDS = 10.0, 15.0
+_SECONDS_A_LINE = 0.05
 _REDUCING_SHARE = 0.8  # of the time that is left, so that some remains for what follows
+# A brief triage reduces until it has run this long, or this many times as long as all before took.
+_BRIEF_SECONDS, _BRIEF_FACTOR = 80.0, 1.5
 _POISONED = "--device_allocator=debug"  # makes IREE's tools fill new memory, as the worker does
 
 
@@ -44,7 +47,7 @@ class Investigation:
         self._best = self._oracle, self._case  # the reproducer, and what judges it
         self._on_whole = replace(self._oracle, own_values=self._case.right)  # known already
         self._source_lines = _lines_of(self._oracle.failing)
-        self._seconds_a_run = math.inf
+        self._seconds_a_run = self._seconds_to_search = math.inf
         self._saved_at = 0.0
         trusted = self._oracle.trusted
         findings.update(
@@ -55,7 +58,7 @@ class Investigation:
         )
         findings.say(f"trusted: {initial.why_trusted or 'none; it fails on every side tried'}")
 
-    def conduct(self, *, reduces: bool) -> str | None:
+    def conduct(self, *, reduces: bool, is_brief: bool) -> str | None:
         """Take each step, the most telling first. Returns why it stopped short, if it did."""
         self._save_progress()
         locator = Locator(self._oracle, call := self._isolate_call(), self._findings, self._folder)
@@ -66,9 +69,12 @@ class Investigation:
         self._repeat_whole()
         # A smaller program could outgrow its types for a reason of its own.
         is_reducible = self._oracle.can_judge_parts and not self._findings.record.precision
-        in_time = not is_reducible or self._reduce(
-            self._starts(locator.oracle, call, part), reduces
-        )
+        self._seconds_to_search = spent = time.monotonic() - self._started
+        seconds = _REDUCING_SHARE * self._findings.seconds_left
+        if is_brief:
+            seconds = min(seconds, max(_BRIEF_SECONDS, _BRIEF_FACTOR * spent) - spent)
+        starts = self._starts(locator.oracle, call, part)
+        in_time = not is_reducible or self._reduce(starts, reduces, seconds)
         self._confirm_hang()
         self._name_passes()
         locator.show_change(self._best[1])
@@ -125,10 +131,10 @@ class Investigation:
         elif not candidate.steps:
             yield from failing_forms(oracle, call, self._source_lines, note)
 
-    def _reduce(self, starts: Iterator[Start], reduces: bool) -> bool:
+    def _reduce(self, starts: Iterator[Start], reduces: bool, seconds: float) -> bool:
         """Reduce forms until one is no longer than the source. Returns False if time ran out."""
         how, in_time = "fails in the same way", True
-        with cancel.move_on_after(_REDUCING_SHARE * self._findings.seconds_left) as scope:
+        with cancel.move_on_after(seconds) as scope:
             for oracle, start in starts:
                 how = "that fails is as short as its source"
                 self._offer(oracle, start)
@@ -147,10 +153,7 @@ class Investigation:
             if self._best[1] is trial:
                 scope.deadline = deadline
 
-        findings, run_seconds = self._findings, max(_LEAST_RUN_SECONDS, 10 * self._seconds_a_run)
-        reducer = Reducer(
-            oracle.hurried(min(run_seconds, oracle.failing.seconds_to("run"))), start, improved
-        )
+        findings, reducer = self._findings, Reducer(self._hurried(oracle), start, improved)
         # A form that is still too long halfway leaves time for the next.
         seconds = math.inf if self._best[1] is start else (deadline - time.monotonic()) / 2
         try:
@@ -161,6 +164,14 @@ class Investigation:
             cures = reducer.cures.values() if self._best[1] is reducer.best else ()
             findings.update(trials=findings.record.trials + reducer.trials, disappears=tuple(cures))
         return False
+
+    def _hurried(self, oracle: Oracle) -> Oracle:
+        """Limit each trial by what the whole case took, since another program may hang a tool."""
+        whole = max(self._seconds_to_search, self._state.metrics.get("compile_seconds", 0))
+        by_size = _SECONDS_A_LINE * self._source_lines  # as a cached refusal takes no time
+        compiling = max(_LEAST_COMPILE_SECONDS, 2 * whole, by_size)
+        running = max(_LEAST_RUN_SECONDS, 10 * self._seconds_a_run)
+        return oracle.hurried("compile", compiling).hurried("run", running)
 
     def _offer(self, oracle: Oracle, trial: Trial) -> None:
         """Make a trial the reproducer, unless it is longer than the case's own source."""
@@ -205,7 +216,8 @@ class Investigation:
             self._findings.update(culprit=Culprit(phase, failing.name if failing else None))
 
     def _blame(self) -> None:
-        findings, oracle, candidate = self._findings, self._best[0], self._best[1].candidate
+        findings, candidate = self._findings, self._best[1].candidate
+        oracle = self._hurried(self._best[0])
         found = findings.record.classification
         if oracle.failing.spec:
             findings.say("trying it without the spec, and with parts of it")

@@ -18,7 +18,7 @@ _WHAT = {
 }
 _STOPPED = {
     "interrupted": "The triage was interrupted; this is the best reproducer so far.",
-    "out-of-time": "The --budget ran out; this is what was found until then.",
+    "out-of-time": "Time ran out; this is what was found until then. `--budget` gives it more.",
     "unfinished": "The triage had not finished; this is the best reproducer so far.",
 }
 _WITHOUT_REPRODUCER = {

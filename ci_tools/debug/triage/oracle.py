@@ -67,11 +67,12 @@ class Oracle:
         symptom = self.symptom if same_build else replace(self.symptom, site=())
         return replace(self, failing=failing, symptom=symptom, culprit=None, most_written=None)
 
-    def hurried(self, run_seconds: float) -> "Oracle":
-        """Shorten the time limit of a run, unless a hang is the failure under study."""
+    def hurried(self, stage: str, seconds: float) -> "Oracle":
+        """Shorten the limit of `compile` or of `run`, unless a hang is the failure under study."""
         if self.symptom.is_hang:
             return self
-        return replace(self, failing=self.failing.within("run", run_seconds))
+        side = self.failing
+        return replace(self, failing=side.within(stage, min(seconds, side.seconds_to(stage))))
 
     def candidate(self, program: Program, inputs: Sequence[Input]) -> Candidate:
         candidate = Candidate(self.failing.source(program.text), FUNCTION, tuple(inputs), program)

@@ -34,7 +34,7 @@ from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, InfrastructureError, UsageError
 
-_SYNTAX_ERROR = re.compile(r"does not load: .*(custom op|expected |unknown )")
+_SYNTAX_ERROR = re.compile(r":\d+:\d+\)?: .*(custom op|expected |unknown )")  # MLIR's words
 _WORKING_SHARE = 0.9  # of the budget. The rest is for stopping tools and writing the report
 
 
@@ -45,6 +45,7 @@ class Settings:
     out: Path
     say: Callable[[str], None]
     started: float = field(default_factory=time.monotonic)  # when the budget began
+    is_brief: bool = False  # whether the reduction may stop with much of the budget left
 
 
 def triage(case: Case, config: Config, settings: Settings) -> Triage:
@@ -64,7 +65,9 @@ def triage(case: Case, config: Config, settings: Settings) -> Triage:
                     state, initial = _initial_failure(plan, settings.trust, findings, scratch)
                 if initial:
                     investigation = Investigation(state, initial, findings, folder, started)
-                stopped = investigation.conduct(reduces=reduces) if investigation else None
+                    stopped = investigation.conduct(reduces=reduces, is_brief=settings.is_brief)
+                else:
+                    stopped = None
         except CancelledError:
             if not investigation:
                 raise
@@ -161,7 +164,7 @@ def _obstacle_to(result: CaseResult, state: CaseState) -> str | None:
         return f"It fails at {result.stage}, for a reason that lies outside the compiled program."
     if result.stage == "spec" and not (spec and spec.file and Path(spec.file).is_file()):
         return "Its spec is missing."
-    if result.stage == "spec" and _SYNTAX_ERROR.search(result.reason):
+    if result.cause == "spec" and _SYNTAX_ERROR.search(result.log):
         return "Its spec does not parse."
     if result.stage == "compile" and is_unreadable(state.plan, state.trace.failure):
         return (
