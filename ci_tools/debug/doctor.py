@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from ci_tools.toolchain.backends.machine import lease_folder
 from ci_tools.toolchain.backends.registry import backend_of, find_target
 from ci_tools.util.errors import InfrastructureError, describe_os_error
 from ci_tools.util.files import format_bytes
+from ci_tools.util.secrets import scrub
 
 _LOW_DISK_BYTES = 20 << 30  # about one SDXL model with its weights
 _TRIAL = Case(
@@ -118,8 +118,10 @@ def _trial(config: Config) -> Iterator[Finding]:
     if not config.toolchain.find("iree-compile"):
         yield Finding("sku", "ok", config.target.sku)
         return
-    result = result_of(Pipeline().checked(plan_case(_TRIAL, config)))
-    reason = re.sub(r" (Check|See) [^.]*`iree-ci doctor[^.]*\.", "", result.reason)
+    state = Pipeline().checked(plan_case(_TRIAL, config))
+    result, failure = result_of(state), state.trace.failure
+    # The reason for a fault of the machine may go on to advise this very command.
+    reason = (failure and not failure.is_verdict and scrub(failure.problem)) or result.reason
     if result.outcome == "pass":
         yield Finding("sku", "ok", f"{result.label}: a small program compiles, runs and is right")
         yield from _simulator(config) if config.options.is_simulated else ()
@@ -133,12 +135,15 @@ def _trial(config: Config) -> Iterator[Finding]:
 
 def _simulator(config: Config) -> Iterator[Finding]:
     """Try the simulator. Its faults are warnings, since cases that avoid them can still run."""
-    answers = dict(known_answers(config, Pipeline().checked))
-    if right := [feature for feature, symptom in answers.items() if not symptom]:
+    answers = list(known_answers(config, Pipeline().checked))
+    if right := [answer.feature for answer in answers if not answer.problem]:
         yield Finding("simulator", "ok", f"gets right: {', '.join(right)}")
-    for feature, symptom in answers.items():
-        if symptom:
-            yield Finding("simulator", "warning", f"gets {feature} wrong: {symptom}")
+    for feature, problem, was_tried in answers:
+        if not was_tried:
+            said = f"the known answer for {feature} could not be tried: {problem}"
+            yield Finding("simulator", "problem", said)
+        elif problem:
+            yield Finding("simulator", "warning", f"gets {feature} wrong: {problem}")
 
 
 def _cache(config: Config) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.control import blame_flags, symptom_of
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.errors import InfrastructureError, UndiagnosedError
 
 _NO_DRIVER = re.compile(r"no driver '[\w-]+' registered")
 _NO_DEVICE = re.compile(r"creating (driver for )?device|resolving dependencies for 'hal'")
@@ -74,7 +74,7 @@ def _detecting_loss(plan: Plan, device: Device | None) -> Iterator[None]:
             raise
         name = f"{device.uri} ({device.sku or device.arch})" if device else plan.driver
         fix = "Check the driver with `iree-ci doctor`, or use --compile-only."
-        problem = f"the device {name} cannot be used: {why}. {fix}"
+        lost = UndiagnosedError(f"the device {name} cannot be used: {why}", fix)
         if device:
-            plan.config.pool.mark_lost(device, problem)
-        raise InfrastructureError(problem) from error
+            plan.config.pool.mark_lost(device, str(lost))
+        raise lost from error

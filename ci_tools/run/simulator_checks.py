@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -26,7 +27,6 @@ from ci_tools.suites.load import load_suites
 from ci_tools.suites.resolve import LoadContext
 from ci_tools.toolchain.control import Control
 from ci_tools.toolchain.launcher import SimulatorError
-from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
 
 SUITE = "simulator"
@@ -39,18 +39,22 @@ _ATTENTION_DISCOUNT = 32  # its bounds have the head size twice, for two product
 _BOUNDS = re.compile(r"_((?:\d+|D)(?:x(?:\d+|D))*)(?=[_x]|$)")
 
 
-def known_answers(config: Config, check: CheckCase) -> Iterator[tuple[str, str | None]]:
-    """Yield each feature that was tried, and what went wrong with it, if anything did."""
+class KnownAnswer(NamedTuple):
+    feature: str
+    problem: str  # empty if it is right
+    was_tried: bool = True
+
+
+def known_answers(config: Config, check: CheckCase) -> Iterator[KnownAnswer]:
+    """Try each feature on the simulator."""
     for feature, probe in _probes(config).items():
         state = _tried(probe, config, check)
         if failure := state.trace.failure:
             has_run = state.call and failure.cause not in ("setup", "memory")
-            if not (has_run or failure.blames_simulator):
-                problem = f"the known answer for {feature} could not be tried on the simulator"
-                raise InfrastructureError(f"{problem}: {failure.reason}")
-            yield feature, failure.problem or failure.reason
+            was_tried = bool(has_run or failure.blames_simulator)
+            yield KnownAnswer(feature, failure.problem or failure.reason, was_tried)
         else:
-            yield feature, "; ".join(_symptoms(state.comparisons)) or None
+            yield KnownAnswer(feature, "; ".join(_symptoms(state.comparisons)))
 
 
 def raise_if_simulator_is_to_blame(

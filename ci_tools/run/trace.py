@@ -16,7 +16,12 @@ from ci_tools.toolchain.cache.artifacts import Artifact, check_unchanged
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.util import cancel
-from ci_tools.util.errors import CancelledError, InfrastructureError, describe_os_error
+from ci_tools.util.errors import (
+    CancelledError,
+    InfrastructureError,
+    UndiagnosedError,
+    describe_os_error,
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,9 @@ class Failure:
     problem: str = ""  # what went wrong, without the place, blame or advice that `reason` adds
     likely_cause: str = ""  # of a wrong result
     blames_simulator: bool = False
+
+    def as_error(self) -> ToolError:
+        return ToolError(self.cause, self.reason, self.log, self.location, self.problem)
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -46,6 +54,8 @@ class Failure:
             return cls("interrupted", f"{reason}. `run --resume` does the rest.")
         if isinstance(error, SimulatorError):
             return cls("setup", str(error), problem=error.problem, blames_simulator=True)
+        if isinstance(error, UndiagnosedError):
+            return cls("setup", str(error), problem=error.problem)
         if isinstance(error, InfrastructureError):
             return cls("setup", str(error))
         if isinstance(error, OSError):

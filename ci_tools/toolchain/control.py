@@ -14,7 +14,7 @@ from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.failure import ToolError, blames_the_system
-from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.errors import InfrastructureError, UndiagnosedError
 from ci_tools.util.files import key_of
 
 NAME = "control"
@@ -60,7 +60,11 @@ class Controls:
         if (broken := self.fault(plain, None)) is None:
             return fault
         problem = f"{what}, so no case is to blame: {broken.reason.rstrip('.')}"
-        raise InfrastructureError(f"{problem}. {_likely_fix()}")
+        if (folder := os.environ.get("TMPDIR")) and not os.access(folder, os.W_OK):
+            fix = f"TMPDIR is {folder}, which cannot be written. Make that folder, or unset it."
+            raise InfrastructureError(f"{problem}. {fix}")
+        fix = "Check the tools, the device and the disk with `iree-ci doctor`."
+        raise UndiagnosedError(problem, fix)
 
     def fault(self, control: Control, symptom: str | None) -> ToolError | None:
         """Return how the control fails, if it does. It is tried once for each `symptom`."""
@@ -102,10 +106,3 @@ def control_source(cache: Cache) -> Artifact:
 def control_budget(case_seconds: float) -> Budget:
     """Return a time limit of the control's own, since the case may have used up all of its time."""
     return Budget(min(max(case_seconds, _LEAST_SECONDS), _MOST_SECONDS))
-
-
-def _likely_fix() -> str:
-    folder = os.environ.get("TMPDIR")
-    if folder and not os.access(folder, os.W_OK):
-        return f"TMPDIR is {folder}, which cannot be written. Make that folder, or unset it."
-    return "Check the tools, the device and the disk with `iree-ci doctor`."

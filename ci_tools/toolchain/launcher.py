@@ -18,7 +18,7 @@ from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import limits
 from ci_tools.util.environment import tool_environment
-from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.errors import InfrastructureError, UndiagnosedError
 from ci_tools.util.process import Finished
 from ci_tools.util.secrets import is_secret
 from ci_tools.util.text import counted
@@ -55,7 +55,7 @@ def examine(finished: Finished, simulator: Simulator) -> Finished:
     if simulator.checks_races and finished.ok and (finished.was_cut or ran_unwatched(output)):
         why = "it printed more than can be read" if finished.was_cut else "its detector never ran"
         fix = "Check it with `iree-ci doctor --simulate --check-races`."
-        raise InfrastructureError(f"the simulator did not check for races: {why}. {fix}")
+        raise UndiagnosedError(f"the simulator did not check for races: {why}", fix)
     return replace(finished, stderr=without_narration(finished.stderr))
 
 

@@ -51,6 +51,14 @@ class InfrastructureError(CiError):
     exit_code = ExitCode.INFRASTRUCTURE
 
 
+class UndiagnosedError(InfrastructureError):
+    """One whose advice is to run `iree-ci doctor`, which itself shows only the `problem`."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(f"{problem}. {advice}")
+        self.problem = problem
+
+
 class CancelledError(BaseException):
     """The run was interrupted. Not an Exception, so that no handler takes it for a verdict."""
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ci_tools.util import cancel, limits, reaper
 from ci_tools.util.environment import tool_environment
-from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.errors import UndiagnosedError
 from ci_tools.util.text import strip_ansi
 
 _LOOK_EVERY_SECONDS = 1.0
@@ -146,8 +146,8 @@ def _start_child(
             start_new_session=True,
         )
     except OSError as error:
-        problem = f"cannot start {command[0]}: {error.strerror}."
-        raise InfrastructureError(f"{problem} `iree-ci doctor` checks the tools.") from error
+        problem = f"cannot start {command[0]}: {error.strerror}"
+        raise UndiagnosedError(problem, "`iree-ci doctor` checks the tools.") from error
     _REAPER.tell("+", child.pid)
     return child
 

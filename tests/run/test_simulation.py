@@ -147,6 +147,7 @@ def test_doctor_names_what_the_simulator_gets_wrong(hip, monkeypatch):
     write("negate.mlir", "no program")
     said = iree_ci("doctor", "--simulate").stdout
     assert "signs could not be tried" in said and "gets signs wrong" not in said
+    assert "gets right: products" in said
 
 
 @pytest.mark.slow

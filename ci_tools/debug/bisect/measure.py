@@ -21,7 +21,7 @@ from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, in_turns
 from ci_tools.run.trace import StageRecorder
-from ci_tools.toolchain.failure import ToolError, signature_of
+from ci_tools.toolchain.failure import signature_of
 from ci_tools.toolchain.github_api.client import GitHub
 from ci_tools.toolchain.github_api.environment import Commit
 from ci_tools.toolchain.locate import RELEASE, REPOSITORY, locate, nightly_versions
@@ -172,8 +172,7 @@ class BuildJudge:
             return structs.replace(step, stage="import")
         failure = state.trace.failure
         if failure and step.verdict == "bad" and step.stage in ("compile", "run"):
-            said = ToolError(failure.cause, failure.reason, failure.log, failure.location)
-            return structs.replace(step, signature=signature_of(said))
+            return structs.replace(step, signature=signature_of(failure.as_error()))
         if self._first and (change := pipeline.change) and step.value is not None:
             # On the first build's scale, so that the machine's drift between builds cancels.
             value = self._first[1] * change.head / change.base

@@ -46,7 +46,7 @@ def find_tool_failure(
     if error is None:
         return None
     symptom = Symptom.of_error(kind, error)
-    if symptom.site != site_of(ToolError(first.cause, first.reason, first.log)):
+    if symptom.site != site_of(first.as_error()):
         symptom = replace(symptom, site=())  # it moves, as a stack overflow does
     if symptom.is_hang:
         quick = max(2.0, _CLEARLY_SLOWER * elsewhere) if elsewhere else _LONGEST_TRIAL_SECONDS
