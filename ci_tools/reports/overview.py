@@ -62,6 +62,7 @@ class Entry:
     facts: Sequence[Fact] = ()
     steps: Sequence[NextStep] = ()  # the first is the one to start with
     example: CaseResult | None = None  # the one whose log and dispatches stand for all
+    is_routine: bool = False  # whether even a run with no news has it, so that --quiet omits it
 
 
 @dataclass(frozen=True)
@@ -200,4 +201,5 @@ def _judges(cases: Sequence[CaseResult]) -> Iterator[Entry]:
     if used := nearest.metrics.get("tolerance_used"):
         share = measure_of("tolerance_used").show(used)
         facts.append(Fact("Nearest to failing", f"{nearest.id}, at {share}"))
-    yield Entry("plain", f"Results match in {counted(len(cases), 'case')}", facts=facts)
+    title = f"Results match in {counted(len(cases), 'case')}"
+    yield Entry("plain", title, facts=facts, is_routine=True)

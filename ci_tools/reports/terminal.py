@@ -212,6 +212,10 @@ class Terminal(Listener):
             for variants in variant_tables(part.cases):
                 title = f"\nVariants of {variants.group} on {part.run.label}:"
                 self.say("\n  ".join((title, *variants.lines())))
+        remarks = overview.remarks
+        if self._is_quiet:
+            told = [entry for entry in remarks["notices"] if not entry.is_routine]
+            remarks = remarks | {"notices": told}
         for failure in overview.failures:
             self.say("")
             self._show(failure, overview)
@@ -219,11 +223,11 @@ class Terminal(Listener):
             self.say(f"\nLeft out: {left_out:,} more. The reports have them all.")
         if overview.against_the_base:
             self.say(f"\nAgainst the baseline: {overview.against_the_base}")
-        elif any(overview.remarks.values()):
+        elif any(remarks.values()):
             self.say("")
         for change in overview.differences or ():
             self.say(f"  {change.what}: was {change.base or 'none'}, is {change.head or 'none'}")
-        for kind, entries in overview.remarks.items():
+        for kind, entries in remarks.items():
             for entry in entries[:_MOST_REMARKS]:
                 self._show(entry, overview)
             if len(entries) > _MOST_REMARKS:

@@ -20,7 +20,7 @@ LONG_PAGES = ("built-in-suites.md", "running.md")
 # These are checked against the real options below, and their areas' tests run their like.
 NOT_RUN = {
     "GitHub or a git remote": r"comment (?!.*--dry-run)|merge-base|github\.com|nightl|commit:|branch:",
-    "the reader's model": r"init model",
+    "the reader's model": r"init model|demo/net",
     "SDXL's files": r"run (sdxl|torch_|sharktank)",
     "an AMD GPU": r"(run|triage) (?!.*--compile-only).*mi300x|attention\.bundle|specs/profile_",
     "AMD's simulator": r"--simulate",

@@ -160,7 +160,7 @@ def test_nothing_planted_leaves_a_workflow(seed, sku, server, own_cache, tmp_pat
         steps.append(ran := iree_ci("job", "run", job, plan, *bundles, "--out", part))
         if sku == "cpu":
             for case in ("crashes", "refused"):
-                chosen = (f"--only=s/{case}", "--budget=1", "--out", part / "triage" / case)
+                chosen = (f"--only=s/{case}", "--budget=0", "--out", part / "triage" / case)
                 steps.append(iree_ci("triage", "s.yaml", *chosen, *options))
             assert [path.parent.name for path in part.glob("triage/*/repro.mlir")] == ["crashes"]
             again = ("--only=s/passes", "--baseline", part, "--out", uploaded / "again")
