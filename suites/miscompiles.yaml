@@ -44,11 +44,27 @@ cases:
       stage: compare
       reason: IREE copies a returned value only after a scatter has overwritten it
 
+  - id: insert-into-argument
+    source: miscompiles/insert_into_argument.mlir
+    inputs: ["4xf32=1 2 3 4", 1xf32=9]
+    expect: ["4xf32=1 2 3 4", "4xf32=1 2 9 4"]
+    xfail:
+      stage: compare
+      reason: IREE inserts in place into an argument that is also returned
+
+  - id: insert-then-pad
+    source: miscompiles/insert_then_pad.mlir
+    inputs: [2x2x2x2xf32=1, 1x2x2x2xf32=9]
+    expect: [2x2x2x2xf32=1, "2x2x2x3xf32=9 9 -2 9 9 -2 9 9 -2 9 9 -2 1 1 -2 1 1 -2 1 1 -2 1 1 -2"]
+    xfail:
+      stage: compare
+      reason: IREE copies a returned value only after an insertion has overwritten it
+
   - id: gather-from-slice
     source: miscompiles/gather_from_slice.mlir
     inputs: ["3x4xf32=0 1 2 3 4 5 6 7 8 9 10 11", "2xi32=1 0"]
     expect: ["3x2xf32=2 1 6 5 10 9"]
     xfail:
-      skus: hip
+      skus: [cuda, hip]
       stage: compare
       reason: IREE steps from row to row by the slice's width, and not by that of its source

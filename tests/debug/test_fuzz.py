@@ -59,6 +59,18 @@ def test_a_cause_is_reduced_once_and_is_red_until_it_is_known(faulty):
 
 
 @pytest.mark.slow
+def test_a_real_miscompile_is_named_by_its_culprit_and_its_suite_fails_with_the_same_flags():
+    known = write("known.yaml", "known: [{id: wrong-stream}]")
+    flag = "--compile-flag=--iree-opt-level=O1"
+    done = iree_ci(*FUZZ, "--seed=3", "--count=2", "--known", known, flag, "--json")
+    (finding,) = done.json["findings"]
+    assert (done.code, finding["id"], finding["kind"]) == (0, "wrong-stream", "values")
+    for again in ((), (flag,)):
+        case = iree_ci("run", finding["suite"], "--sku", "cpu", *again).case
+        assert case["cause"] == "mismatch" and "-level=O1" in case["commands"][0]
+
+
+@pytest.mark.slow
 def test_what_the_base_gets_wrong_too_is_no_finding(faulty):
     done = iree_ci(*faulty, "--count", 2, "--base-toolchain", faulty[6], "--json")
     assert (done.code, done.json["findings"], done.json["wrong_on_base"]) == (0, [], 2)

@@ -15,7 +15,7 @@ from ci_tools.model.tensors.archives import write_irpa
 from tests.support import faults
 from tests.support.cli import IREE_CI, iree_ci, write
 from tests.support.gpus import plug_in_mi300x
-from tests.support.toolchains import build_tree
+from tests.support.toolchains import build_tree, real_tool
 from tests.support.triage import follow_the_report, suite, triage
 
 T = "tensor<8x8xf32>"
@@ -351,3 +351,19 @@ def test_an_interrupt_keeps_the_best_reproducer_so_far(layers):
     found = read_triage(Path("out/triage.json"))
     assert (child.returncode, found.stopped, found.status) == (130, "interrupted", "reduced")
     assert "[FAILED]" in follow_the_report()
+
+
+@pytest.mark.slow
+def test_a_refusal_is_never_reduced_to_a_program_that_is_invalid():
+    """Cut to one element, this reads out of bounds, which draws the very message of the fault."""
+    maps = "[affine_map<(i) -> (44 - i)>, affine_map<(i) -> (i)>]"
+    source = f"""
+        func.func @f(%x: tensor<45xi32>) -> tensor<45xi32> {{
+          %r = linalg.generic {{indexing_maps = {maps}, iterator_types = ["parallel"]}} ins(%x : tensor<45xi32>) outs(%x : tensor<45xi32>) {{
+          ^bb0(%a: i32, %out: i32):
+            linalg.yield %a : i32
+          }} -> tensor<45xi32>
+          return %r : tensor<45xi32>
+        }}"""
+    assert triage(suite(source, compile_only=True))["kind"] == "compile"
+    subprocess.run([real_tool("iree-opt"), "out/repro.mlir"], check=True, capture_output=True)

@@ -86,7 +86,7 @@ def palette_of(model: str) -> Palette | None:
                 name = "parallel" if not is_summing else "reduction"
                 name = "contract" if is_summing and len(operation.ins) > 1 else name
             words.update([name] if name in STEP_NEAR else STEP_NEAR.keys() & set(name.split("_")))
-            kinds += [read_type(kind) for _, kind in operation.ins]
+            kinds += [read_type(kind) for _, kind in (*operation.ins, *operation.outs)]
     kinds = [kind for kind in kinds if kind.shape and kind.element in WHOLE_UP_TO]
     # By the square root, so that a model's rare operations are drawn too.
     steps = [name for word in sorted(words) for name in STEP_NEAR[word] * math.isqrt(words[word])]
