@@ -12,6 +12,7 @@ from ci_tools.debug.triage.record import Reproducer
 from ci_tools.debug.triage.symptom import Kind
 from ci_tools.model.case import Case
 from ci_tools.run.config import Config
+from ci_tools.suites.generators.fuzz.cases import TIMEOUT_SECONDS
 from ci_tools.util.documents.decode import decode
 from ci_tools.util.documents.text import read_stored
 from ci_tools.util.documents.yaml_reader import read_yaml
@@ -115,7 +116,7 @@ def write_reduced(finding: Finding, reproducer: Reproducer, config: Config) -> N
 
 
 def _write_suite(finding: Finding, config: Config, source: str, inputs: Sequence[str]) -> None:
-    case: dict[str, object] = {"id": finding.id, "source": source}
+    case: dict[str, object] = {"id": finding.id, "source": source, "timeout": TIMEOUT_SECONDS}
     case |= {"compile_only": True} if finding.kind == "compile" else {"inputs": inputs}
     if flags := scrubbed(config.options).compile_flag:
         case["flags"] = flags

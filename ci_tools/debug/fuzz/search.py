@@ -1,7 +1,6 @@
 """Runs random programs in batches, groups their failures by cause, and reduces one of each."""
 
 import math
-import re
 import shutil
 import textwrap
 import time
@@ -118,10 +117,8 @@ class Fuzzer:
         """Remove what an earlier run found, which must not pass for this one's, unless known."""
         with suppress(BadFileError):
             for finding in read_record(self._settings.out / RECORD).findings:
-                if finding.id not in self._settings.known and re.fullmatch(
-                    r"\w[\w.-]*", finding.id
-                ):
-                    shutil.rmtree(self._settings.out / finding.id, ignore_errors=True)
+                if finding.id not in self._settings.known:
+                    shutil.rmtree(self._settings.out / safe_name(finding.id), ignore_errors=True)
         self.record.save(self._settings.out)
 
     def _new_findings(self) -> list[Finding]:
@@ -129,10 +126,8 @@ class Fuzzer:
 
     def _seconds_to_search(self) -> float:
         """Return what is left of the budget, less up to half of it for the reductions."""
-        deadline, rounds = (
-            self._settings.deadline,
-            math.ceil(len(self._examples) / self._config.jobs),
-        )
+        deadline = self._settings.deadline
+        rounds = math.ceil(len(self._examples) / self._config.jobs)
         kept = min(_SECONDS_TO_REDUCE * max(rounds, 1), (deadline - self._started) / 2)
         return deadline - kept - time.monotonic()
 
@@ -180,7 +175,9 @@ class Fuzzer:
         case, backend = _case_of(result), self._config.target.backend
         if result.cause in ("mismatch", None):
             kind: Kind = "nan" if any(one.nans for one in result.comparisons) else "values"
-            culprit = workflow.culprit_of(case, self._config)
+            culprit = None
+            with suppress(InfrastructureError, ToolError):  # one program must not end the search
+                culprit = workflow.culprit_of(case, self._config)
             if culprit is None:
                 return _Cause(f"wrong-on-{backend}", kind, "wrong values, with no culprit shown")
             name = culprit.pass_name or culprit.phase
@@ -225,7 +222,7 @@ class Fuzzer:
         left = _REDUCING_SHARE * (self._settings.deadline - time.monotonic())
         share = left / math.ceil(waiting / config.jobs)
         if share <= 0:
-            return None
+            return
         finding.program = case.id
         with cancel.deferred():
             write_whole(finding, case, config)
@@ -235,21 +232,26 @@ class Fuzzer:
             found = workflow.triage(
                 case, config, workflow.Settings(Trust(), budget, folder, lambda _: None)
             )
-        except InfrastructureError as error:
-            return self._notice(f"{finding.id} could not be reduced: {error}")
-        if found.status == "does-not-fail" or found.precision:
-            self._notice(f"{case.id} is no finding: {found.precision or 'it did not fail again'}")
-            self.record.findings.remove(finding)
-            self.record.unjudged += finding.count
-            return shutil.rmtree(folder)
+        except (InfrastructureError, ToolError) as error:
+            self._notice(f"{finding.id} could not be reduced: {error}")
+            return
         if found.reproducer:
             finding.issue, finding.kind = str(folder / ISSUE), found.kind or finding.kind
         cancel.check()
         if found.reproducer and found.status == "reduced":
             write_reduced(finding, found.reproducer, config)
-            if not _is_failure(self._run_suites([finding]).cases[0]):
+            if not self._fails_under_run(finding):
                 write_whole(finding, case, config)
-        return None
+        elif found.precision or not (found.reproducer or self._fails_under_run(finding)):
+            self._notice(f"{case.id} is no finding: {found.precision or 'it did not fail again'}")
+            self.record.findings.remove(finding)
+            self.record.unjudged += finding.count
+            shutil.rmtree(folder)
+
+    def _fails_under_run(self, finding: Finding) -> bool:
+        (result,) = self._run_suites([finding]).cases
+        raise_unless_about_the_case(result)
+        return _is_failure(result)
 
     def _run_suites(self, findings: Sequence[Finding]) -> Results:
         suites = tuple(finding.suite for finding in findings)

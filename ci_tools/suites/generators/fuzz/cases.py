@@ -23,7 +23,7 @@ USUAL = Palette(USUAL_STEPS)
 _FIRST_ELEMENTS = 1 << 13  # at most, in the first argument
 _LARGEST_SIZE = 4096
 _MOST_ATTEMPTS = 100
-_TIMEOUT_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 
 
 def random_case(seed: int, number: int, palette: Palette = USUAL) -> Case:
@@ -41,7 +41,7 @@ def random_case(seed: int, number: int, palette: Palette = USUAL) -> Case:
         function="main",
         inputs=tuple(inputs),
         reference="auto",
-        timeout=_TIMEOUT_SECONDS,
+        timeout=TIMEOUT_SECONDS,
     )
 
 
