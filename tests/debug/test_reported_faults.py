@@ -156,7 +156,7 @@ def test_the_failing_pass_is_found_amid_megabytes_of_printed_ir():
     found = triage(suite(TANH, compile_only=True), "--toolchain", tools, "--budget", 0)
 
     assert found["failing_pass"] == "Inner (in)"
-    assert f"On IREE {version('iree-base-compiler')}, the reproducer passes" in report()
+    assert f"On IREE {version('iree-base-compiler')} from pip, the reproducer passes" in report()
 
 
 def symptom(reason, log="", cause="refused"):
@@ -199,3 +199,25 @@ def test_only_a_budget_lets_the_reduction_go_on(monkeypatch):
 
     assert triage(*arguments)["stopped"] == "out-of-time"
     assert triage(*arguments, "--budget", 600)["stopped"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_fused_layer_that_the_reduction_rules_out_is_not_named():
+    source = """func.func @f(%x: tensor<1xf32>) -> tensor<1xf32> {
+      %base = arith.addf %x, %x : tensor<1xf32>
+      %power = math.powf %base, %x : tensor<1xf32>
+      return %power : tensor<1xf32>
+    }"""
+    found = triage(suite(source, inputs=["1xf32=-2"]))  # IREE gives NaN for a negative base
+
+    assert found["layer"]["source"].endswith("model.mlir:3")
+    assert found["trusted"]["why"] == "the NumPy evaluator"
+
+
+def test_an_input_that_the_module_refuses_gets_no_report():
+    source = TANH.replace("math.tanh", "math.absi").replace("f32", "tensor<2xi64>")
+    found = triage(suite(source, inputs=["2xi64=1"], flags=["--iree-input-demote-i64-to-i32"]))
+
+    assert (found["status"], found["reproducer"]) == ("not-triaged", None)
+    assert "refuses an input's type" in found["notes"][0]

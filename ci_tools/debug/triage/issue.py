@@ -180,7 +180,10 @@ def _culprit(record: Triage) -> Iterator[str]:
         names = [code(layer.name)] if layer.name else []
         names += [f"at {code(PurePath(layer.source).name)}"] if layer.source else []
         weight = f" The next weight in use is {code(layer.weight)}." if layer.weight else ""
-        yield f"The first layer that goes wrong is {', '.join(names)}.{weight}"
+        dispatch, repro = record.dispatch, record.reproducer
+        is_fused = dispatch and dispatch.source_lines[1:] and repro and len(repro.operations) != 1
+        doubt = ", or one that is fused with it" if is_fused else ""
+        yield f"The first layer that goes wrong is {', '.join(names)}{doubt}.{weight}"
     if record.precision:
         yield f"No pass is at fault, but the program's own types: {code(record.precision)}."
 
@@ -210,7 +213,7 @@ def _classified(found: Classification) -> Iterator[str]:
         yield f"It still fails without {', '.join(map(code, found.unneeded_flags))}."
     if found.fails_on_installed_release is not None:
         verdict = "fails too" if found.fails_on_installed_release else "passes"
-        release = f"IREE {found.installed_release}" if found.installed_release else None
+        release = f"IREE {found.installed_release} from pip" if found.installed_release else None
         yield f"On {release or 'the installed release'}, the reproducer {verdict}."
 
 

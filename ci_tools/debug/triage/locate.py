@@ -47,6 +47,7 @@ class Locator:
         self._call, self._findings, self._folder = call, findings, folder
         self._side = oracle.failing
         self._search = CulpritSearch(oracle.failing, call.candidate, call.right)
+        self._layer_places: frozenset[str] = frozenset()  # from which the layer was named
 
     def find_culprit(self) -> Start | None:
         """Search for the culprit of wrong values. Returns any part that failed alone."""
@@ -99,9 +100,10 @@ class Locator:
                 sites = self._sites()
                 if shared := [site for site, own in sites if own & places]:
                     self._found(shared[0], "slice", tuple(site.name for site in shared))
-        # One operation that fails alone tells more than the first of those that were fused with it.
-        is_single, suspects = not (program and program.ops[1:]), self.oracle.suspects
-        if is_single and (not record.layer or (places and places < suspects)):
+        # Operations that fail alone tell more than the first of those that were fused with them.
+        is_single = not (program and program.ops[1:])
+        is_narrower = frozenset() < places < self._layer_places
+        if is_narrower or (is_single and not record.layer):
             self._name_layer(places)
         elif not record.layer:
             self._name_nodes(places)
@@ -144,6 +146,7 @@ class Locator:
         return replace(self.oracle, symptom=Symptom(trial.difference.kind)), trial
 
     def _name_layer(self, places: frozenset[str], known: Operation | None = None) -> None:
+        self._layer_places = places
         with suppress(ToolError, UnreadableError):
             nodes = self._name_nodes(places)
             layer = Layer(nodes[0]) if nodes else _layer_at(self._side, places, known)

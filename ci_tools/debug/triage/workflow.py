@@ -35,6 +35,7 @@ from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, InfrastructureError, UsageError
 
 _SYNTAX_ERROR = re.compile(r":\d+:\d+\)?: .*(custom op|expected |unknown )")  # MLIR's words
+_UNFIT_INPUT = re.compile(r"INVALID_ARGUMENT; [^;]*mismatch;.*hal\.buffer_view\.assert")
 _WORKING_SHARE = 0.9  # of the budget. The rest is for stopping tools and writing the report
 
 
@@ -170,6 +171,11 @@ def _obstacle_to(result: CaseResult, state: CaseState) -> str | None:
         return (
             "No pass of the compiler ran: this release cannot read the file; export it again."
             " It was written for another release, or is not valid MLIR."
+        )
+    if result.stage == "run" and _UNFIT_INPUT.search(result.log):
+        return (
+            "The compiled function refuses an input's type or shape. Correct the case's inputs,"
+            " minding any flag that demotes or promotes types."
         )
     if len(state.plan.modules) > 1:
         return "It has several modules. Triage a case that holds only the suspect one."

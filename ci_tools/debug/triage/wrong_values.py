@@ -137,8 +137,8 @@ def find_wrong_values(
             findings.note(f"Not trusted: {side.why}, which is wrong {how}.")
         elif found:
             trial = about_one_output(whole, actual, right, found.output)
-            why = f"{side.why}, which gives the expected values" if miss else side.why
-            shown = None if case.reference == "auto" else own
+            shown = None if case.reference == "auto" else own  # a judge cannot confirm itself
+            why = f"{side.why}, which gives the expected values" if shown else side.why
             return InitialFailure(Oracle(failing, side, Symptom(found.kind)), trial, why, shown)
         elif own:
             findings.note("It is within what rounding explains, but misses its own tolerance.")
