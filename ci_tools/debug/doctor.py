@@ -30,59 +30,59 @@ _TRIAL = Case(
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     topic: str
     status: Literal["ok", "warning", "problem"]
     text: str
 
 
-def examine(config: Config) -> list[Finding]:
-    checks: dict[str, Callable[[Config], Iterator[Finding]]] = {
+def examine(config: Config) -> list[Diagnosis]:
+    checks: dict[str, Callable[[Config], Iterator[Diagnosis]]] = {
         "toolchain": _toolchain,
         "devices": _devices,
         "sku": _trial,
         "cache": _cache,
     }
-    findings: list[Finding] = []
+    findings: list[Diagnosis] = []
     for topic, check in checks.items():
         try:
             findings.extend(check(config))
         except InfrastructureError as error:
-            findings.append(Finding(topic, "problem", str(error)))
+            findings.append(Diagnosis(topic, "problem", str(error)))
         except OSError as error:
-            findings.append(Finding(topic, "problem", describe_os_error(error)))
+            findings.append(Diagnosis(topic, "problem", describe_os_error(error)))
     return list({finding.text: finding for finding in findings}.values())
 
 
-def _toolchain(config: Config) -> Iterator[Finding]:
+def _toolchain(config: Config) -> Iterator[Diagnosis]:
     toolchain = config.toolchain
     record = toolchain.record()
-    yield Finding(
+    yield Diagnosis(
         "runtime", "ok", f"{record.runtime or 'no version'} at {toolchain.tool('iree-run-module')}"
     )
     for tool in ("iree-benchmark-module", "iree-dump-module"):
         toolchain.tool(tool)
     if not toolchain.find("iree-compile"):
-        yield Finding(
+        yield Diagnosis(
             "compiler", "warning", "none, so only bundles run. Install iree-base-compiler."
         )
         return
-    yield Finding(
+    yield Diagnosis(
         "compiler", "ok", f"{record.compiler or 'no version'} at {toolchain.tool('iree-compile')}"
     )
     toolchain.check_fit()
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        yield Finding("onnx", "warning", "not installed. For ONNX models, add the [onnx] extra.")
+        yield Diagnosis("onnx", "warning", "not installed. For ONNX models, add the [onnx] extra.")
 
 
-def _devices(config: Config) -> Iterator[Finding]:
+def _devices(config: Config) -> Iterator[Diagnosis]:
     machine = config.machine
     asked = find_target(config.options.sku)
     devices = dict.fromkeys([*machine.devices, *(machine.devices_for(asked) if asked else ())])
-    yield from (Finding("devices", "problem", problem) for problem in machine.problems)
+    yield from (Diagnosis("devices", "problem", problem) for problem in machine.problems)
     if simulated := [gpu for gpu in devices if gpu.simulated]:
         sku, count = simulated[0].target.sku, len(simulated)
-        yield Finding("device", "ok", f"{count} simulated {sku} ({simulated[0].name})")
+        yield Diagnosis("device", "ok", f"{count} simulated {sku} ({simulated[0].name})")
         return
     for gpu in devices:
         units = f"{gpu.compute_units} CUs" if gpu.compute_units else ""
@@ -90,7 +90,7 @@ def _devices(config: Config) -> Iterator[Finding]:
             filter(None, (gpu.name, gpu.arch, units, gpu.partition, f"from {gpu.found_by}"))
         )
         if gpu.sku:
-            yield Finding("device", "ok", f"{gpu.uri} is {gpu.sku} ({facts})")
+            yield Diagnosis("device", "ok", f"{gpu.uri} is {gpu.sku} ({facts})")
         else:
             identity = f"PCI id {gpu.pci_id:#x}, " if gpu.pci_id else ""
             fix = (
@@ -98,66 +98,66 @@ def _devices(config: Config) -> Iterator[Finding]:
                 if backend_of(gpu.target).can_target(gpu)
                 else "IREE cannot target it."
             )
-            yield Finding(
+            yield Diagnosis(
                 "device", "warning", f"{gpu.uri} is no known SKU ({identity}{facts}). {fix}"
             )
     if not devices:
-        yield Finding("devices", "ok", "no GPU is visible; --compile-only works for any SKU")
+        yield Diagnosis("devices", "ok", "no GPU is visible; --compile-only works for any SKU")
     elif not os.access(lease_folder(), os.W_OK):
-        yield Finding(
+        yield Diagnosis(
             "leases", "problem", f"{lease_folder()} cannot be written. Give it mode 1777."
         )
     if os.path.exists("/dev/kfd") and not os.access("/dev/kfd", os.R_OK | os.W_OK):  # noqa: PTH110
         group = os.stat("/dev/kfd").st_gid  # noqa: PTH116
         fix = f"Join its group, {group}; for a container, pass --group-add {group}."
-        yield Finding("devices", "problem", f"/dev/kfd cannot be opened. {fix}")
+        yield Diagnosis("devices", "problem", f"/dev/kfd cannot be opened. {fix}")
 
 
-def _trial(config: Config) -> Iterator[Finding]:
+def _trial(config: Config) -> Iterator[Diagnosis]:
     """Compile and run a small program, since only that shows that the SKU works."""
     if not config.toolchain.find("iree-compile"):
-        yield Finding("sku", "ok", config.target.sku)
+        yield Diagnosis("sku", "ok", config.target.sku)
         return
     state = Pipeline().checked(plan_case(_TRIAL, config))
     result, failure = result_of(state), state.trace.failure
     # The reason for a fault of the machine may go on to advise this very command.
     reason = (failure and not failure.is_verdict and scrub(failure.problem)) or result.reason
     if result.outcome == "pass":
-        yield Finding("sku", "ok", f"{result.label}: a small program compiles, runs and is right")
+        yield Diagnosis("sku", "ok", f"{result.label}: a small program compiles, runs and is right")
         yield from _simulator(config) if config.options.is_simulated else ()
     else:
-        yield Finding(
+        yield Diagnosis(
             "sku",
             "problem",
             f"{result.label}: a small program fails at {result.stage}: {reason}",
         )
 
 
-def _simulator(config: Config) -> Iterator[Finding]:
+def _simulator(config: Config) -> Iterator[Diagnosis]:
     """Try the simulator. Its faults are warnings, since cases that avoid them can still run."""
     answers = list(known_answers(config, Pipeline().checked))
     if right := [answer.feature for answer in answers if not answer.problem]:
-        yield Finding("simulator", "ok", f"gets right: {', '.join(right)}")
+        yield Diagnosis("simulator", "ok", f"gets right: {', '.join(right)}")
     for feature, problem, was_tried in answers:
         if not was_tried:
             said = f"the known answer for {feature} could not be tried: {problem}"
-            yield Finding("simulator", "problem", said)
+            yield Diagnosis("simulator", "problem", said)
         elif problem:
-            yield Finding("simulator", "warning", f"gets {feature} wrong: {problem}")
+            yield Diagnosis("simulator", "warning", f"gets {feature} wrong: {problem}")
 
 
-def _cache(config: Config) -> Iterator[Finding]:
+def _cache(config: Config) -> Iterator[Diagnosis]:
     cache = config.cache
     yield (
-        Finding("cache", "problem", cache.warning)
+        Diagnosis("cache", "problem", cache.warning)
         if cache.warning
-        else Finding("cache", "ok", str(cache.folder))
+        else Diagnosis("cache", "ok", str(cache.folder))
     )
     free = shutil.disk_usage(cache.root).free
     if free < _LOW_DISK_BYTES:
         fix = (
             "Large models need more: run `iree-ci cache trim`, or move the cache with --cache-dir."
         )
-        yield Finding("disk", "warning", f"only {format_bytes(free)} free. {fix}")
+        yield Diagnosis("disk", "warning", f"only {format_bytes(free)} free. {fix}")
     else:
-        yield Finding("disk", "ok", f"{format_bytes(free)} free")
+        yield Diagnosis("disk", "ok", f"{format_bytes(free)} free")

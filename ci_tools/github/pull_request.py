@@ -41,7 +41,7 @@ class _File(Struct):
     lines: int | None = None
 
 
-class Reproducer(Struct):
+class ReproducerLink(Struct):
     """As much of a triage.json as a comment shows."""
 
     id: str
@@ -50,16 +50,18 @@ class Reproducer(Struct):
     job: str = ""
 
 
-def reproducers_in(results_folder: Path) -> tuple[Reproducer, ...]:
+def reproducers_in(results_folder: Path) -> tuple[ReproducerLink, ...]:
     found = []
     for path in sorted(results_folder.glob(f"{FOLDER}/*/triage.json")):
         with suppress(BadFileError):  # the verdict matters more
-            found.append(read_stored(path, Reproducer, "triage", _TRIAGE_FORMAT))
+            found.append(read_stored(path, ReproducerLink, "triage", _TRIAGE_FORMAT))
             found[-1].job = path.parent.name
     return tuple(triage for triage in found if triage.reproducer)
 
 
-def render_reproducers(found: tuple[Reproducer, ...], artifact: str, run_url: str | None) -> str:
+def render_reproducers(
+    found: tuple[ReproducerLink, ...], artifact: str, run_url: str | None
+) -> str:
     lines = []
     for triage in found[:_MOST_SHOWN]:
         assert triage.reproducer
@@ -83,7 +85,7 @@ class Report:
     commit: str | None = None
     run_url: str | None = None
     folder: str = ARTIFACT  # of the results, for commands where there is no run to name
-    reproducers: tuple[Reproducer, ...] = ()
+    reproducers: tuple[ReproducerLink, ...] = ()
 
     @property
     def key(self) -> str:

@@ -164,13 +164,13 @@ def _implied_maps(operation: Operation) -> Sequence[AffineMap]:
 
 
 def named_maps(name: str, header: str) -> list[AffineMap]:
-    """Those of the two inputs and the output, or none if the operation is not known."""
+    """Return the maps of the two inputs and the output, or none if the operation is not known."""
     name = name.removeprefix("linalg.").removeprefix("quantized_")
     if name in ("conv_1d", "conv_2d", "conv_3d"):
         axes = _SPATIAL[-int(name[5]) :]
         return _windowed(axes, axes, axes, header)
     if name in _CONTRACTIONS:
-        return _maps([list(it) for it in _CONTRACTIONS[name].split(",")])
+        return _maps([list(letters) for letters in _CONTRACTIONS[name].split(",")])
     if found := _CONVOLUTION.fullmatch(name):
         depthwise, image, window = found.groups()
         result = image + "m" * ("m" in window) if depthwise else image.replace("c", "f")
@@ -191,12 +191,17 @@ def _windowed(image: str, window: str, result: str, header: str) -> list[AffineM
 
     strides, dilations = per_axis("strides"), per_axis("dilations")
     read = [
-        f"{it} * {strides[it]} + k{it} * {dilations[it]}" if it in spatial else it for it in image
+        f"{letter} * {strides[letter]} + k{letter} * {dilations[letter]}"
+        if letter in spatial
+        else letter
+        for letter in image
     ]
-    return _maps([read, [f"k{it}" if it in spatial else it for it in window], list(result)])
+    return _maps(
+        [read, [f"k{letter}" if letter in spatial else letter for letter in window], list(result)]
+    )
 
 
 def _maps(operands: list[list[str]]) -> list[AffineMap]:
     left, right, result = operands
-    loops = tuple(dict.fromkeys(it for it in (*result, *right, *left) if it.isalpha()))
-    return [AffineMap(loops, tuple(it)) for it in operands]
+    loops = tuple(dict.fromkeys(letter for letter in (*result, *right, *left) if letter.isalpha()))
+    return [AffineMap(loops, tuple(indices)) for indices in operands]

@@ -51,9 +51,9 @@ def with_probes(
     public: Collection[str] = (),
 ) -> Probed:
     """Other functions stay callable only if they are named in `public`."""
-    texts = [_with_zeros(it.text).split("\n") for it in module.operations]
+    texts = [_with_zeros(operation.text).split("\n") for operation in module.operations]
     numbers = {dispatch.position[0] for dispatch in dispatches}
-    overwritten = {it: _overwritten_in(module.operations[it].text) for it in numbers}
+    overwritten = {number: _overwritten_in(module.operations[number].text) for number in numbers}
     count, copied = 0, set()
     for dispatch in dispatches:
         number, row = dispatch.position
@@ -124,7 +124,11 @@ def _collector(count: int) -> list[str]:
             f"%unset{index} = util.cmp.eq %kept{index}, %null : {_VIEW}",
             f"%seen{index} = arith.select %unset{index}, %marker, %kept{index} : {_VIEW}",
         ]
-    return [*lines, f"util.return {', '.join(f'%seen{it}' for it in range(count))} : {views}", "}"]
+    return [
+        *lines,
+        f"util.return {', '.join(f'%seen{position}' for position in range(count))} : {views}",
+        "}",
+    ]
 
 
 def _with_zeros(text: str) -> str:

@@ -51,14 +51,14 @@ class Program:
     resources: Mapping[str, str]
 
     def can_pass(self, statement: Operation) -> bool:
-        """Whether its results can be a function's arguments or results."""
+        """Tell whether its results can be a function's arguments or results."""
         return bool(statement.results) and all(
             element_of(self.types[name]) for name in statement.results
         )
 
     @cached_property
     def ops(self) -> tuple[Operation, ...]:
-        """The statements that compute tensors, where cuts are made. The rest follow their users."""
+        """List the statements that compute tensors, where cuts are made. Others follow them."""
         return tuple(
             statement
             for statement in self.statements
@@ -67,28 +67,35 @@ class Program:
 
     @property
     def writes(self) -> dict[str, str]:
-        """For each argument that is written in place, the value that it ends up holding."""
+        """Map each argument that is written in place to the value that it ends up holding."""
         return {
-            it.uses[-1]: (it.results or it.uses)[0]
-            for it in self.statements
-            if it.name in (ALIAS, OVERWRITE)
+            statement.uses[-1]: (statement.results or statement.uses)[0]
+            for statement in self.statements
+            if statement.name in (ALIAS, OVERWRITE)
         }
 
     @property
     def returned(self) -> tuple[str, ...]:
-        """Its results, except those that torch writes in place, which returning would copy."""
-        written = {it.uses[0] for it in self.statements if it.name == OVERWRITE}
+        """List its results, except those that torch writes in place, which returning would copy."""
+        written = {
+            statement.uses[0] for statement in self.statements if statement.name == OVERWRITE
+        }
         return tuple(name for name in self.results if name not in written)
 
     def without_overwrites(self) -> "Program":
-        return replace(self, statements=tuple(it for it in self.statements if it.name != OVERWRITE))
+        return replace(
+            self,
+            statements=tuple(
+                statement for statement in self.statements if statement.name != OVERWRITE
+            ),
+        )
 
     def keeping_writes(self) -> "Program":
-        """What it writes in place becomes a result, which slices keep."""
+        """Make what it writes in place a result, which slices keep."""
         return self.sliced(list(dict.fromkeys([*self.results, *self.writes.values()])))
 
     def sliced(self, results: Sequence[str], cut: Iterable[Operation] = ()) -> "Program":
-        """The part that computes `results`, with the `cut` statements turned into arguments."""
+        """Return the part that computes `results`, with the `cut` statements as arguments."""
         given = [name for statement in cut for name in statement.results]
         outside, needed, kept = set(given), set(results), []
         for statement in reversed(self.statements):
@@ -102,9 +109,9 @@ class Program:
         )
 
     def without_last(self, dropped: Collection[Operation]) -> "Program":
-        """The start of the function, which returns all that the `dropped` ones needed from it."""
+        """Keep the start of the function, and return all that the `dropped` ones needed."""
         gone = set(dropped)
-        kept = [it for it in self.ops if it not in gone]
+        kept = [op for op in self.ops if op not in gone]
         wanted = self.sliced(self.results, kept).arguments
         return self.sliced([name for name in wanted if name not in self.arguments])
 
@@ -120,7 +127,7 @@ class Program:
                 yield self.sliced([name for name in results if name not in used], ops[:start])
 
     def renamed(self, names: Mapping[str, str]) -> "Program":
-        """The program with other values wherever those in `names` were used."""
+        """Return the program with other values wherever those in `names` were used."""
 
         def changed(statement: Operation) -> Operation:
             if names.keys().isdisjoint(statement.uses):
@@ -132,16 +139,22 @@ class Program:
         return replace(self, statements=tuple(map(changed, self.statements))).sliced(list(results))
 
     def rewritten(self, statement: Operation, text: str) -> "Program":
-        statements = (it.rewritten(text) if it is statement else it for it in self.statements)
+        statements = (
+            other.rewritten(text) if other is statement else other for other in self.statements
+        )
         return replace(self, statements=tuple(statements)).sliced(self.results)
 
     def resized(self, sizes: dict[int, int]) -> "Program":
         """Raises UnreadableError where a constant cannot follow."""
-        texts, blobs = cropped_constants([it.text for it in self.statements], self.resources, sizes)
+        texts, blobs = cropped_constants(
+            [statement.text for statement in self.statements], self.resources, sizes
+        )
         pairs = zip(self.statements, texts, strict=True)
         return replace(
             self,
-            statements=tuple(it.rewritten(resized(text, sizes)) for it, text in pairs),
+            statements=tuple(
+                statement.rewritten(resized(text, sizes)) for statement, text in pairs
+            ),
             types={name: resized(kind, sizes) for name, kind in self.types.items()},
             resources=blobs,
         )
@@ -153,27 +166,31 @@ class Program:
             cast = names[name] = f"%dynamic{index}"
             types[cast], types[name] = types[name], with_shape(types[name], shape)
             casts.append(Operation(f"{cast} = tensor.cast {name} : {types[name]} to {types[cast]}"))
-        rest = (it.rewritten(_reading(it.text, names)) for it in self.statements)
+        rest = (
+            statement.rewritten(_reading(statement.text, names)) for statement in self.statements
+        )
         results = tuple(names.get(name, name) for name in self.results)
         return replace(self, statements=(*casts, *rest), results=results, types=types)
 
     @cached_property
     def text(self) -> str:
-        """The program as an MLIR file, with the definitions and blobs that it uses."""
+        """Write the program as an MLIR file, with the definitions and blobs that it uses."""
         return self.module_of([self.function(FUNCTION)])
 
     def module_of(self, functions: Sequence[str]) -> str:
-        symbols = mlir.symbols_in("\n".join(it.partition("\n")[2] for it in functions))
-        used = [it.text for it in reachable(self.definitions, symbols)]
+        symbols = mlir.symbols_in("\n".join(printed.partition("\n")[2] for printed in functions))
+        used = [definition.text for definition in reachable(self.definitions, symbols)]
         return with_resources("\n".join([*used, *functions]), self.resources)
 
     def function(self, symbol: str) -> str:
         names = {name: f"%input{index}" for index, name in enumerate(self.arguments)}
         returned = ", ".join(self.types[name] for name in self.returned)
-        lines = [it.text for it in self.statements]
+        lines = [statement.text for statement in self.statements]
         lines.append(f"return {', '.join(self.returned)} : {returned}" if returned else "return")
         body, types = "\n".join(lines), dict(self.types)
-        for name in dict.fromkeys(it.uses[-1] for it in self.statements if it.name == ALIAS):
+        for name in dict.fromkeys(
+            statement.uses[-1] for statement in self.statements if statement.name == ALIAS
+        ):
             body, types[name] = _importing(body, name, names[name], types[name]), VIEW
         body = _renumbered(mlir.renamed(body, names))
         arguments = ", ".join(f"{names[name]}: {types[name]}" for name in self.arguments)
@@ -185,17 +202,20 @@ class Program:
 def _reading(text: str, names: Mapping[str, str]) -> str:
     """Renames arguments where their contents are read, and not where they are written."""
     parts = re.split(rf"( to %\S+ : {VIEW})", text)
-    return "".join(it if at % 2 else mlir.renamed(it, names) for at, it in enumerate(parts))
+    return "".join(
+        piece if at % 2 else mlir.renamed(piece, names) for at, piece in enumerate(parts)
+    )
 
 
 def _importing(body: str, name: str, view: str, kind: str) -> str:
-    """The body for an argument that comes as a buffer view, as one that is written must."""
+    """Write the import of an argument that comes as a buffer view, as a written one must."""
     tensor = f"{view}_before"
     if (reading := _reading(body, {name: tensor})) == body:
         return body
-    sizes = {axis: f"{view}_size{axis}" for axis, it in enumerate(sizes_of(kind)) if it is None}
+    sizes = {axis: f"{view}_size{axis}" for axis, size in enumerate(sizes_of(kind)) if size is None}
     lines = [
-        f"{it} = hal.buffer_view.dim<{view} : {VIEW}>[{at}] : index" for at, it in sizes.items()
+        f"{size_value} = hal.buffer_view.dim<{view} : {VIEW}>[{at}] : index"
+        for at, size_value in sizes.items()
     ]
     dynamic = f"{{{', '.join(sizes.values())}}}" if sizes else ""
     lines.append(f"{tensor} = hal.tensor.import {view} : {VIEW} -> {kind}{dynamic}")
@@ -204,7 +224,7 @@ def _importing(body: str, name: str, view: str, kind: str) -> str:
 
 def _renumbered(body: str) -> str:
     numbers: dict[str, str] = {}
-    return re.sub(r"%\d+\b", lambda it: numbers.setdefault(it[0], f"%{len(numbers)}"), body)
+    return re.sub(r"%\d+\b", lambda found: numbers.setdefault(found[0], f"%{len(numbers)}"), body)
 
 
 @mlir.reading("the function")
@@ -231,7 +251,7 @@ def read_program(module: Module, generic: Module, name: str | None) -> Program:
         tuple(mlir.VALUE.findall(body[-1].text)),
         types,
         _attributes(function),
-        tuple(it for it in module.operations if it is not function),
+        tuple(operation for operation in module.operations if operation is not function),
         module.resources,
     )
     if any(types[name] in (VIEW, "!hal.fence") for name in arguments):
@@ -257,7 +277,7 @@ def _stored_in(program: Program, argument: str, index: int) -> Program:
 
 
 def _attributes(function: Operation) -> str:
-    """The function's ONNX version attributes, which its operators need in order to convert."""
+    """Return the function's ONNX version attributes, which its operators need to convert."""
     given = function.header.partition(" attributes ")[2]
     kept = [item for item in mlir.split_list(given[1:-1]) if _ONNX_VERSIONS.match(item)]
     return f"{{{', '.join(kept)}}}" if kept else ""
@@ -269,7 +289,9 @@ def _without_abi(program: Program) -> Program:
     same: dict[str, str] = {}
     statements = []
     for statement in program.statements:
-        operands = [same.get(it, it) for it in statement.uses if types.get(it) != "!hal.fence"]
+        operands = [
+            same.get(value, value) for value in statement.uses if types.get(value) != "!hal.fence"
+        ]
         if statement.name == "hal.tensor.import":
             types[operands[0]] = types[statement.results[0]]
         if statement.name == ALIAS and (found := _ALIASED.match(statement.text)):
@@ -307,8 +329,14 @@ class Stateless:
 
 
 def without_state(program: Program) -> Stateless:
-    mutable = {it.symbol for it in program.definitions if _MUTABLE.match(it.text)}
-    functions = [it for it in program.definitions if it.text.startswith(("util.func", "func.func"))]
+    mutable = {
+        definition.symbol for definition in program.definitions if _MUTABLE.match(definition.text)
+    }
+    functions = [
+        definition
+        for definition in program.definitions
+        if definition.text.startswith(("util.func", "func.func"))
+    ]
     loads: dict[str, str] = {}
     stores: dict[str, str] = {}
     same: dict[str, str] = {}
@@ -316,7 +344,9 @@ def without_state(program: Program) -> Stateless:
     for statement in program.statements:
         statement = statement.rewritten(mlir.renamed(statement.text, same))
         symbols = mlir.symbols_in(statement.text)
-        symbols = symbols.union(*(mlir.symbols_in(it.text) for it in reachable(functions, symbols)))
+        symbols = symbols.union(
+            *(mlir.symbols_in(helper.text) for helper in reachable(functions, symbols))
+        )
         symbol = next(iter(symbols & mutable), None)
         if symbol and statement.name == _STORE:
             stores[symbol] = statement.uses[0]
@@ -334,14 +364,14 @@ def without_state(program: Program) -> Stateless:
 
 
 def with_getter(module: Module) -> tuple[str, list[str]]:
-    """The module with a function that returns its mutable globals, and the names of those."""
+    """Return the module with a function that reads its mutable globals, and their names."""
     kinds = {
-        it.symbol or "": it.text.rpartition(" : ")[2]
-        for it in module.operations
-        if _MUTABLE.match(it.text)
+        definition.symbol or "": definition.text.rpartition(" : ")[2]
+        for definition in module.operations
+        if _MUTABLE.match(definition.text)
     }
     names, types = ", ".join(f"%{at}" for at in range(len(kinds))), ", ".join(kinds.values())
-    lines = [f'%{at} = {_LOAD} @"{it}" : {kinds[it]}' for at, it in enumerate(kinds)]
+    lines = [f'%{at} = {_LOAD} @"{symbol}" : {kinds[symbol]}' for at, symbol in enumerate(kinds)]
     lines = [f"util.func public @{GETTER}() -> ({types}) {{", *lines]
     getter = Operation("\n".join([*lines, f"util.return {names} : {types}", "}"]))
     return replace(module, operations=(*module.operations, getter)).printed(), list(kinds)

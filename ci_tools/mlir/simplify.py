@@ -60,15 +60,17 @@ def _type_of(operation: Operation) -> str:
 def bypasses(
     program: Program, step: Operation, allowed: Callable[[str], bool], *, same_values: bool = False
 ) -> Iterator[Bypass]:
-    """The last operation first, and its longest bypass first. `allowed` is asked about its type.
+    """Yield programs that skip an operation whose type is `allowed`, the last one first.
 
     With `same_values`, any two right compiles of the result must still agree.
     """
     lines = step.text.split("\n")
     placed = _nested_in(lines)
     every = [operation for _, operation in placed]
-    undefined = {it.results[0] for it in program.statements if it.name == "tensor.empty"}
-    undefined |= {it.results[0] for it in every if it.name == "tensor.empty"}
+    undefined = {
+        statement.results[0] for statement in program.statements if statement.name == "tensor.empty"
+    }
+    undefined |= {operation.results[0] for operation in every if operation.name == "tensor.empty"}
     for block, nested in reversed(placed):
         if len(nested.results) != 1 or not allowed(_type_of(nested)):
             continue
@@ -90,7 +92,7 @@ def bypasses(
 
 
 def without_carried(program: Program, loop: Operation, index: int) -> Program | None:
-    """The program in which one value that the loop carries keeps its initial value throughout.
+    """Return the program in which one value that the loop carries keeps its initial value.
 
     None if this is no such loop, or if its end depends on that value.
     """
@@ -114,15 +116,17 @@ def without_carried(program: Program, loop: Operation, index: int) -> Program | 
     moved = dict(zip(loop.results[index + 1 :], loop.results[index:], strict=False))
     shorter = replace(
         program,
-        statements=tuple(it.rewritten(text) if it is loop else it for it in program.statements),
+        statements=tuple(
+            other.rewritten(text) if other is loop else other for other in program.statements
+        ),
         types={**program.types, **{new: program.types[old] for old, new in moved.items()}},
     )
     return shorter.renamed(moved | {loop.results[index]: initial})
 
 
 def _combines(nested: Operation, step: Operation, every: list[Operation]) -> bool:
-    """Whether it combines or orders elements, which the compiler may visit in any order."""
-    around = [it for it in every if it.line < nested.line < it.end]
+    """Tell whether it combines or orders elements, which the compiler may visit in any order."""
+    around = [operation for operation in every if operation.line < nested.line < operation.end]
     owner = around[-1] if around else step
     if owner.name == "linalg.generic":
         accumulates = any(name.startswith("%out") for name in nested.uses)
@@ -133,13 +137,13 @@ def _combines(nested: Operation, step: Operation, every: list[Operation]) -> boo
 def _replacements(
     nested: Operation, earlier: list[Operation], types: Mapping[str, str]
 ) -> list[str]:
-    """The furthest value of its type that it is computed from, and then its own operands."""
+    """List the furthest value of its type that it is computed from, then its own operands."""
     operands = mlir.VALUE.findall(nested.text.partition("\n")[0].partition(" = ")[2])
     ancestors = list(operands)
     for other in reversed(earlier):
         if set(other.results) & set(ancestors):
             ancestors += other.uses
-    sources = {name for it in earlier if not it.uses for name in it.results}
+    sources = {name for operation in earlier if not operation.uses for name in operation.results}
     alike = [
         name for name in ancestors if types.get(name) == _type_of(nested) and name not in sources
     ]
@@ -150,11 +154,15 @@ def _replacements(
 
 def _types(program: Program, before: list[str], earlier: list[Operation]) -> dict[str, str]:
     types = dict(program.types)
-    types |= {it.results[0]: _type_of(it) for it in earlier if len(it.results) == 1}
+    types |= {
+        operation.results[0]: _type_of(operation)
+        for operation in earlier
+        if len(operation.results) == 1
+    }
     for line in map(str.strip, before):
         if line.startswith("^") and "(" in line:
             declared = mlir.split_list(line[line.index("(") + 1 : line.rindex(")")])
-            types |= {it[1]: it[2] for it in map(_BLOCK_ARGUMENT.match, declared) if it}
+            types |= {found[1]: found[2] for found in map(_BLOCK_ARGUMENT.match, declared) if found}
         elif found := _CARRIED.search(line):
             pairs = (pair.partition(" = ") for pair in found[1].split(", "))
             types |= {name: types[initial] for name, _, initial in pairs if initial in types}
@@ -168,7 +176,7 @@ def _nested_in(lines: list[str]) -> list[tuple[Block, Operation]]:
 
 
 def _without_unused(lines: list[str]) -> str:
-    """From the end, so that a chain goes in one sweep. Blank lines keep the numbers right."""
+    """Drop unused operations, from the end. Blank lines keep the line numbers right."""
     lines = list(lines)
     for block, nested in reversed(_nested_in(lines)):
         used = mlir.VALUE.findall("\n".join(lines[nested.end : block.lines.stop]))
@@ -197,7 +205,9 @@ def straight_modules(module: Module, name: str | None) -> Iterator[str]:
         if len(taken) == known:
             return
         straight = Operation(f"{header}\n{body}\n{footer}")
-        operations = tuple(straight if it is function else it for it in module.operations)
+        operations = tuple(
+            straight if operation is function else operation for operation in module.operations
+        )
         yield replace(module, operations=operations).printed()
 
 

@@ -48,7 +48,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Group:
+class CaseGroup:
     """Cases that the same thing happened to, worst first."""
 
     members: tuple[tuple[CaseResult, Finding], ...]
@@ -76,13 +76,13 @@ class Group:
         return len({finding.reason for _, finding in self.members}) == 1
 
 
-def failure_groups(cases: Iterable[CaseResult]) -> list[Group]:
+def failure_groups(cases: Iterable[CaseResult]) -> list[CaseGroup]:
     """Group the red cases by cause: new failures first, then regressions by size."""
     red = worst_first(case for case in cases if case.outcome in RED)
     return _grouped((case, failure_of(case)) for case in red)
 
 
-def news_groups(cases: Iterable[CaseResult]) -> list[Group]:
+def news_groups(cases: Iterable[CaseResult]) -> list[CaseGroup]:
     """Group the cases that fail nothing, but are unchecked or not as they were."""
     others = worst_first(
         case
@@ -172,13 +172,13 @@ def _without_particulars(text: str) -> str:
     return _PARTICULARS.sub("#", text[:1000])
 
 
-def _grouped(found: Iterable[tuple[CaseResult, Finding]]) -> list[Group]:
+def _grouped(found: Iterable[tuple[CaseResult, Finding]]) -> list[CaseGroup]:
     groups: dict[object, list[tuple[CaseResult, Finding]]] = {}
     for case, finding in found:
         is_known = finding.tone == "bad" and fails_on_the_base_too(case)
         key = (finding.title, finding.fault, finding.tone, is_known)
         groups.setdefault(key, []).append((case, finding))
-    return [Group(tuple(members)) for members in groups.values()]
+    return [CaseGroup(tuple(members)) for members in groups.values()]
 
 
 def fails_on_the_base_too(case: CaseResult) -> bool:

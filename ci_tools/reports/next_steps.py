@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.options import SuiteOptions
 from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
-from ci_tools.reports.causes import Group
+from ci_tools.reports.causes import CaseGroup
 from ci_tools.reports.streams import in_actions
 from ci_tools.run.commands import repro_command
 from ci_tools.toolchain.github_api.environment import this_run_url
@@ -46,7 +46,7 @@ class Reader:
     is_wary: bool = False  # a fork may have written them, and only `repro` checks for that
     is_on_this_machine: bool = False
 
-    def steps(self, group: Group) -> list[NextStep]:
+    def steps(self, group: CaseGroup) -> list[NextStep]:
         """Return what to do about a failure. The first step is the one to start with."""
         found = (
             NextStep(purpose, shlex.join(words)) for purpose, words in self._steps(group) if words
@@ -77,7 +77,7 @@ class Reader:
             if root.strip("/")
         ]
 
-    def _steps(self, group: Group) -> Iterator[tuple[str, list[str]]]:
+    def _steps(self, group: CaseGroup) -> Iterator[tuple[str, list[str]]]:
         case = group.first
         if case.cause == "interrupted":
             return

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ci_tools.model.changes import Difference
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.reports.blind_spots import BlindSpot, blind_spots, time_change
-from ci_tools.reports.causes import Group, Tone, failure_groups, news_groups
+from ci_tools.reports.causes import CaseGroup, Tone, failure_groups, news_groups
 from ci_tools.reports.next_steps import NextStep, Reader
 from ci_tools.reports.specs import spec_uses
 from ci_tools.reports.tables import why_untimed
@@ -127,7 +127,7 @@ def _tone(results: Results, spots: Sequence[BlindSpot]) -> Tone:
     return "good" if has_verified(results) else "plain"
 
 
-def _failure(group: Group, reader: Reader) -> Entry:
+def _failure(group: CaseGroup, reader: Reader) -> Entry:
     cases = (case for case, _ in group.members)
     example = next((case for case in cases if case.dispatch_changes), group.first)
     return Entry(
@@ -140,17 +140,17 @@ def _failure(group: Group, reader: Reader) -> Entry:
     )
 
 
-def _news(group: Group) -> Entry:
+def _news(group: CaseGroup) -> Entry:
     return Entry(group.finding.tone, group.title, members=_members(group), facts=_reason(group))
 
 
-def _members(group: Group) -> list[Member]:
+def _members(group: CaseGroup) -> list[Member]:
     if len(group.members) == 1 and group.finding.reason:  # which has the figures too
         return [Member(group.first.id, group.first.label)]
     return [Member(case.id, case.label, finding.figures) for case, finding in group.members]
 
 
-def _reason(group: Group) -> list[Fact]:
+def _reason(group: CaseGroup) -> list[Fact]:
     if not group.finding.reason:
         return []
     label = "Why" if group.has_one_reason else "The first"

@@ -13,7 +13,7 @@ from ci_tools.model.results import (
     Results,
     SpecRecord,
 )
-from ci_tools.reports.causes import Group, failure_groups, failure_of
+from ci_tools.reports.causes import CaseGroup, failure_groups, failure_of
 from ci_tools.reports.comment import add_overview
 from ci_tools.reports.markdown import Page, code, fence, folded, prose, table
 from ci_tools.reports.next_steps import Reader
@@ -190,7 +190,7 @@ def _with_delta(case: CaseResult, metric: str) -> str:
     return f"{show(change.base)} → {show(change.head)} (**{delta}**)"
 
 
-def _details(group: Group, reader: Reader) -> Iterator[str]:
+def _details(group: CaseGroup, reader: Reader) -> Iterator[str]:
     case = group.first
     yield f"{code(case.id)} on {code(case.label, 40)}:" if case.sku else f"{code(case.id)}:"
     said = "\n".join((case.reason, *remarks(case)))

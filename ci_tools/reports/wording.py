@@ -176,7 +176,7 @@ def carried_phrase(carried: Carried) -> str:
     return f"did not run; carried forward, {age}, and not counted"
 
 
-class Measure(NamedTuple):
+class MetricWording(NamedTuple):
     name: str
     rise: str
     fall: str
@@ -200,50 +200,52 @@ def share_of_work(share: float) -> str:
     return f"{shown:.0%} of the estimated work"
 
 
-def _counted(name: str, things: str) -> Measure:
-    return Measure(name, f"more {things}", f"fewer {things}", "{:.0f}".format, is_count=True)
+def _counted(name: str, things: str) -> MetricWording:
+    return MetricWording(name, f"more {things}", f"fewer {things}", "{:.0f}".format, is_count=True)
 
 
 _MEASURES = {
-    "time_ms": Measure("time", "slower", "faster", _milliseconds),
+    "time_ms": MetricWording("time", "slower", "faster", _milliseconds),
     "dispatch_count": _counted("dispatch count", "dispatches"),
     "spills": _counted("spill count", "register spills"),
     "matrix_instructions": _counted("matrix instruction count", "matrix instructions"),
-    "module_bytes": Measure("module size", "a larger module", "a smaller module", format_bytes),
-    "peak_memory_bytes": Measure(
+    "module_bytes": MetricWording(
+        "module size", "a larger module", "a smaller module", format_bytes
+    ),
+    "peak_memory_bytes": MetricWording(
         "peak memory", "more device memory", "less device memory", format_bytes
     ),
-    "tolerance_used": Measure(
+    "tolerance_used": MetricWording(
         "numeric error", "more numeric error", "less numeric error", _share_of_tolerance
     ),
-    "max_error": Measure("largest error", "a larger error", "a smaller error"),
-    "spec_coverage": Measure(
+    "max_error": MetricWording("largest error", "a larger error", "a smaller error"),
+    "spec_coverage": MetricWording(
         "spec coverage",
         "more spec coverage",
         "less spec coverage",
         share_of_work,
     ),
-    "cosine": Measure("cosine", "a higher cosine", "a lower cosine", "{:.8g}".format),
-    "psnr": Measure("PSNR", "a higher PSNR", "a lower PSNR", "{:.1f} dB".format),
-    "wrong_share": Measure(
+    "cosine": MetricWording("cosine", "a higher cosine", "a lower cosine", "{:.8g}".format),
+    "psnr": MetricWording("PSNR", "a higher PSNR", "a lower PSNR", "{:.1f} dB".format),
+    "wrong_share": MetricWording(
         "share wrong", "more wrong elements", "fewer wrong elements", "{:.3%}".format
     ),
-    "top_k": Measure(
+    "top_k": MetricWording(
         "top-k agreement", "more top-k agreement", "less top-k agreement", "{:.1%}".format
     ),
-    "compile_seconds": Measure(
+    "compile_seconds": MetricWording(
         "compile time", "slower to compile", "faster to compile", "{:.1f} s".format
     ),
-    "compile_cpu_seconds": Measure(
+    "compile_cpu_seconds": MetricWording(
         "compile time", "slower to compile", "faster to compile", "{:.1f} CPU s".format
     ),
 }
 _OF_QUALITY = ("cosine", "psnr", "wrong_share", "top_k")  # a share of these would mean nothing
-_OF_A_MATCHER = Measure("matcher", "", "a spec's matcher no longer fires", is_count=True)
-_OTHER = Measure("a metric", "a metric rose", "a metric fell")
+_OF_A_MATCHER = MetricWording("matcher", "", "a spec's matcher no longer fires", is_count=True)
+_OTHER = MetricWording("a metric", "a metric rose", "a metric fell")
 
 
-def measure_of(metric: str) -> Measure:
+def measure_of(metric: str) -> MetricWording:
     """Return the words for a metric. They are always ours, so they need no escaping."""
     return _OF_A_MATCHER if metric.startswith(MATCHER) else _MEASURES.get(metric, _OTHER)
 

@@ -5,7 +5,7 @@ import random
 import pytest
 import yaml
 
-from ci_tools.regression.accept.suite_file import SuiteFile
+from ci_tools.regression.accept.suite_file import EditableFile
 from ci_tools.util.documents.yaml_reader import parse_yaml_text
 from tests.support.cli import write
 
@@ -62,7 +62,7 @@ def test_random_edits_give_the_value_and_keep_the_comments(flow, newline):
         lines = (line + draw.choice(["", "  # note"]) for line in text.splitlines())
         path = write("s.yaml", "")
         path.write_bytes((newline.join(lines) + draw.choice(["", newline])).encode())
-        source = SuiteFile(path, is_json=False)
+        source = EditableFile(path, is_json=False)
         wanted = edit(draw, source, source.root)
         source.apply()
         assert parse_yaml_text(source.text, path) == wanted, source.diff("s.yaml")

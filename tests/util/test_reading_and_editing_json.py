@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_tools.regression.accept.suite_file import SuiteFile
+from ci_tools.regression.accept.suite_file import EditableFile
 from ci_tools.util.documents.json_reader import parse_json, read_json
 from ci_tools.util.errors import BadFileError
 
@@ -68,7 +68,7 @@ def test_edits_keep_the_rest_of_a_list_and_every_comment(data, count, trailing_c
         f'{{\n  "k": [{",".join(items)}{"," * (trailing_comma and count > 0)}{data.draw(GAPS)}]}}'
     )
     Path("file.json").write_bytes(text.encode())
-    source = SuiteFile(Path("file.json"), is_json=True)
+    source = EditableFile(Path("file.json"), is_json=True)
     span, names = source.root.get("k"), []
     for index in range(count + 1):
         for step in range(data.draw(st.integers(0, 2))):

@@ -96,7 +96,7 @@ def _forall(frame: Frame, operation: Operation) -> Sequence[Any]:
 
 @evaluates("scf.forall.in_parallel")
 def _in_parallel(frame: Frame, operation: Operation) -> None:
-    """Each of its operations inserts a slice into one of the loop's shared tensors."""
+    """Insert each of its operations' slices into one of the loop's shared tensors."""
     for insertion in operation.body:
         source, target = frame.operands(insertion)[:2]
         window = window_of(frame, insertion, target.shape)

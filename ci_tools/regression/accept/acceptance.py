@@ -17,7 +17,7 @@ from ci_tools.regression.accept.findings import (
     why_not_acceptable,
 )
 from ci_tools.regression.accept.json_suites import JsonSuites
-from ci_tools.regression.accept.suite_file import SuiteFile, TextFile
+from ci_tools.regression.accept.suite_file import EditableFile, TextFile
 from ci_tools.regression.accept.yaml_edits import record_goldens, record_outcomes
 from ci_tools.regression.accept.yaml_suite import YamlSuite
 from ci_tools.util import cancel
@@ -45,7 +45,7 @@ class Acceptance:
         self.notes = Notes()
         self.data: list[recording.DataFile] = []
         self._workspace, self._record_from = workspace, record_from
-        self._sources: dict[Path, SuiteFile] = {}
+        self._sources: dict[Path, EditableFile] = {}
         for result in chosen:
             if reason := why_not_acceptable(result):
                 self.notes.decline(result, reason)
@@ -107,11 +107,11 @@ class Acceptance:
                 parse_json(source.text, source.path)  # so that a broken file is never written
         return beside
 
-    def _open(self, finding: Finding, recorded: str) -> SuiteFile:
+    def _open(self, finding: Finding, recorded: str) -> EditableFile:
         path = self._here(Path(recorded), Path(finding.run.workspace))
         if path not in self._sources:
             is_json = finding.case.format in _JSON_FORMATS
-            source = SuiteFile(path, is_json=is_json)
+            source = EditableFile(path, is_json=is_json)
             # Results may come from anywhere, and must not lead us to edit just any file.
             keys = ("config_name", "markers", "mlir", "function_run") if is_json else ("cases",)
             if not any(map(source.root.get, keys)):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import ExpectedFailure, Stage
 from ci_tools.regression.accept.findings import CannotAcceptError, Finding, NewGolden
-from ci_tools.regression.accept.suite_file import SuiteFile, TextFile
+from ci_tools.regression.accept.suite_file import EditableFile, TextFile
 from ci_tools.suites.iree_test_suites import onnx_models, sharktank_models, torch_models
 from ci_tools.suites.iree_test_suites.config import (
     COMPILE_FAILURES,
@@ -28,12 +28,12 @@ _RUN_FAILS = "run_test_expecting_to_fail"
 class JsonSuites:
     """Collects the edits of every file. `open_file` finds one by the path that the results give."""
 
-    def __init__(self, open_file: Callable[[Finding, str], SuiteFile]) -> None:
+    def __init__(self, open_file: Callable[[Finding, str], EditableFile]) -> None:
         self._open = open_file
-        self._lists: dict[tuple[SuiteFile, str], set[str]] = {}  # the names, as they will be
-        self._flags: dict[SuiteFile, bool] = {}
+        self._lists: dict[tuple[EditableFile, str], set[str]] = {}  # the names, as they will be
+        self._flags: dict[EditableFile, bool] = {}
         self._failures = cache(_read_failures)  # as they will be, by the listing file
-        self._narrowed: dict[SuiteFile, None] = {}  # the files for which those have changed
+        self._narrowed: dict[EditableFile, None] = {}  # the files for which those have changed
         self._changes = 0
 
     def record_outcome(self, finding: Finding) -> bool:
@@ -96,7 +96,7 @@ class JsonSuites:
             files.append(file)
         return files
 
-    def _in_config(self, finding: Finding, source: SuiteFile) -> None:
+    def _in_config(self, finding: Finding, source: EditableFile) -> None:
         config, name = finding.case.details["config"], finding.case.details["name"]
         _check_agreement(finding, lambda other: other.case.details.get("config") == config)
         stage = finding.failed_at
@@ -116,7 +116,7 @@ class JsonSuites:
 
         self._narrow(finding, source, is_kept, finding.skus)
 
-    def _in_outcomes(self, finding: Finding, source: SuiteFile, name: str) -> None:
+    def _in_outcomes(self, finding: Finding, source: EditableFile, name: str) -> None:
         """Write the one outcome that an onnx_models config holds for a test."""
         stage, stages_of = finding.failed_at, onnx_models.STAGES_OF
         outcome = next((key for key in stages_of if stage in stages_of[key]), "pass")
@@ -137,7 +137,7 @@ class JsonSuites:
 
         self._narrow(finding, source, is_kept, finding.skus)
 
-    def _in_quality_file(self, finding: Finding, source: SuiteFile) -> None:
+    def _in_quality_file(self, finding: Finding, source: EditableFile) -> None:
         stage, target = finding.failed_at, finding.target
         is_quality = finding.case.details["type"] == "quality"
         is_chip_failure = stage == "compile" and target.backend == "hip"
@@ -166,7 +166,7 @@ class JsonSuites:
     def _narrow(
         self,
         finding: Finding,
-        source: SuiteFile,
+        source: EditableFile,
         is_kept: Callable[[ExpectedFailure], bool],
         skus: tuple[str, ...],
     ) -> None:
@@ -181,7 +181,7 @@ class JsonSuites:
             self._narrowed[source] = None
             self._changes += 1
 
-    def _list(self, source: SuiteFile, key: str) -> set[str]:
+    def _list(self, source: EditableFile, key: str) -> set[str]:
         if (source, key) not in self._lists:
             written = source.root.get(key)
             if written and written.kind != "list":
@@ -197,11 +197,11 @@ class JsonSuites:
             self._changes += 1
 
 
-def _read_failures(source: SuiteFile) -> dict[str, list[ExpectedFailure]]:
+def _read_failures(source: EditableFile) -> dict[str, list[ExpectedFailure]]:
     return read_xfails(xfails_path(source.path))
 
 
-def _update_list(source: SuiteFile, key: str, names: set[str]) -> None:
+def _update_list(source: EditableFile, key: str, names: set[str]) -> None:
     """Put each new name beside the most similar one, which keeps a sorted list sorted."""
     written = source.root.get(key)
     if written is None:

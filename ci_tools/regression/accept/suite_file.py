@@ -101,7 +101,7 @@ class TextFile:
                 shutil.copymode(real, temporary)
 
 
-class SuiteFile(TextFile):
+class EditableFile(TextFile):
     """Takes edits to the spans under `root`, and refuses any that an alias would repeat."""
 
     def __init__(self, path: Path, *, is_json: bool) -> None:
@@ -267,7 +267,7 @@ class SuiteFile(TextFile):
 class _Layout:
     """Works out the splices that add and remove items, laid out as their neighbours are."""
 
-    def __init__(self, source: SuiteFile, comment: str) -> None:
+    def __init__(self, source: EditableFile, comment: str) -> None:
         self._text, self._newline = source.original, source.newline
         self._breaks = list(_LINE_BREAK.finditer(self._text))
         self._line_starts = [0, *(found.end() for found in self._breaks)]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ci_tools.model.case import Case, ExpectedFailure, Golden
 from ci_tools.model.target import Target
 from ci_tools.regression.accept.findings import CannotAcceptError, Finding, NewGolden, Notes
-from ci_tools.regression.accept.suite_file import SuiteFile
+from ci_tools.regression.accept.suite_file import EditableFile
 from ci_tools.regression.accept.yaml_suite import PlacedCase, YamlSuite
 from ci_tools.run.goldens import golden_for
 from ci_tools.suites.export import goldens_entry, xfail_entry
@@ -266,7 +266,7 @@ def _home(suite: YamlSuite, golden: NewGolden) -> tuple[Span, tuple[str, ...]]:
 
 
 def _write(
-    source: SuiteFile,
+    source: EditableFile,
     layer: Span,
     keys: Sequence[str],
     placed: PlacedCase,
@@ -310,7 +310,7 @@ def _change(goldens: list[Golden], change: NewGolden) -> None:
 
 
 def _edit_metric(
-    source: SuiteFile, goldens: Span, before: Sequence[Golden], after: Sequence[Golden]
+    source: EditableFile, goldens: Span, before: Sequence[Golden], after: Sequence[Golden]
 ) -> None:
     metric = after[0].metric
     given = goldens.get(metric)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ci_tools.model.case import Case
 from ci_tools.model.target import Target
 from ci_tools.regression.accept.findings import CannotAcceptError, Finding
-from ci_tools.regression.accept.suite_file import SuiteFile
+from ci_tools.regression.accept.suite_file import EditableFile
 from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.yaml.loader import cases_in
 from ci_tools.toolchain.backends.registry import canonical_name
@@ -38,7 +38,7 @@ class PlacedCase:
 
 
 class YamlSuite:
-    def __init__(self, source: SuiteFile) -> None:
+    def __init__(self, source: EditableFile) -> None:
         self.source = source
         name = source.root.value.get("name")
         self.prefix = f"{source.path.stem if name is None else name}/".removeprefix("/")
