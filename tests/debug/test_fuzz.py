@@ -44,6 +44,7 @@ def test_a_cause_is_reduced_once_and_is_red_until_it_is_known(faulty):
     (finding,) = done.json["findings"]
     assert (done.code, done.json["programs"]) == (1, 3)
     assert (finding["kind"], finding["count"], finding["known"]) == ("compile", 3, False)
+    assert finding["id"] == "compile-refused-0aab9377"  # users' files of known causes hold such ids
     assert "repro.mlir" in Path(finding["suite"]).read_text()
     assert Path(finding["issue"]).read_text().count("= linalg.generic") == 1
     assert list(done.outcomes.values()) == ["fail"]
