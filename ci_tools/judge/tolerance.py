@@ -90,7 +90,12 @@ def needs_both_directions(module: Module, results: Sequence[Tensor]) -> bool:
     """Tell whether one noisy evaluation could miss, by luck, an error that a device may make."""
     if any(is_integer(result.dtype) or result.array.size < ENOUGH for result in results):
         return True
-    return any(
+    return count_quantisations(module) > 0
+
+
+def count_quantisations(module: Module) -> int:
+    """Count the operations that round to whole numbers, or to floats of 8 bits or fewer."""
+    return sum(
         operation.name in _QUANTISING
         or (operation.name == "arith.truncf" and width_of(operation.types[-1].element) <= 8)
         for function in module.operations

@@ -305,3 +305,21 @@ def test_an_argument_whose_memory_iree_reuses_is_a_warning():
     assert case["warnings"] == [
         "input 0 is written in place, although the program does not write it"
     ]
+
+
+@pytest.mark.slow
+def test_the_draft_of_a_quantised_model_also_verifies_each_dispatch():
+    program = """
+    func.func @f(%x: tensor<64xf32>) -> tensor<64xf32> {
+      %scale = arith.constant dense<7.3> : tensor<64xf32>
+      %a = arith.mulf %x, %scale : tensor<64xf32>
+      %b = math.roundeven %a : tensor<64xf32>
+      %c = arith.mulf %b, %scale : tensor<64xf32>
+      %d = math.roundeven %c : tensor<64xf32>
+      %e = arith.mulf %d, %scale : tensor<64xf32>
+      %f = math.roundeven %e : tensor<64xf32>
+      return %f : tensor<64xf32>
+    }"""
+    iree_ci("init", write("model.mlir", program))
+    case = iree_ci("run", "suite.yaml").case
+    assert case["outcome"] == "pass" and case["dispatch_checks"]

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.frontends import FRONTENDS
 from ci_tools.judge.precision import OWN_TYPES
+from ci_tools.judge.tolerance import count_quantisations
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, source_dialect
 from ci_tools.model.case import Case, File, LocalFile, Value, Weights, files_of, label_of
@@ -139,6 +140,13 @@ class Draft:
             self._input_phases[source] = Module.parse(text)
         return self._input_phases[source]
 
+    def _is_quantised(self, case: Case) -> bool:
+        """Tell whether the model quantises in several layers, so that one rounding moves it all."""
+        with suppress(ToolError, UnreadableError):
+            source = self._outline(case.modules[-1].source).source
+            return count_quantisations(self._at_input_phase(source)) > 2
+        return False
+
     def _path_of(self, file: File) -> Path:
         return self._resolve(file).path
 
@@ -236,6 +244,9 @@ class Draft:
         else:
             keys["reference"] = _Noted("auto", "a judge that is independent of the compiler")
             judge = "judged by `reference: auto`"
+            if self._is_quantised(case):
+                note = "quantised layers make the result too noisy to show a small fault"
+                keys["verify"] = _Noted("dispatches", note)
         parts = [f"{len(case.inputs)} of {counted(len(inputs), 'input')} given or found"]
         if random_scopes:
             parts.append("random weights")
