@@ -9,8 +9,6 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from threading import RLock
 from typing import Any, TextIO
 
-from ci_tools.util.secrets import scrub
-
 # The runner takes `::` after any leading whitespace, and the old `##[` anywhere in a line.
 _LINE_START = rb"[\r\n][^!-~\r\n]*"
 _LEADING_COLONS = re.compile(b"(" + _LINE_START + b":):")
@@ -30,8 +28,14 @@ def format_command(name: str, message: str = "", **properties: object) -> str:
     return f"::{name}{' ' if pairs else ''}{pairs}::{_escape(message)}"
 
 
+def _scrubbed(text: str) -> str:
+    from ci_tools.util.secrets import scrub  # slow to import, for --help
+
+    return scrub(text)
+
+
 def _escape(text: str) -> str:
-    return scrub(text).replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    return _scrubbed(text).replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
 class Defuser:
@@ -101,19 +105,20 @@ class _ScrubbedText(io.TextIOWrapper):
     """Data for a script, such as JSON, is scrubbed by its fields and then written as bytes."""
 
     def write(self, text: str, /) -> int:
-        super().write(scrub(text) if isinstance(text, str) else text)
+        super().write(_scrubbed(text) if isinstance(text, str) else text)
         return len(text)
 
 
 @contextmanager
-def guarded_streams() -> Iterator[None]:
+def guarded_streams(*, scrubs: bool = True) -> Iterator[None]:
     """Scrub text, take a closed pipe for no error, and let only `issue` send workflow commands."""
     with ExitStack() as stack:
         for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
             if hasattr(stream, "buffer"):
                 stream.flush()
                 guard: Any = _Guard(stream)
-                text = _ScrubbedText(guard, "utf-8", "backslashreplace", write_through=True)
+                wrapper = _ScrubbedText if scrubs else io.TextIOWrapper
+                text = wrapper(guard, "utf-8", "backslashreplace", write_through=True)
                 stack.enter_context(redirect(text))
         yield
 

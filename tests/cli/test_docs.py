@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [ROOT / name for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")] + MANUAL
 PAGES.append(ROOT / "benchmarks/README.md")
-LONG_PAGES = ("built-in-suites.md", "running.md")
+LONG_PAGES = ("tuning.md", "built-in-suites.md", "running.md")
 # These are checked against the real options below, and their areas' tests run their like.
 NOT_RUN = {
     "GitHub or a git remote": r"comment (?!.*--dry-run)|merge-base|github\.com|nightl|commit:|branch:",

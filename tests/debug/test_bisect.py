@@ -60,6 +60,7 @@ def test_a_list_of_builds_runs_from_the_older_end(suite):
 
 @pytest.mark.network
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_fault_that_a_builds_own_reference_shares_is_found_with_that_of_the_good_end():
     case = {"source": str(CASES / "concat_order.mlir"), "inputs": ["1x2xf32=1 3"]}
     ends = ("--good=installed", "--bad=3.4.0", "--among=3.4.0")

@@ -39,6 +39,7 @@ def test_a_real_miscompile_names_its_pass_and_shows_what_that_changed():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_dispatches_that_are_each_right_blame_the_stream_phase_and_reduction_keeps_that_fault():
     found = triage(case_of("barrier_alias", "4xf32=1 2 3 4"))
 
@@ -67,6 +68,7 @@ def test_a_planted_fault_names_its_pass_and_its_layer():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_wrong_node_of_a_long_onnx_model_is_named():
     onnx = pytest.importorskip("onnx")
     pytest.importorskip("onnxruntime")

@@ -141,6 +141,7 @@ def test_a_compile_that_never_ends_blames_no_pass():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_failing_pass_is_found_amid_megabytes_of_printed_ir():
     script = """
         case "$*" in *.mlir*) if grep -q tanh "$1"; then
@@ -190,6 +191,7 @@ def test_a_failure_is_not_the_same_for_another_operation_or_crash():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_only_a_budget_lets_the_reduction_go_on(monkeypatch):
     monkeypatch.setattr(investigation, "_BRIEF_SECONDS", 0)
     monkeypatch.setattr(investigation, "_BRIEF_FACTOR", 1)

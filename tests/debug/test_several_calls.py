@@ -39,6 +39,7 @@ def test_a_real_miscompile_of_a_write_in_place_is_cut_out_of_its_calls():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_write_in_place_is_compared_even_where_the_reference_shares_the_fault():
     found = triage(suite(REVERSE, inputs=[ROWS, "6x4xf32=-1"], reference="cpu"), "--budget", 0)
 

@@ -221,6 +221,7 @@ def triage_on_a_wrong_gpu(monkeypatch, on_run):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_run_on_a_gpu_holds_its_lease(monkeypatch):
     log = Path("runs.log").absolute()
     witness = f"flock -n {os.environ['IREE_CI_LEASE_DIR']}/* true; echo $? >> {log}"

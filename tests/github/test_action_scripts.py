@@ -39,6 +39,7 @@ def test_inputs_are_split_and_never_run():
 
 
 @pytest.mark.network
+@pytest.mark.exhaustive
 def test_the_action_installs_its_own_checkout_under_a_python_with_a_fixed_rpath(tmp_path):
     """Only the project is installed. Its dependencies are borrowed from this environment."""
     if reason := tool_cache.why_unavailable():

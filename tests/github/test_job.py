@@ -95,6 +95,7 @@ def test_an_edited_source_is_found_in_git_and_two_jobs_times_fail_nothing(github
 
 
 @unpacks_tar
+@pytest.mark.exhaustive
 def test_the_base_is_timed_with_the_toolchain_that_its_run_built(github):
     tools = clocked_tools()
     theirs = {tool.name: f'#!/bin/sh\nexec "{tool}" "$@"\n' for tool in (tools / "tools").iterdir()}

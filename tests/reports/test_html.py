@@ -285,6 +285,7 @@ def test_the_timing_chart_draws_the_pairs_and_labels_close_ticks_apart(show, run
     assert len(set(ticks)) == len(ticks) > 2
 
 
+@pytest.mark.exhaustive
 def test_a_stored_history_and_a_carried_sku(show):
     make_history()
     page = show(Path("history-report"))

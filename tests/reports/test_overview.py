@@ -82,7 +82,7 @@ def test_every_report_gives_the_likely_cause_the_judge_and_the_remedy():
         write(f"{name}.mlir", (CASES / "f16_accumulator.mlir").read_text())
     blind = {"source": "double.mlir", "inputs": ["4xf32=0"]}
     cases = (WRONG, narrow | {"source": "a.mlir"}, narrow | {"source": "b.mlir"}, blind)
-    done = iree_ci("run", suite(*cases, blind | {"inputs": ["4xf32=1"]}), "--quiet")
+    done = iree_ci("run", suite(*cases, blind | {"inputs": ["4xf32=1"]}))
     cause = done.cases["demo/c1"]["likely_cause"]
     assert "f16 accumulator" in cause and done.cases["demo/c0"]["likely_cause"] == ""
     comment = iree_ci("comment", "--dry-run").stdout

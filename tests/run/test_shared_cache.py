@@ -13,6 +13,7 @@ from tests.support.programs import DOUBLE, RIGHT, suite
 
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [3, pytest.param(8, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
 def test_several_jobs_on_one_cache_that_is_being_trimmed(own_cache, server, count):
     source = server.add("/double.mlir", DOUBLE)
     path = suite(

@@ -244,6 +244,7 @@ def test_toy_clip_passes_and_fails_with_one_tensor_altered(corpus):
 
 
 @pytest.mark.network
+@pytest.mark.exhaustive
 def test_minilm_passes_and_then_again_offline_with_no_compile():
     assert iree_ci("run", "models").case["outcome"] == "pass"
     again = iree_ci("run", "models", "--offline").case

@@ -25,6 +25,7 @@ def test_flags_take_the_spelling_of_the_compiler():
 
 @pytest.mark.network
 @pytest.mark.parametrize("release", ["3.1.0", "3.9.0", None])
+@pytest.mark.exhaustive
 def test_old_and_new_flags_compile_for_amd_on_each_release(release):
     flags = [
         "--iree-hip-waves-per-eu=2",

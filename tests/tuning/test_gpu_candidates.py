@@ -53,6 +53,7 @@ def suite():
     return write("unet.yaml", f"cases: [{{id: unet, source: unet.mlir, inputs: [{listed}]}}]")
 
 
+@pytest.mark.exhaustive
 def test_each_kind_gets_a_candidate_whose_matcher_fires_on_the_model(monkeypatch):
     monkeypatch.setattr(tuning, "candidates_for", lambda op: candidates_for(op)[:1])
     done = iree_ci("tune", suite(), "--sku", "mi300x", "--compile-only", "--json")

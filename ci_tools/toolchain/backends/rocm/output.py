@@ -48,10 +48,8 @@ _FEATURES = {
 def fault_in(log: str) -> DeviceFault | None:
     if found := _ABORT.search(log):
         said = _HANDLE.sub("", found[0])[:300]
-        # HIP's own error follows the line only where the process outlived it.
-        return DeviceFault(
-            "crash", f"was aborted by ROCm: {said}", hangs_tools=bool(_ERROR.search(log))
-        )
+        # ROCm does not always abort after saying so, and the plain tool would then wait for ever.
+        return DeviceFault("crash", f"was aborted by ROCm: {said}", hangs_tools=True)
     if re.search(r"HIP runtime library .* not available", log):
         return DeviceFault("setup", f"cannot load {_LIBRARY}. {_how_to_load_hip(log)}")
     if not (found := _ERROR.search(log)):

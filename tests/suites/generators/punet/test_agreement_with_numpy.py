@@ -55,6 +55,7 @@ def mini():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_punet_mini_passes_and_the_same_module_fails_with_wrong_weights(mini):
     done = iree_ci("run", "punet-mini")
     assert (done.code, done.case["outcome"]) == (0, "pass"), done.text
@@ -140,6 +141,7 @@ def suite_of(params):
         "part: transformer, widths: 64, rows: 8, columns: 8, precision: int8, attention: fp8",
     ],
 )
+@pytest.mark.exhaustive
 def test_other_precisions_pass(params):
     done = iree_ci("run", suite_of(params))
     assert done.case["outcome"] == "pass", done.text

@@ -201,6 +201,7 @@ def test_the_cpu_cases_run_against_stand_ins(server, tmp_path, own_cache):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_compiler_takes_every_gpu_flag_and_punet_gets_its_spec(server, own_cache):
     cases = cases_of("sdxl", "mi325x")
     for name, case in cases.items():

@@ -65,6 +65,7 @@ def test_every_matcher_fires_and_compiles(family):
 
 @pytest.mark.network
 @pytest.mark.parametrize("family", SPECS)
+@pytest.mark.exhaustive
 def test_every_matcher_fires_in_the_variant_for_iree_3_9(family):
     suite = suite_for(family, one_of_each(family))
     done = iree_ci("spec", "check", suite, "--sku", SPECS[family][0], "--toolchain", "3.9.0")
