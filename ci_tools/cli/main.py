@@ -89,11 +89,10 @@ def cli() -> None:
 
 
 def invoke(arguments: list[str] | None = None) -> int:
-    """Run a command line and returns its exit code."""
+    """Run a command line and return its exit code."""
     words = sys.argv[1:] if arguments is None else arguments
-    with guarded_streams(
-        scrubs=words not in (["--help"], ["-h"])
-    ):  # which prints only our own text
+    is_help = words in (["--help"], ["-h"])  # which prints only our own text
+    with guarded_streams(scrubs=not is_help):
         try:
             return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)
         except click.ClickException as error:
