@@ -28,9 +28,9 @@ _HIDDEN = (
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that downloads is slow too, so that `-m "not slow"` needs no network."""
+    """Tests that download and exhaustive ones are slow too, so `-m "not slow"` leaves them out."""
     for item in items:
-        if item.get_closest_marker("network"):
+        if item.get_closest_marker("network") or item.get_closest_marker("exhaustive"):
             item.add_marker("slow")
 
 
