@@ -82,13 +82,10 @@ def compare_within(
         share = np.abs(_widened(actual.array) - _widened(expected.array)) / allowed.bound
     worst, place = worst_group(share)
     used = worst / allowed.group_limit
-    # Zeros use at least this much of the allowance of some group.
-    of_zeros = worst_group(np.abs(_widened(expected.array)) / allowed.bound)[0]
-    found = replace(
-        found,
-        tolerance_used=max(found.tolerance_used, used),
-        zeros_would_pass=found.zeros_would_pass and of_zeros <= allowed.group_limit,
-    )
+    found = replace(found, tolerance_used=max(found.tolerance_used, used))
+    if found.zeros_would_pass:  # element by element, but some group may still tell
+        of_zeros = worst_group(np.abs(_widened(expected.array)) / allowed.bound)[0]
+        found = replace(found, zeros_would_pass=of_zeros <= allowed.group_limit)
     if used <= 1:
         return found
     summary = f"{place} as a whole is off by {used:.2g} times what rounding can explain"

@@ -9,10 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from ci_tools.model.tensors.dtypes import fits_npy
-from ci_tools.model.tensors.tensor import Tensor, read_npy
+from ci_tools.model.tensors.tensor import Tensor, read_npy, write_plain_npy
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.util.packages import installed_version
@@ -110,9 +107,7 @@ class Frontend:
     ) -> list[Tensor]:
         """Call the model, working in an empty folder. Raises ToolError if the frontend cannot."""
         for index, tensor in enumerate(inputs):
-            is_plain = fits_npy(tensor.dtype) or tensor.array.dtype.kind in "iu"
-            dtype = tensor.array.dtype.newbyteorder("=") if is_plain else np.dtype("float32")
-            np.save(folder / f"input_{index:04}.npy", tensor.array.astype(dtype))
+            write_plain_npy(tensor, folder / f"input_{index:04}.npy")
         script = _START + self.script + _END
         finished = budget.run([sys.executable, "-P", "-c", script, model, function], folder)
         if not finished.ok:

@@ -1,7 +1,6 @@
 """Reads the IR that the compiler prints between its passes, and shows what a pass changed."""
 
 import difflib
-import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import VALUE
+from ci_tools.util.files import mapped
 
 _BANNER = re.compile(rb"// -----// IR Dump After (.*) //----- //\n")
 # Older releases print `Name (flag)`, and newer ones `Name: flag{options}`.
@@ -64,7 +64,7 @@ def snapshots_in(log: Path) -> list[Snapshot]:
     """
     if not log.stat().st_size:
         return []
-    with log.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with mapped(log) as data:
         banners = [(found[1].decode(), *found.span()) for found in _BANNER.finditer(data)]
         ends = [*(start for _, start, _ in banners[1:]), len(data)]
         return [

@@ -3,11 +3,12 @@
 Nothing here depends on a dialect or on layout, so it also reads what people write.
 """
 
-import mmap
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from ci_tools.util.files import mapped
 
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 VALUE = re.compile(r"%[\w$.-]+(?:#\d+)?")
@@ -145,7 +146,7 @@ def sum_in_16_bits(text: str) -> tuple[int, str] | None:
 
 def source_dialect(path: Path) -> str:
     """Return "onnx", "stablehlo" or "" for a source. Bytecode spells out these names too."""
-    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with mapped(path) as data:
         if data.find(b"torch.onnx_meta.opset_version") >= 0:
             return "onnx"
         names = rb"(?:stablehlo|[cv]hlo)\0" if data[:2] == b"ML" else rb"[ \"](?:stable|c)hlo\.\w"
@@ -155,14 +156,14 @@ def source_dialect(path: Path) -> str:
 def draws_random_numbers(path: Path) -> bool:
     """Return whether a source has an operation whose results differ from runtime to runtime."""
     names = rb"onnx\.(?:Random|Bernoulli|Multinomial)|stablehlo\.rng\b"
-    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with mapped(path) as data:
         return bool(re.search(names, data))
 
 
 def is_plain_text(path: Path) -> bool:
     """Return whether the file is text with no tensor in it, short of a few written-out numbers."""
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        with mapped(path) as text:
             return not any(pattern.search(text) for pattern in _DATA)
     except ValueError:  # it is empty
         return True

@@ -250,6 +250,11 @@ class Case(Frozen, frozen=True):
     def has_expected_values(self) -> bool:
         return bool(self.expect_values or any(call.expect for call in self.sequence))
 
+    @property
+    def is_judged_ahead(self) -> bool:
+        """Tell whether the evaluator or a frontend works out its values while it is built."""
+        return self.reference in ("auto", "onnxruntime")
+
     def judged_by_default(self) -> "Case":
         """Return the case with `reference: auto`, if it has nothing else to compare with."""
         is_settled = self.reference or self.has_expected_values or self.compile_only

@@ -83,7 +83,7 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
         sources.append(source)
         work = partial(_compile, plan, index, source, recorder)
         is_last = index == len(plan.modules) - 1
-        if is_last and is_judged and not outputs and plan.case.reference in ("auto", "onnxruntime"):
+        if is_last and is_judged and not outputs and plan.case.is_judged_ahead:
             judge = partial(judged_values, plan, source, imported, recorder.resolve)
             module, outputs = _compile_and_judge(plan, work, judge)
         else:

@@ -169,7 +169,7 @@ def demands(plan: Plan, built: Built, hashes: Mapping[str, str]) -> str:
 
 
 def _judge_version(case: Case) -> str | None:
-    return judges_identity() if case.reference in ("auto", "onnxruntime") else None
+    return judges_identity() if case.is_judged_ahead else None
 
 
 def _settings_of(struct: Struct, leaving: Collection[str]) -> dict[str, object]:

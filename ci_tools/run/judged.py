@@ -16,8 +16,8 @@ import numpy as np
 from ci_tools.model.case import Case, Frozen, Location, Value
 from ci_tools.model.tensors.archives import NamedTensors
 from ci_tools.model.tensors.tensor import Tensor
-from ci_tools.model.tensors.values import Allowance, Loaded, load_values
-from ci_tools.run.config import Resolve
+from ci_tools.model.tensors.values import Allowance, Loaded
+from ci_tools.run.config import Resolve, load
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.failure import ToolError
@@ -47,15 +47,12 @@ class Script:
 
     @classmethod
     def of(cls, case: Case, resolve: Resolve) -> "Script":
-        def load(values: Sequence[Value]) -> list[Loaded]:
-            return load_values(values, lambda file: resolve(file).path)
-
-        loaded = {name: load([value])[0] for name, value in case.values.items()}
+        loaded = {name: load([value], resolve)[0] for name, value in case.values.items()}
         numbers = set()
         steps = []
         for place, entry in enumerate(case.sequence):
             names = []
-            for index, item in enumerate(load(entry.inputs)):
+            for index, item in enumerate(load(entry.inputs, resolve)):
                 if not (item.tensor or item.use):
                     problem = f"input {index} cannot be {item.argument}"
                     raise ToolError("setup", f"{problem}. Give it a value")
@@ -116,7 +113,7 @@ def read_judged(judged: Artifact, call: Call) -> Expected:
     if judgement.gap or judgement.undefined:
         return Expected([], judgement=judgement)
 
-    def load(name: str) -> Loaded:
+    def tensor_named(name: str) -> Loaded:
         allowance = None
         if limits := judgement.limits.get(name):
             allowance = Allowance(file.read(f"bound {name}").array, *limits)
@@ -124,7 +121,7 @@ def read_judged(judged: Artifact, call: Call) -> Expected:
 
     def named(start: str) -> dict[str, Loaded]:
         names = (name for name in file.names if name.startswith(start))
-        return {name.removeprefix(start): load(name) for name in names}
+        return {name.removeprefix(start): tensor_named(name) for name in names}
 
     results: list[Loaded] = []
     spelt: dict[str, str] = {}

@@ -141,7 +141,7 @@ class Judging:
         write_judged(folder, tensors, allowances, judgement)
 
     def _frontend(self) -> Frontend | None:
-        if len(self.script.steps) > 1 or self.plan.case.calls:
+        if self.plan.case.calls:
             return None  # neither keeps state between calls
         return (
             ONNX_RUNTIME
@@ -214,9 +214,11 @@ class Judging:
 
     def _evaluate_all(self, module: Module) -> _Evaluation:
         exact, evaluator = self._run(module, wide := Precision(), "evaluating in f64")
-        directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
-        is_exact, samples = not wide.has_rounded or self._is_known("is_exact"), []
-        for number, direction in enumerate(() if is_exact else directions, 1):
+        directions: tuple[int, ...] = ()
+        if wide.has_rounded and not self._is_known("is_exact"):
+            directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
+        samples = []
+        for number, direction in enumerate(directions, 1):
             doing = f"deriving the tolerance (evaluation {number} of {len(directions)})"
             try:
                 samples.append(self._run(module, Noisy(direction), doing)[0])

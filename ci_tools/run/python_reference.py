@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from ci_tools.model.case import Case, LocalFile, Location, PythonReference, files_of
-from ci_tools.model.tensors.dtypes import fits_npy, is_integer
-from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.tensor import Tensor, write_plain_npy
 from ci_tools.run.judged import FILE, Script
 from ci_tools.run.plan import Plan
 from ci_tools.run.trace import StageRecorder
@@ -109,13 +107,10 @@ def _spelling_of(case: Case) -> list[object]:
 
 
 def _write_request(request: dict[str, Any], tensors: dict[str, Tensor], folder: Path) -> None:
-    """Write the child's inputs. Plain NumPy has no bf16 or fp8, so those go exactly as f32."""
+    """Write the child's request and its inputs."""
     files = {name: f"input_{index}.npy" for index, name in enumerate(tensors)}
     for name, tensor in tensors.items():
-        array, dtype = tensor.array, tensor.dtype
-        is_known = fits_npy(dtype) or is_integer(dtype) or dtype.startswith("*")
-        native = array.dtype.newbyteorder("=") if is_known else np.dtype("float32")
-        np.save(folder / files[name], array.astype(native, order="C"))
+        write_plain_npy(tensor, folder / files[name])
     (folder / "request.json").write_bytes(msgspec.json.encode(request | {"values": files}))
 
 

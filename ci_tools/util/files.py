@@ -1,6 +1,7 @@
 """Atomic writes, hashes and safe names."""
 
 import hashlib
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+
+
+@contextmanager
+def mapped(path: Path) -> Iterator[mmap.mmap]:
+    """Yield a file's bytes without reading them all. Raises ValueError if it is empty."""
+    with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield data
 
 
 @contextmanager

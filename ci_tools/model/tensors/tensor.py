@@ -13,6 +13,8 @@ from ci_tools.model.tensors.dtypes import (
     TensorType,
     bits_of,
     dtype_name,
+    fits_npy,
+    is_integer,
     is_packed,
     numpy_dtype,
 )
@@ -69,6 +71,14 @@ def write_raw(tensor: Tensor, path: Path) -> None:
         array = array.astype(array.dtype.newbyteorder("<"))
     with path.open("wb") as stream:
         stream.write(np.ascontiguousarray(array).reshape(-1).view("uint8").data)
+
+
+def write_plain_npy(tensor: Tensor, path: Path) -> None:
+    """Write a file for plain NumPy, which has no bf16 or fp8. Those go exactly as f32."""
+    array, dtype = tensor.array, tensor.dtype
+    is_known = fits_npy(dtype) or is_integer(dtype) or dtype.startswith("*")
+    native = array.dtype.newbyteorder("=") if is_known else np.dtype("float32")
+    np.save(path, array.astype(native, order="C"))
 
 
 def read_npy(path: Path, offset: int = 0, label: str = "") -> tuple[Tensor, int]:

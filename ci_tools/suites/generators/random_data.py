@@ -17,6 +17,7 @@ from ci_tools.mlir.interface import parameter_types, parameter_uses
 from ci_tools.model.tensors.archives import write_irpa
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor, write_raw
+from ci_tools.util.files import mapped
 
 Role = Literal["variance", "gain", "step", "offset", "matrix", "index", "zero", "integer"]
 
@@ -113,10 +114,7 @@ def write_weights(params: dict[str, Any], needs: Sequence[Path], path: Path) -> 
 
     By role is needed where there is a variance, of which the harness's draws make NaN.
     """
-    with (
-        needs[0].open("rb") as stream,
-        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text,
-    ):
+    with mapped(needs[0]) as text:
         declared = parameter_types(text)
         kinds = {name: TensorType.parse(kind) for name, kind in declared}
         roles = _roles_of(kinds, text) if params.get("by_role") else {}
