@@ -14,14 +14,7 @@ from ci_tools.cli import commands
 from ci_tools.cli.base import Command, Section
 from ci_tools.reports.streams import guarded_streams, in_actions
 from ci_tools.util import cancel
-from ci_tools.util.errors import (
-    CancelledError,
-    CiError,
-    ExitCode,
-    describe_encoding_error,
-    describe_os_error,
-    suggest,
-)
+from ci_tools.util.errors import CancelledError, CiError, ExitCode, as_ci_errors, suggest
 
 
 class _Commands(click.Group):
@@ -94,17 +87,14 @@ def invoke(arguments: list[str] | None = None) -> int:
     is_help = words in (["--help"], ["-h"])  # which prints only our own text
     with guarded_streams(scrubs=not is_help):
         try:
-            return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)
+            with as_ci_errors():
+                return int(cli.main(arguments, "iree-ci", standalone_mode=False) or ExitCode.OK)
         except click.ClickException as error:
             return _report(error, error.format_message(), ExitCode.USAGE)
         except (CancelledError, click.Abort) as error:
             return _report(error, "interrupted", ExitCode.INTERRUPTED)
         except CiError as error:
             return _report(error, f"error: {error}", error.exit_code)
-        except OSError as error:
-            return _report(error, f"error: {describe_os_error(error)}", ExitCode.INFRASTRUCTURE)
-        except UnicodeEncodeError as error:
-            return _report(error, f"error: {describe_encoding_error(error)}", ExitCode.USAGE)
         except Exception as error:
             message = f"{traceback.format_exc()}This is a bug in iree-ci. Please report it."
             return _report(error, message, ExitCode.BUG)

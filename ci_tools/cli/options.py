@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,9 @@ from ci_tools.cli.base import Building, Choosing, Comparing, Fetching, Running, 
 from ci_tools.util.shipped import built_in_suites
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# Where the relative paths inside a value start. iree-ci.toml sets its own folder.
+paths_start = ContextVar("paths_start", default=Path())
 
 FILE = click.Path(dir_okay=False, exists=True, resolve_path=True)
 FOLDER = click.Path(file_okay=False, exists=True, resolve_path=True)
@@ -99,6 +103,10 @@ def is_version(text: str) -> bool:
     return bool(re.fullmatch(r"v?[0-9][0-9.]*(rc[0-9]+)?", text))
 
 
+def _absolute(path: str | Path) -> Path:
+    return (paths_start.get() / path).absolute()
+
+
 def _toolchain(text: str) -> str:
     is_folder = text and not is_version(text) and Path(text).is_dir()
     is_tar = re.search(r"\.(tar(\.\w+)?|tgz)$", text) and Path(text).is_file()
@@ -108,14 +116,14 @@ def _toolchain(text: str) -> str:
 def _compile_flag(text: str) -> str:
     from ci_tools.toolchain.flags import anchored
 
-    return anchored(text, Path.cwd())
+    return anchored(text, _absolute("."))
 
 
 def _mirror(text: str) -> str:
     """Make a replacement that is a folder absolute, so that repro commands work anywhere."""
     prefix, sign, replacement = text.partition("=")
     if replacement and "://" not in replacement:
-        replacement = f"{Path(replacement).resolve()}{'/' if prefix.endswith('/') else ''}"
+        replacement = f"{_absolute(replacement).resolve()}{'/' if prefix.endswith('/') else ''}"
     return prefix + sign + replacement
 
 
@@ -151,9 +159,9 @@ def _anchored(word: str) -> str:
     """Make a path in a word absolute, since tools run in a scratch folder."""
     flag, sign, value = word.rpartition("=")
     is_path = value.startswith(("./", "../")) or (
-        not {"/", "."}.isdisjoint(value) and os.path.exists(value)  # noqa: PTH110 (long words)
+        not {"/", "."}.isdisjoint(value) and os.path.exists(_absolute(value))  # noqa: PTH110 (long words)
     )
-    return f"{flag}{sign}{Path(value).absolute()}" if is_path else word
+    return f"{flag}{sign}{_absolute(value)}" if is_path else word
 
 
 suites = click.argument("suites", metavar="[SUITE]...", nargs=-1, shell_complete=_complete_suites)
@@ -266,7 +274,7 @@ compiling = group(
         "--reference-python",
         cls=Running,
         # Not resolved, since a virtual environment's python is a link to the system's.
-        type=lambda text: str(Path(text).expanduser().absolute()),
+        type=lambda text: str(_absolute(Path(text).expanduser())),
         metavar="PATH",
         help="The Python, or its environment, for references. Default: the suite's, or ours.",
     ),

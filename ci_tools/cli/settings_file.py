@@ -18,7 +18,7 @@ import click
 from click.core import ParameterSource
 
 from ci_tools.cli.base import Command, Setting
-from ci_tools.cli.options import is_version
+from ci_tools.cli.options import is_version, paths_start
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.util.documents.text import read_text
@@ -160,7 +160,7 @@ def _from_file(options: Mapping[str, click.Parameter], given: Mapping[str, Any])
     if preset:
         layers.insert(0, presets[preset])
     typed = {
-        name
+        name: value
         for name, value in given.items()
         if value != () and context.get_parameter_source(name) is not ParameterSource.DEFAULT
     }
@@ -182,7 +182,7 @@ def _checked(settings: list[_Assignment], context: click.Context) -> dict[str, _
                 fix = "The keys are `suites` and the long options in `iree-ci run --help`."
             raise setting.error(f"no such setting. {fix}")
         options = known[setting.key]
-        option = next(filter(_takes_many, options), options[0])  # `matrix` takes several SKUs
+        option = next(filter(takes_many, options), options[0])  # `matrix` takes several SKUs
         _check(setting, option, context)
         if (first := found.setdefault(keys_of(option)[0], setting)) is not setting:
             raise setting.error(f"this is another name for {first.key}. Give one.")
@@ -192,14 +192,15 @@ def _checked(settings: list[_Assignment], context: click.Context) -> dict[str, _
 def _in_force(
     options: Mapping[str, click.Parameter],
     layers: Iterable[dict[str, _Assignment]],
-    typed: set[str],
+    typed: Mapping[str, Any],
 ) -> list[tuple[click.Parameter, _Assignment]]:
     """Return the settings that nothing above them has replaced. `layers` are strongest first."""
 
     def displaced_by(names: Iterable[str]) -> set[str]:
         return {other for name in names for other in _DISPLACES.get(name, ())}
 
-    taken = typed | displaced_by(typed)
+    turned_on = {name for name, value in typed.items() if value is not False}
+    taken = typed.keys() | displaced_by(turned_on)
     chosen: dict[str, tuple[click.Parameter, _Assignment]] = {}
     for layer in layers:
         own = {
@@ -214,7 +215,7 @@ def _in_force(
     # A workflow supplies the baseline. A local run has none, so it ignores how to compare.
     can_compare = any(option.name == "baseline" for option in options.values())
     comparing = set(BaselineOptions.__struct_fields__)
-    if can_compare and "baseline" not in chosen and not typed & comparing:
+    if can_compare and "baseline" not in chosen and not turned_on & comparing:
         return [pair for name, pair in chosen.items() if name not in comparing]
     return list(chosen.values())
 
@@ -291,8 +292,16 @@ def keys_of(option: click.Parameter) -> list[str]:
     return long_names or [str(option.name), *(name.lstrip("-") for name in option.opts)]
 
 
-def _takes_many(option: click.Parameter) -> bool:
+def takes_many(option: click.Parameter) -> bool:
     return option.multiple or option.nargs == -1
+
+
+def takes_numbers(option: click.Parameter) -> bool:
+    return _is_numeric(option) or (isinstance(option, Setting) and option.takes_number)
+
+
+def _is_numeric(option: click.Parameter) -> bool:
+    return isinstance(option.type, click.types.IntParamType | click.types.FloatParamType)
 
 
 def _check(setting: _Assignment, option: click.Parameter, context: click.Context) -> None:
@@ -309,11 +318,13 @@ def _check(setting: _Assignment, option: click.Parameter, context: click.Context
 def _value_of(setting: _Assignment, option: click.Parameter, context: click.Context) -> Any:
     """Return what the option would hold, had the setting been typed in the file's own folder."""
     words = [_anchored(word, setting, option, context) for word in _words(setting, option)]
+    earlier = paths_start.set(setting.file.parent)
     try:
-        with contextlib.chdir(setting.file.parent):
-            return option.process_value(context, words if _takes_many(option) else words[0])
+        return option.process_value(context, words if takes_many(option) else words[0])
     except click.BadParameter as error:
         raise setting.error(f"{error.message} Paths start at this file's folder.") from None
+    finally:
+        paths_start.reset(earlier)
 
 
 def _words(setting: _Assignment, option: click.Parameter) -> list[Any]:
@@ -326,14 +337,12 @@ def _words(setting: _Assignment, option: click.Parameter) -> list[Any]:
     if isinstance(option, Setting) and option.takes_table and isinstance(value, dict):
         value = [f"{name}={_right_side(labels, setting)}" for name, labels in value.items()]
     items = value if isinstance(value, list) else [value]
-    if isinstance(value, list) and not _takes_many(option) and len(items) != 1:
+    if isinstance(value, list) and not takes_many(option) and len(items) != 1:
         raise setting.error(f"this takes one value here. Choose one, or give {option.opts[-1]}.")
-    is_numeric = isinstance(option.type, click.types.IntParamType | click.types.FloatParamType)
-    kinds: tuple[type, ...] = (int, float) if is_numeric else (str,)
-    if isinstance(option, Setting) and option.takes_number:
-        kinds = (int, float, str)
+    is_numeric = _is_numeric(option)
     for item in items:
-        if type(item) not in kinds or "\0" in str(item):
+        is_text = isinstance(item, str) and "\0" not in item and not is_numeric
+        if not (is_text or (type(item) in (int, float) and takes_numbers(option))):
             wanted = "a number, with no quotes" if is_numeric else "text in quotes"
             raise setting.error(f"write {wanted}, and not {item!r}.")
     return [str(item) for item in items]

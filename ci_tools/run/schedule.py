@@ -110,7 +110,7 @@ class _Schedule:
         finally:
             for pool in list(self._pools.values()):
                 pool.shutdown(wait=not cancel.is_requested(), cancel_futures=True)
-        self._wind_down()
+            self._wind_down()
         states = list(self._states)
         for place in () if self._stop.is_set() else self._unreported:
             states[place] = states[place].failed(CancelledError())

@@ -1,7 +1,8 @@
 """Errors that the user can act on. Anything else that reaches the command line is our bug."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 
@@ -61,6 +62,17 @@ class UndiagnosedError(InfrastructureError):
 
 class CancelledError(BaseException):
     """The run was interrupted. Not an Exception, so that no handler takes it for a verdict."""
+
+
+@contextmanager
+def as_ci_errors() -> Iterator[None]:
+    """Turn the errors of the system that a user can act on into our own."""
+    try:
+        yield
+    except OSError as error:
+        raise InfrastructureError(describe_os_error(error)) from None
+    except UnicodeEncodeError as error:
+        raise UsageError(describe_encoding_error(error)) from None
 
 
 def suggest(word: str, choices: Iterable[str], most_listed: int = 30) -> str:

@@ -6,10 +6,13 @@ from functools import cache
 from ci_tools.util.errors import InfrastructureError
 
 
-@cache
 def installed_version(module: str) -> str | None:
-    if importlib.util.find_spec(module) is None:
-        return None
+    # That it is missing is not remembered, since a notebook may install it and try again.
+    return _version_of(module) if importlib.util.find_spec(module) else None
+
+
+@cache
+def _version_of(module: str) -> str:
     from importlib import metadata  # slow to import
 
     try:

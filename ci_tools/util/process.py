@@ -8,8 +8,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -296,9 +296,12 @@ def _end_child(child: subprocess.Popen[bytes]) -> None:
 
 
 class _Reaper:
+    """Our end of the watchdog, which starts with the first child."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._users = 0
 
     def start(self) -> None:
         with self._lock:
@@ -313,9 +316,25 @@ class _Reaper:
             )
 
     def tell(self, sign: str, group: int) -> None:
-        assert self._process and self._process.stdin
-        with suppress(OSError):
-            self._process.stdin.write(f"{sign}{group}\n".encode())
+        with self._lock, suppress(OSError):
+            if self._process and self._process.stdin:
+                self._process.stdin.write(f"{sign}{group}\n".encode())
+
+    @contextmanager
+    def leaving_no_process(self) -> Iterator[None]:
+        """End every child, and the watchdog too, once no thread is inside such a block."""
+        with self._lock:
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._process and not self._users:
+                    ending, self._process = self._process, None
+                    # A fork of the host program may hold the pipe open, so closing it is no sign.
+                    ending.communicate(reaper.QUIT)
 
 
 _REAPER = _Reaper()
+leaving_no_process = _REAPER.leaving_no_process

@@ -8,6 +8,8 @@ import signal
 import sys
 from contextlib import suppress
 
+QUIT = b"quit\n"  # it then does as if its parent had died
+
 
 def kill_session(leader: int) -> None:
     """Kill the leader's group, and any group that a launcher such as mirage has split off."""
@@ -23,6 +25,8 @@ def kill_session(leader: int) -> None:
 def watch() -> None:
     groups: set[int] = set()
     for line in sys.stdin.buffer:
+        if line == QUIT:
+            break
         (groups.add if line.startswith(b"+") else groups.discard)(int(line[1:]))
     for group in groups:
         kill_session(group)

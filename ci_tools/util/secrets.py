@@ -9,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote
@@ -51,8 +52,15 @@ _PROSE = frozenset((
 ))  # fmt: skip
 _AS_WRITTEN = frozenset(("case",))  # the suite's own words, which are not prose
 
-_variables: dict[str, str] = {}  # the name of each value that was passed by name
-_others: set[str] = set()
+
+@dataclasses.dataclass(frozen=True)
+class _Secrets:
+    variables: dict[str, str]  # the name of each value that was passed by name
+    others: set[str]
+
+
+_OF_THE_PROCESS = _Secrets({}, set())
+_known = ContextVar("secrets", default=_OF_THE_PROCESS)
 
 
 def is_secret(name: str) -> bool:
@@ -62,21 +70,22 @@ def is_secret(name: str) -> bool:
 
 def conceal_variable(name: str, value: str) -> None:
     """Have the value replaced by `${name}` in all text from now on."""
-    _variables[value] = name
+    _known.get().variables[value] = name
     conceal_credentials_in(value)
 
 
 def conceal_credentials_in(text: str) -> None:
     """Note those in a URL or a flag, which a tool or a server may repeat on their own."""
-    _others.update(_SECRET_FLAG.findall(text))
+    others = _known.get().others
+    others.update(_SECRET_FLAG.findall(text))
     for login in _LOGIN.findall(text):
         user, _, password = login[:-1].partition(":")
-        _others.update(part for part in (password, unquote(password), user) if len(part) >= 16)
-        _others.update(filter(_is_credential, (password, unquote(password))))
+        others.update(part for part in (password, unquote(password), user) if len(part) >= 16)
+        others.update(filter(_is_credential, (password, unquote(password))))
     for _, query in _QUERY.findall(text):
         for name, _, value in (pair.partition("=") for pair in query.split("&")):
             if len(value) >= 8 and (is_secret(name) or re.search(r"(?i)sig|key", name)):
-                _others.update((value, unquote(value)))
+                others.update((value, unquote(value)))
 
 
 def with_variables(text: str, variables: Mapping[str, str]) -> str:
@@ -85,9 +94,8 @@ def with_variables(text: str, variables: Mapping[str, str]) -> str:
 
 
 def forget_secrets() -> None:
-    """Start afresh, for another command in the same process."""
-    _variables.clear()
-    _others.clear()
+    """Start afresh, for another run in the same process. Runs on other threads keep theirs."""
+    _known.set(_Secrets({}, set()))
 
 
 def is_withheld(url: str) -> bool:
@@ -179,7 +187,8 @@ class _Scrubber:
 
 def _current() -> _Scrubber:
     tokens = tuple((os.environ[name], name) for name in os.environ if _holds_credential(name))
-    return _scrubber_for(tokens, tuple(_variables.copy().items()), frozenset(_others))
+    known = _known.get()
+    return _scrubber_for(tokens, tuple(known.variables.copy().items()), frozenset(known.others))
 
 
 @lru_cache(maxsize=1)

@@ -9,9 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import IREE_CI
+from tests.support.cli import IREE_CI, write
+from tests.support.programs import DOUBLE
 
 ROOT = Path(__file__).parents[2]
+OWN_TEST = """
+from ci_tools import api
+
+def test_own():
+    assert api.__file__.startswith("{site}")
+    api.check("double.mlir", inputs=["4xf32=1 2 3 4"])
+"""
 
 
 def output_of(*argv, **more):
@@ -31,3 +39,9 @@ def test_the_wheel_holds_the_suites_and_specs_and_runs_from_anywhere(tmp_path):
     assert spec.startswith(f"{tmp_path}/site/ci_tools/")
     assert "1 pass" in output_of(IREE_CI, "run", "--only", "smoke/softmax", **installed)
     assert Path("iree-ci-results/report.html").stat().st_size
+
+    # pytest finds the plug-in by the wheel's entry point.
+    write("user/test_own.py", OWN_TEST.format(site=tmp_path / "site"))
+    write("user/double.mlir", DOUBLE)
+    words = ("-m", "pytest", "--iree-suite", "smoke", "-k", "softmax or own", "--assert=plain")
+    assert "2 passed" in output_of(sys.executable, *words, cwd="user", **installed)
