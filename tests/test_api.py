@@ -151,6 +151,13 @@ def test_an_unchecked_model_is_no_pass(keywords):
         api.check("double.mlir", [X], **keywords)
 
 
+def test_zeros_that_give_zeros_are_unchecked_unless_that_is_what_is_expected():
+    zeros = np.zeros_like(X)
+    with pytest.raises(AssertionError, match="unchecked"):
+        api.check("double.mlir", [zeros])
+    api.check("double.mlir", [zeros], expect=[zeros])
+
+
 def test_a_second_check_into_one_folder_has_its_own_inputs():
     api.check("double.mlir", [X], [2 * X], out="results")
     with pytest.raises(AssertionError, match="fail at compare"):
