@@ -265,19 +265,20 @@ specs = group(
     ),
     flag("--no-spec", cls=Building, help="Compile untuned, even where a spec is required."),
 )
+reference_python = path_option(
+    "--reference-python",
+    cls=Running,
+    # Not resolved, since a virtual environment's python is a link to the system's.
+    type=lambda text: str(_absolute(Path(text).expanduser())),
+    metavar="PATH",
+    help="The Python or environment for modules and references. Default: the suite's, or ours.",
+)
 compiling = group(
     sku,
     toolchain,
     compile_flag,
     specs,
-    path_option(
-        "--reference-python",
-        cls=Running,
-        # Not resolved, since a virtual environment's python is a link to the system's.
-        type=lambda text: str(_absolute(Path(text).expanduser())),
-        metavar="PATH",
-        help="The Python, or its environment, for references. Default: the suite's, or ours.",
-    ),
+    reference_python,
     network,
     jobs,
     timeout,

@@ -160,6 +160,12 @@ def draws_random_numbers(path: Path) -> bool:
         return bool(re.search(names, data))
 
 
+def takes_or_holds_f64(path: Path) -> bool:
+    """Return whether a function's signature or a global of a PyTorch export has f64 elements."""
+    with mapped(path) as text:
+        return bool(re.search(rb"(func\.func|util\.global) [^\n]*f64>", text))
+
+
 def is_plain_text(path: Path) -> bool:
     """Return whether the file is text with no tensor in it, short of a few written-out numbers."""
     try:

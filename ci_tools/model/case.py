@@ -1,7 +1,7 @@
 """A case: what every suite format loads into. It is plain data, so results and bundles hold it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeGuard, TypeVar, get_args
 
 from msgspec import Struct, structs
 
@@ -41,6 +41,14 @@ class GeneratedFile(Frozen, frozen=True, tag="generated"):
 
 
 File = LocalFile | RemoteFile | GeneratedFile
+
+# The recipe that exports the PyTorch module in the first file that it needs, and what it makes.
+TORCH_EXPORT = "torch"
+EXPORTED_FILES = ("model.mlir", "weights.safetensors", "inputs.safetensors")
+
+
+def is_exported(file: File | None) -> TypeGuard[GeneratedFile]:
+    return isinstance(file, GeneratedFile) and file.recipe == TORCH_EXPORT
 
 
 class Value(Frozen, frozen=True):

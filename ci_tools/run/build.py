@@ -10,7 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ci_tools.model.case import Module, PythonReference, label_of
+from ci_tools.mlir.syntax import takes_or_holds_f64
+from ci_tools.model.case import Module, PythonReference, is_exported, label_of
 from ci_tools.model.results import Kernel
 from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.commands import compile_command
@@ -28,9 +29,11 @@ from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.flags import DEMOTE_F64
 from ci_tools.util import cancel
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.files import key_of
+from ci_tools.util.flags import flag_value
 from ci_tools.util.packages import require_onnx
 from ci_tools.util.workers import Workers
 
@@ -133,6 +136,7 @@ def judged_values(
         [(scope, file.sha256) for scope, file in weights],
         (case.function, input_hashes(plan.case, resolve), judges_identity()),
         bool(plan.config.toolchain.find("iree-opt")),  # ONNX Runtime needs it for an imported file
+        plan.config.export(module.source).key if is_exported(module.source) else None,
     )
 
     def write(folder: Path) -> None:
@@ -174,6 +178,9 @@ def untuned_job(
     """Return a job for `source` with that module's flags, as this release spells them."""
     planned, resolve = plan.modules[index], resolve or plan.config.resolve
     flags, _ = plan.config.toolchain.adapted(planned.flags)
+    is_module = is_exported(planned.module.source) and not flag_value(flags, DEMOTE_F64)
+    if is_module and takes_or_holds_f64(source.path):
+        flags = (*flags, f"{DEMOTE_F64}=false")
     files = {name: resolve(file) for name, file in planned.module.flag_files.items()}
     return CompileJob(source, flags, files)
 

@@ -4,18 +4,19 @@ import hashlib
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from ci_tools.model.case import Case, File, Frozen, Location, Skip, Stage
+from ci_tools.model.case import Case, File, Frozen, GeneratedFile, Location, Skip, Stage
 from ci_tools.model.dispatches import DispatchRecord
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.results import Bundled, Cause, Kernel, SpecRecord, ToolchainRecord
 from ci_tools.model.target import Target
+from ci_tools.run.torch_export import TorchExport
 from ci_tools.toolchain.backends.cpu import cpu_features
 from ci_tools.toolchain.backends.machine import Machine
 from ci_tools.toolchain.backends.registry import target_named
@@ -90,6 +91,8 @@ class BundledCase(Frozen, frozen=True):
     dispatches: BundledDispatches = BundledDispatches()
     reference_outputs: str | None = None  # a Python reference's, so the runner needs no PyTorch
     recipes: tuple[ModuleRecipe, ...] = ()  # in place of all that the compiler made
+    # The files of its PyTorch export, by `export_key`. One that is left out has its name too.
+    exported: dict[str, str] = {}
 
 
 class BundleIndex(Frozen, frozen=True):
@@ -116,9 +119,16 @@ class Members:
         self.paths: dict[str, Path] = {}
 
     def add(self, file: Artifact) -> str:
-        name = f"files/{file.sha256[:24]}/{safe_name(file.path.name)}"
-        self.paths[name] = file.path
+        self.paths[name := member_name(file)] = file.path
         return name
+
+
+def member_name(file: Artifact) -> str:
+    return f"files/{file.sha256[:24]}/{safe_name(file.path.name)}"
+
+
+def export_key(file: GeneratedFile) -> str:
+    return key_of(scrubbed(file))
 
 
 @dataclass(frozen=True)
@@ -149,6 +159,23 @@ class Bundle:
             f"{path} may hold weights, so it is not in the bundle, and this checkout lacks it or "
             "has another. Set the workflow's input lfs, or upload-weights to send it along."
         )
+
+    def exported(self, file: GeneratedFile, export: Callable[[], TorchExport]) -> Artifact:
+        """Return a file of a PyTorch export. One that was left out is exported again here."""
+        key = export_key(file)
+        name = next((case.exported[key] for case in self.index.cases if key in case.exported), "")
+        if name in self._entry.manifest.files:
+            return self.artifact(name)
+        fix = "Set the workflow's input upload-weights to send them along."
+        try:
+            again = export().file(file.name)
+        except InfrastructureError as error:
+            problem = "the bundle leaves out the module's weights, so it is exported again here"
+            raise InfrastructureError(f"{problem}. {fix} Or: {error}") from None
+        if name and member_name(again) != name:
+            problem = "the bundle leaves out the module's weights, and here it exports differently"
+            raise InfrastructureError(f"{problem}. {fix}")
+        return again
 
     def artifact(self, name: str) -> Artifact:
         if name not in self._entry.manifest.files:

@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_tools import __version__
-from ci_tools.model.case import Case, label_of
+from ci_tools.mlir.syntax import is_plain_text
+from ci_tools.model.case import Case, files_of, is_exported, label_of
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.model.target import Target
@@ -27,7 +28,13 @@ from ci_tools.run.runner import begin_run, ended, with_repro
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder
-from ci_tools.run.weights import embeds_weights, is_onnx, may_write_weights, public_files
+from ci_tools.run.weights import (
+    embeds_weights,
+    is_onnx,
+    may_write_weights,
+    names_weights,
+    public_files,
+)
 from ci_tools.toolchain.backends.cpu import cpu_features
 from ci_tools.toolchain.backends.registry import TARGETS
 from ci_tools.toolchain.cache.artifacts import Artifact, is_url
@@ -199,7 +206,27 @@ def _bundled(
         control=members.add(control) if control else None,
         dispatches=built.dispatches.bundled(members),
         recipes=recipes,
+        exported=_exported(state, members, with_weights),
     )
+
+
+def _exported(state: CaseState, members: bundle.Members, with_weights: bool) -> dict[str, str]:
+    """Add what a PyTorch module was exported as, so that the runner needs no PyTorch."""
+    case, names = state.plan.case, {}
+    if repr(source := case.modules[0].source) not in state.trace.artifacts:
+        return {}  # the export failed, or the case was skipped
+    is_open = with_weights or not names_weights(case)
+    for file in filter(is_exported, files_of(case)):
+        artifact = state.plan.config.resolve(file)
+        names[bundle.export_key(file)] = bundle.member_name(artifact)
+        if file == source:
+            travels = is_open or is_plain_text(artifact.path)
+        else:
+            is_weights = any(file == weights.file for weights in case.weights)
+            travels = not case.compile_only and (is_open or not is_weights)
+        if travels:
+            members.add(artifact)
+    return names
 
 
 def _unlike_skus(

@@ -6,21 +6,24 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from ci_tools.model.case import File, GeneratedFile, LocalFile, Value
+from ci_tools.model.case import File, GeneratedFile, LocalFile, Value, is_exported
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import CaseResult, RunRecord
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.values import Loaded, load_values
 from ci_tools.run.bundle_format import Bundle, bundle_target, open_bundle
+from ci_tools.run.torch_export import TorchExport, export_module
+from ci_tools.run.user_python import UserPython
 from ci_tools.suites.generators.recipes import generate
 from ci_tools.toolchain.backends.cpu import usable_cores
 from ci_tools.toolchain.backends.machine import DevicePool, Machine, SimulatedMachine
+from ci_tools.toolchain.budget import DEFAULT_TIMEOUT_SECONDS, Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, ArtifactStore
 from ci_tools.toolchain.cache.store import Cache, cache_folder
 from ci_tools.toolchain.cache.upkeep import sweep
@@ -28,7 +31,7 @@ from ci_tools.toolchain.flags import files_read_by
 from ci_tools.toolchain.locate import locate
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker.pool import WorkerPool
-from ci_tools.util.environment import passed_by_name, variables_of
+from ci_tools.util.environment import for_the_compiler, passed_by_name, variables_of
 from ci_tools.util.errors import UsageError
 from ci_tools.util.secrets import conceal_credentials_in, with_variables
 
@@ -128,13 +131,28 @@ class Config:
         """Return the files that --compile-flag reads. Their paths are absolute already."""
         return files_read_by(self.options.compile_flag, Path("/"))
 
-    def resolve(self, file: File) -> Artifact:
-        """Fetch, generate or just check a file."""
+    def resolve(self, file: File, budget: Budget | None = None) -> Artifact:
+        """Fetch, generate, export or just check a file."""
+        if is_exported(file):
+            export = partial(self.export, file, budget)
+            return self.bundle.exported(file, export) if self.bundle else export().file(file.name)
         if isinstance(file, GeneratedFile):
             return generate(file, [self.resolve(need) for need in file.needs], self.cache)
         if self.bundle and isinstance(file, LocalFile):
             return self.bundle.local_file(file.path, self.cache) or self.store.get(file)
         return self.store.get(file)
+
+    def export(self, file: GeneratedFile, budget: Budget | None = None) -> TorchExport:
+        """Return the export of a PyTorch module that this file is part of."""
+        needs = [self.resolve(need) for need in file.needs]
+        python = UserPython(
+            needs[0].path,
+            file.params["name"],
+            self.options.reference_python or file.params["environment"],
+            for_the_compiler(file.params["env"] | self.variables),
+        )
+        budget = budget or Budget(self.options.timeout or DEFAULT_TIMEOUT_SECONDS)
+        return export_module(python, needs, self.cache, budget)
 
 
 def load(values: Sequence[Value], resolve: Resolve) -> list[Loaded]:

@@ -19,6 +19,7 @@ from ci_tools.model.case import (
     GeneratedFile,
     LocalFile,
     PythonReference,
+    is_exported,
     label_of,
     map_files,
 )
@@ -118,6 +119,7 @@ def case_identity(plan: Plan, resolve: Resolve) -> CaseIdentity:
         [file.sha256 for file in (*specs, *companions)],
         _named_at_run(plan),
         _judge_version(plan.case),
+        *_exports(plan),
     )
     return CaseIdentity(key, specs, companions)
 
@@ -165,7 +167,16 @@ def demands(plan: Plan, built: Built, hashes: Mapping[str, str]) -> str:
     bundle = plan.config.bundle
     compiler = case.verify and (bundle.index if bundle else plan.config.toolchain.compiler_digest)
     judges = ([file.sha256 for file in judged_by], compiler, _judge_version(case), own_code())
-    return key_of(asked, plan.timeout, judges)
+    return key_of(asked, plan.timeout, judges, *_exports(plan))
+
+
+def _exports(plan: Plan) -> list[object]:
+    """Hash all that a PyTorch module was exported from, or else the bundle's record of it."""
+    if not is_exported(source := plan.case.modules[0].source):
+        return []
+    if bundled := plan.config.bundle and plan.config.bundle.built.get(plan.case.id):
+        return [bundled.exported, bundled.reference_outputs]
+    return [plan.config.export(source).key]
 
 
 def _judge_version(case: Case) -> str | None:

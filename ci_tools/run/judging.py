@@ -27,12 +27,14 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, reading, source_dialect
-from ci_tools.model.case import GeneratedFile, Location
+from ci_tools.model.case import GeneratedFile, Location, is_exported
 from ci_tools.model.tensors.dtypes import TensorError, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance
 from ci_tools.run.judged import Judgement, Script, write_judged
 from ci_tools.run.plan import Plan
+from ci_tools.run.torch_export import TorchExport
+from ci_tools.run.torch_judging import ask_pytorch
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
@@ -43,6 +45,8 @@ from ci_tools.util import cancel
 EVALUATOR = "the NumPy evaluator"
 _TIE_BREAK_SECONDS = 20  # ONNX's reference is plain Python, and only a small model finishes
 _OTHER_JUDGES = "Give `expect`, or a Python `reference`"
+_IS_RANDOM = "nothing judged its values, since it draws random numbers. Give `expect`"
+_EVALUATED_ELEMENTS = 3e7  # in a PyTorch module's tensors; above this, PyTorch judges alone
 
 
 @dataclass
@@ -80,6 +84,8 @@ class Judging:
 
     def write(self, folder: Path) -> None:
         """Write the judged values into a folder. Raises TimeoutError, which must not be cached."""
+        if is_exported(source := self.plan.case.modules[-1].source):
+            return self._write_by_pytorch(self.plan.config.export(source), folder)
         frontend = self._frontend()
         if self.plan.case.reference == "onnxruntime":
             try:
@@ -89,8 +95,7 @@ class Judging:
                 raise ToolError("setup", problem, error.log) from None
             return write_judged(folder, given, {}, Judgement(_name_of(ONNX_RUNTIME)))
         if frontend and draws_random_numbers(self.job.source.path):
-            gap = "nothing judged its values, since it draws random numbers. Give `expect`"
-            return write_judged(folder, {}, {}, Judgement(gap=gap))
+            return write_judged(folder, {}, {}, Judgement(gap=_IS_RANDOM))
         found, given, absence = self._evaluate(), {}, ""
         if frontend and not frontend.version:
             absence = f"{frontend.title} is not installed, so the import is unchecked"
@@ -118,6 +123,32 @@ class Judging:
             gap = f"nothing judged its values, since {found.problem}. {_OTHER_JUDGES}"
             judgement = Judgement("", gap=f"{gap} ({absence})" if absence else gap)
         return write_judged(folder, found.tensors, found.allowances, judgement)
+
+    def _write_by_pytorch(self, export: TorchExport, folder: Path) -> None:
+        """Take PyTorch's values. On a small module, the evaluator adds its tolerance and hints."""
+        given = ask_pytorch(self.plan, self.script, export)
+        if given.is_random:
+            return write_judged(folder, {}, {}, Judgement(gap=_IS_RANDOM))
+        found = self._evaluate() if export.answer.elements < _EVALUATED_ELEMENTS else _Evaluation()
+        tensors = {name: _in_own_type(exact) for name, exact in given.exact.items()}
+        allowances, hints, is_import_wrong = dict(given.allowances), found.hints, False
+        for name in tensors.keys() & found.tensors.keys():
+            if found.tensors[name].array.shape == tensors[name].array.shape:
+                # One run of PyTorch shows one way to round, and a right compiler may take another.
+                ours, theirs = found.allowances[name], allowances[name]
+                bound = np.maximum(ours.bound, theirs.bound)
+                allowances[name] = Allowance(bound, *map(max, ours[1:], theirs[1:]))
+                found.allowances[name] = allowances[name]
+            is_import_wrong |= not found.agrees_on(name, tensors[name])
+        if is_import_wrong:
+            how = f"{EVALUATOR} already disagrees with PyTorch"
+            hints = [f"The fault is in the export or the import, after which {how}", *hints]
+        if given.overflows:
+            hints = [*hints, "In the module's own types, PyTorch overflows too"]
+        judgement = Judgement(
+            given.judge, hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
+        )
+        return write_judged(folder, tensors, allowances, judgement)
 
     def _write_with(
         self, frontend: Frontend, given: dict[str, Tensor], found: _Evaluation, folder: Path

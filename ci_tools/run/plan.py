@@ -18,6 +18,7 @@ from ci_tools.model.case import (
     Module,
     SpecRequest,
     files_of,
+    is_exported,
 )
 from ci_tools.model.results import SpecRecord, label_of_sku
 from ci_tools.model.target import CPU, Device, Target, largest_of
@@ -34,6 +35,7 @@ from ci_tools.toolchain.backends.registry import (
     target_flags_in,
     with_target,
 )
+from ci_tools.toolchain.budget import DEFAULT_TIMEOUT_SECONDS
 from ci_tools.toolchain.compiler import Compiler
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.runtime import Runtime
@@ -44,7 +46,6 @@ from ci_tools.util.errors import UsageError
 from ci_tools.util.flags import flag_value, name_of, without
 from ci_tools.util.secrets import with_variables
 
-DEFAULT_TIMEOUT_SECONDS = 1200.0
 # These change the function's signature, its dialect or its weights, so a reference needs them too.
 _ABOUT_INPUT = ("--iree-input-", "--iree-parameter-import", "--iree-opt-import-parameter")
 
@@ -263,12 +264,18 @@ def check_tools(plans: Sequence[Plan]) -> None:
 def files_to_run(case: Case) -> list[File]:
     """List the files that a case reads once it is built."""
     parts = (case.weights, case.sequence, case.values, case.expect_values, case.tolerances)
-    return [] if case.compile_only else list(files_of((*parts, case.reference)))
+    files = [] if case.compile_only else list(files_of((*parts, case.reference)))
+    # A bundle may hold the export, and then nothing reads the Python that it came from.
+    behind_exports = [need for file in files if is_exported(file) for need in file.needs]
+    return [file for file in files if file not in behind_exports]
 
 
 def files_needed(plan: Plan) -> list[File]:
     if plan.skip or plan.obstacle:
         return []
+    bundled = plan.config.bundle and plan.config.bundle.built.get(plan.case.id)
+    if bundled and bundled.failure and is_exported(plan.case.modules[0].source):
+        return []  # it may have failed for want of an export
     to_build = [] if plan.is_prebuilt else list(files_of(plan.case.modules))
     to_run = files_to_run(plan.case) if plan.runs or plan.bundling else []
     return to_build + [file for file in to_run if plan.runs or isinstance(file, LocalFile)]

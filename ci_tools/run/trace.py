@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
-from ci_tools.model.case import File, GeneratedFile, Location, Stage, label_of
+from ci_tools.model.case import File, GeneratedFile, Location, Stage, is_exported, label_of
 from ci_tools.model.results import Cause, KeptTensor, SpecRecord
 from ci_tools.run.judged import Judgement
 from ci_tools.run.plan import Plan
@@ -108,9 +109,14 @@ class StageRecorder:
 
     def resolve(self, file: File) -> Artifact:
         """Return the file, and put its hash on record."""
+        config = self._plan.config
         if (found := self._artifacts.get(key := repr(file))) is None:
+            if is_exported(file) and not config.bundle:
+                self.enter("import")
+                imported = config.export(file, self.budget).answer.imported
+                self.files |= {name: config.cache.digest(Path(name)) for name in imported}
             with cancel.following(partial(self._on_step, file, time.monotonic())):
-                found = self._artifacts[key] = self._plan.config.resolve(file)
+                found = self._artifacts[key] = config.resolve(file, self.budget)
             if not isinstance(file, GeneratedFile):
                 self.files[label_of(file)] = found.sha256
         return found

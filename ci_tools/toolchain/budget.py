@@ -8,6 +8,8 @@ from ci_tools.toolchain.failure import ToolError, has_error
 from ci_tools.util import limits
 from ci_tools.util.process import Finished, run_process
 
+DEFAULT_TIMEOUT_SECONDS = 1200.0
+
 
 class Budget:
     """The seconds that a case may spend in tools, and how many it has spent."""

@@ -16,6 +16,7 @@ from ci_tools.util.files import absolute, key_of
 from ci_tools.util.flags import name_of
 
 REPEAT_FLAG = "--iree-hal-benchmark-dispatch-repeat-count"  # launches of each dispatch in a call
+DEMOTE_F64 = "--iree-input-demote-f64-to-f32"  # on by default, so a function would refuse f64
 STAGES_FLAG = "--iree-llvmgpu-prefetch-num-stages"
 
 # (old, new): a name, or the start of a family of names.

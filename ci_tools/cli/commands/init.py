@@ -26,6 +26,7 @@ from ci_tools.util.errors import UsageError
     help="Where the workflow finds iree-ci. Implies --workflow.",
 )
 @options.toolchain
+@options.reference_python
 @options.network
 @options.timeout
 def command(
@@ -38,22 +39,23 @@ def command(
 ) -> None:
     """Write a suite that runs as it is, from a model or from IREE's command lines.
 
-    MODEL is a .mlir, .mlirbc or .onnx file or URL. It can also be a quoted iree-compile or
-    iree-run-module line, a flag file, a script or bug report that holds such lines, or - for
-    standard input. Nothing is overwritten.
+    MODEL is a .mlir, .mlirbc or .onnx file or URL, or FILE.py:NAME, where NAME() returns a PyTorch
+    module and its example inputs. It can also be a quoted iree-compile or iree-run-module line, a
+    flag file, a script or bug report that holds such lines, or - for standard input. Nothing is
+    overwritten.
 
     \b
     Examples:
       iree-ci init model.mlir --out ci/suite.yaml --settings --workflow
+      iree-ci init model.py:build --reference-python .venv
       iree-ci init model.onnx run_flags.txt
       iree-ci init bug_report.md --out bug.yaml
     """
     from ci_tools.cli.request import request_from
     from ci_tools.reports.terminal import open_request
-    from ci_tools.run.plan import DEFAULT_TIMEOUT_SECONDS
     from ci_tools.suites.draft.commands import cases_from
     from ci_tools.suites.draft.suite import WORKFLOW, Draft, settings_text, workflow_text
-    from ci_tools.toolchain.budget import Budget
+    from ci_tools.toolchain.budget import DEFAULT_TIMEOUT_SECONDS, Budget
     from ci_tools.util.files import write_atomically
     from ci_tools.util.git import checkout_of
 
@@ -62,7 +64,7 @@ def command(
         raise UsageError(f"{out} exists, and init overwrites nothing. Name another with --out.")
     if action and not re.fullmatch(r"[\w.-]+/[\w.-]+@[\w./-]+", action):
         raise UsageError(f"--action {action!r} is not OWNER/REPOSITORY@COMMIT. Write it so.")
-    cases, notes = cases_from(sources)
+    cases, notes = cases_from(sources, request.options.reference_python)
     with open_request(request) as (config, _):
         budget = Budget(request.options.timeout or DEFAULT_TIMEOUT_SECONDS)
         draft = Draft(out, config.toolchain, config.cache, config.resolve, budget)

@@ -53,9 +53,14 @@ class NamedTensors:
 
     def __init__(self, path: Path, label: str) -> None:
         self._path, self._label = path, label
-        self.is_ordered = path.suffix.lower() == ".npz"  # safetensors sorts what it is given
+        self._is_npz = path.suffix.lower() == ".npz"
         with self._reading():
-            self.names = self._npz_names() if self.is_ordered else list(self._header()[0])
+            self.names = self._npz_names() if self._is_npz else list(self._header()[0])
+        # safetensors sorts what it is given, so only the names 0, 1, 2 and so on give an order.
+        numbers = [str(number) for number in range(len(self.names))]
+        self.is_ordered = self._is_npz or set(self.names) == set(numbers)
+        if self.is_ordered and not self._is_npz:
+            self.names = numbers
 
     def read(self, name: str | None) -> Tensor:
         """Read the tensor of that name, or with no name the only one."""
@@ -67,7 +72,7 @@ class NamedTensors:
         if name not in self.names:
             raise TensorError(f"{self._label} holds no {name!r}. {suggest(name, self.names)}")
         with self._reading():
-            return self._npz_member(name) if self.is_ordered else self._safetensor(name)
+            return self._npz_member(name) if self._is_npz else self._safetensor(name)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

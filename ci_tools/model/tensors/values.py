@@ -233,6 +233,8 @@ def _raw(value: Value, path: Path, offset: int, label: str) -> tuple[Loaded, int
 def _named(value: Value, file: NamedTensors, start: int, label: str) -> tuple[list[Loaded], int]:
     """Return the tensors that the value picks, and the index of the one after them."""
     names: Sequence[str | None] = [value.name]
+    if value.mode == "*" and not file.names:
+        return [], 0
     if value.mode != "@":
         names = file.names[start : start + 1 if value.mode == "+" else None]
         if not (names and file.is_ordered):

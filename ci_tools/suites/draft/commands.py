@@ -14,6 +14,8 @@ from msgspec.structs import replace
 from ci_tools.model.case import Benchmark, Case, File, Module, label_of
 from ci_tools.suites.iree_test_suites.run_flags import RunFlags
 from ci_tools.suites.resolve import blaming, file_at, module_of
+from ci_tools.suites.yaml.fields import torch_case
+from ci_tools.suites.yaml.schema import SourceEntry
 from ci_tools.toolchain.cache.artifacts import suffix_of
 from ci_tools.util.documents.text import decode_text, read_text
 from ci_tools.util.errors import UsageError
@@ -31,8 +33,18 @@ _RUN_FLAGS_WITH_VALUES = re.compile(r"--(module|function|input|device|parameters
 _WHERE_TO_WRITE = re.compile(r"--(iree-hal-dump-|mlir-print-|dump-compilation-|compile-to$)")
 
 
-def cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
-    """Return the cases as far as `init`'s arguments spell them out, and notes on what was left."""
+def cases_from(sources: Sequence[str], python: str | None = None) -> tuple[list[Case], list[str]]:
+    """Return the cases as far as `init`'s arguments spell them out, and notes on what was left.
+
+    `python` is the environment in which PyTorch modules are exported.
+    """
+    modules = [source for source in sources if re.search(r"\.py::?\w+$", source)]
+    cases, notes = _cases_of_files([source for source in sources if source not in modules])
+    entries = (SourceEntry(torch=source, environment=python) for source in modules)
+    return [*cases, *(torch_case(entry, {}, Path.cwd()) for entry in entries)], notes
+
+
+def _cases_of_files(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
     here, commands, models = Path.cwd(), _Commands(), list[File]()
     for source in sources:
         is_typed = re.match(r"--|.*iree-[a-z-]+\s", source, re.S) and not os.path.exists(source)  # noqa: PTH110
@@ -47,6 +59,9 @@ def cases_from(sources: Sequence[str]) -> tuple[list[Case], list[str]]:
             file = file_at(source, here)  # which refuses a pickle
             if suffix_of(source) in _MODEL_SUFFIXES:
                 models.append(file)
+            elif source.endswith(".py") and not re.search(_TOOL, read_text(absolute(source))):
+                fix = f"Write {source}:NAME, where NAME() returns (module, example_inputs)."
+                raise UsageError(f"{source} does not say which module to check. {fix}")
             else:
                 commands.read(read_text(absolute(source)), absolute(source))
     if len(models) < len(sources):

@@ -19,7 +19,17 @@ from ci_tools.judge.precision import OWN_TYPES
 from ci_tools.judge.tolerance import count_quantisations
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, source_dialect
-from ci_tools.model.case import Case, File, LocalFile, Value, Weights, files_of, label_of
+from ci_tools.model.case import (
+    Case,
+    File,
+    GeneratedFile,
+    LocalFile,
+    Value,
+    Weights,
+    files_of,
+    is_exported,
+    label_of,
+)
 from ci_tools.model.tensors.dtypes import TensorError, TensorType, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import load_values
@@ -34,6 +44,7 @@ from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.compiler import CompileJob, Compiler
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.flags import DEMOTE_F64
 from ci_tools.toolchain.onnx_import import SCOPE
 from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.util import cancel
@@ -47,7 +58,6 @@ _ADVICE = """\
 """
 
 WORKFLOW = Path(".github/workflows/iree-ci.yml")
-_DEMOTE_F64 = "--iree-input-demote-f64-to-f32"  # on by default, so a function would refuse f64
 _UNKNOWN_ACTION = "OWNER/iree-ci@COMMIT"
 _SETTINGS = """\
 # Options that CI and your desk share. The keys are the long options of `iree-ci run`.
@@ -81,6 +91,9 @@ class _Noted:
         return f"{start}{text}{'  # ' + ' '.join(self.note.split()) if self.note else ''}\n"
 
 
+_VERIFY = _Noted("dispatches", "quantised layers make the result too noisy to show a small fault")
+
+
 class Draft:
     """A suite in the making. `files` is what to write: the suite, last, and all that it needs."""
 
@@ -97,7 +110,8 @@ class Draft:
         self.summary: list[str] = []  # a line about each case, and each note
         self._compiler, self._cache = Compiler(toolchain, cache), cache
         self._resolve, self._budget = resolve, budget
-        self._outlines: dict[File, Outline] = {}
+        self._outlines: dict[str, Outline] = {}
+        self._has_module = False
         self._input_phases: dict[Artifact, Module] = {}
         self._ids: set[str] = set()
         # Both go by a file and a tensor's name in it. None stands for the whole file.
@@ -122,17 +136,20 @@ class Draft:
     def extras(self) -> list[str]:
         """Return the package's optional dependencies that the drafted models need."""
         dialects = {source_dialect(outline.source.path) for outline in self._outlines.values()}
-        return sorted({FRONTENDS[dialect].extra for dialect in dialects if dialect in FRONTENDS})
+        extras = {FRONTENDS[dialect].extra for dialect in dialects if dialect in FRONTENDS}
+        return sorted(extras | {"torch"} if self._has_module else extras)
 
     def _outline(self, file: File) -> Outline:
-        if file not in self._outlines:
+        if (key := repr(file)) not in self._outlines:
             try:
                 source = self._resolve(file)
             except InfrastructureError as error:
                 raise (UsageError(str(error)) if isinstance(file, LocalFile) else error) from None
+            except ToolError as error:
+                raise UsageError(f"{error.reason}\n{error.log}".rstrip()) from None
             tools = (self._compiler, self._cache, self._budget)
-            self._outlines[file] = outline_of(label_of(file), source, *tools)
-        return self._outlines[file]
+            self._outlines[key] = outline_of(label_of(file), source, *tools)
+        return self._outlines[key]
 
     def _at_input_phase(self, source: Artifact) -> Module:
         if source not in self._input_phases:
@@ -154,6 +171,9 @@ class Draft:
         """Yield an entry for the function that the case names, or else for each."""
         source = case.modules[-1].source
         outline = self._outline(source)
+        if is_exported(source):
+            yield self._module_entry(case, source, outline.functions[0])
+            return
         model = Path(source.path) if isinstance(source, LocalFile) else None
         copies = self.path.with_name(f"{self.path.stem}-data")
         near = Neighbours(model, copies, self._compiler.toolchain, self._budget)
@@ -174,6 +194,23 @@ class Draft:
             self._record_use(known, near)
             yield self._entry(known, function, inputs, random_scopes)
         self._found |= near.found()
+
+    def _module_entry(self, case: Case, source: GeneratedFile, function: Signature) -> str:
+        """Return the entry of a PyTorch module, which brings its own weights, inputs and judge."""
+        name, environment = source.params["name"], source.params["environment"]
+        spelt = {"torch": f"{self._place(Path(label_of(source.needs[0])), None)}:{name}"}
+        if environment:
+            spelt["environment"] = self._place(Path(environment), None)
+        takes, gives = (
+            ", ".join(slot.declared for slot in slots) or "nothing"
+            for slots in (function.arguments, function.results)
+        )
+        keys, self._has_module = {"source": _Noted(spelt)}, True
+        if self._is_quantised(case):
+            keys["verify"] = _VERIFY
+        case_id = self._new_id(name)
+        self.summary.append(f"{case_id}: takes {takes}; returns {gives}; judged by PyTorch")
+        return _Noted(case_id).line("  - id: ") + "".join(_lines(keys, "    "))
 
     def _record_use(self, case: Case, near: Neighbours) -> None:
         """Mark what the case reads as used, and add the converted copies among it to `files`."""
@@ -222,8 +259,8 @@ class Draft:
             slot.dtype == "f64" and not (value and "f32" in value.text)
             for slot, value in zip(function.arguments, inputs, strict=False)
         )
-        if takes_f64 and not any(flag.startswith(_DEMOTE_F64) for flag in last.flags):
-            last = replace(last, flags=(*last.flags, f"{_DEMOTE_F64}=false"))
+        if takes_f64 and not any(flag.startswith(DEMOTE_F64) for flag in last.flags):
+            last = replace(last, flags=(*last.flags, f"{DEMOTE_F64}=false"))
             case = replace(case, modules=(*case.modules[:-1], last))
         known = Export(self.path).entry(replace(case, function=function.name, reference="auto"))
         keys = _noted(known, random_scopes)
@@ -245,8 +282,7 @@ class Draft:
             keys["reference"] = _Noted("auto", "a judge that is independent of the compiler")
             judge = "judged by `reference: auto`"
             if self._is_quantised(case):
-                note = "quantised layers make the result too noisy to show a small fault"
-                keys["verify"] = _Noted("dispatches", note)
+                keys["verify"] = _VERIFY
         parts = [f"{len(case.inputs)} of {counted(len(inputs), 'input')} given or found"]
         if random_scopes:
             parts.append("random weights")

@@ -7,17 +7,22 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from ci_tools.model.case import (
+    EXPORTED_FILES,
+    TORCH_EXPORT,
     Benchmark,
+    Case,
     Conditions,
     ErrorLimit,
     ExpectedFailure,
     File,
     GeneratedFile,
     Golden,
+    Module,
     PythonReference,
     SpecRequest,
     Tolerance,
     Value,
+    Weights,
 )
 from ci_tools.model.tensors.dtypes import NAMES, TensorType
 from ci_tools.model.tensors.values import holds_named_tensors, parse_number, parse_value
@@ -144,13 +149,30 @@ def tolerance(entry: schema.ToleranceEntry, *, is_computed: bool = False) -> Tol
 
 
 def python_reference(entry: schema.ReferenceEntry, base: Path) -> PythonReference:
-    path, _, name = (part.strip() for part in entry.python.replace("::", ":").rpartition(":"))
-    if not path.endswith(".py") or not name.isidentifier():
-        problem = f"{entry.python!r} is not FILE:FUNCTION"
-        raise UsageError(f'{problem}. Write it like "reference.py:forward".')
+    path, name = python_name(entry.python, "reference.py:forward")
     environment = entry.environment and str(absolute(entry.environment, base))
     needs = tuple(file(need, base) for need in entry.needs)
     return PythonReference(file(path, base), name, environment, needs)
+
+
+def torch_case(entry: schema.SourceEntry, env: dict[str, str], base: Path) -> Case:
+    """Return a case that runs the exported module on its own weights and example inputs."""
+    path, name = python_name(entry.torch or "", "model.py:build")
+    environment = entry.environment and str(absolute(entry.environment, base))
+    params = {"name": name, "environment": environment, "env": env}
+    needs = tuple(file(need, base) for need in (path, *entry.needs))
+    source, weights, inputs = (
+        GeneratedFile(TORCH_EXPORT, part, params, needs) for part in EXPORTED_FILES
+    )
+    case = Case("", (Module(source),), "main", weights=(Weights("model", weights),))
+    return replace(case, inputs=(Value(file=inputs, mode="*"),))
+
+
+def python_name(text: str, example: str) -> tuple[str, str]:
+    path, _, name = (part.strip() for part in text.replace("::", ":").rpartition(":"))
+    if not path.endswith(".py") or not name.isidentifier():
+        raise UsageError(f'{text!r} is not FILE:FUNCTION. Write it like "{example}".')
+    return path, name
 
 
 def spec(entry: schema.SpecEntry | None, base: Path) -> SpecRequest | None:

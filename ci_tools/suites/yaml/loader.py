@@ -171,6 +171,13 @@ def _starting_points(stack: Stack, path: Path, target: Target) -> list[Case]:
     if settings.generate is not None:
         with stack.at("generate"):
             return expand(stack.parsed("generate"), target, path)
+    if isinstance(settings.source, schema.SourceEntry) and settings.source.torch is not None:
+        with stack.at("weights"):
+            if settings.weights:
+                raise UsageError("a PyTorch module brings its weights. Load them there instead.")
+        with stack.at("source"):
+            case = fields.torch_case(settings.source, settings.env, base)
+        return [replace(case, inputs=()) if settings.calls else case]
     if settings.source is not None:
         with stack.at("source"):
             return [Case("", (Module(fields.file(settings.source, base)),))]

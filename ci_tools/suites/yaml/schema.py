@@ -40,6 +40,14 @@ class FileEntry(Entry, frozen=True):
     sha256: str | None = None
 
 
+class SourceEntry(FileEntry, frozen=True):
+    """A file; or FILE:NAME, where NAME() returns a PyTorch module and its example inputs."""
+
+    torch: str | None = None
+    environment: str | None = None
+    needs: list[str | FileEntry] = []
+
+
 class WeightsEntry(FileEntry, frozen=True):
     """A file; or seeded random values for the parameters that a source declares; or the archive
     that the first module's flags make the compiler write."""
@@ -177,7 +185,7 @@ class ModuleEntry(Entry, frozen=True):
 class Settings(Entry, frozen=True):
     """What a case, the suite's defaults and a per-SKU override can all set."""
 
-    source: str | FileEntry | None = None
+    source: str | SourceEntry | None = None
     modules: list[ModuleEntry] | None = None
     generate: dict[str, Any] | None = None
     function: str | None = None

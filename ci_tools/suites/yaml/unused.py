@@ -24,6 +24,7 @@ from ci_tools.util.flags import name_of
 
 # An entry takes one of several forms. Each is chosen by its first key, and reads only these keys.
 _FORMS: dict[type[Struct], tuple[tuple[str, ...], ...]] = {
+    schema.SourceEntry: (("torch", "environment", "needs"), ("url", "sha256"), ("path", "sha256")),
     schema.WeightsEntry: (
         ("written",),
         ("random", "seed", "of"),

@@ -1,0 +1,104 @@
+"""Watches what this process reads, so that an export is reused only while all that is unchanged."""
+
+import ast
+import inspect
+import os
+import re
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_INSTALLED = re.compile(r"/(site|dist)-packages(/|$)")
+_VOLATILE = re.compile(r"^/(proc|sys|dev)/|/__pycache__(/|$)")
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec")
+
+
+def is_own(path: str) -> bool:
+    """Tell whether a file is the user's own Python code, and not an installed package's."""
+    is_ours = path.startswith((_STANDARD_LIBRARY, f"{Path(__file__).parent}/"))
+    is_source = path.startswith("/") and path.endswith(".py")
+    return is_source and not (is_ours or _INSTALLED.search(path)) and Path(path).is_file()
+
+
+def module_files() -> set[str]:
+    modules = filter(inspect.ismodule, list(sys.modules.values()))
+    names = (str(vars(module).get("__file__")) for module in modules)
+    return {name for name in names if name.startswith("/")}
+
+
+class Reads:
+    """From its creation on, notes each path that is opened, looked for or listed."""
+
+    def __init__(self, home: Path, scratch: Path) -> None:
+        self._home, self._scratch = home, str(scratch)
+        self._read: set[str] = set()
+        self._listed = {path for path in sys.path if _INSTALLED.search(path)}
+        self._written: set[str] = set()
+        self._is_complete = True
+        sys.addaudithook(self._on_event)
+        # Python reports neither a test for a file's existence, nor what native code opens.
+        self._watch(os, "stat")
+        with suppress(ImportError):
+            self._watch(__import__("safetensors"), "safe_open")
+
+    def summary(self) -> dict[str, Any]:
+        """Return the paths, and whether nothing else can have swayed the process."""
+        sources = module_files()
+        for source in filter(is_own, sources):  # for files that other native code may have read
+            for node in ast.walk(ast.parse(Path(source).read_bytes())):
+                if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    with suppress(OSError, ValueError):
+                        if (named := Path(source).parent / node.value).is_file():
+                            sources = sources | {str(named)}
+
+        def lasting(paths: set[str]) -> list[str]:
+            kept = (path for path in paths - self._written if not _VOLATILE.search(path))
+            return sorted(path for path in kept if not path.startswith(self._scratch))
+
+        read, listed = lasting(self._read | sources), lasting(self._listed)
+        return {"read": read, "listed": listed, "is_complete": self._is_complete}
+
+    def _watch(self, module: Any, name: str) -> None:
+        function = getattr(module, name)
+
+        def watched(*arguments: Any, **keywords: Any) -> Any:
+            _add(self._read, next(iter((*arguments, *keywords.values())), None))
+            return function(*arguments, **keywords)
+
+        setattr(module, name, watched)
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            is_new = arguments[2] & (os.O_WRONLY | os.O_CREAT)
+            _add(self._written if is_new else self._read, arguments[0])
+        elif event == "import":  # a new file beside the user's would hide an installed package
+            name = self._home / arguments[0].partition(".")[0]
+            self._read |= {f"{name}.py", f"{name}/__init__.py"}
+        elif event in ("os.listdir", "os.scandir") and "importlib" not in _callers()[0]:
+            _add(self._listed, arguments[0] or ".")
+        elif event == "socket.connect":  # what a hub's client fetches is then read from a file
+            self._is_complete &= any("huggingface_hub" in caller for caller in _callers())
+        elif event in _STARTS_A_PROGRAM:
+            outside = (
+                caller
+                for caller in _callers()
+                if _INSTALLED.search(caller) or not caller.startswith((_STANDARD_LIBRARY, "<"))
+            )
+            self._is_complete &= bool(_INSTALLED.search(next(outside, "")))
+
+
+def _add(paths: set[str], path: object) -> None:
+    if isinstance(path, (str, bytes, os.PathLike)):
+        paths.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (it must not call `os.stat`)
+
+
+def _callers() -> list[str]:
+    """Return the files of the code that raised an audit event, from the innermost outwards."""
+    frame, files = sys._getframe(1).f_back, []
+    while frame:
+        files.append(frame.f_code.co_filename)
+        frame = frame.f_back
+    return files

@@ -1,0 +1,83 @@
+"""Exports a PyTorch module with iree-turbine: its program, its weights and its example inputs."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from iree.compiler.ir import Context
+from iree.turbine import aot
+
+from .calls import MistakeError
+from .torch_model import Model, save_tensors
+
+
+def export(load: Callable[[], Any], folder: Path) -> dict[str, Any]:
+    model = Model(load)
+    # One tensor given twice must become two arguments.
+    copies = [_copy_of(example) for example in model.examples]
+    save_tensors({str(at): copy for at, copy in enumerate(copies)}, folder / "inputs.safetensors")
+    arguments, keywords = model.arguments(copies)
+    try:
+        inspect.signature(model.module.forward).bind(*arguments, **keywords)
+    except TypeError as error:
+        name = type(model.module).__name__
+        raise MistakeError(f"the example inputs do not fit {name}.forward: {error}") from None
+    with torch.no_grad():
+        program = torch.export.export(
+            model.module, arguments, keywords, dynamic_shapes=model.dynamic_shapes, strict=False
+        )
+        program = _decomposed(program)
+    signature = program.graph_signature
+    if not (signature.user_outputs or signature.user_inputs_to_mutate):
+        raise MistakeError("the module gives no tensor. Return what should be checked")
+    save_tensors(_externalised(program), folder / "weights.safetensors")
+    aot.export(program).save_mlir(folder / "model.mlir")
+    values = (node.meta.get("val") for node in program.graph.nodes)
+    sizes = (value.numel() for value in values if isinstance(value, torch.Tensor))
+    return {"elements": sum(size if isinstance(size, int) else 0 for size in sizes)}
+
+
+def _copy_of(example: Any) -> Any:
+    copy = example.detach().clone(memory_format=torch.contiguous_format)
+    vars(copy).update(vars(example))  # which is where `mark_dynamic` leaves its marks
+    return copy
+
+
+def _decomposed(program: Any) -> Any:
+    """Apply iree-turbine's decompositions, and PyTorch's for what IREE has no operation for."""
+    table = aot.current_aot_decompositions()
+    available = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
+    context = Context()
+    context.load_all_available_dialects()
+
+    def unknown_in(program: Any) -> set[Any]:
+        used = {node.target for node in program.graph.nodes if node.op == "call_function"}
+        return {
+            operation
+            for operation in (used & available.keys()) - table.keys()
+            if not context.is_registered_operation(f"torch.{operation}".removesuffix(".default"))
+        }
+
+    unknown = unknown_in(program)
+    while True:
+        table |= {operation: available[operation] for operation in unknown}
+        program = program.run_decompositions(table)
+        if not (unknown := unknown_in(program)):
+            return program
+
+
+def _externalised(program: Any) -> dict[str, Any]:
+    """Make a parameter of each tensor that the program holds and only reads. Return them."""
+    held, signature = program.state_dict | program.constants, program.graph_signature
+    used = {node.name for node in program.graph.nodes if node.op == "placeholder" and node.users}
+    mutated = set(signature.buffers_to_mutate.values())
+    weights: dict[int, tuple[str, Any]] = {}  # by identity, since weights may be tied
+    for given in signature.input_specs:
+        tensor = held.get(given.target)
+        is_read = given.arg.name in used and given.target not in mutated
+        if is_read and isinstance(tensor, torch.Tensor) and tensor.numel() > 1:
+            name, _ = weights.setdefault(id(tensor), (given.target, tensor))
+            aot.ExternalTensorTrait(external_scope="model", external_name=name).set(tensor)
+    return dict(weights.values())

@@ -1,0 +1,108 @@
+"""Runs a PyTorch module in wider types for the right answer, and in its own for the noise."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from .calls import MistakeError, as_array, make_calls
+from .torch_model import Model, saved_tensors
+
+_HALVES = (torch.float16, torch.bfloat16)
+_CONTRACTIONS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
+_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+
+
+def judge(load: Callable[[], Any], request: dict[str, Any], folder: Path) -> dict[str, Any]:
+    model = Model(load)
+    with torch.no_grad():
+        # The module may have drawn other weights this time, from a generator that is not seeded.
+        for name, exported in saved_tensors(Path(request["weights"])):
+            with suppress(AttributeError):  # a constant that `forward` makes has no such name
+                if not torch.equal(held := attrgetter(name)(model.module), exported):
+                    held.copy_(exported)
+        buffers = {name: buffer.clone() for name, buffer in model.module.named_buffers()}
+        drawn = torch.get_rng_state()
+        own = _InOwnTypes()
+        make_calls(lambda _: partial(_call, model, own), request, folder / "own.npz")
+        types = [str(dtype).removeprefix("torch.") for dtype in model.result_types]
+        for name, buffer in buffers.items():
+            parent, _, leaf = name.rpartition(".")
+            setattr(model.module.get_submodule(parent), leaf, buffer)
+        wide = _InWiderTypes(torch.float32 if own.has_halves else torch.float64)
+        try:
+            make_calls(lambda _: partial(_call, model, wide), request, folder / "exact.npz")
+        except RuntimeError:  # an operation has no wider form, so no noise is allowed for
+            (folder / "exact.npz").symlink_to("own.npz")
+    is_random = not torch.equal(drawn, torch.get_rng_state())
+    return {"version": str(torch.__version__), "is_random": is_random, "types": types}
+
+
+def _call(model: Model, mode: Any, *arrays: Any) -> Any:
+    """Call the module on NumPy's arrays, and write back to those that it changes."""
+    if len(arrays) != len(model.examples):
+        counts = f"{len(model.examples)} tensors, and the case gives {len(arrays)}"
+        raise MistakeError(f"the module takes {counts}. Make them agree")
+    tensors = [torch.tensor(array).to(model.examples[at].dtype) for at, array in enumerate(arrays)]
+    arguments, keywords = model.arguments(tensors)
+    versions = [tensor._version for tensor in tensors]
+    with mode:
+        results = model.module(*arguments, **keywords)
+    model.result_types = [result.dtype for result in results]
+    for at, tensor in enumerate(tensors):
+        if tensor._version != versions[at]:
+            arrays[at][...] = as_array(tensor)
+    return results
+
+
+def _converted(values: Any, old: tuple[Any, ...], new: Any) -> Any:
+    """Convert each tensor of an `old` type among the values, and each such `dtype`."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.to(new) if value.dtype in old else value
+        return new if isinstance(value, torch.dtype) and value in old else value
+
+    return tree_map(convert, values)
+
+
+class _InOwnTypes(TorchDispatchMode):  # type: ignore[misc]
+    """Sums 16-bit products in f32 and rounds once, as PyTorch does, but at the speed of f32."""
+
+    has_halves = False
+
+    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        first = getattr(next(iter(args), None), "dtype", None)
+        name = operation.overloadpacket.__name__
+        if first in _HALVES and name in (*_CONTRACTIONS, _ATTENTION):
+            args, kwargs = _converted((args, kwargs or {}), _HALVES, torch.float32)
+            result = _converted(operation(*args, **kwargs), (torch.float32,), first)
+        else:
+            result = operation(*args, **kwargs or {})
+        self.has_halves |= any(getattr(one, "dtype", 0) in _HALVES for one in tree_leaves(result))
+        return result
+
+
+class _InWiderTypes(TorchDispatchMode):  # type: ignore[misc]
+    """Widens each operation. `module.double()` would trip on any cast in the module's own code."""
+
+    def __init__(self, wide: Any) -> None:
+        super().__init__()
+        self._wide = wide
+
+    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        narrow: tuple[Any, ...] = (*_HALVES, torch.float32)
+        wide = self._wide
+        if operation._schema.is_mutable:  # it must write to the very tensor that it was given
+            target = getattr(next(iter(args), None), "dtype", None)
+            narrow, wide = ((*narrow, wide), target) if target in (*narrow, wide) else ((), wide)
+        elif operation.is_view:
+            narrow = ()
+        args, kwargs = _converted((args, kwargs or {}), narrow, wide)
+        return operation(*args, **kwargs)

@@ -1,0 +1,62 @@
+"""Has PyTorch work out what an exported module should give, and how far its own types stray."""
+
+from typing import NamedTuple
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy the names of bf16 and fp8)
+import numpy as np
+
+from ci_tools.judge.tolerance import allowance_for
+from ci_tools.model.case import EXPORTED_FILES
+from ci_tools.model.tensors.dtypes import dtype_name
+from ci_tools.model.tensors.tensor import Tensor
+from ci_tools.model.tensors.values import Allowance
+from ci_tools.run.judged import Script
+from ci_tools.run.plan import Plan
+from ci_tools.run.python_reference import calls_request
+from ci_tools.run.torch_export import TorchExport
+from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.failure import ToolError
+
+
+class TorchValues(NamedTuple):
+    """Tensors have the names that `write_judged` takes, and wider arrays than their types."""
+
+    judge: str
+    exact: dict[str, Tensor]
+    allowances: dict[str, Allowance]
+    overflows: bool  # whether PyTorch's own result has infinity or NaN where the exact one has none
+    is_random: bool
+
+
+def ask_pytorch(plan: Plan, script: Script, export: TorchExport) -> TorchValues:
+    """Make the case's calls on the module. Raises TimeoutError, which must not be cached."""
+    plan.config.listener.working(plan.case.id, "PyTorch")
+    with plan.config.cache.scratch() as folder:
+        request = calls_request(script, folder)
+        request["weights"] = str(export.file(EXPORTED_FILES[1]).path)
+        try:
+            answer = export.python.run("judge", request, folder, Budget(plan.timeout))
+        except ToolError as error:
+            raise TimeoutError if error.cause == "timeout" else error from None
+        with np.load(folder / "exact.npz") as wide, np.load(folder / "own.npz") as narrow:
+            exact, own = dict(wide), dict(narrow)
+
+    def type_of(name: str) -> str:
+        kind, _, rest = name.partition(" ")
+        if kind == "result":
+            return dtype_name(np.dtype(answer.types[int(rest.split()[1])]))
+        given = script.tensors.get(rest)
+        return given.dtype if given else dtype_name(own[name].dtype)
+
+    tensors, allowances, overflows = {}, {}, False
+    for name, noisy in own.items():
+        array = exact.get(name, noisy)
+        if array.shape != noisy.shape or array.dtype.kind != noisy.dtype.kind:
+            array = noisy  # the module reinterprets bits, or rounding changes what a mask selects
+        wider = array.astype("float64") if array.dtype.kind == "f" else array
+        tensors[name] = Tensor(wider, type_of(name))
+        allowances[name] = allowance_for(tensors[name], [Tensor(noisy, type_of(name))])
+        overflows |= bool(np.any(np.isfinite(array) & ~np.isfinite(noisy)))
+    return TorchValues(
+        f"PyTorch {answer.version}", tensors, allowances, overflows, answer.is_random
+    )
