@@ -184,7 +184,7 @@ def test_an_onnx_model_is_judged_by_onnx_runtime():
     ("arguments", "keywords", "message"),
     [
         (("absent.mlir",), {}, "'absent.mlir' is not a file"),
-        ((3,), {}, "type int cannot be checked"),
+        ((3,), {}, "3 cannot be checked"),
         (("double.mlir", [[1, 2]]), {}, r"inputs\[0\]: a value of type list"),
         (("double.mlir", {"x": X}), {}, "have no names"),
         (("double.mlir", [X]), {"tolerance": {"atoll": 1}}, "Did you mean 'atol'"),

@@ -20,15 +20,12 @@ from ci_tools.util.errors import BadFileError, UsageError, readable
 from ci_tools.util.text import shorten
 
 
-def write_suite(
-    folder: Path, model: object, inputs: object, expect: object, keys: Mapping[str, Any]
-) -> Path:
-    """Write the suite and its tensors into the folder. `keys` are further keys of its case."""
-    folder.mkdir(parents=True, exist_ok=True)
-    case = _file_case(model) | {"inputs": _values("inputs", inputs, folder)}
-    if expect is not None:
-        case["expect"] = _values("expect", expect, folder)
-    case |= {key: value for key, value in keys.items() if value is not None}
+def write_suite(folder: Path, keys: Mapping[str, Any]) -> Path:
+    """Write the suite and its tensors into the folder. `keys` are its case's; None is left out."""
+    case = {key: value for key, value in keys.items() if value is not None}
+    for key in ("inputs", "expect"):
+        if key in case:
+            case[key] = _values(key, case[key], folder)
     if "weights" in case:
         case["weights"] = _with_absolute_paths(case["weights"])
     suite = {"name": "check", "cases": [msgspec.to_builtins(case, enc_hook=_as_builtin)]}
@@ -41,19 +38,21 @@ def write_suite(
     return path
 
 
-def _file_case(model: object) -> dict[str, Any]:
+def file_case(model: object, inputs: object) -> dict[str, Any]:
+    """Return the keys of a case that calls the model in this file."""
     if not isinstance(model, str | os.PathLike):
-        problem = f"a model of type {type(model).__name__} cannot be checked"
+        problem = f"{shorten(repr(model), 200)} cannot be checked"
         raise UsageError(f"{problem}. Give an .mlir or .onnx file, or a torch.nn.Module.")
     name = os.fspath(model)
     if not (is_url(name) or os.path.isfile(_absolute(name))):  # noqa: PTH113 (long names)
         raise UsageError(f"the model {shorten(name, 200)!r} is not a file. Check the path.")
-    return {"id": readable(Path(name.partition("?")[0]).stem), "source": _absolute(name)}
+    stem = readable(Path(name.partition("?")[0]).stem)
+    return {"id": stem, "source": _absolute(name), "inputs": inputs}
 
 
 def _values(key: str, given: object, folder: Path) -> list[Any]:
     if isinstance(given, Mapping) and not given.keys() & {"random", "path", "url"}:
-        raise UsageError(f"a file's {key} have no names. Give a list, in the function's order.")
+        raise UsageError(f"the values of `{key}` have no names. Give a list, in their order.")
     values = []
     for index, item in enumerate(given if isinstance(given, list | tuple) else [given]):
         try:
