@@ -1,5 +1,6 @@
 """Keeping what cases gave, and `accept --record`."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -136,3 +137,23 @@ def test_infinity_and_unwritten_memory_are_not_recorded():
     infinite, unwritten = (note["text"] for note in done["declined"])
     assert "infinity" in infinite and "never written" in unwritten
     assert [path.name for path in Path("s.data").iterdir()] == ["c"]
+
+
+def test_random_weights_are_the_same_when_auto_is_implied_given_or_recorded():
+    write(
+        "w.mlir",
+        """util.global private @gain = #stream.parameter.named<"m"::"weight"> : tensor<64xf32>
+        func.func @f() -> tensor<64xf32> {
+          %w = util.global.load @gain : tensor<64xf32>
+          %y = arith.negf %w : tensor<64xf32>
+          return %y : tensor<64xf32>
+        }""",
+    )
+    case = {"source": "w.mlir", "weights": {"m": {"random": True}}}
+    cases = [case | {"id": "implied"}, case | {"id": "given", "reference": "auto"}]
+    write("w.yaml", yaml.safe_dump(json.loads(json.dumps({"cases": cases}))))
+    iree_ci("run", "w.yaml")
+    iree_ci("accept", "iree-ci-results", "--record")
+    implied, given = (np.load(f"w.data/{case['id']}/output_0.npy") for case in cases)
+    assert implied.max() < -0.5 and (implied == given).all()
+    assert set(iree_ci("run", "w.yaml").outcomes.values()) == {"pass"}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ci_tools.model.case import Case, files_of, label_of
+from ci_tools.model.case import Case, GeneratedFile, Weights, files_of, label_of
 from ci_tools.model.results import KeptTensor
 from ci_tools.model.tensors.dtypes import (
     TensorError,
@@ -83,6 +83,10 @@ def _expects_values(case: Case) -> bool:
     return case.has_expected_values or case.reference not in (None, "auto")
 
 
+def _is_drawn(weights: Weights) -> bool:
+    return isinstance(weights.file, GeneratedFile) and "by_role" in weights.file.params
+
+
 def _has_goldens(suite: YamlSuite, finding: Finding) -> bool:
     present = suite.place(finding).case.goldens
     return any(golden_for(golden.metric, present, finding.target) for golden in present)
@@ -122,6 +126,8 @@ def _record_values(
             source.put(calls.listed()[call] if calls else placed.entry, ["expect"], expect)
         if values := {name: text for _, name, text in layouts[0] if name}:
             source.put(placed.entry, ["expect_values"], values)
+        if placed.case.reference and any(map(_is_drawn, placed.case.weights)):
+            source.put(placed.entry, ["reference"], "auto")  # or `expect` would change the draws
         source.put(placed.entry, ["recorded"], f"{made_by}, {first.run.started[:10]}")
     targets = {str(copy.target) for copy in copies}
 

@@ -211,6 +211,9 @@ def _complete(start: Case, stack: Stack, base: Path, target: Target) -> Case:
     case = _with_calls(case, stack, base)
     with stack.at("reference"):
         case = _with_reference(case, stack, base)
+    if settings.weights is not None:
+        with stack.at("weights"):
+            case = replace(case, weights=_weights(case, settings, base))
     if settings.benchmark is None and any(golden.metric == "time_ms" for golden in case.goldens):
         case = replace(case, benchmark=case.benchmark or Benchmark())
     return case
@@ -236,6 +239,17 @@ def _modules(start: Case, stack: Stack, base: Path) -> tuple[Module, ...]:
     return tuple(modules)
 
 
+def _weights(case: Case, settings: schema.Settings, base: Path) -> tuple[Weights, ...]:
+    # A case that is judged by default has a reference too. `auto` beside `expect` keeps its draws.
+    has_reference = bool(case.reference) or settings.reference == "auto"
+    source = case.modules[0].source
+    return tuple(
+        Weights(scope, fields.weights_file(given, source, base, has_reference=has_reference))
+        for scope, given in _weights_entries(settings)
+        if isinstance(given, str) or not given.written
+    )
+
+
 def _weights_entries(settings: schema.Settings) -> list[tuple[str, str | schema.WeightsEntry]]:
     """List each archive with its scope, which may be spread over several."""
     return [
@@ -255,16 +269,6 @@ def _data(start: Case, stack: Stack, base: Path) -> dict[str, Any]:
                 with stack.at(key, index):
                     values.append(fields.value(entry, index, base))
             changes[key] = tuple(values)
-    if settings.weights is not None:
-        source, has_reference = start.modules[0].source, settings.reference not in (None, "none")
-        with stack.at("weights"):
-            changes["weights"] = tuple(
-                Weights(
-                    scope, fields.weights_file(given, source, base, has_reference=has_reference)
-                )
-                for scope, given in _weights_entries(settings)
-                if isinstance(given, str) or not given.written
-            )
     is_computed = settings.reference not in (None, "none", "auto")
     is_computed |= bool(start.expect and settings.expect is None)
     if settings.tolerance is not None:
