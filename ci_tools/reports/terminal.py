@@ -257,7 +257,9 @@ class Terminal(Listener):
             case and case.outcome == "fail" and case.cause not in ("regression", "golden")
         )
         if case and case.commands and is_of_a_tool and not self._is_quiet:
-            self.say("\n    ".join(["  With IREE's tools alone:", *case.commands]))
+            script = "a Python script, which is under this case in report.html"
+            lines = (script if "\n" in command else command for command in case.commands)
+            self.say("\n    ".join(["  With IREE's tools alone:", *lines]))
 
     def _show_evidence(self, case: CaseResult) -> None:
         if changes := case.dispatch_changes[:NAMED]:

@@ -75,10 +75,13 @@ def test_an_argument_that_is_written_in_place_is_checked_or_warned_of():
         APPEND | {"inputs": GIVEN, "reference": "cpu"},
         APPEND | {"inputs": GIVEN},
     )
-    right, dropped, unchecked, *judged = iree_ci("run", path).cases.values()
+    done = iree_ci("run", path)
+    right, dropped, unchecked, *judged = done.cases.values()
 
     assert (right["outcome"], right["warnings"]) == ("pass", [])
     assert dropped["outcome"] == "fail" and dropped["reason"].startswith("cache after the call")
+    assert "<<'END'" in dropped["commands"][-1] and "<<'END'" not in done.text
+    assert "a Python script, which is under this case in report.html" in done.text
     assert unchecked["outcome"] == "unchecked"
     assert "input 0 is written in place, and nothing checks it" in unchecked["warnings"][0]
     for case in judged:
