@@ -74,10 +74,11 @@ class Frame:
     values: dict[str, Any] = field(default_factory=dict)
     positions: Sequence[Array] | None = None
     active: Any = True  # the positions that have taken the branch that is running
+    special: Precision | None = None  # that of the operation around it, if not the module's
 
     @property
     def precision(self) -> Precision:
-        return self.state.precision
+        return self.special or self.state.precision
 
     def __getitem__(self, name: str) -> Array:
         """Return a value of which every element is needed."""
@@ -99,7 +100,7 @@ class Frame:
         self, body: Block, arguments: Sequence[Any], positions: Sequence[Array] = ()
     ) -> Sequence[Value]:
         """Run a body of scalar operations on whole arrays."""
-        return Frame(self.state, self.values, positions).run((body,), arguments)
+        return replace(self, positions=positions, active=True).run((body,), arguments)
 
     def run(self, region: Region, arguments: Sequence[Any] = ()) -> Sequence[Any]:
         """Run a region, and return what it yields."""
@@ -135,8 +136,9 @@ class Frame:
             handler = OPERATIONS["linalg.generic"]
         if not handler:
             raise UnsupportedError(operation, "is unknown to the evaluator")
+        special = self.precision.special_for(operation)
         try:
-            results = handler(self, operation)
+            results = handler(replace(self, special=special) if special else self, operation)
         except MemoryError:
             raise UnsupportedError(operation, "needs more memory than the evaluator has") from None
         except (*_SURPRISES, UnreadableError) as error:

@@ -41,6 +41,11 @@ class Precision:
 
     is_perturbed = False
     has_rounded = False  # until it has, every precision gives the same values
+    demotes_literals = False  # from f64 to f32, as the compiler does by default
+
+    def special_for(self, operation: Operation) -> "Precision | None":
+        """Return another precision for this operation and all that it holds, if it has one."""
+        return None
 
     def dtype(self, element: str) -> Any:
         """Return the dtype in which results of this type are held."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,7 +18,15 @@ from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.commands import compile_command
 from ci_tools.run.config import Resolve
 from ci_tools.run.dispatch_records import BuiltDispatches, covered_share, peak_memory, records_of
-from ci_tools.run.judged import FILE, Judgement, Script, input_hashes, judges_identity, write_judged
+from ci_tools.run.judged import (
+    FILE,
+    Judgement,
+    Script,
+    input_hashes,
+    judges_identity,
+    read_exact,
+    write_judged,
+)
 from ci_tools.run.plan import ModulePlan, Plan
 from ci_tools.run.python_reference import compute_reference
 from ci_tools.run.spec_proof import Spec
@@ -37,8 +46,18 @@ from ci_tools.util.flags import flag_value
 from ci_tools.util.packages import require_onnx
 from ci_tools.util.workers import Workers
 
+if TYPE_CHECKING:
+    from ci_tools.run.judging import Judging
+
 # The flags that change what a source means, or how it is read.
 _FRONTEND_FLAGS = ("--iree-input-", "--iree-torch-", "--iree-stablehlo-", "--compile-from")
+# With these, the compiler may round constants to a narrower type, or fold a file's weights.
+_LOSSY_FLAGS = (
+    "--iree-input-demote-f32",
+    "--iree-global-opt-demote-contraction",
+    "--iree-global-opt-enable-demote-contraction",  # as older releases spell it
+    "--iree-opt-import-parameters",
+)
 _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 _KERNEL_TOTALS = ("spills", "matrix_instructions")
 
@@ -61,6 +80,7 @@ class Built:
     cached: bool = False
     dispatches: BuiltDispatches = field(default_factory=BuiltDispatches)
     reference_outputs: Artifact | None = None  # what a Python reference gave
+    fault_in_forming: str = ""  # how its dispatches together differ from its source, if they do
 
 
 def build(plan: Plan, recorder: StageRecorder) -> Built:
@@ -99,6 +119,9 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
     is_judged_on_cpu = is_judged and plan.case.reference == "cpu"
     kernels = tuple(kernel for module in compiled for kernel in module.facts.kernels)
     dispatches = _dispatches(plan, sources, compiled, recorder)
+    fault = ""
+    if outputs and plan.case.reference == "auto":
+        fault = _fault_in_forming(plan, sources[-1], compiled[-1], weights, outputs, recorder)
     metrics = _metrics(compiled, kernels)
     if (peak := peak_memory(plan, compiled, recorder.resolve)) is not None:
         metrics["peak_memory_bytes"] = peak
@@ -114,6 +137,7 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
         all(module.was_cached for module in compiled),
         dispatches,
         outputs,
+        fault,
     )
 
 
@@ -122,12 +146,10 @@ def judged_values(
 ) -> Artifact:
     """Return what the case should give. Every SKU, spec and optimisation level shares this."""
     case, cache, module = plan.case, plan.config.cache, plan.case.modules[-1]
-    original = resolve(module.source)
-    weights = (*imported, *((given.scope, resolve(given.file)) for given in case.weights))
+    original, weights = resolve(module.source), with_given_weights(plan, imported, resolve)
     job = CompileJob(source, ())
     if case.reference == "auto":
-        flags = untuned_job(plan, source, -1, resolve).flags
-        job = CompileJob(source, tuple(flag for flag in flags if flag.startswith(_FRONTEND_FLAGS)))
+        job = _reading_job(untuned_job(plan, source, -1, resolve))
     else:
         require_onnx("onnxruntime")
     key = key_of(
@@ -140,10 +162,7 @@ def judged_values(
     )
 
     def write(folder: Path) -> None:
-        from ci_tools.run.judging import Judging  # slow to import, and a warm run needs none of it
-
-        paths = [(scope, file.path) for scope, file in weights]
-        Judging(plan, Script.of(case, resolve), job, original, paths).write(folder)
+        _judging(plan, job, weights, resolve).write(folder)
 
     def write_gap(folder: Path) -> None:
         gap = f"its judge did not finish in {plan.timeout:g} s. Raise --timeout"
@@ -154,6 +173,59 @@ def judged_values(
     except TimeoutError:
         entry = cache.ensure("references", key_of("out of time", plan.timeout), write_gap)
         return Artifact.in_entry(entry, FILE)
+
+
+def with_given_weights(plan: Plan, written: ScopedWeights, resolve: Resolve) -> ScopedWeights:
+    return (*written, *((given.scope, resolve(given.file)) for given in plan.case.weights))
+
+
+def _reading_job(job: CompileJob) -> CompileJob:
+    flags = tuple(flag for flag in job.flags if flag.startswith(_FRONTEND_FLAGS))
+    return CompileJob(job.source, flags)
+
+
+def _judging(plan: Plan, job: CompileJob, weights: ScopedWeights, resolve: Resolve) -> "Judging":
+    from ci_tools.run.judging import Judging  # slow to import, and a warm run needs none of it
+
+    paths = [(scope, file.path) for scope, file in weights]
+    original = resolve(plan.case.modules[-1].source)
+    return Judging(plan, Script.of(plan.case, resolve), job, original, paths)
+
+
+def _fault_in_forming(
+    plan: Plan,
+    source: Artifact,
+    module: CompiledModule,
+    written: ScopedWeights,
+    judged: Artifact,
+    recorder: StageRecorder,
+) -> str:
+    """Look for a fault that the derived tolerance would hide, in a module of several dispatches."""
+    if plan.case.tolerances or not module.flow or module.facts.dispatch_count == 1:
+        return ""
+    cache, resolve = plan.config.cache, recorder.resolve
+    job, weights = (
+        untuned_job(plan, source, -1, resolve),
+        with_given_weights(plan, written, resolve),
+    )
+    if any(flag.startswith(_LOSSY_FLAGS) for flag in job.flags):
+        return ""
+    hashes = [
+        file.sha256 for file in (judged, module.artifact, module.flow, *dict(weights).values())
+    ]
+    note = key_of("forming", hashes, input_hashes(plan.case, resolve), judges_identity())
+    if (fault := cache.recall(note, str)) is not None:
+        return fault
+    if not (exact := read_exact(judged)):
+        return ""
+    from ci_tools.run.forming import fault_in_forming  # slow to import
+
+    try:
+        judging = _judging(plan, _reading_job(job), weights, resolve)
+        cache.note(note, fault := fault_in_forming(judging, exact, job, module.flow))
+    except ToolError as error:
+        recorder.warnings.append(f"its flow phase was not compared with its source: {error.reason}")
+    return fault or ""
 
 
 def import_source(
@@ -377,6 +449,7 @@ def _from_bundle(plan: Plan, bundle: Bundle, recorder: StageRecorder) -> Built:
         cached=True,
         reference_outputs=bundle.artifact(name) if (name := bundled.reference_outputs) else None,
         dispatches=BuiltDispatches.from_bundle(bundle, bundled.dispatches),
+        fault_in_forming=bundled.fault_in_forming,
     )
 
 

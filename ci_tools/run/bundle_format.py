@@ -93,6 +93,7 @@ class BundledCase(Frozen, frozen=True):
     recipes: tuple[ModuleRecipe, ...] = ()  # in place of all that the compiler made
     # The files of its PyTorch export, by `export_key`. One that is left out has its name too.
     exported: dict[str, str] = {}
+    fault_in_forming: str = ""
 
 
 class BundleIndex(Frozen, frozen=True):

@@ -205,6 +205,7 @@ def _bundled(
         files=dict(trace.files),
         control=members.add(control) if control else None,
         dispatches=built.dispatches.bundled(members),
+        fault_in_forming=built.fault_in_forming,
         recipes=recipes,
         exported=_exported(state, members, with_weights),
     )

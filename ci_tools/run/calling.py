@@ -10,7 +10,7 @@ from typing import Literal
 from ci_tools.model.tensors.dtypes import NAMES, TensorError
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Loaded, parse_number
-from ci_tools.run.build import Built
+from ci_tools.run.build import Built, with_given_weights
 from ci_tools.run.commands import as_argument
 from ci_tools.run.config import Resolve, load
 from ci_tools.run.control import check_reader, run_control
@@ -35,7 +35,7 @@ _CONFIRM_SECONDS = 30.0
 def prepare_call(plan: Plan, built: Built, resolve: Resolve, budget: Budget) -> Call:
     """Turn the case's function and inputs, or its sequence of calls, into a `Call`."""
     case, cache = plan.case, plan.config.cache
-    weights = (*built.weights, *((given.scope, resolve(given.file)) for given in case.weights))
+    weights = with_given_weights(plan, built.weights, resolve)
     steps = []
     for entry in case.sequence:
         try:

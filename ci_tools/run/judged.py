@@ -1,7 +1,8 @@
 """What a judge is asked, and the one file in which its answer is cached and bundled.
 
 The file is a .npz. `result CALL INDEX` is a result, `written NAME` a value that was written in
-place, and `replaced NAME` one that a result took over. `bound X` is the error that X may have.
+place, and `replaced NAME` one that a result took over. `bound X` is the error that X may have,
+and `exact X` its value before any rounding, which is kept only where rounding moves it far.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ from ci_tools.util.shipped import own_code
 from ci_tools.util.text import counted
 
 FILE = "outputs.npz"
-_JUDGEMENT = "judgement"
+_JUDGEMENT, _EXACT = "judgement", "exact "
 
 
 class ScriptedCall(NamedTuple):
@@ -93,6 +94,7 @@ def write_judged(
     tensors: Mapping[str, Tensor],
     allowances: Mapping[str, Allowance],
     judgement: Judgement,
+    exact: Mapping[str, Tensor] | None = None,
 ) -> None:
     limits = {name: allowed[1:] for name, allowed in allowances.items()}
     told = msgspec.json.encode(msgspec.structs.replace(judgement, limits=limits))
@@ -101,6 +103,7 @@ def write_judged(
         is_double = tensors[name].dtype in ("f64", "cf128")
         with np.errstate(over="ignore"):
             arrays[f"bound {name}"] = allowed.bound.astype("float64" if is_double else "float32")
+    arrays |= {f"{_EXACT}{name}": tensor.array for name, tensor in (exact or {}).items()}
     arrays[_JUDGEMENT] = np.frombuffer(told, "uint8")
     np.savez(folder / FILE, **arrays)
 
@@ -136,6 +139,12 @@ def read_judged(judged: Artifact, call: Call) -> Expected:
     written = named("written ")
     values = {spelt.get(name, name): item for name, item in (named("replaced ") | written).items()}
     return Expected(results, values, tuple(spelt.get(name, name) for name in written), judgement)
+
+
+def read_exact(judged: Artifact) -> dict[str, Tensor]:
+    file = NamedTensors(judged.path, "the reference's output")
+    names = (name for name in file.names if name.startswith(_EXACT))
+    return {name.removeprefix(_EXACT): file.read(name) for name in names}
 
 
 def input_hashes(case: Case, resolve: Resolve) -> list[object]:

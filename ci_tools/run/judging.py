@@ -6,15 +6,13 @@ judges alone otherwise. All this needs no device, so it is cached and goes into 
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import starmap
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from ci_tools.judge.compare import compare_within
+from ci_tools.judge.compare import compare_within, relative_distance
 from ci_tools.judge.evaluator import Evaluator
 from ci_tools.judge.frontends import FRONTENDS, ONNX_REFERENCE, ONNX_RUNTIME, XLA, Frontend
 from ci_tools.judge.precision import Precision
@@ -43,7 +41,8 @@ from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.util import cancel
 
 EVALUATOR = "the NumPy evaluator"
-_TIE_BREAK_SECONDS = 20  # ONNX's reference is plain Python, and only a small model finishes
+_TIE_BREAK_BYTES = 4 << 20  # of a model and its data, since ONNX's reference is plain Python
+_COARSE = 1e-4  # noise, as a share of a result, from which a small fault can hide in it
 _OTHER_JUDGES = "Give `expect`, or a Python `reference`"
 _IS_RANDOM = "nothing judged its values, since it draws random numbers. Give `expect`"
 _EVALUATED_ELEMENTS = 3e7  # in a PyTorch module's tensors; above this, PyTorch judges alone
@@ -55,6 +54,7 @@ class _Evaluation:
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
     allowances: dict[str, Allowance] = field(default_factory=dict)
+    exact: dict[str, Tensor] = field(default_factory=dict)  # only if some result is coarse
     hints: list[str] = field(default_factory=list)  # likely causes, should a result be wrong
     narrow_sum: tuple[str, float] | None = None  # as in `Judgement`
     problem: str = ""  # why there are no tensors
@@ -68,8 +68,8 @@ class _Evaluation:
             alike = Tensor(given.array.astype(evaluated.array.dtype), evaluated.dtype)
         return compare_within(alike, evaluated, self.allowances[name]).passed
 
-    def agrees_with(self, given: dict[str, Tensor]) -> bool:
-        return all(starmap(self.agrees_on, given.items()))
+    def agreed(self, given: dict[str, Tensor]) -> set[str]:
+        return {name for name in given if self.agrees_on(name, given[name])}
 
 
 @dataclass(frozen=True)
@@ -104,15 +104,9 @@ class Judging:
             try:
                 given = self._ask(frontend)
             except (ToolError, UnreadableError) as error:
-                # The absence is cached, so it must not be the machine's doing.
-                if isinstance(error, ToolError) and error.cause in ("timeout", "memory"):
-                    raise TimeoutError if error.cause == "timeout" else error from None
+                _raise_if_of_the_machine(error)
                 absence = f"{frontend.title} cannot run it, so the import is unchecked: {error}"
         if frontend and given:
-            if frontend is ONNX_RUNTIME and found.tensors and not found.agrees_with(given):
-                with suppress(ToolError):  # ONNX Runtime has faults too, so a third judge decides
-                    if found.agrees_with(third := self._ask(ONNX_REFERENCE, _TIE_BREAK_SECONDS)):
-                        frontend, given = ONNX_REFERENCE, third
             return self._write_with(frontend, given, found, folder)
         judge = f"{EVALUATOR} ({absence})" if absence else EVALUATOR
         judgement = Judgement(judge, found.hints, narrow_sum=found.narrow_sum)
@@ -122,7 +116,7 @@ class Judging:
         elif found.problem:
             gap = f"nothing judged its values, since {found.problem}. {_OTHER_JUDGES}"
             judgement = Judgement("", gap=f"{gap} ({absence})" if absence else gap)
-        return write_judged(folder, found.tensors, found.allowances, judgement)
+        return write_judged(folder, found.tensors, found.allowances, judgement, found.exact)
 
     def _write_by_pytorch(self, export: TorchExport, folder: Path) -> None:
         """Take PyTorch's values. On a small module, the evaluator adds its tolerance and hints."""
@@ -148,19 +142,22 @@ class Judging:
         judgement = Judgement(
             given.judge, hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
         )
-        return write_judged(folder, tensors, allowances, judgement)
+        return write_judged(folder, tensors, allowances, judgement, found.exact)
 
     def _write_with(
         self, frontend: Frontend, given: dict[str, Tensor], found: _Evaluation, folder: Path
     ) -> None:
         """Keep the evaluator's values where the frontend agrees, since they are the more exact."""
+        agreed = found.agreed(given)
+        is_tied = frontend is ONNX_RUNTIME and found.tensors and len(agreed) < len(given)
+        if is_tied and (third := self._tie_break()) and len(found.agreed(third)) == len(third):
+            frontend, given, agreed = ONNX_REFERENCE, third, set(third)
         tensors, hints = dict(given), found.hints
         allowances = {
             name: allowance
             for name, allowance in found.allowances.items()
             if name in given and given[name].array.shape == found.tensors[name].array.shape
         }
-        agreed = [name for name in given if found.agrees_on(name, given[name])]
         tensors |= {name: found.tensors[name] for name in agreed}
         is_import_wrong = found.is_undefined or (not found.problem and len(agreed) < len(given))
         if is_import_wrong:
@@ -169,7 +166,19 @@ class Judging:
         judgement = Judgement(
             _name_of(frontend), hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
         )
-        write_judged(folder, tensors, allowances, judgement)
+        write_judged(folder, tensors, allowances, judgement, found.exact)
+
+    def _tie_break(self) -> dict[str, Tensor]:
+        """Ask a third judge about a small model, since ONNX Runtime has faults too."""
+        files = (self.original.path, *(path for _, path in self.weights))
+        size = sum(path.stat().st_size for path in files)
+        if size + sum(one.array.nbytes for one in self.script.tensors.values()) > _TIE_BREAK_BYTES:
+            return {}
+        try:
+            return self._ask(ONNX_REFERENCE)
+        except ToolError as error:
+            _raise_if_of_the_machine(error)
+            return {}
 
     def _frontend(self) -> Frontend | None:
         if self.plan.case.calls:
@@ -184,8 +193,8 @@ class Judging:
     def _is_onnx_file(self) -> bool:
         return is_onnx(self.plan.case.modules[-1])
 
-    def _ask(self, frontend: Frontend, seconds: float = np.inf) -> dict[str, Tensor]:
-        (step,), budget = self.script.steps, Budget(min(seconds, self.plan.timeout))
+    def _ask(self, frontend: Frontend) -> dict[str, Tensor]:
+        (step,), budget = self.script.steps, Budget(self.plan.timeout)
         self.plan.config.listener.working(self.plan.case.id, frontend.title)
         inputs = [self.script.tensors[name] for name in step.inputs]
         with self.plan.config.cache.scratch() as folder:
@@ -209,13 +218,16 @@ class Judging:
             (folder / "model.onnx").write_bytes(model.SerializeToString())
         return folder / "model.onnx"
 
+    def imported(self) -> str:
+        """Return the program that the evaluator reads."""
+        if self._is_known("is_printed_form"):  # so the compiler has no part in its judge
+            return self.job.source.path.read_text()
+        return self.plan.compiler.input_phase(self.job, Budget(self.plan.timeout), *LOCATED)
+
     def _evaluate(self) -> _Evaluation:
         started = time.monotonic()
         try:
-            if self._is_known("is_printed_form"):  # so the compiler has no part in its judge
-                text = self.job.source.path.read_text()
-            else:
-                text = self.plan.compiler.input_phase(self.job, Budget(self.plan.timeout), *LOCATED)
+            text = self.imported()
             with cancel.move_on_after(self.plan.timeout - (time.monotonic() - started)):
                 return self._evaluate_all(Module.parse(text))
         except EvaluationError as error:
@@ -244,7 +256,7 @@ class Judging:
         return bool(is_vouched) and not self.job.flags
 
     def _evaluate_all(self, module: Module) -> _Evaluation:
-        exact, evaluator = self._run(module, wide := Precision(), "evaluating in f64")
+        exact, evaluator = self.run(module, wide := Precision(), "evaluating in f64")
         directions: tuple[int, ...] = ()
         if wide.has_rounded and not self._is_known("is_exact"):
             directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
@@ -252,7 +264,7 @@ class Judging:
         for number, direction in enumerate(directions, 1):
             doing = f"deriving the tolerance (evaluation {number} of {len(directions)})"
             try:
-                samples.append(self._run(module, Noisy(direction), doing)[0])
+                samples.append(self.run(module, Noisy(direction), doing)[0])
             except UndefinedBehaviourError:
                 continue  # rounding has moved an index or a cast out of range, so this is no sample
         allowances = {
@@ -260,6 +272,9 @@ class Judging:
             for name, tensor in exact.items()
         }
         found = _Evaluation({name: _in_own_type(exact[name]) for name in exact}, allowances)
+        pairs = ((one[name], exact[name]) for one in samples for name in one.keys() & exact.keys())
+        if any(relative_distance(noisy.array, right.array) > _COARSE for noisy, right in pairs):
+            found.exact = {name: in_f32(tensor) for name, tensor in exact.items()}
         if narrow := max(evaluator.narrow_sums, key=lambda narrow: narrow.lost, default=None):
             wider = "f64" if narrow.element == "f32" else "f32"
             hint = f"{self._with_real_path(str(narrow))}; accumulate in {wider}"
@@ -268,7 +283,7 @@ class Judging:
             found.hints.append("Evaluated in the program's own types, it overflows too")
         return found
 
-    def _run(
+    def run(
         self, module: Module, precision: Precision, doing: str
     ) -> tuple[dict[str, Tensor], Evaluator]:
         """Make the case's calls, and return their results and all that they wrote or replaced."""
@@ -296,6 +311,12 @@ class Judging:
         return text.replace(f" at {self.job.source_name}:", f" at {shown}:")
 
 
+def _raise_if_of_the_machine(error: Exception) -> None:
+    """Keep a judge's absence out of the cache, if it may not be absent next time."""
+    if isinstance(error, ToolError) and error.cause in ("timeout", "memory"):
+        raise TimeoutError if error.cause == "timeout" else error from None
+
+
 def _name_of(frontend: Frontend) -> str:
     return f"{frontend.title} {frontend.version}"
 
@@ -307,6 +328,14 @@ def _in_own_type(exact: Tensor) -> Tensor:
     with np.errstate(all="ignore"):
         array = exact.array.astype(numpy_dtype(exact.dtype))
     return Tensor.of(array if array.dtype.isbuiltin == 1 else array.astype("float32"))
+
+
+def in_f32(exact: Tensor) -> Tensor:
+    """Give real floats the type f32, and leave other values as they are."""
+    if exact.array.dtype.kind != "f":
+        return Tensor.of(exact.array)
+    with np.errstate(over="ignore"):
+        return Tensor.of(exact.array.astype("float32"))
 
 
 def _overflows(noisy: Tensor | None, exact: Tensor) -> bool:

@@ -16,6 +16,7 @@ from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame, within
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, time_call
 from ci_tools.run.trace import StageRecorder
+from ci_tools.toolchain.failure import ToolError
 
 
 class Pipeline:
@@ -71,6 +72,8 @@ class Pipeline:
         def compare(recorder: StageRecorder) -> dict[str, Any]:
             comparisons = check(plan, built, call, recorder)
             is_wrong = not all(comparison.passed for comparison in comparisons)
+            if built.fault_in_forming and not is_wrong:
+                raise ToolError("mismatch", built.fault_in_forming)
             checks: tuple[DispatchCheck, ...] = ()
             if plan.case.verify:
                 from ci_tools.run.dispatches.verify import verify_dispatches  # slow to import

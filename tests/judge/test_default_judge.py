@@ -10,7 +10,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from ci_tools.judge.frontends import ONNX_RUNTIME, Frontend
+from ci_tools.judge.frontends import ONNX_REFERENCE, ONNX_RUNTIME, Frontend
 from ci_tools.model.results import Comparison
 from ci_tools.run.comparing import mismatch
 from ci_tools.run.judged import Judgement
@@ -155,7 +155,12 @@ def test_onnx_runtime_is_not_trusted_where_it_is_wrong_or_random(monkeypatch, ow
     monkeypatch.setattr("ci_tools.run.judging.ONNX_RUNTIME", wrong)
     inputs = [{"random": "64xf32"}]
     cases = ({"source": source, "inputs": inputs} for source in ("dropout.onnx", "negate.onnx"))
-    random, outvoted = iree_ci("run", suite(*cases)).cases.values()
+    both = suite(*cases)
+    with monkeypatch.context() as patch:  # the machine's fault, which must not settle the tie
+        killed = replace(ONNX_REFERENCE, script="import os; os.kill(os.getpid(), 9)")
+        patch.setattr("ci_tools.run.judging.ONNX_REFERENCE", killed)
+        assert [*iree_ci("run", both).cases.values()][1]["cause"] == "memory"
+    random, outvoted = iree_ci("run", both).cases.values()
     assert random["outcome"] == "pass" and "it draws random numbers" in random["judge"]
     assert outvoted["outcome"] == "pass" and outvoted["judge"].startswith("ONNX's reference")
 

@@ -7,6 +7,7 @@ shows code generation to be at fault, and dispatches that are each right show th
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from ci_tools.debug.triage.builder import Builder, Candidate
@@ -14,6 +15,7 @@ from ci_tools.debug.triage.record import Culprit
 from ci_tools.debug.triage.symptom import RightOutputs
 from ci_tools.debug.triage.trusted import NO_VALUE, Evaluation, in_own_type
 from ci_tools.judge.checking import check_dispatch
+from ci_tools.judge.compare import relative_distance
 from ci_tools.judge.precision import OWN_TYPES, WIDE, Precision
 from ci_tools.judge.values import UndefinedBehaviourError
 from ci_tools.mlir import probes
@@ -208,3 +210,26 @@ class CulpritSearch:
     @property
     def _from_flow(self) -> Builder:
         return self.side.with_flags([*self.side.job.flags, FROM_FLOW])
+
+
+class HiddenFaultSearch(CulpritSearch):
+    """Finds the pass behind a fault that rounding hides on the device, by evaluating in f64."""
+
+    def find(self) -> Culprit | None:
+        phase = self._first_wrong_phase()
+        return self._with_pass(phase) if phase else None
+
+    def is_wrong(self, module: Module, precision: Precision = WIDE) -> bool | None:
+        """Tell whether a form of the program is over half as far off as the `flow` phase is."""
+        try:
+            return self._distance(module) > self._at_flow / 2
+        except NO_VALUE:
+            return None
+
+    @cached_property
+    def _at_flow(self) -> float:
+        return self._distance(self.side.module_at("flow", self.candidate.source))
+
+    def _distance(self, module: Module) -> float:
+        pairs = zip(self.evaluation.outputs(module), self.right.tensors, strict=False)
+        return max((relative_distance(got.array, right.array) for got, right in pairs), default=0)

@@ -88,6 +88,8 @@ def issue_text(record: Triage, source: str) -> str:
 def closing_lines(record: Triage) -> list[str]:
     if not (repro := record.reproducer):
         title = f"{record.id} {_WITHOUT_REPRODUCER[record.status]}."
+        if record.culprit:
+            title = f"{record.id} fails, and has no reproducer but the case itself."
         if record.stopped and not record.kind:
             title = f"The triage of {record.id} stopped before it had the failure in hand."
         lines = [*filter(None, [record.reason]), *_findings(record), *record.notes]

@@ -11,13 +11,14 @@ from msgspec import structs
 
 from ci_tools import __version__
 from ci_tools.debug.triage.builder import RUNS, Builder, Candidate, Input, Step
-from ci_tools.debug.triage.culprit import CulpritSearch
+from ci_tools.debug.triage.culprit import CulpritSearch, HiddenFaultSearch
 from ci_tools.debug.triage.folder import Folder
 from ci_tools.debug.triage.investigation import Investigation
 from ci_tools.debug.triage.oracle import InitialFailure
 from ci_tools.debug.triage.record import Culprit, Findings, SideRecord, Triage
+from ci_tools.debug.triage.symptom import RightOutputs
 from ci_tools.debug.triage.tool_failure import find_tool_failure
-from ci_tools.debug.triage.trusted import Trust
+from ci_tools.debug.triage.trusted import Evaluation, Trust
 from ci_tools.debug.triage.wrong_values import find_wrong_values
 from ci_tools.model.case import Case
 from ci_tools.model.results import CaseResult
@@ -30,6 +31,7 @@ from ci_tools.run.plan import Plan, check_tools, plan_case
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder, Trace
 from ci_tools.toolchain.call import Use
+from ci_tools.toolchain.pass_log import IMPORT
 from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, InfrastructureError, UsageError
@@ -129,6 +131,11 @@ def _initial_failure(
         return state, None
     side, whole = _failing_side(state, scratch)
     plan.config.listener.working(plan.case.id, "triage")
+    if state.built and state.built.fault_in_forming and not state.comparisons:
+        exact = Evaluation(side, whole).outputs(side.module_at(IMPORT, whole.source))
+        findings.update(culprit=HiddenFaultSearch(side, whole, RightOutputs(exact)).find())
+        findings.note("Rounding hides it on the device, so it is not reduced.")
+        return state, None
     findings.say("choosing the trusted side")
     find = find_wrong_values if result.cause in (None, "mismatch") else find_tool_failure
     initial = find(state, side, whole, trust, findings)

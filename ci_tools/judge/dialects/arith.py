@@ -79,6 +79,8 @@ def constant(frame: Frame, operation: Operation) -> Value:
             problem = f"needs the parameter {value.key} of scope {value.scope!r}, which no file has"
             raise UnsupportedError(operation, problem)
         return array
+    if kind.element == "f64" and state.precision.demotes_literals:
+        value = value.astype("float32").astype("float64")
     if value.size <= _KEPT_ELEMENTS:
         state.constants[operation] = value
     return value
@@ -111,6 +113,12 @@ def rounding(function: Function, frame: Frame, operation: Operation, *arrays: Ar
 def _truncate(frame: Frame, operation: Operation, array: Array) -> Array:
     if not _OTHER_ROUNDINGS.isdisjoint(operation.words):
         raise UnsupportedError(operation, "has a rounding mode that the evaluator does not know")
+    source, target = (kind.element for kind in operation.types)
+    if source == "f64" and any(array is literal for literal in frame.state.constants.values()):
+        # This is how PyTorch's numbers arrive. The compiler makes them f32, so none is noisy there.
+        array = array.astype("float32")
+        if target == "f32":
+            return frame.precision.widened(array, target)
     return rounding(np.asarray, frame, operation, array)
 
 
