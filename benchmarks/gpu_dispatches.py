@@ -3,26 +3,36 @@
     python benchmarks/gpu_dispatches.py OUT [--cache DIR] [--limit SECONDS] [STEP...]
 
 The steps are cold, warm, times, full-fault, mini-fault, mini and blocks. The first two run alone,
-since they are timed. The others run side by side, and take turns on the GPU. OUT gets each step's
-log, with the seconds at which each line came, and its results. The cache stays for later runs;
-`cold` needs it to be empty. `--suite punet-mini --sku cpu` tries the script out on a small machine.
+since they are timed, and `cold` is followed by its floor: the case's plain iree-compile command.
+The others run side by side, and take turns on the GPU. OUT gets each step's log, with the seconds
+at which each line came, and its results. The cache stays for later runs; `cold` needs it to be
+empty. `--suite punet-mini --sku cpu` tries the script out on a small machine.
 """
 
 import argparse
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from measuring import at_most, cost_of
+
+from ci_tools.toolchain.backends.machine import lease_folder
+from ci_tools.toolchain.locate import locate
+from ci_tools.util.locks import try_lock
+
 ROOT = Path(__file__).parent.parent
-COLD_SECONDS, WARM_SECONDS, SUM_WITHIN = 600, 120, 0.15
+COLD_COMPILES, WARM_SECONDS, LEASE_SECONDS, SUM_WITHIN = 1.8, 25, 30, 0.15
 FAULTY = "--compile-flag=--iree-codegen-llvmgpu-use-reduction-vector-distribution=true"
 TIMED = ("cold", "warm")
 LIMITS = {
@@ -52,7 +62,7 @@ class Steps:
     def met(self, step: str) -> bool:
         match step:
             case "cold" | "warm":
-                return self._verdict(step, COLD_SECONDS if step == "cold" else WARM_SECONDS)
+                return self._verdict(step)
             case "times":
                 return self._times()
             case "full-fault":  # which the real size need not have
@@ -64,14 +74,24 @@ class Steps:
         cases = _cases(self._run(step, "run", "punet-mini"))
         return _report(step, _told(cases), [it["outcome"] for it in cases] == ["pass"])
 
-    def _verdict(self, step: str, most: float) -> bool:
-        done = self._run(step, "run", *self._full)
+    def _verdict(self, step: str) -> bool:
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._run, step, "run", *self._full)
+            leased = _seconds_leased(running)
+        done = running.result()
         cases = _cases(done)
         shown = ("time_ms", "compile_seconds", "peak_memory_bytes", "dispatch_count")
         figures = [{name: it["metrics"].get(name) for name in shown} for it in cases]
-        is_verdict = bool(cases) and all(it["outcome"] == "pass" for it in cases)
-        told = f"{done.seconds:.0f} s (target: {most} s) {figures}{_told(cases)}"
-        return _report(step, told, is_verdict and done.seconds < most)
+        compared = sum(check["compared"] for it in cases for check in it["dispatch_checks"])
+        told = f"{done.seconds:.1f} s, {compared:,} elements compared {figures}{_told(cases)}"
+        if not _report(step, told, bool(cases) and all(it["outcome"] == "pass" for it in cases)):
+            return False
+        met = [at_most(f"{step}, the lease", leased, LEASE_SECONDS, "s")]
+        if step == "warm":
+            return all([*met, at_most("warm", done.seconds, WARM_SECONDS, "s")])
+        floor = sum(_seconds_to_compile(it) for it in cases)
+        what = f"cold, against the plain compile's {floor:.1f} s"
+        return all([*met, at_most(what, done.seconds / floor, COLD_COMPILES, "times as long")])
 
     def _times(self) -> bool:
         done = self._run("times", "dispatches", *self._full)
@@ -128,6 +148,28 @@ class Steps:
         except ValueError:
             data = None
         return Finished(time.monotonic() - started, data, log.read_text())
+
+
+def _seconds_leased(running: Future[Finished]) -> float:
+    """Watch the GPUs' locks as a job that wants one would, until the run ends."""
+    seconds, looked = 0.0, time.monotonic()
+    while not wait([running], 0.02).done:
+        is_held = False
+        for path in lease_folder().glob("GPU-*"):
+            if (descriptor := try_lock(path)) is None:
+                is_held = True
+            else:
+                os.close(descriptor)
+        before, looked = looked, time.monotonic()
+        seconds += (looked - before) * is_held
+    return seconds
+
+
+def _seconds_to_compile(case: dict[str, Any]) -> float:
+    _, *arguments = shlex.split(next(it for it in case["commands"] if "iree-compile" in it))
+    tools = (folder / "iree-compile" for folder in locate(None, None).tool_folders)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        return cost_of(next(filter(Path.exists, tools)), *arguments).seconds
 
 
 def _cases(done: Finished) -> list[dict[str, Any]]:

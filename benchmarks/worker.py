@@ -1,6 +1,7 @@
 """Measures the device worker. Each part runs by itself.
 
-    python benchmarks/worker.py onnx SUITE_FOLDER CONFIG   with and without it, and two baselines
+    python benchmarks/worker.py warm SUITE_FOLDER CONFIG   a warm run of the ONNX cases, and its floor
+    python benchmarks/worker.py onnx SUITE_FOLDER CONFIG   with and without it, and the old way
     python benchmarks/worker.py leases SUITE               how long a warm run holds the device
     python benchmarks/worker.py memory [CASES]             the worker's memory, case after case
 
@@ -48,6 +49,29 @@ for path, function, inputs in calls:
 """
 
 
+def warm_run(suite: str, config_path: str) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        cache, out = f"{scratch}/cache", Path(scratch, "out")
+        run = [IREE_CI, "run", suite, "--config", config_path, "--cache-dir", cache, "--out", out]
+        cold = cost_of(*run, codes=(0, 1)).seconds
+        first = read_results(out)
+        floor = _floor([it.case for it in first.cases if it.outcome == "pass"], cache, scratch)
+        turns = [
+            (cost_of(*run, codes=(0, 1)).seconds, cost_of(*floor).seconds) for _ in range(WARM_RUNS)
+        ]
+        pairs = zip(first.cases, read_results(out).cases, strict=True)
+    print(first.counts(), "on", [it.name for it in first.run.devices], f"cold in {cold:.1f} s")
+    print("warm and floor:", ", ".join(f"{warm:.2f} and {least:.2f} s" for warm, least in turns))
+    warm, least = map(statistics.median, zip(*turns, strict=True))
+    differing = sum(one.outcome != other.outcome for one, other in pairs)
+    return all(
+        [
+            at_most("verdicts that differ", differing, 0, "cases"),
+            at_most("warm, against the floor", warm / least, 3, "times as long"),
+        ]
+    )
+
+
 def onnx(suite: str, config_path: str) -> bool:
     config = json5.loads(Path(config_path).read_text())
     with tempfile.TemporaryDirectory() as scratch:
@@ -66,10 +90,6 @@ def onnx(suite: str, config_path: str) -> bool:
             for warning in set(sides[2].warnings) - set(sides[0].warnings):
                 print(sides[0].id, warning)
         print(f"cold {cold:.2f} s; warm {sorted(round(it, 2) for it in warm)}; without {plain:.2f}")
-        floor = _floor([it.case for it in runs[2].cases if it.outcome == "pass"], cache, scratch)
-    print(
-        f"floor {floor:.2f} s; warm is {statistics.median(warm) / floor:.2f} times that", flush=True
-    )
     folders = [Path(suite, it.id) for it in runs[0].cases if it.outcome != "skip"]
     skip_run = {Path(suite, name) for name in config.get("skip_run_tests", ())}
     old = baseline(folders, config, skip_run, native=False, workers=4)
@@ -83,7 +103,8 @@ def onnx(suite: str, config_path: str) -> bool:
     )
 
 
-def _floor(cases: list, cache: str, scratch: str) -> float:
+def _floor(cases: list, cache: str, scratch: str) -> list[str]:
+    """Return the command that makes these cases' calls, and does nothing else."""
     with open_config(RunOptions(cache_dir=cache)) as config:
         states = [Pipeline().build(CaseState.start(plan_case(it, config))) for it in cases]
     calls = [
@@ -95,7 +116,7 @@ def _floor(cases: list, cache: str, scratch: str) -> float:
         for it in states
     ]
     Path(scratch, "calls").write_bytes(pickle.dumps((states[0].plan.driver, calls)))
-    return min(cost_of(sys.executable, "-c", FLOOR, f"{scratch}/calls").seconds for _ in range(3))
+    return [sys.executable, "-c", FLOOR, f"{scratch}/calls"]
 
 
 def leases(suite: str) -> bool:
@@ -167,7 +188,7 @@ def _workers_megabytes() -> tuple[list[str], float, str]:
 
 
 if __name__ == "__main__":
-    parts = {"onnx": onnx, "leases": leases, "memory": memory}
+    parts = {"warm": warm_run, "onnx": onnx, "leases": leases, "memory": memory}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     sys.exit(not parts[sys.argv[1]](*sys.argv[2:]))

@@ -1,5 +1,6 @@
 """The entry point. Every error ends here, as a message and an exit code."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -15,6 +16,8 @@ from ci_tools.cli.base import Command, Section
 from ci_tools.reports.streams import guarded_streams, in_actions
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, as_ci_errors, suggest
+
+_OBJECTS_PER_COLLECTION = 20_000  # at Python's 700, collecting takes a tenth of a warm run
 
 
 class _Commands(click.Group):
@@ -102,7 +105,9 @@ def invoke(arguments: list[str] | None = None) -> int:
 
 def main() -> None:
     cancel.install_signal_handlers()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     code = invoke()
+    gc.freeze()  # or exiting would search every module for cycles
     if cancel.is_requested():
         # Threads may be stuck in a socket or in NumPy, and a cancelled job has seconds to go.
         sys.stdout.flush()

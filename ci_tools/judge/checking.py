@@ -38,6 +38,11 @@ from ci_tools.util.environment import helper_environment
 
 _LEAST_TELLING = 0.25  # the share of the elements whose tolerance must be able to show an error
 _TYPICAL_FROM = 1 << 14  # elements
+# Or glibc gives each temporary array's pages back, and a quarter of the time goes on page faults.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+}
 
 
 def check_dispatch(
@@ -100,7 +105,7 @@ def check_in_child(
     )
     with (folder / "call").open("wb") as stream:
         pickle.dump((replace(dispatch, module=alone), operands, results), stream, protocol=5)
-    environment = helper_environment() | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = helper_environment() | {"OPENBLAS_NUM_THREADS": "1"} | _KEEP_FREED_MEMORY
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     finished = budget.run([sys.executable, "-P", "-m", __name__], folder, environment)
     if finished.timed_out:

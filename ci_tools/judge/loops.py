@@ -29,6 +29,7 @@ from ci_tools.util import cancel
 Box = tuple[slice, ...]  # a range of each loop
 # Elements in one array. The first fits a core's cache, and the second keeps BLAS efficient.
 SMALL_BOX, LARGE_BOX = 1 << 17, 1 << 22
+_FEWEST_TERMS = 512  # in a piece of an integer sum, for f32's speed to repay adding the pieces
 
 
 def whole(sizes: Sequence[int]) -> Box:
@@ -131,11 +132,15 @@ def contracted(left: Array, right: Array, summed: Sequence[int]) -> Array:
     batch = [axis for axis in kept if left.shape[axis] == right.shape[axis]]
     rows = [axis for axis in kept if axis not in batch and right.shape[axis] == 1]
     columns = [axis for axis in kept if axis not in (*batch, *rows)]
-    dtype = np.result_type(left, right)
+    dtype, terms = np.result_type(left, right), math.prod(shape[axis] for axis in summed)
+    at_once = terms
     if is_whole := dtype.kind == "i":
         # BLAS has no integers, but floats are exact as long as no partial sum can outgrow them.
-        most = _largest(left) * _largest(right) * math.prod(shape[axis] for axis in summed)
-        dtype = np.dtype("float32" if most < 2**24 else "float64" if most < 2**53 else "int64")
+        largest = max(_largest(left) * _largest(right), 1)
+        if (in_f32 := 2**24 // largest) >= min(terms, _FEWEST_TERMS) and in_f32:
+            dtype, at_once = np.dtype("float32"), in_f32
+        else:
+            dtype = np.dtype("float64" if largest * terms < 2**53 else "int64")
 
     def matrices(array: Array, own: list[int], others: list[int]) -> Array:
         count, length, depth = (math.prod(shape[a] for a in axes) for axes in (batch, own, summed))
@@ -147,11 +152,16 @@ def contracted(left: Array, right: Array, summed: Sequence[int]) -> Array:
         turned = array.transpose(*batch, *own, *summed, *others)
         return np.ascontiguousarray(turned, dtype).reshape(count, length, depth)
 
-    result = matrices(left, rows, columns) @ matrices(right, columns, rows).swapaxes(1, 2)
+    wide, tall = matrices(left, rows, columns), matrices(right, columns, rows).swapaxes(1, 2)
+    result = wide[..., :at_once] @ tall[:, :at_once]
+    if is_whole:
+        result = result.astype("int64")
+        for start in range(at_once, terms, at_once):
+            piece = slice(start, start + at_once)
+            result += (wide[..., piece] @ tall[:, piece]).astype("int64")
     order = [*batch, *rows, *columns, *summed]
     result = result.reshape([1 if axis in summed else shape[axis] for axis in order])
-    result = result.transpose(np.argsort(order))
-    return result.astype("int64") if is_whole else result
+    return result.transpose(np.argsort(order))
 
 
 def _largest(whole_numbers: Array) -> int:

@@ -321,7 +321,7 @@ def _compile_and_judge(
     plan: Plan, compile_module: Callable[[], CompiledModule], judge: Callable[[], Artifact]
 ) -> tuple[CompiledModule, Artifact]:
     """Do both at once, if a core is free. A compile that fails stops the judge."""
-    if plan.crowded or plan.config.jobs == 1:
+    if not plan.has_spare_cores:
         return compile_module(), judge()
     with cancel.scope() as scope, Workers(1, "judge") as workers:
         judged = workers.submit(judge)

@@ -79,13 +79,13 @@ def call_outputs(
     way: Way = "usual",
     watch: bool = False,
     as_npy: bool = True,
-    known_as: str | None = None,
+    known_as: Callable[[], str] | None = None,
     on_device: OnDevice = lambda _: None,
 ) -> Outputs:
     """Make the call, in the device worker if possible. The plain tool confirms a failure there.
 
-    `known_as` identifies a call that is expected to fail. The plain tool's refusal of it is kept
-    for as long as the worker refuses it in the same words.
+    `known_as` identifies the call. The plain tool's refusal of it is then kept for as long as the
+    worker refuses it in the same words.
     """
     no_worker, note = plan.config.options.no_worker, None
 
@@ -125,7 +125,7 @@ def call_outputs(
                 first, seconds, budget.spent = error, budget.spent - spent, spent
             if (fault := backend_of(plan.target).fault_in(first.log)) and fault.hangs_tools:
                 return _retry_in_new_worker(in_worker(device), budget, first)
-            note = known_as and key_of("refused", known_as, first.reason)
+            note = key_of("refused", known_as(), first.reason) if known_as else None
             if not (kept := _kept_refusal(plan, device, note)):
                 second = _retry_in_plain_tool(plan, partial(plain, device), budget, first, seconds)
                 return _settle_disagreement(plan, in_worker(device), first, second)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import LocalFile
 from ci_tools.model.tensors.dtypes import fits_npy, is_integer
+from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Loaded
 from ci_tools.run.build import Built
 from ci_tools.run.calling import Way, call_outputs
@@ -22,6 +23,7 @@ from ci_tools.run.comparing import (
 )
 from ci_tools.run.identity import fingerprint
 from ci_tools.run.judged import Expected
+from ci_tools.run.leases import OnDevice
 from ci_tools.run.plan import Plan
 from ci_tools.run.reference import expected_values
 from ci_tools.run.trace import StageRecorder
@@ -43,24 +45,29 @@ _NEEDS_THE_WORKER = (
 )
 
 
-def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comparisons:
-    """Make the case's call, and compare what it gives with what is expected."""
+def check(
+    plan: Plan, built: Built, call: Call, recorder: StageRecorder, on_device: OnDevice
+) -> tuple[Comparisons, list[Tensor] | None]:
+    """Make the case's call, and compare what it gives with what is expected.
+
+    Also returns the results, unless the call was not made or another had the last word.
+    """
     case, resolve = plan.case, recorder.resolve
     expected = expected_values(plan, built, call, resolve, recorder.budget)
     is_wanted = expected.results or case.reference or (plan.keeper and plan.keeper.save_outputs)
     is_recordable = plan.keeper and case.format == "yaml"  # by `accept --record`
     if plan.is_timed and call.is_plain and not (is_wanted or is_recordable):
-        return ()  # timing it runs it
+        return (), None  # timing it runs it
     count = sum(step.function.results for step in call.sequence)
     if expected.results and len(expected.results) != count:
         counts = f"{counted(count, 'result')}, and the reference gives {len(expected.results)}"
         raise ToolError("setup", f"{call.function.name} has {counts}. Make them agree")
     as_npy = all(fits_npy(item.tensor.dtype) for item in expected.results if item.tensor)
-    known_as = None
-    if plan.expected_failures:
-        known_as = key_of(fingerprint(plan, call, resolve), plan.devices, recorded_environment())
     comparisons: Comparisons = ()
     values: dict[str, Loaded] = {}
+
+    def known_as() -> str:
+        return key_of(fingerprint(plan, call, resolve), plan.devices, recorded_environment())
 
     def judge(outputs: Outputs) -> Comparisons:
         wanted = values_to_compare(case, call, outputs, expected)
@@ -77,7 +84,7 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
                 watch=True,
                 as_npy=as_npy,
                 known_as=known_as,
-                on_device=recorder.on_device,
+                on_device=on_device,
             )
             recorder.warnings += outputs.warnings
             recorder.flaky, recorder.judgement = outputs.flaky, expected.judgement
@@ -92,11 +99,12 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
             ):
                 recorder.enter("compare")
                 comparisons = judge(outputs)
-            if outputs.by_worker and not all(comparison.passed for comparison in comparisons):
+            is_doubted = outputs.by_worker and not all(found.passed for found in comparisons)
+            if is_doubted:
                 comparisons = _confirmed(
-                    plan, call, outputs, judge, comparisons, recorder, folder, known_as
+                    plan, call, outputs, judge, comparisons, recorder, folder, known_as()
                 )
-            if plan.keeper and (plan.keeper.save_outputs or not known_as):
+            if plan.keeper and (plan.keeper.save_outputs or not plan.expected_failures):
                 recorder.outputs = plan.keeper.keep(case, call, outputs, comparisons, [*values])
             # Unwritten floats are NaN, but unwritten integers look like any others.
             may_hide = not comparisons and any(_is_integral(kept.type) for kept in recorder.outputs)
@@ -116,7 +124,9 @@ def check(plan: Plan, built: Built, call: Call, recorder: StageRecorder) -> Comp
         finally:
             command = checking_command(plan, call, expected.results, values, comparisons)
             recorder.commands.append(command)
-    return comparisons
+    if built.fault_in_forming and all(comparison.passed for comparison in comparisons):
+        raise ToolError("mismatch", built.fault_in_forming)
+    return comparisons, None if is_doubted else outputs.results
 
 
 def _confirmed(
@@ -127,14 +137,14 @@ def _confirmed(
     comparisons: Comparisons,
     recorder: StageRecorder,
     folder: Path,
-    known_as: str | None,
+    known_as: str,
 ) -> Comparisons:
     """Return the comparisons to report, where the worker's `first` outputs failed `comparisons`.
 
-    `known_as` identifies a call that is expected to fail. Its confirmation is kept for as long as
-    the worker finds just the same, or each known failure would cost a process on every run.
+    `known_as` identifies the call. Its confirmation is kept for as long as the worker's outputs are
+    the same to the bit, or each failure would cost a process on every run.
     """
-    cache, note = plan.config.cache, key_of("confirmed", known_as, comparisons)
+    cache, note = plan.config.cache, key_of("confirmed", known_as, comparisons, _digests(first))
     wrong = [comparison for comparison in comparisons if not comparison.passed]
 
     again = partial(_call_again, plan, call, folder)
@@ -144,13 +154,13 @@ def _confirmed(
     can_confirm = call.is_plain and all(
         comparison.output < len(first.results) for comparison in wrong
     )
-    if can_confirm and not (known_as and cache.recall(note, bool)):
+    if can_confirm and not cache.recall(note, bool):
         try:
             plain = judge(again("plain"))
         except ToolError as error:
             recorder.warnings.append(f"iree-run-module fails in another way: {error.reason}")
     if plain is None or not all(comparison.passed for comparison in plain):
-        if plain and known_as:
+        if plain:
             cache.note(note, True)
         may_be_poison = any(
             comparison.nans or _is_integral(comparison.type) for comparison in wrong
@@ -179,8 +189,9 @@ def _call_again(plan: Plan, call: Call, folder: Path, way: Way) -> Outputs:
 def _depends_on_memory(plan: Plan, call: Call, first: Outputs, folder: Path) -> bool:
     """Say whether the outputs are others on zeroed memory, and do not simply vary."""
     try:
-        moved = not _are_equal(first, _call_again(plan, call, folder, "on zeroed memory"))
-        return moved and _are_equal(first, _call_again(plan, call, folder, "usual"))
+        found = _digests(first)
+        moved = found != _digests(_call_again(plan, call, folder, "on zeroed memory"))
+        return moved and found == _digests(_call_again(plan, call, folder, "usual"))
     except ToolError:
         return False
 
@@ -189,13 +200,8 @@ def _is_integral(tensor_type: str) -> bool:
     return is_integer(tensor_type.rpartition("x")[2])
 
 
-def _are_equal(one: Outputs, other: Outputs) -> bool:
-    def contents(outputs: Outputs) -> list[np.ndarray]:
-        tensors = (*outputs.results, *outputs.values.values())
-        return [tensor.array.reshape(-1).view("uint8") for tensor in tensors]
-
-    ours, theirs = contents(one), contents(other)
-    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+def _digests(outputs: Outputs) -> list[str]:
+    return [tensor.digest() for tensor in (*outputs.results, *outputs.values.values())]
 
 
 def _noting(comparisons: Comparisons, note: str) -> Comparisons:

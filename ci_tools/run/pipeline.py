@@ -1,11 +1,14 @@
 """The stages of a case, in order. Each passes on a case that has ended as it is."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from ci_tools.model.case import File, GeneratedFile, files_of
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import CaseResult
-from ci_tools.run.build import build
+from ci_tools.run.build import Built, build
 from ci_tools.run.calling import prepare_call
 from ci_tools.run.check import check
 from ci_tools.run.config import load
@@ -16,7 +19,8 @@ from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame, within
 from ci_tools.run.state import CaseState
 from ci_tools.run.timing import Stopwatch, time_call
 from ci_tools.run.trace import StageRecorder
-from ci_tools.toolchain.failure import ToolError
+from ci_tools.util import cancel
+from ci_tools.util.workers import Workers
 
 
 class Pipeline:
@@ -30,25 +34,38 @@ class Pipeline:
 
         def compile_modules(recorder: StageRecorder) -> dict[str, Any]:
             recorder.enter("fetch")
-            for file in files_needed(plan):
-                recorder.resolve(file)
+            needed = files_needed(plan)
+            for file in needed:
+                if not isinstance(file, GeneratedFile):
+                    recorder.resolve(file)
             identity = case_identity(plan, recorder.resolve)
             recorder.identity = identity.key
             recorder.watch(*identity.specs, *identity.companions)
             recorder.files |= {str(file.path): file.sha256 for file in identity.companions}
-            if plan.runs:  # first, so that a bad file cannot hide behind an expected failure
-                for entry in plan.case.sequence:
-                    load(entry.inputs, recorder.resolve)
-                    load(entry.expect, recorder.resolve)
-                for value in (*plan.case.values.values(), *plan.case.expect_values.values()):
-                    load([value], recorder.resolve)
-            built = build(plan, recorder)
+            built = _build_with_data(plan, needed, recorder)
             return {"built": replace(built, cached=state.built.cached) if state.built else built}
 
         if plan.is_simulated and plan.runs:
             state = within_simulation_limit(state)
         state = state.then(compile_modules)
         return self.prepare(state) if plan.runs else state
+
+    def build_for_check(self, state: CaseState) -> CaseState:
+        """Build, while spare cores compile the copy that `verify` will ask the cache for."""
+        plan = state.plan
+        if plan.is_prebuilt or not (plan.case.verify and plan.runs and plan.has_spare_cores):
+            return self.build(state)
+        from ci_tools.run.dispatches.watching import compile_ahead  # slow to import
+
+        with Workers(1, "copy") as workers, cancel.scope() as scope:
+            # Its failure is dropped here, since `verify` meets it again and knows what it means.
+            ahead = workers.submit(state.then, partial(compile_ahead, plan))
+            try:
+                if not (built := self.build(state)).has_ended:
+                    ahead.result()
+                return built
+            finally:
+                scope.cancel()
 
     def prepare(self, state: CaseState) -> CaseState:
         def prepare_own_call(recorder: StageRecorder) -> dict[str, Any]:
@@ -70,15 +87,14 @@ class Pipeline:
             return state
 
         def compare(recorder: StageRecorder) -> dict[str, Any]:
-            comparisons = check(plan, built, call, recorder)
-            is_wrong = not all(comparison.passed for comparison in comparisons)
-            if built.fault_in_forming and not is_wrong:
-                raise ToolError("mismatch", built.fault_in_forming)
             checks: tuple[DispatchCheck, ...] = ()
             if plan.case.verify:
-                from ci_tools.run.dispatches.verify import verify_dispatches  # slow to import
+                from ci_tools.run.dispatches.verify import check_and_verify  # slow to import
 
-                checks = verify_dispatches(plan, built, call, recorder, is_wrong=is_wrong)
+                comparisons, checks = check_and_verify(plan, built, call, recorder)
+            else:
+                comparisons, _ = check(plan, built, call, recorder, recorder.on_device)
+            is_wrong = not all(comparison.passed for comparison in comparisons)
             if is_wrong or any(verified.verdict == "wrong" for verified in checks):
                 confirm_device(plan, recorder.device or plan.driver)
                 if plan.is_simulated:
@@ -105,4 +121,37 @@ class Pipeline:
 
     def checked(self, plan: Plan) -> CaseState:
         """Build and check one case on this thread."""
-        return self.check(self.build(CaseState.start(plan)))
+        return self.check(self.build_for_check(CaseState.start(plan)))
+
+
+def _build_with_data(plan: Plan, needed: Sequence[File], recorder: StageRecorder) -> Built:
+    """Build the case, and make and read its data, such as seeded weights, on any spare cores.
+
+    A fault in the data comes first, so that it cannot hide behind an expected failure to compile.
+    """
+
+    def read_data() -> None:
+        for file in needed:
+            recorder.resolve(file)
+        if plan.runs:
+            for entry in plan.case.sequence:
+                load(entry.inputs, recorder.resolve)
+                load(entry.expect, recorder.resolve)
+            for value in (*plan.case.values.values(), *plan.case.expect_values.values()):
+                load([value], recorder.resolve)
+
+    if not (plan.has_spare_cores and any(isinstance(file, GeneratedFile) for file in needed)):
+        read_data()
+        return build(plan, recorder)
+    for file in files_of(plan.case.modules):
+        if file in needed:
+            recorder.resolve(file)
+    with Workers(1, "data") as workers, cancel.scope() as scope:
+        data = workers.submit(read_data)
+        data.add_done_callback(lambda _: scope.cancel() if data.exception() else None)
+        try:
+            return build(plan, recorder)
+        finally:
+            if error := data.exception():
+                recorder.stage = "fetch"
+                raise error

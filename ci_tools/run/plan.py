@@ -99,6 +99,11 @@ class Plan:
         return bool(self.config.bundle) and not _recipes_of(self.case, self.config)
 
     @property
+    def has_spare_cores(self) -> bool:
+        """Return whether other work on the case can go on while it compiles."""
+        return not self.crowded and self.config.jobs > 1
+
+    @property
     def is_simulated(self) -> bool:
         return self.config.options.is_simulated
 

@@ -21,6 +21,7 @@ from ci_tools.util.workers import Workers
 
 _PARALLEL_DOWNLOADS = 4
 _WAKE_SECONDS = 0.1
+_CACHED_BUILD_SECONDS = 0.015
 _WIND_DOWN_SECONDS = 2.0  # a cancelled job has about seven
 
 OnEnd = Callable[[CaseState], None]
@@ -90,6 +91,8 @@ class _Schedule:
         self._done: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._unreported = dict.fromkeys(range(len(states)))  # an ordered set
         self._in_a_stage: set[int] = set()
+        self._turn, self._latest_build = threading.Lock(), threading.Event()
+        self._latest_build.set()
 
     def run(self, scope: cancel.Scope) -> list[CaseState]:
         try:
@@ -160,7 +163,15 @@ class _Schedule:
             self._submit("cores", self._states[place].plan.config.jobs, partial(self._build, place))
 
     def _build(self, place: int) -> None:
-        state = self._advance(place, self._pipeline.build)
+        # A cached build is all Python, and many at once would only fight over the interpreter's
+        # lock. So each waits for the one before, unless that takes long enough to be compiling.
+        with self._turn:
+            self._latest_build.wait(_CACHED_BUILD_SECONDS)
+            self._latest_build = own = threading.Event()
+        if self._stop.is_set():
+            return
+        state = self._advance(place, self._pipeline.build_for_check)
+        own.set()
         if state.plan.devices and not state.has_ended:
             self._on_device(place, self._pipeline.check)
         else:

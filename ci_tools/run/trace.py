@@ -136,7 +136,7 @@ class StageRecorder:
         """Raise InfrastructureError if a file or tool that the case used is not as it was."""
         config = self._plan.config
         config.toolchain.check_unchanged()
-        check_unchanged(self._artifacts.values(), config.cache)
+        check_unchanged(self._artifacts.copy().values(), config.cache)  # other threads may add
 
     @contextmanager
     def guarding(self) -> Iterator[None]:

@@ -146,6 +146,9 @@ class Compiler:
     def key(self, job: CompileJob, purpose: str) -> str:
         return self._key(job, purpose, self._files_read(job))
 
+    def has_compiled(self, job: CompileJob) -> bool:
+        return bool(self._cache.find(_kind_of(job), self.key(job, "module")))
+
     def compile(self, job: CompileJob, budget: Budget) -> CompiledModule:
         read = self._files_read(job)
 
@@ -153,10 +156,7 @@ class Compiler:
             with self._unchanged(read):
                 return self._build(job, budget, folder)
 
-        # A workflow saves `modules` in GitHub's cache, which a fork's pull request can read.
-        given = (job.source.path, *named_by_flags(job.plain_flags()))
-        kind = "modules" if all(map(is_plain_text, given)) else "weighted"
-        entry = self._cache.ensure(kind, self._key(job, "module", read), build)
+        entry = self._cache.ensure(_kind_of(job), self._key(job, "module", read), build)
         outcome = entry.facts(_Outcome)
         if outcome.refusal:
             raise self.failure(job, Finished(1, "", outcome.refusal, 0.0))
@@ -331,6 +331,12 @@ class Compiler:
         shutil.rmtree(folder / "intermediates", ignore_errors=True)
         (folder / "statistics.json").unlink(missing_ok=True)
         return outcome
+
+
+def _kind_of(job: CompileJob) -> str:
+    # A workflow saves `modules` in GitHub's cache, which a fork's pull request can read.
+    given = (job.source.path, *named_by_flags(job.plain_flags()))
+    return "modules" if all(map(is_plain_text, given)) else "weighted"
 
 
 def _is_about_source(job: CompileJob, finished: Finished) -> bool:

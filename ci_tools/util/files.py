@@ -63,11 +63,12 @@ def safe_name(text: str) -> str:
 
 def absolute(path: str | Path, base: Path | None = None) -> Path:
     """Return a tidy absolute path. A symbolic link stays as named, unless `..` follows it."""
-    whole = (base or Path.cwd()) / os.path.expanduser(path)  # noqa: PTH111
-    if ".." not in whole.parts:
+    # As text, since pathlib would take half the time of loading a large suite.
+    whole = os.path.join(base or Path.cwd(), os.path.expanduser(path))  # noqa: PTH111, PTH118
+    if ".." not in whole.split("/"):
         return Path(os.path.normpath(whole))
     tidy = Path()
-    for part in whole.absolute().parts:
+    for part in Path(whole).absolute().parts:
         if part != "..":
             tidy /= part
         else:  # the system takes it for the parent of the link's target

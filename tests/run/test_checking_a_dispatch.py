@@ -80,6 +80,11 @@ def int8_matmul():
     return filled("linalg.matmul", "i32", "0"), (left, right), left.astype("int32") @ right
 
 
+def int8_matmul_whose_sums_outgrow_f32():
+    left, right = (RANDOM.integers(100, 128, size, dtype="int8") for size in ((5, 3001), (3001, 6)))
+    return filled("linalg.matmul", "i32", "0"), (left, right), left.astype("int32") @ right
+
+
 def strided_convolution():
     image, window = normal(1, 3, 9, 9), normal(4, 3, 3, 3)
     patches = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (2, 3))[:, :, ::2, ::2]
@@ -165,6 +170,7 @@ def argmax():
     [
         matmul,
         int8_matmul,
+        int8_matmul_whose_sums_outgrow_f32,
         strided_convolution,
         max_pooling,
         masked_softmax,

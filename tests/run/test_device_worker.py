@@ -110,16 +110,30 @@ def test_a_crash_and_a_hang_each_cost_one_case():
 
 
 @pytest.mark.slow
-def test_a_failure_is_confirmed_and_an_expected_one_only_once(own_cache):
+def test_a_failure_is_confirmed_once(own_cache):
     options, started = logging_wrapper()
     known = {"xfail": {"stage": ["run", "compare"], "reason": "known"}}
-    path = suite(WRONG, WRONG | known, RIGHT | known | {"inputs": ["5xf32=1"]})
+    path = suite(WRONG, *(RIGHT | known | {"inputs": [f"{size}xf32=1"]} for size in (4, 5)))
     first = iree_ci("run", path, *options).outcomes
     confirmations = started().count("plain")
 
     assert list(first.values()) == ["fail", "xfail", "xfail"] and confirmations == 3
     assert iree_ci("run", path, *options).outcomes == first
-    assert started().count("plain") == confirmations + 1
+    assert started().count("plain") == confirmations
+
+
+@pytest.mark.slow
+def test_a_warm_run_notices_a_device_that_now_gives_other_values(own_cache):
+    options, started = logging_wrapper(
+        f"[ $kind != worker ] || [ ! -e {Path('broken').absolute()} ] "
+        """|| exec "$@" < <(sed -u 's/"pattern": "00/"pattern": "01/')"""
+    )
+    path = suite(WRONG)
+    assert iree_ci("run", path, *options).case["outcome"] == "fail"
+
+    write("broken", "")  # which changes the last bit of one element
+    assert iree_ci("run", path, *options).case["outcome"] == "fail"
+    assert started().count("plain") == 2
 
 
 @pytest.mark.slow

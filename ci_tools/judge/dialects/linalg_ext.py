@@ -34,7 +34,7 @@ from ci_tools.mlir.parse import Operation
 from ci_tools.mlir.types import read_type
 from ci_tools.model.tensors.tensor import Array
 
-_SCORES_AT_ONCE = 1 << 20
+_SCORES_AT_ONCE = 1 << 18
 
 evaluates("iree_linalg_ext.yield")(leave)
 
@@ -92,12 +92,16 @@ def _attention(frame: Frame, operation: Operation) -> Array:
             else:
                 scores = scores + precision.widened(mask, kinds[4])
         top = np.nan_to_num(scores.max(keys, keepdims=True), nan=np.nan, neginf=0)
-        weights = np.exp(scores - top)
+        weights = scores - top
+        np.exp(weights, out=weights)
         total = np.maximum(weights.sum(keys, keepdims=True), 1)
         mixed, slack = contracted(weights, values, keys) / total, None
         if precision.is_perturbed:
             # Kernels round the scaled query and the weights, and drop weights that underflow.
-            scatter = np.sqrt(contracted(np.square(weights), np.square(values), keys)) / total
+            scatter = (
+                np.sqrt(contracted(np.square(weights, out=weights), np.square(values), keys))
+                / total
+            )
             count = math.prod(nest.sizes[loop] for loop in nest.reduced)
             drift = max(steps[0], steps[3]) * (1 + np.maximum(reach, np.abs(top))) + steps[2]
             drift = drift + (16 + count**0.5) * format_of("f32").step

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ci_tools.util import limits
@@ -83,6 +83,7 @@ class TensorType:
     dtype: str
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, text: str) -> "TensorType":
         """Read `2x3xf32`, or `f32` for rank 0."""
         match = _SHAPED.fullmatch(text.strip())

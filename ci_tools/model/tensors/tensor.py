@@ -1,5 +1,6 @@
 """Tensors in memory and in files. Files are mapped, so their size costs no memory."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,12 @@ class Tensor:
     @property
     def type(self) -> TensorType:
         return TensorType(self.array.shape, self.dtype)
+
+    def digest(self) -> str:
+        """Return a hash of its type and of every bit of its elements."""
+        hashed = hashlib.sha256(f"{self.type}=".encode())
+        hashed.update(np.ascontiguousarray(self.array).reshape(-1).view("uint8").data)
+        return hashed.hexdigest()
 
 
 def read_raw(path: Path, kind: TensorType, offset: int = 0) -> Tensor:

@@ -9,13 +9,16 @@ from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.parse import resources_in
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.tensors.tensor import Tensor
-from ci_tools.run.build import Built, chosen_spec, untuned_job
+from ci_tools.run.build import Built, chosen_spec, import_source, untuned_job
 from ci_tools.run.calling import make_call
 from ci_tools.run.dispatch_records import DispatchModule, read_dispatches
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
 from ci_tools.run.plan import Plan
+from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
+from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
 
 # What one run may keep on the device and bring back. Each further run costs a compile of the model.
@@ -46,8 +49,14 @@ def obstacle_to_watching(plan: Plan, dispatch: DistinctDispatch) -> str | None:
 
 
 def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
-    """Add the modules that watch the first call of each distinct dispatch to the build."""
-    inventory = _with_weights(inventory_of(plan, built), budget)
+    """Add the `watching_modules` to the build."""
+    modules = watching_modules(inventory_of(plan, built), budget)
+    return replace(built, dispatches=replace(built.dispatches, watching=modules))
+
+
+def watching_modules(inventory: Inventory, budget: Budget) -> tuple[DispatchModule, ...]:
+    """Compile the modules that watch the first call of each distinct dispatch."""
+    plan, inventory = inventory.plan, _with_weights(inventory, budget)
     wanted = [
         dispatch for dispatch in inventory.dispatches if not obstacle_to_watching(plan, dispatch)
     ]
@@ -59,8 +68,15 @@ def with_watching(plan: Plan, built: Built, budget: Budget) -> Built:
 
     with _as_ours():
         doing = "compiling a copy that shows its dispatches"
-        modules = within_budget(plan, doing, compiled, list(batches(wanted)), budget)
-    return replace(built, dispatches=replace(built.dispatches, watching=tuple(modules)))
+        return tuple(within_budget(plan, doing, compiled, list(batches(wanted)), budget))
+
+
+def compile_ahead(plan: Plan, recorder: StageRecorder) -> None:
+    """Put the `watching_modules` into the cache, without waiting for the case's own compile."""
+    source, _ = import_source(plan, plan.modules[-1].module, recorder)
+    if not plan.compiler.has_compiled(job := _last_job(plan, source)):
+        dispatches = tuple(_whole_dispatches(plan, job, recorder.budget))
+        watching_modules(Inventory(plan, Built((), sources=(source,)), dispatches), recorder.budget)
 
 
 @contextmanager
@@ -134,15 +150,23 @@ def _with_weights(inventory: Inventory, budget: Budget) -> Inventory:
     )
     if all(name in last[0].resources for name in used):
         return inventory
-    job = untuned_job(plan, inventory.built.sources[index], index)
-    spec = chosen_spec(plan, plan.modules[index])
-    flow = plan.compiler.flow(spec.applied_to(job) if spec else job, budget, with_weights=True)
-    with _as_ours():
-        whole = read_dispatches(plan, index, flow.path.read_text(), plan.config.resolve)
+    whole = _whole_dispatches(plan, _last_job(plan, inventory.built.sources[-1]), budget)
     keys = {dispatch.record.key for dispatch in inventory.dispatches}
     return replace(
         inventory, dispatches=tuple(dispatch for dispatch in whole if dispatch.record.key in keys)
     )
+
+
+def _last_job(plan: Plan, source: Artifact) -> CompileJob:
+    job, spec = untuned_job(plan, source, -1), chosen_spec(plan, plan.modules[-1])
+    return spec.applied_to(job) if spec else job
+
+
+def _whole_dispatches(plan: Plan, job: CompileJob, budget: Budget) -> list[DistinctDispatch]:
+    """Compile the last module as far as its dispatches, and read them with all their constants."""
+    flow = plan.compiler.flow(job, budget, with_weights=True).path.read_text()
+    with _as_ours():
+        return read_dispatches(plan, len(plan.modules) - 1, flow, plan.config.resolve)
 
 
 def batches(dispatches: Sequence[DistinctDispatch]) -> Iterator[list[DistinctDispatch]]:

@@ -20,6 +20,7 @@ class Cuda(Backend):
         "cuda": Target(ARCH, "cuda", ARCH),
     }
     arch_flags = ("--iree-cuda-target", "--iree-hal-cuda-llvm-target-arch")
+    compiles_on_load = True  # from PTX
     lost_device = r"CUDA_ERROR_(NO_DEVICE|DEVICE_UNAVAILABLE|NOT_INITIALIZED|ECC_UNCORRECTABLE)"
 
     def detect(self, probe: Probe) -> list[Device]:

@@ -57,6 +57,7 @@ class Backend(Protocol):
     family_flag: str = ""  # in their place, one that is optional and names no SKU
     is_automatic: bool = True  # whether `--sku auto` may choose it
     reads_tuning_spec_path: bool = False  # whether that flag's file is always applied
+    compiles_on_load: bool = False  # whether its driver finishes compiling kernels, and caches that
     kernel_flags: tuple[str, ...] = ()  # make the compiler write what `kernels_in` reads
     lost_device: str = "(?!)"  # a pattern for the driver's ways of saying that the GPU is gone
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ci_tools.model.case import LocalFile, RemoteFile
@@ -25,6 +25,7 @@ _WEB_PAGE = re.compile(
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MLIR = re.compile(rb'ML\xefR|\s*(//|[#!%]\w|\{-#|module\b|"\w+\.[\w.]+"\(|[a-z_]\w*\.[\w.]+\s|\Z)')
 _BINARY = (".mlirbc", ".onnx", ".npy", ".npz", ".irpa", ".safetensors", ".gguf")
+_SUFFIX = re.compile(r"\.(?<=[^/].)[a-z0-9]{1,12}\Z")
 _NOT_TEXT = re.compile(rb"[\x00-\x08]")
 _JSON_MESSAGE = re.compile(rb'\s*\{\s*"\w+"\s*:[\t-\r -~]*\}\s*\Z')
 
@@ -53,8 +54,8 @@ def is_url(text: str) -> bool:
 
 def suffix_of(name: str) -> str:
     """Return the suffix that a stored file must keep, since IREE's tools tell formats by it."""
-    suffix = PurePosixPath(urlsplit(name).path if is_url(name) else name).suffix.lower()
-    return suffix if re.fullmatch(r"\.[a-z0-9]{1,12}", suffix) else ""
+    found = _SUFFIX.search((urlsplit(name).path if is_url(name) else name).lower().rstrip("/"))
+    return found[0] if found else ""
 
 
 class ArtifactStore:

@@ -9,10 +9,10 @@ import os
 import shutil
 import stat
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -30,6 +30,7 @@ LAYOUT = "v1"
 MANIFEST = "entry.json"
 _REHASH_BELOW_BYTES = 1 << 18  # quicker than looking up a note
 _SETTLED_SECONDS = 0.05  # a file this fresh can change again with no change of time stamp
+_guards: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("guards", default=())
 
 
 class StoredFile(msgspec.Struct, array_like=True):
@@ -78,7 +79,6 @@ class Cache:
         self.warning: str | None = None
         self._readable = [self.root]
         self._cleanup = ExitStack()
-        self._guard = threading.local()
         self._digests: dict[tuple[object, ...], str] = {}
 
     def __enter__(self) -> "Cache":
@@ -140,13 +140,12 @@ class Cache:
 
     @contextmanager
     def guarded(self, check: Callable[[], None]) -> Iterator[None]:
-        """Call `check` before this thread publishes an entry. It can stop that by raising."""
-        outer = getattr(self._guard, "checks", ())
-        self._guard.checks = (*outer, check)
+        """Call `check` before the block or its `Workers` publish an entry. Raising stops that."""
+        token = _guards.set((*_guards.get(), check))
         try:
             yield
         finally:
-            self._guard.checks = outer
+            _guards.reset(token)
 
     def find(self, kind: str, key: str) -> CacheEntry | None:
         for root in self._readable:
@@ -169,7 +168,7 @@ class Cache:
                 return entry
             with self.scratch() as folder:
                 facts = build(folder)
-                for check in getattr(self._guard, "checks", ()):
+                for check in _guards.get():
                     check()
                 return self.publish(kind, key, folder, facts)
 

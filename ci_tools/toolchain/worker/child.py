@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _NUMBERS = {"i": "int32", "I": "int64", "f": "float32", "F": "float64"}
 _REPETITIONS, _REPETITION_SECONDS = 3, 0.05
 _MOST_BRIEF_CALLS = 12
 _WATCH_SECONDS = 0.5
+_PRELOAD_FROM_BYTES, _READERS = 64 << 20, 8
 
 Json = dict[str, Any]
 
@@ -37,7 +39,28 @@ class OpenDevice:
 
     def __init__(self, uri: str) -> None:
         self.handle = rt.get_cached_hal_driver(uri.partition(":")[0]).create_device_by_uri(uri)
-        self._is_hip = uri.startswith("hip")
+        self._is_hip, self._is_cuda = uri.startswith("hip"), uri.startswith("cuda")
+        self._staging: Any = None  # kept, since pinning memory takes longer than copying into it
+        self._weights: list[Any] = []  # kept, since only a Python thread may release them
+
+    def providers_of(self, weights: list[tuple[str, str]]) -> list[Any]:
+        """Open the files of parameters, each of which comes with its scope.
+
+        IREE's CUDA driver cannot pin a mapped file, and then pins a new buffer for each parameter.
+        So a large file is read into memory that it can pin whole, if there is plenty.
+        """
+        total = sum(Path(path).stat().st_size for _, path in weights)
+        preloads = self._is_cuda and _PRELOAD_FROM_BYTES <= total <= available_bytes() // 4
+        scopes: dict[str, Any] = {}
+        self._weights = []
+        for scope, path in weights:
+            index = scopes.setdefault(scope, rt.ParameterIndex())
+            if preloads:
+                self._weights.append(rt.FileHandle.wrap_memory(in_memory(Path(path))))
+                index.load_from_file_handle(self._weights[-1], Path(path).suffix[1:])
+            else:
+                index.load(path)
+        return [index.create_provider(scope=scope) for scope, index in scopes.items()]
 
     def upload(self, tensor: Json) -> Any:
         buffer = self.handle.allocator.allocate_buffer_copy(
@@ -47,18 +70,19 @@ class OpenDevice:
         return buffer if is_bare else rt.HalBufferView(buffer, tensor["shape"], tensor["type"])
 
     def download(self, held: Any) -> Any:
-        """Return the bytes of a buffer or a view of one."""
+        """Return the bytes of a buffer or a view of one. They last until the next download."""
         is_view = isinstance(held, rt.HalBufferView)
         buffer = held.get_buffer() if is_view else held
         if not (size := held.byte_length if is_view else buffer.byte_length()):
             return np.empty(0, "uint8")
-        host = self.handle.allocator.allocate_buffer(
-            rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
-            rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
-            buffer.byte_length(),
-        )
-        self.wait_for(lambda done: self.handle.queue_copy(buffer, host, [], done))
-        return host.map().asarray([size], np.dtype("uint8"))
+        if self._staging is None or self._staging.byte_length() < buffer.byte_length():
+            self._staging = self.handle.allocator.allocate_buffer(
+                rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
+                rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
+                buffer.byte_length(),
+            )
+        self.wait_for(lambda done: self.handle.queue_copy(buffer, self._staging, [], done))
+        return self._staging.map().asarray([size], np.dtype("uint8"))
 
     def fill(self, buffer: Any, byte: int) -> None:
         can_be_filled = int(buffer.allowed_usage()) & rt.BufferUsage.TRANSFER_TARGET.value
@@ -92,7 +116,7 @@ class Poisoner:
     """
 
     def __init__(self, instance: Any, hal: Any, device: OpenDevice) -> None:
-        self.byte = 0
+        self.byte: int | None = 0  # with None, it refuses to allocate
         self.allocated = 0
         self._device, self._context = device, rt.VmContext(instance, [hal])
         interface = rt.PyModuleInterface(_POISONER, lambda _: None)
@@ -115,6 +139,8 @@ class Poisoner:
 
     def _wrapping(self, real: Any, signal: int | None) -> Callable[..., Any]:
         def allocate(_state: None, *given: Any) -> Any:
+            if self.byte is None:
+                raise MemoryError
             results = rt.VmVariantList(1)
 
             def invoke(fence: Any) -> None:
@@ -226,11 +252,15 @@ class Worker:
                 least.append(min(times))
         return {"times": least}
 
+    def compile_kernels(self, request: Json) -> Json:
+        """Load the modules as far as their first buffer, which comes after their kernels."""
+        self._poisoner.byte = None
+        with suppress(Exception):
+            self._load(request, poisoned=True)
+        return {}
+
     def _load(self, request: Json, *, poisoned: bool) -> tuple[Any, Any]:
-        scopes: dict[str, Any] = {}
-        for scope, path in request["weights"]:
-            scopes.setdefault(scope, rt.ParameterIndex()).load(path)
-        providers = [index.create_provider(scope=scope) for scope, index in scopes.items()]
+        providers = self._device.providers_of(request["weights"])
         modules = []
         for path in request["modules"]:
             with Path(path).open("rb") as stream:
@@ -282,6 +312,34 @@ def content_of(tensor: Json) -> Any:
         return np.memmap(tensor["path"], "uint8", "c", tensor["offset"], (tensor["bytes"],))
     pattern = np.frombuffer(bytes.fromhex(tensor["pattern"]), "uint8")
     return np.tile(pattern, tensor["bytes"] // max(pattern.size, 1))
+
+
+def available_bytes() -> int:
+    """Return how much more memory this process may take, within any container's limit."""
+    free = int(re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[0]) << 10
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path("/sys/fs/cgroup", name).read_text()))
+    return free
+
+
+def in_memory(path: Path, piece: int = 1 << 26) -> mmap.mmap:
+    """Read a file on several cores, into huge pages where the kernel has them."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    memory = mmap.mmap(-1, path.stat().st_size, mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+
+    def read(start: int) -> None:
+        with path.open("rb") as stream, memoryview(memory)[start : start + piece] as part:
+            stream.seek(start)
+            if stream.readinto(part) < len(part):
+                raise OSError(f"{path} was cut short while it was read")
+
+    with ThreadPoolExecutor(_READERS) as readers:
+        list(readers.map(read, range(0, len(memory), piece)))
+    return memory
 
 
 def differ(one: Any, other: Any, chunk: int = 1 << 24) -> bool:

@@ -102,6 +102,12 @@ class DeviceWorker:
             raise NoWorkerError(str(error)) from error
         return Outputs(results, values, tuple(reply["written"]), by_worker=True, log=log)
 
+    def compile_kernels(self, call: Call, budget: Budget) -> None:
+        """Have the driver compile the modules' kernels into its cache. None of them is run."""
+        modules = [str(module.path) for module in call.modules]
+        request = {"action": "compile_kernels", "modules": modules, "weights": []}
+        self._ask(replace(call, weights=()), request, budget, fresh=False)
+
     def benchmark(self, call: Call, budget: Budget, folder: Path) -> list[float]:
         """Return each repetition's milliseconds, from a process that does nothing else."""
         reply, _ = self._ask(call, _request(call, folder) | {"action": "time"}, budget, fresh=True)

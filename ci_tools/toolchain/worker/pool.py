@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from ci_tools.toolchain.cache.store import Cache
@@ -34,6 +35,7 @@ class CannotStartError(Exception):
     """Holds the last thing that the worker said."""
 
 
+@lru_cache(maxsize=8)
 def find_bindings(toolchain: Toolchain) -> Path | None:
     """Return the Python extension of the very runtime that iree-run-module is, if there is one.
 
