@@ -81,6 +81,9 @@ def _failure(error: BaseException) -> dict[str, Any]:
     answer: dict[str, Any] = {"problem": f"{type(error).__name__}: {summary[:400]}"}
     if isinstance(error, ModuleNotFoundError):
         answer["missing"] = (error.name or "").partition(".")[0]
+    frames = traceback.extract_tb(error.__traceback__)
+    shown = [frame for frame in frames if is_own(frame.filename) or frame is frames[-1]]
+    answer["log"] = "".join([*traceback.format_list(shown), str(error)])
     cause: BaseException | None = error
     while cause and "line" not in answer:  # PyTorch wraps some errors in its own
         frames = traceback.extract_tb(cause.__traceback__)

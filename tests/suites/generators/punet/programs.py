@@ -42,7 +42,7 @@ def projection(name, heads, tokens, k, result_axes):
     return function.text(name, shifted)
 
 
-def attention(name, dtype, folded, value_axes, queries=256):
+def attention(name, dtype, folded, value_axes, queries=256, scale=None):
     """Likewise, putting the heads back beside their channels keeps them apart from the batch."""
     function = FunctionWriter(compact=True)
     sizes = {"b": 2, "h": 10, "m": queries, "t": 128, "d": 64, "n": 64}
@@ -54,9 +54,13 @@ def attention(name, dtype, folded, value_axes, queries=256):
     wide = "f16" if dtype == "f16" else "f32"
     result = function.empty(operands[0].shape, wide)
     names = ", ".join(
-        [*(operand.name for operand in operands), function.scalar(0.125, wide), result.name]
+        [
+            *(operand.name for operand in operands),
+            function.scalar(0.125, scale or wide),
+            result.name,
+        ]
     )
-    types = ", ".join([*(operand.type for operand in operands), wide, result.type])
+    types = ", ".join([*(operand.type for operand in operands), scale or wide, result.type])
     maps = function.indexing_maps("bhmndt", [*terms, "", "bhmn"])
     operation = (
         f'"iree_linalg_ext.attention"({names}) ({{ ^bb0(%s: f32): iree_linalg_ext.yield %s : f32 }})'
