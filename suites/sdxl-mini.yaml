@@ -9,4 +9,10 @@ cases:
   - {id: unet, source: {torch: "sdxl/parts.py:mini_unet"}}
   - {id: scheduler, source: {torch: "sdxl/parts.py:mini_scheduler"}}
   - {id: vae-decoder, source: {torch: "sdxl/parts.py:mini_vae_decoder"}}
-  - {id: group-norm, source: {torch: "sdxl/parts.py:group_norm"}}
+
+  # The parts above avoid this by normalising in f32.
+  - id: group-norm
+    source: {torch: "sdxl/parts.py:group_norm"}
+    xfail:
+      stage: compare
+      reason: IREE imports an f16 group norm with its sums in f16, where PyTorch keeps them in f32

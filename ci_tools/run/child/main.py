@@ -23,9 +23,9 @@ def main(folder: Path) -> None:
     file, task = Path(request["file"]), request["task"]
     answer: dict[str, Any] = {}
     try:
-        if find_spec("numpy") is None:
-            raise MistakeError(f"{sys.executable} has no NumPy. Install it there")
         if task == "reference":
+            if find_spec("numpy") is None:
+                raise MistakeError(f"{sys.executable} has no NumPy. Install it there")
             make_calls(methods_of(_load(file, request["name"])), request, folder / "outputs.npz")
         elif task == "export":
             reads = Reads(file.parent, folder)

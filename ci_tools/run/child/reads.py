@@ -34,7 +34,8 @@ class Reads:
 
     def __init__(self, home: Path, scratch: Path) -> None:
         self._home, self._scratch = home, str(scratch)
-        self._read: set[str] = set()
+        self._opened: set[str] = set()
+        self._read: set[str] = set()  # in other ways, or only looked for
         self._listed = {path for path in sys.path if _INSTALLED.search(path)}
         self._written: set[str] = set()
         self._is_complete = True
@@ -54,31 +55,39 @@ class Reads:
                         if (named := Path(source).parent / node.value).is_file():
                             sources = sources | {str(named)}
 
-        def lasting(paths: set[str]) -> list[str]:
-            kept = (path for path in paths - self._written if not _VOLATILE.search(path))
-            return sorted(path for path in kept if not path.startswith(self._scratch))
-
-        read, listed = lasting(self._read | sources), lasting(self._listed)
+        read = self._lasting(self._read | self._opened | sources)
+        listed = self._lasting(self._listed)
         return {"read": read, "listed": listed, "is_complete": self._is_complete}
+
+    def _lasting(self, paths: set[str]) -> list[str]:
+        kept = (path for path in paths - self._written if not _VOLATILE.search(path))
+        return sorted(path for path in kept if not path.startswith(self._scratch))
 
     def _watch(self, module: Any, name: str) -> None:
         function = getattr(module, name)
 
         def watched(*arguments: Any, **keywords: Any) -> Any:
-            _add(self._read, next(iter((*arguments, *keywords.values())), None))
+            self._read |= _absolute(next(iter((*arguments, *keywords.values())), None))
             return function(*arguments, **keywords)
 
         setattr(module, name, watched)
 
+    def _on_open(self, paths: set[str], flags: int) -> None:
+        if flags & (os.O_WRONLY | os.O_CREAT):
+            # What it writes is its own doing, unless it first read what an earlier run had written.
+            self._is_complete &= not self._lasting(paths & self._opened)
+            self._written |= paths
+        else:
+            self._opened |= paths - self._written
+
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            is_new = arguments[2] & (os.O_WRONLY | os.O_CREAT)
-            _add(self._written if is_new else self._read, arguments[0])
+            self._on_open(_absolute(arguments[0]), arguments[2])
         elif event == "import":  # a new file beside the user's would hide an installed package
             name = self._home / arguments[0].partition(".")[0]
             self._read |= {f"{name}.py", f"{name}/__init__.py"}
         elif event in ("os.listdir", "os.scandir") and "importlib" not in _callers()[0]:
-            _add(self._listed, arguments[0] or ".")
+            self._listed |= _absolute(arguments[0] or ".")
         elif event == "socket.connect":  # what a hub's client fetches is then read from a file
             self._is_complete &= any("huggingface_hub" in caller for caller in _callers())
         elif event in _STARTS_A_PROGRAM:
@@ -90,9 +99,11 @@ class Reads:
             self._is_complete &= bool(_INSTALLED.search(next(outside, "")))
 
 
-def _add(paths: set[str], path: object) -> None:
+def _absolute(path: object) -> set[str]:
+    """Return the path in full, or nothing for a file descriptor."""
     if isinstance(path, (str, bytes, os.PathLike)):
-        paths.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (it must not call `os.stat`)
+        return {os.path.abspath(os.fsdecode(path))}  # noqa: PTH100 (`resolve` calls `os.stat`)
+    return set()
 
 
 def _callers() -> list[str]:

@@ -1,11 +1,14 @@
 """Exports a PyTorch module with iree-turbine: its program, its weights and its example inputs."""
 
 import inspect
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from iree.compiler import tools
 from iree.compiler.ir import Context
 from iree.turbine import aot
 
@@ -28,12 +31,11 @@ def export(load: Callable[[], Any], folder: Path) -> dict[str, Any]:
         program = torch.export.export(
             model.module, arguments, keywords, dynamic_shapes=model.dynamic_shapes, strict=False
         )
-        program = _decomposed(program)
+        program = _write_mlir(program, folder / "model.mlir")
     signature = program.graph_signature
     if not (signature.user_outputs or signature.user_inputs_to_mutate):
         raise MistakeError("the module gives no tensor. Return what should be checked")
     save_tensors(_externalised(program), folder / "weights.safetensors")
-    aot.export(program).save_mlir(folder / "model.mlir")
     values = (node.meta.get("val") for node in program.graph.nodes)
     sizes = (value.numel() for value in values if isinstance(value, torch.Tensor))
     return {"elements": sum(size if isinstance(size, int) else 0 for size in sizes)}
@@ -45,27 +47,44 @@ def _copy_of(example: Any) -> Any:
     return copy
 
 
-def _decomposed(program: Any) -> Any:
-    """Apply iree-turbine's decompositions, and PyTorch's for what IREE has no operation for."""
+def _write_mlir(program: Any, path: Path) -> Any:
+    """Write the program as iree-turbine would, but with what IREE cannot import decomposed."""
     table = aot.current_aot_decompositions()
     available = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
     context = Context()
     context.load_all_available_dialects()
 
-    def unknown_in(program: Any) -> set[Any]:
+    def decomposable() -> dict[str, Any]:
         used = {node.target for node in program.graph.nodes if node.op == "call_function"}
-        return {
-            operation
-            for operation in (used & available.keys()) - table.keys()
-            if not context.is_registered_operation(f"torch.{operation}".removesuffix(".default"))
-        }
+        left = (used & available.keys()) - table.keys()
+        return {f"torch.{operation}".removesuffix(".default"): operation for operation in left}
 
-    unknown = unknown_in(program)
+    def unknown() -> set[str]:
+        return {name for name in decomposable() if not context.is_registered_operation(name)}
+
+    unwanted = unknown()
     while True:
-        table |= {operation: available[operation] for operation in unknown}
+        table |= {op: available[op] for name, op in decomposable().items() if name in unwanted}
         program = program.run_decompositions(table)
-        if not (unknown := unknown_in(program)):
+        if unwanted := unknown():
+            continue
+        _externalised(program)
+        aot.export(program).save_mlir(path)
+        if not (unwanted := _refused_in(path) & decomposable().keys()):
             return program
+
+
+def _refused_in(path: Path) -> set[str]:
+    """Name the operation that IREE's import stops at, and its users, which may be the cause."""
+    try:
+        tools.compile_file(str(path), extra_args=["--compile-to=input"], output_file=os.devnull)
+    except tools.CompilerToolError as error:
+        if place := re.search(r"\.mlir:(\d+):\d+: error", str(error)):
+            lines = path.read_text().splitlines()
+            results = re.findall(r"%\w+", lines[int(place[1]) - 1].partition("=")[0])
+            near = (line for line in lines if set(results) & set(re.findall(r"%\w+", line)))
+            return set(re.findall(r"torch\.aten\.[\w.]+", " ".join(near)))
+    return set()
 
 
 def _externalised(program: Any) -> dict[str, Any]:
