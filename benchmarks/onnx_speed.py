@@ -2,17 +2,20 @@
 
 The old procedure compiles and runs each case through pip's launchers, as IREE's pytest harness
 does, but with none of pytest's own cost. The floor is the native tools alone, threading off.
-The three take turns on parts of the suite, so that a machine whose speed drifts favours none.
+Each baseline does half of the cases before iree-ci's run and half after it, so that a machine whose
+speed drifts favours none. `--floor-only` leaves out the old procedure, which takes the longest.
 
-    python benchmarks/onnx_speed.py SUITE_FOLDER CONFIG
+    python benchmarks/onnx_speed.py SUITE_FOLDER CONFIG [--floor-only]
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,7 +25,6 @@ from measuring import IREE_CI, at_least, at_most, cost_of
 from ci_tools.toolchain.locate import locate
 
 WORKERS = 2
-PARTS = 3
 WARM_RUNS = 5
 
 
@@ -52,41 +54,47 @@ def baseline(
         return time.perf_counter() - start
 
 
-def main(suite: Path, config_path: Path) -> bool:
+def main(suite: Path, config_path: Path, *, floor_only: bool) -> bool:
     config = json5.loads(config_path.read_text())
     skip_run = {suite / name for name in config.get("skip_run_tests", ())}
-    totals = {"old procedure": 0.0, "floor": 0.0, "cold": 0.0}
+    baselines = ["floor"] if floor_only else ["old procedure", "floor"]
+    seconds, on_cores = defaultdict[str, float](float), defaultdict[str, float](float)
     with tempfile.TemporaryDirectory() as scratch:
-        choice = [suite, "--config", config_path, "--sku", "cpu", "--cache-dir", f"{scratch}/cache"]
-        run = [IREE_CI, "run", *choice, "-j", WORKERS, "--out", f"{scratch}/out"]
-        for part in range(1, PARTS + 1):
-            shard = ["--shard", f"{part}/{PARTS}"]
-            listed = json.loads(
-                subprocess.check_output([IREE_CI, "list", *choice, *shard, "--json"])
-            )
-            cases = [suite / case["id"] for case in listed if not case["skip"]]
-            for name in [*totals, *totals][part - 1 :][:3]:
-                if name == "cold":
-                    totals[name] += cost_of(*run, *shard, codes=(0, 1)).seconds
-                else:
-                    totals[name] += baseline(cases, config, skip_run, native=name == "floor")
+        choice = [suite, "--config", config_path, "--sku", "cpu"]
+        listing = [IREE_CI, "list", *choice, "--cache-dir", f"{scratch}/other", "--json"]
+        listed = json.loads(subprocess.check_output(listing))
+        cases = [suite / case["id"] for case in listed if not case["skip"]]
+        run = [IREE_CI, "run", *choice, "-j", WORKERS, "--cache-dir", f"{scratch}/cache"]
+        run += ["--out", f"{scratch}/out"]
+        for name in (*baselines, "cold", *reversed(baselines)):
+            before = _processor_seconds()
+            if name == "cold":
+                seconds[name] = cost_of(*run, codes=(0, 1)).seconds
+            else:
+                half = cases[int("cold" in seconds) :: 2]
+                seconds[name] += baseline(half, config, skip_run, native=name == "floor")
+            on_cores[name] += _processor_seconds() - before
         warm = statistics.median(cost_of(*run, codes=(0, 1)).seconds for _ in range(WARM_RUNS))
         results = json.loads(Path(f"{scratch}/out/results.json").read_text())["cases"]
     compared = sum(bool(case["comparisons"]) for case in results)
-    print(f"{len(results)} cases, {compared} run and compared when warm")
-    for name, seconds in (totals | {"warm": warm}).items():
-        print(f"{name}: {seconds:.2f} s")
-    old, floor, cold = totals.values()
-    return all(
-        [
-            at_least("cold, against the old procedure", old / cold, 1.6, "times as fast"),
-            at_most("cold, against the floor", cold / floor, 1.1, "times as long"),
-            at_least("warm, against the old procedure", old / warm, 40, "times as fast"),
-        ]
-    )
+    print(f"{len(results)} cases, {compared} run and compared when warm, in {warm:.2f} s")
+    for name, taken in seconds.items():
+        print(f"{name}: {taken:.1f} s, and {on_cores[name]:.1f} s of processor time")
+    cold = seconds["cold"]
+    met = [at_most("cold, against the floor", cold / seconds["floor"], 1.1, "times as long")]
+    if old := seconds.get("old procedure"):
+        met.append(at_least("cold, against the old procedure", old / cold, 1.6, "times as fast"))
+        met.append(at_least("warm, against the old procedure", old / warm, 40, "times as fast"))
+    return all(met)
+
+
+def _processor_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["--floor-only"]):
         sys.exit(__doc__)
-    sys.exit(not main(*(Path(word).resolve() for word in sys.argv[1:])))
+    paths = (Path(word).resolve() for word in sys.argv[1:3])
+    sys.exit(not main(*paths, floor_only=len(sys.argv) > 3))

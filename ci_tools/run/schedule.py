@@ -91,8 +91,8 @@ class _Schedule:
         self._done: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._unreported = dict.fromkeys(range(len(states)))  # an ordered set
         self._in_a_stage: set[int] = set()
-        self._turn, self._latest_build = threading.Lock(), threading.Event()
-        self._latest_build.set()
+        self._turn = threading.Lock()
+        self._latest_build = threading.Event(), 0.0  # its end, and when it began
 
     def run(self, scope: cancel.Scope) -> list[CaseState]:
         try:
@@ -166,8 +166,9 @@ class _Schedule:
         # A cached build is all Python, and many at once would only fight over the interpreter's
         # lock. So each waits for the one before, unless that takes long enough to be compiling.
         with self._turn:
-            self._latest_build.wait(_CACHED_BUILD_SECONDS)
-            self._latest_build = own = threading.Event()
+            has_ended, started = self._latest_build
+            has_ended.wait(started + _CACHED_BUILD_SECONDS - time.monotonic())
+            self._latest_build = (own := threading.Event()), time.monotonic()
         if self._stop.is_set():
             return
         state = self._advance(place, self._pipeline.build_for_check)

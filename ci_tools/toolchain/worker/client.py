@@ -180,9 +180,10 @@ class DeviceWorker:
 def _may_have_harmed_the_device(reply: dict[str, Any]) -> bool:
     """Say whether the reply is a failure that may outlast its call.
 
-    A call that the runtime turned down has launched nothing. Any other failure may stick.
+    A call that the runtime or the program's own assertion turned down has not. Any other may.
     """
-    turned_down = r"[^;]*: (INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|INCOMPATIBLE);"
+    by_runtime = "INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|INCOMPATIBLE"
+    turned_down = rf"[^;]*(: ({by_runtime})|<vm>:0: FAILED_PRECONDITION);"
     return "error" in reply and not re.match(turned_down, reply["error"])
 
 
