@@ -20,9 +20,11 @@ from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.util.flags import without
 
 # What one run may keep on the device and bring back. Each further run costs a compile of the model.
 _BYTES_AT_ONCE = 6 << 30
+_AHEAD_BELOW_BYTES = 256 << 20  # two compiles of a source full of weights might not fit in memory
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ def watching_modules(inventory: Inventory, budget: Budget) -> tuple[DispatchModu
 def compile_ahead(plan: Plan, recorder: StageRecorder) -> None:
     """Put the `watching_modules` into the cache, without waiting for the case's own compile."""
     source, _ = import_source(plan, plan.modules[-1].module, recorder)
-    if not plan.compiler.has_compiled(job := _last_job(plan, source)):
+    is_light = source.path.stat().st_size < _AHEAD_BELOW_BYTES
+    if is_light and not plan.compiler.has_compiled(job := _last_job(plan, source)):
         dispatches = tuple(_whole_dispatches(plan, job, recorder.budget))
         watching_modules(Inventory(plan, Built((), sources=(source,)), dispatches), recorder.budget)
 
@@ -164,6 +167,8 @@ def _last_job(plan: Plan, source: Artifact) -> CompileJob:
 
 def _whole_dispatches(plan: Plan, job: CompileJob, budget: Budget) -> list[DistinctDispatch]:
     """Compile the last module as far as its dispatches, and read them with all their constants."""
+    # The module's own compile verifies this IR, which takes a third of the time.
+    job = replace(job, flags=(*without(job.flags, "--verify"), "--verify=false"))
     flow = plan.compiler.flow(job, budget, with_weights=True).path.read_text()
     with _as_ours():
         return read_dispatches(plan, len(plan.modules) - 1, flow, plan.config.resolve)
