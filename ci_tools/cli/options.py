@@ -291,7 +291,8 @@ min_effect = click.option(
     type=_percent,
     takes_number=True,
     metavar="PERCENT",
-    help="The smallest change in time or size that counts. Default: 5.",
+    help="The smallest change in time or size that counts. Default: 5, but 1 for a time "
+    "that is taken in turns with its base on a GPU.",
 )
 accepted = click.option(
     "--accepted",

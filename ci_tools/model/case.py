@@ -193,8 +193,8 @@ class Benchmark(Frozen, frozen=True):
     """How to time a case."""
 
     flags: tuple[str, ...] = ()
-    samples: int | None = None  # processes; None leaves it to the run
-    statistic: Statistic = "median"  # over the repetitions inside one process
+    samples: int | None = None  # rounds; None leaves it to the run
+    statistic: Statistic = "median"  # over the repetitions of one round
     batch_size: int = 1  # how often the module repeats its dispatches per call
     needs_golden: bool = False
     flops: int | None = None

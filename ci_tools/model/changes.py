@@ -50,6 +50,7 @@ class Change(Frozen, frozen=True):
     base_samples: tuple[float, ...] = ()
     head_samples: tuple[float, ...] = ()
     evidence: str = ""  # what a verdict on time rests on; earlier releases have only `summary`
+    min_effect: float | None = None  # the share by which this time had to change to count
 
     @property
     def share(self) -> float | None:

@@ -1,7 +1,7 @@
 """The results of a run: the one record that every report is made from."""
 
 from collections import Counter
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -159,12 +159,21 @@ class CachedFile(Frozen, frozen=True):
     sha256: str
 
 
+class Sample(NamedTuple):
+    """What one round of timing found for one call."""
+
+    ms: float  # the figure that is reported
+    fastest_ms: float  # of the call that other work disturbed least; for a tool, of a repetition
+    repetitions_ms: tuple[float, ...] = ()
+
+
 class Timing(Frozen, frozen=True):
-    """One sample is one process."""
+    """One sample is one round of timing."""
 
     samples_ms: tuple[float, ...]
     repetitions_ms: tuple[tuple[float, ...], ...] = ()
     modules: tuple[CachedFile, ...] = ()  # what was timed, so that a later run can time it again
+    fastest_ms: tuple[float, ...] = ()  # of each sample
 
 
 class GoldenCheck(Frozen, frozen=True):

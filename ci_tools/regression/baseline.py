@@ -326,9 +326,13 @@ def _before_regression(case: CaseResult) -> CaseResult:
             specs = tuple(_having_fired(spec, fired) for spec in case.specs)
             case = replace(case, spec=case.spec and _having_fired(case.spec, fired), specs=specs)
             continue
-        case = replace(case, metrics=case.metrics | {change.metric: change.base})
+        before = change.base
         if change.metric == METRIC:
-            case = replace(case, timing=Timing(change.base_samples), fingerprint="")
+            # The verdict may rest on the fastest calls, and a record is of typical ones.
+            scale = case.metrics.get(METRIC, change.head) / change.head
+            samples = tuple(scale * ms for ms in change.base_samples)
+            case, before = replace(case, timing=Timing(samples), fingerprint=""), scale * before
+        case = replace(case, metrics=case.metrics | {change.metric: before})
     return case
 
 

@@ -5,19 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from statistics import median
 
 from ci_tools.mlir.inventory import work_per_run
 from ci_tools.model.dispatches import DispatchChange, DispatchRecord
 from ci_tools.model.results import CaseResult, Kernel
+from ci_tools.regression.slowdown import LOOKS, paired
 from ci_tools.run.build import Built
 from ci_tools.run.dispatches.inventory import inventory_of
-from ci_tools.run.dispatches.timing import (
-    DispatchTimer,
-    DispatchTimes,
-    time_in_turns,
-    timer_for,
-)
+from ci_tools.run.dispatches.timing import DispatchTimer, time_in_turns, timer_for
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
@@ -36,10 +31,10 @@ _SHOWN_OPERATIONS = 4
 _BACKEND_PREFIX = re.compile(r"^(?:CPU|LLVMGPU|SPIRV|VMVX)(?=[A-Z])")
 _REGISTERS = {"vgprs": "VGPRs", "agprs": "AGPRs", "spills": "spills", "lds_bytes": "LDS bytes"}
 
-_SAMPLES = 3
+_LOOKS = LOOKS[:3]
 # A dispatch that reads the same on both sides is named only if its time has clearly moved: by this
-# factor, in samples that were taken twice, and by this share of the time of all that were timed.
-_CLEAR_FACTOR, _CLEAR_SHARE = 1.25, 0.01
+# much of its own, and by this share of the time of all that were timed.
+_CLEAR_ON_CPU, _CLEAR_ON_GPU, _CLEAR_SHARE = 0.25, 0.05, 0.01
 _OTHER_BINARY = "code: the same operations and tiles, but its time has changed"
 
 
@@ -54,6 +49,10 @@ class DispatchPair:
     @property
     def differs(self) -> bool:
         return not (self.base and self.head) or bool(self.details)
+
+    @property
+    def keys(self) -> tuple[str | None, str | None]:
+        return self.base.key if self.base else None, self.head.key if self.head else None
 
     @property
     def added_work(self) -> int:
@@ -155,14 +154,10 @@ def timed_changes(base: Side, head: Side) -> tuple[DispatchChange, ...]:
         timers.append(_timer(base, [pair.base for pair in (*differing, *alike)], budget))
         alike = alike if timers[0] else []
         timers.append(_timer(head, [pair.head for pair in (*differing, *alike)], budget))
-        present = [timer for timer in timers if timer]
-        time_in_turns(present, _SAMPLES, budget)
-        if alike := _moved(alike, timers):
-            keys = {
-                side.key for pair in (*differing, *alike) for side in (pair.base, pair.head) if side
-            }
-            time_in_turns([replace(timer, wanted=keys) for timer in present], 2 * _SAMPLES, budget)
-            differing += [replace(pair, details=(_OTHER_BINARY,)) for pair in _moved(alike, timers)]
+        time_in_turns(timers, [pair.keys for pair in (*differing, *alike)], _LOOKS[0], budget)
+        if alike and timers[0] and timers[1]:
+            moved = _moved(alike, timers[0], timers[1], budget)
+            differing += [replace(pair, details=(_OTHER_BINARY,)) for pair in moved]
     except (ToolError, InfrastructureError) as error:  # the verdict stands without an explanation
         head.plan.config.listener.notice(f"{head.result.id}: timing its dispatches failed: {error}")
         return costliest_first(differing, {}, {})
@@ -202,26 +197,39 @@ def _timer(
 
 
 def _moved(
-    pairs: Sequence[DispatchPair], timers: Sequence[DispatchTimer | None]
+    pairs: Sequence[DispatchPair], base: DispatchTimer, head: DispatchTimer, budget: Budget
 ) -> list[DispatchPair]:
-    base, head = (timer.times if timer else DispatchTimes() for timer in timers)
+    """Return those whose time has changed. All have had their first rounds, and some get more."""
+    min_effect = _CLEAR_ON_GPU if head.plan.devices else _CLEAR_ON_CPU
     timed = [
-        (pair, base.samples_ms[pair.base.key], head.samples_ms[pair.head.key], pair.head.calls)
+        (
+            pair,
+            base.times.samples[pair.base.key],
+            head.times.samples[pair.head.key],
+            pair.head.calls,
+        )
         for pair in pairs
         if pair.base and pair.head
-        if pair.base.key in base.samples_ms and pair.head.key in head.samples_ms
+        if pair.base.key in base.times.samples and pair.head.key in head.times.samples
     ]
-    least = _CLEAR_SHARE * sum(min(before) * calls for _, before, _, calls in timed)
-    return [
-        pair
-        for pair, before, after, calls in timed
-        if _is_clearly_above(after, before) or _is_clearly_above(before, after)
-        if abs(min(after) - min(before)) * calls > least
-    ]
-
-
-def _is_clearly_above(slow: Sequence[float], fast: Sequence[float]) -> bool:
-    return min(slow) > _CLEAR_FACTOR * median(fast)
+    least_ms = _CLEAR_SHARE * sum(
+        min(sample.fastest_ms for sample in before) * calls for _, before, _, calls in timed
+    )
+    moved, taken = [], _LOOKS[0]
+    for look in _LOOKS:
+        if look > taken:
+            time_in_turns([base, head], [pair.keys for pair, *_ in timed], look - taken, budget)
+        undecided, taken = [], look
+        for pair, before, after, calls in timed:
+            change = paired(list(zip(before, after, strict=False)), min_effect)
+            if change.verdict == "unchanged" or abs(change.head - change.base) * calls <= least_ms:
+                continue
+            if change.verdict == "inconclusive":
+                undecided.append((pair, before, after, calls))
+            else:
+                moved.append(pair)
+        timed = undecided
+    return moved
 
 
 def _resemblance(base: DispatchRecord, head: DispatchRecord) -> float:

@@ -88,7 +88,7 @@ def slim(case: CaseResult) -> CaseResult:
         specs=tuple(replace(spec, trail=()) for spec in case.specs),
         metrics=case.metrics,
         seconds=case.seconds,
-        timing=case.timing and replace(case.timing, repetitions_ms=()),
+        timing=case.timing and replace(case.timing, repetitions_ms=(), fastest_ms=()),
         fingerprint=case.fingerprint,
         demands=case.demands,
         files=case.files,

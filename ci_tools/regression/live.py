@@ -13,6 +13,7 @@ from ci_tools.regression.base_build import BaseBuild, BaseBuilds
 from ci_tools.regression.baseline import MachineFacts, PastResult, machine_of
 from ci_tools.regression.compare import Comparer
 from ci_tools.regression.dispatch_changes import Side, timed_changes
+from ci_tools.regression.in_turns import compare_in_turns
 from ci_tools.regression.kept_baseline import (
     FOLDER,
     read_kept_baselines,
@@ -20,14 +21,15 @@ from ci_tools.regression.kept_baseline import (
     with_kept_baselines,
 )
 from ci_tools.regression.measures import QUALITY_RULES
-from ci_tools.regression.slowdown import against_record, identical, interleaved
+from ci_tools.regression.slowdown import against_record, identical
 from ci_tools.run.build import Built
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan
+from ci_tools.run.sampling import Sampler
 from ci_tools.run.state import CaseState
-from ci_tools.run.timing import Stopwatch, in_turns
+from ci_tools.run.timing import TimedCall
 from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.backends.cpu import describe_host
 from ci_tools.toolchain.failure import ToolError
@@ -38,10 +40,6 @@ from ci_tools.util.errors import CancelledError
 _ERRORS = ("max_error", "tolerance_used", *QUALITY_RULES)
 _GOOD = ("pass", "unchecked")
 _MOST_EXPLAINED = 10  # regressions whose dispatches are timed; the rest only have them listed
-
-
-class _BaseFailedError(Exception):
-    """The base would not run, which is no fault of head's."""
 
 
 class LiveComparison(Pipeline):
@@ -68,21 +66,26 @@ class LiveComparison(Pipeline):
         self._heads[state.plan.case.id] = state.plan, state.built
         return prepared.then(lambda _: {"skipped": self._prepare_base(prepared)})
 
-    def sample(self, head: Stopwatch, recorder: StageRecorder) -> None:
-        case_id = head.plan.case.id
+    def sample(self, head: TimedCall, sampler: Sampler, recorder: StageRecorder) -> None:
+        case_id, options = head.plan.case.id, self.comparer.options
         base = self._bases.pop(case_id, None)
         if isinstance(base, BaseBuild):
+            timed_base = TimedCall(base.plan, base.call)
             try:
-                self._times[case_id] = self._take_turns(head.beside(base.plan, base.call), head)
+                self._times[case_id] = compare_in_turns(sampler, timed_base, head, options)
                 return
-            except _BaseFailedError as error:
-                base = f"it failed here: {error}"
-        super().sample(head, recorder)
+            except ToolError as error:
+                if error is not timed_base.failure:
+                    raise
+                base = f"it failed here: {error.reason}"  # which is no fault of head's
+                head.samples.clear()
+                sampler.worker_failure = None
+        super().sample(head, sampler, recorder)
         if case_id in self._identical:
-            self._times[case_id] = identical(head.samples, head.samples)
+            self._times[case_id] = identical(head.times, head.times)
         if base is None:
             return
-        time = self._against_record(head)
+        time = self._against_record(head, sampler)
         if time.verdict != "unchanged":
             note = f". The base was not timed again, as {base}"
             time = replace(time, summary=time.summary + note, evidence=time.evidence + note)
@@ -187,28 +190,18 @@ class LiveComparison(Pipeline):
         foreseen = replace(foreseen, metrics=result.metrics | foreseen.metrics)
         return self.comparer.case(foreseen, machine).outcome in _GOOD
 
-    def _take_turns(self, base: Stopwatch, head: Stopwatch) -> Change:
-        def sample_base() -> float:
-            try:
-                return base.sample()
-            except ToolError as error:
-                raise _BaseFailedError(error.reason) from error
-
-        least = self.comparer.options.least_share
-        return interleaved(in_turns(sample_base, head.sample), least, head.planned)
-
-    def _against_record(self, head: Stopwatch) -> Change:
+    def _against_record(self, head: TimedCall, sampler: Sampler) -> Change:
         plan, comparer = head.plan, self.comparer
         earlier = comparer.baseline.skus[plan.label]
         past, machine = earlier.cases[plan.case.id], self._machine(plan)
-        row, samples = past.timed_on(machine), tuple(head.samples)
+        row, samples = past.timed_on(machine), head.times
         assert row
         # Had head been identical to the base, no base would have been looked for.
         return comparer.time_without_test(row, "", samples, machine) or against_record(
             earlier.recorded(past, row),
             samples,
             comparer.options.least_share,
-            lambda: head.take(len(samples)),
+            lambda: head.take(sampler, len(samples)),
         )
 
 

@@ -2,11 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import median
 
-from ci_tools.model.changes import BaselineOptions, Change, ChangeVerdict, Method
+from ci_tools.model.changes import Change, ChangeVerdict, Method
+from ci_tools.model.results import Sample
 from ci_tools.regression.statistics import (
     mann_whitney,
     noisy_steps,
@@ -15,24 +17,26 @@ from ci_tools.regression.statistics import (
     run_to_run_sigma,
     signed_rank,
 )
+from ci_tools.util.text import counted
 
 METRIC = "time_ms"
 ALPHA = 0.01
-_LOOKS = (5, 8, 12, 18, 26, 36, 50, 70, 100)  # the pairs at which the evidence is weighed
 FEWEST_SAMPLES = 5  # a side; with fewer, Mann-Whitney cannot reach ALPHA
 FEWEST_RUNS = 10
 _SIGMAS = 5
 # One earlier run cannot show how far times drift from job to job, so this much is put down to it.
 CPU_DRIFT, GPU_DRIFT = 0.30, 0.10
 
+# The numbers of rounds at which the evidence is weighed. The first can only rule a slowdown out.
+LOOKS = (5, 10, 16, 26, 44, 80)
+# Each later look makes two tests. They share ALPHA, so that it bounds the error of all together.
+_LOOK_ALPHA = ALPHA / (2 * len(LOOKS[1:]))
 _BOUND_ALPHA = 0.035  # five pairs are enough for a bound
-_ALWAYS_PAIRS = 8  # the first look that can reach ALPHA, however long it takes
-_PATIENT_PAIRS = 12  # from here on, it stops when there is no sign of a change
-_HOPEFUL_PAIRS = 36  # and from here on, unless it looks like a slowdown
-_SECONDS_PER_SERIES = 120.0
+_HOPEFUL_ROUNDS = 26  # from here on, it stops if the rest would hardly settle the matter
+_MOST_SECONDS = 120.0
 _NOT_REPEATED = "it did not hold when measured again"
 
-Pair = tuple[float, float]  # base and head, one process each
+Pair = tuple[Sample, Sample]  # base and head, from one round
 
 
 @dataclass(frozen=True)
@@ -44,29 +48,102 @@ class Recorded:
     drift: float
 
 
-def interleaved(measure_pair: Callable[[], Pair], min_effect: float, fewest: int = 1) -> Change:
-    """Time base and head in turns. A change counts only if two separate series each show it."""
-    verdict, pairs = _series(measure_pair, min_effect, fewest)
-    note = ""
-    if verdict in ("regressed", "improved"):
-        again, more = _series(measure_pair, min_effect, 1)
-        pairs += more
-        if again != verdict:
-            verdict, note = "inconclusive", _NOT_REPEATED
-    logs = _log_ratios(pairs)
-    shift = paired_shift(logs, _BOUND_ALPHA)
-    base, head = zip(*pairs, strict=True)
+class _Series:
+    """One kind of time, of both sides in each round."""
+
+    def __init__(self, name: str, times: Sequence[tuple[float, float]]) -> None:
+        self.name, self.times = name, times
+        self.logs = [math.log(head / base) for base, head in times]
+        self.shift = paired_shift(self.logs, _BOUND_ALPHA)
+        self.margin = (self.shift.high - self.shift.low) / 2
+
+    @property
+    def halves(self) -> list[float]:
+        """Return what the earlier and the later rounds show, which are of different processes."""
+        middle = len(self.logs) // 2
+        return [median(half) for half in (self.logs[:middle], self.logs[middle:]) if half]
+
+    @property
+    def p_value(self) -> float:
+        """Return Wilcoxon's, for a change in the direction of the estimate."""
+        return signed_rank([math.copysign(1, self.shift.estimate) * value for value in self.logs])
+
+
+def interleaved(
+    rounds: Iterator[Pair], min_effect: float, fewest: int = 1, most: int = LOOKS[-1]
+) -> list[Pair]:
+    """Take rounds until they settle the matter, or more of them are not worth their time."""
+    least, deadline = math.log1p(min_effect), time.monotonic() + _MOST_SECONDS
+    pairs: list[Pair] = []
+    for count in sorted({max(min(look, most), fewest) for look in LOOKS}):
+        pairs += islice(rounds, count - len(pairs))
+        verdict, series = _weigh(pairs, min_effect)
+        is_hopeless = (
+            count >= _HOPEFUL_ROUNDS
+            and abs(series.shift.estimate) < least / 2
+            and series.margin * math.sqrt(count / most) > least
+        )
+        is_late = count > LOOKS[0] and time.monotonic() > deadline
+        if verdict != "inconclusive" or is_hopeless or is_late:
+            break
+    return pairs
+
+
+def paired(pairs: Sequence[Pair], min_effect: float, where: str = "") -> Change:
+    """Judge the rounds in which base and head took turns. `where` says in which processes."""
+    verdict, series = _weigh(pairs, min_effect)
+    base, head = zip(*series.times, strict=True)
+    # To fail, an estimate must pass both the minimum effect and the noise, whatever its own error.
+    margin = series.margin
+    detectable = math.expm1(margin + max(math.log1p(min_effect), 1.5 * margin))
+    turns = f"in turns in {where}" if where else "in turns"
     # Either side's own median wanders with the machine's load. The paired ratio does not.
     return time_change(
         verdict,
         "interleaved",
-        (median(head) / math.exp(shift.estimate), median(head)),
-        f"interleaved, {len(pairs)} processes a side",
-        detectable=max(min_effect, math.expm1(shift.high - shift.low)),
-        p_value=signed_rank([math.copysign(1, shift.estimate) * value for value in logs]),
+        (median(head) / math.exp(series.shift.estimate), median(head)),
+        f"the {series.name} of {counted(len(pairs), 'round')}, {turns}",
+        detectable=detectable if math.isfinite(detectable) else None,
+        p_value=series.p_value,
         samples=(base, head),
-        note=note,
+        min_effect=min_effect,
     )
+
+
+def _weigh(pairs: Sequence[Pair], min_effect: float) -> tuple[ChangeVerdict, _Series]:
+    """Return the verdict, and the series that it rests on.
+
+    Other work can only add to a call's time, so the fastest calls say most on a busy machine. But
+    they would hide a wait that only some calls have, so the typical calls are tested too.
+    """
+    least = math.log1p(min_effect)
+    fastest = _Series("fastest calls", [(base.fastest_ms, head.fastest_ms) for base, head in pairs])
+    typical = _Series("typical calls", [(base.ms, head.ms) for base, head in pairs])
+    for series in (fastest, typical):
+        if min(series.shift.estimate, *series.halves) > least and series.p_value <= _LOOK_ALPHA:
+            return "regressed", series
+    if typical.shift.low > 0 and typical.shift.estimate > least:
+        return "inconclusive", typical
+    if fastest.shift.estimate < -least:
+        return "improved" if fastest.p_value <= _LOOK_ALPHA else "inconclusive", fastest
+    return "unchanged" if fastest.shift.high <= least else "inconclusive", fastest
+
+
+def is_faster(pairs: Sequence[Pair]) -> bool:
+    """Decide whether a tuning candidate that led a search still beats the base when timed afresh.
+
+    Where the rounds are too few for a bound, the search's finding stands.
+    """
+    if len(pairs) < FEWEST_SAMPLES:
+        return True
+    verdict, series = _weigh(pairs, 0)
+    return verdict != "regressed" and series.shift.high < 0
+
+
+def may_be_slower(change: Change) -> bool:
+    """Tell whether head is slower, with no benefit of the doubt where noise leaves it open."""
+    assert change.min_effect is not None
+    return change.verdict == "regressed" or change.head > change.base * (1 + change.min_effect)
 
 
 def against_record(
@@ -77,7 +154,7 @@ def against_record(
 ) -> Change:
     """Judge head's times against recorded ones.
 
-    Where nothing can be measured again, every one of head's processes must show the change.
+    Where nothing can be measured again, every one of head's samples must show the change.
     """
     method: Method = "history" if len(recorded.medians) >= FEWEST_RUNS else "recorded"
     level, threshold = _expectation(recorded, head, min_effect)
@@ -92,7 +169,7 @@ def against_record(
             holds = min(head) > level * (1 + threshold) or max(head) < level / (1 + threshold)
         if not holds:
             verdict = "inconclusive"
-            note = _NOT_REPEATED if measure_again else "not every process shows it"
+            note = _NOT_REPEATED if measure_again else "not every sample shows it"
     is_slower = median(head) > level
     p_value = (
         mann_whitney(head, recorded.samples) if is_slower else mann_whitney(recorded.samples, head)
@@ -101,11 +178,11 @@ def against_record(
         method == "history" or len(recorded.samples) >= FEWEST_SAMPLES
     )
     if verdict == "inconclusive" and not enough:
-        note = note or f"a noise test needs {FEWEST_SAMPLES} processes a side"
+        note = note or f"a noise test needs {FEWEST_SAMPLES} samples a side"
     if method == "history":
-        evidence = f"{len(head)} processes against {len(recorded.medians)} earlier runs"
+        evidence = f"{len(head)} samples against {len(recorded.medians)} earlier runs"
     else:
-        evidence = f"{len(head)} processes against {len(recorded.samples)} recorded"
+        evidence = f"{len(head)} samples against {len(recorded.samples)} recorded"
     return time_change(
         verdict,
         method,
@@ -115,33 +192,8 @@ def against_record(
         p_value=p_value if method == "recorded" else None,
         samples=(recorded.samples, head),
         note=note,
+        min_effect=min_effect,
     )
-
-
-def same_job(base: Sequence[float], head: Sequence[float]) -> Change:
-    """Judge samples that one job took on one device, so that no drift lies between them."""
-    recorded = Recorded(tuple(base), (median(base),), 0.0)
-    return against_record(recorded, head, BaselineOptions().least_share, None)
-
-
-def is_faster(base: Sequence[float], head: Sequence[float], *, in_turns: bool) -> bool:
-    """Decide whether a tuning candidate that led a search still beats the base when timed afresh.
-
-    Samples taken in turns also count as pairs: under noise, a gain that four in five of them show
-    is enough. Where other samples are too few for a test, the search's finding stands.
-    """
-    if not (base and head) or same_job(base, head).verdict == "improved":
-        return True
-    if in_turns:
-        return sum(new >= old for old, new in zip(base, head, strict=False)) <= len(head) // 5
-    return min(len(base), len(head)) < FEWEST_SAMPLES
-
-
-def may_be_slower(change: Change) -> bool:
-    """Tell whether head is slower, with no benefit of the doubt where noise leaves it open."""
-    assert change.base and change.head
-    limit = change.base * (1 + BaselineOptions().least_share)
-    return change.verdict == "regressed" or change.head > limit
 
 
 def identical(base: Sequence[float], head: Sequence[float]) -> Change:
@@ -154,25 +206,25 @@ def identical(base: Sequence[float], head: Sequence[float]) -> Change:
 def time_change(
     verdict: ChangeVerdict,
     method: Method,
-    times: Pair,
+    times: tuple[float, float],
     evidence: str,
     *,
     detectable: float | None = None,
     p_value: float | None = None,
     samples: tuple[Sequence[float], Sequence[float]] = ((), ()),
     note: str = "",
+    min_effect: float | None = None,
 ) -> Change:
     """Build the change of a time, with a summary that gives its evidence."""
     base, head = times
-    facts = [evidence, note]
+    seen = f"a slowdown of {detectable:.1%} would show" if detectable else ""
+    evidence = "; ".join(filter(None, [evidence, note, seen]))
+    facts, lead = evidence, f"is {verdict}:"
     if verdict in ("regressed", "improved"):
         lead = "rose" if head > base else "fell"
-        facts.append("" if p_value is None else f"p={p_value:.1g}")
-    else:
-        lead = f"is {verdict}:"
-        facts.append(f"the smallest detectable change is {detectable:.0%}" if detectable else "")
+        facts += "" if p_value is None else f"; p={p_value:.1g}"
     numbers = f"from {base:.4g} to {head:.4g}, {head / base - 1:+.1%}"
-    summary = f"{METRIC} {lead} {numbers} ({'; '.join(filter(None, facts))})"
+    summary = f"{METRIC} {lead} {numbers} ({facts})"
     base_samples, head_samples = map(tuple, samples)
     return Change(
         METRIC,
@@ -185,42 +237,14 @@ def time_change(
         p_value,
         base_samples,
         head_samples,
-        evidence=f"{evidence}; {note}" if note else evidence,
+        evidence=evidence,
+        min_effect=min_effect,
     )
 
 
-def _series(
-    measure_pair: Callable[[], Pair], min_effect: float, fewest: int
-) -> tuple[ChangeVerdict, list[Pair]]:
-    """Take pairs until they settle the matter, or more of them are not worth their time."""
-    least = math.log1p(min_effect)
-    deadline = time.monotonic() + _SECONDS_PER_SERIES
-    pairs: list[Pair] = []
-    for count in sorted({max(look, fewest) for look in _LOOKS}):
-        pairs += [measure_pair() for _ in range(count - len(pairs))]
-        logs = _log_ratios(pairs)
-        shift = paired_shift(logs, _BOUND_ALPHA)
-        if shift.estimate > least and signed_rank(logs) <= ALPHA:
-            return "regressed", pairs
-        if shift.estimate < -least and signed_rank([-value for value in logs]) <= ALPHA:
-            return "improved", pairs
-        if shift.high <= least and shift.estimate >= -least:
-            return "unchanged", pairs
-        no_sign_of_one = abs(shift.estimate) < least / 2 and shift.high < 2 * least
-        if count >= _PATIENT_PAIRS and no_sign_of_one:
-            break
-        if count >= _HOPEFUL_PAIRS and shift.estimate <= least / 2:
-            break
-        if count >= _ALWAYS_PAIRS and time.monotonic() > deadline:
-            break
-    return "inconclusive", pairs
-
-
-def _log_ratios(pairs: Sequence[Pair]) -> list[float]:
-    return [math.log(head / base) for base, head in pairs]
-
-
-def _expectation(recorded: Recorded, head: Sequence[float], min_effect: float) -> Pair:
+def _expectation(
+    recorded: Recorded, head: Sequence[float], min_effect: float
+) -> tuple[float, float]:
     """Return the time to expect, and the share by which head must differ from it."""
     medians = recorded.medians
     if len(medians) >= FEWEST_RUNS:

@@ -36,7 +36,8 @@ def blind_spots(results: Results) -> list[BlindSpot]:
     unsure = [
         case for case in known if (time := time_change(case)) and time.verdict == "inconclusive"
     ]
-    least = f"{options.least_share * 100:.3g}%"
+    effects = [time.min_effect or options.least_share for time in map(time_change, unsure) if time]
+    least = f"{min(effects, default=0) * 100:.3g}%"
     found = (
         ("{} not compared with the base", alone),
         ("time not compared in {}", without_base_time(known)),

@@ -107,13 +107,14 @@ def overview_of(reader: Reader) -> Overview:
 
 def facts_of(case: CaseResult, *, with_judge: bool = True) -> list[Fact]:
     """Return what is known about a case's verdict besides its reason."""
-    used = case.metrics.get("tolerance_used")
+    used, time = case.metrics.get("tolerance_used"), time_change(case)
     judge = case.judge if with_judge and case.comparisons else ""
     if judge and used is not None:
         judge += f"; the error is {measure_of('tolerance_used').show(used)}"
     facts = (
         Fact("Likely cause", case.likely_cause),
         Fact("Judged by", judge),
+        Fact("Measured by", time.evidence if time and time.verdict == "regressed" else ""),
         Fact("Dispatch times", why_untimed(case.dispatch_changes)),
     )
     return [fact for fact in facts if fact.text]
@@ -161,7 +162,7 @@ def _blind_spot(spot: BlindSpot) -> Entry:
     def figures(case: CaseResult) -> str:
         if not (time := time_change(case)):
             return ""
-        seen = f"; the least that would show is {time.detectable:.0%}" if time.detectable else ""
+        seen = f"; the least that would show is {time.detectable:.1%}" if time.detectable else ""
         return change_figures(time) + seen
 
     members = [Member(case.id, case.label, figures(case)) for case in spot.cases]
@@ -185,9 +186,18 @@ def _notices(results: Results) -> Iterator[Entry]:
     if removed:
         members = [Member(name, sku) for name, sku in removed.items()]
         yield Entry("plain", f"{counted(len(removed), 'case')} removed", members=members)
+    yield from _unchanged_times(results.cases)
     yield from _judges(
         [case for case in results.cases if case.outcome == "pass" and case.comparisons]
     )
+
+
+def _unchanged_times(cases: Sequence[CaseResult]) -> Iterator[Entry]:
+    """Say how small a slowdown the comparisons that found none could have seen."""
+    times = [time for time in map(time_change, cases) if time and time.verdict == "unchanged"]
+    if seen := [time.detectable for time in times if time.detectable]:
+        title = f"No slower in {counted(len(seen), 'case')}, where {max(seen):.1%} would show"
+        yield Entry("plain", title, is_routine=True)
 
 
 def _judges(cases: Sequence[CaseResult]) -> Iterator[Entry]:

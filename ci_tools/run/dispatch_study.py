@@ -8,7 +8,7 @@ from msgspec import structs
 from ci_tools.mlir.inventory import work_per_run
 from ci_tools.model.case import Benchmark, Case
 from ci_tools.model.dispatches import DispatchRecord, DispatchRow
-from ci_tools.model.results import CaseResult, Kernel
+from ci_tools.model.results import CaseResult, Kernel, Sample
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import inventory_of
 from ci_tools.run.dispatches.timing import DispatchTimes, samples_for, time_dispatches
@@ -54,7 +54,8 @@ def study_dispatches(case: Case, config: Config) -> DispatchStudy:
         return DispatchStudy([], stopped=stopped)
     model_ms, records = state.metrics.get("time_ms"), built.dispatches.records
     if model_ms and times.untimed and len(records) == 1 and records[0].calls:
-        times = DispatchTimes({records[0].key: [model_ms / records[0].calls]})
+        ms = model_ms / records[0].calls
+        times = DispatchTimes({records[0].key: [Sample(ms, ms)]})
     return DispatchStudy(_ranked(records, built.kernels, times.ms, times.untimed), model_ms)
 
 

@@ -15,9 +15,10 @@ from ci_tools.run.config import load
 from ci_tools.run.identity import case_identity, demands, fingerprint
 from ci_tools.run.leases import confirm_device
 from ci_tools.run.plan import Plan, files_needed
+from ci_tools.run.sampling import Sampler
 from ci_tools.run.simulator_checks import raise_if_simulator_is_to_blame, within_simulation_limit
 from ci_tools.run.state import CaseState
-from ci_tools.run.timing import Stopwatch, time_call
+from ci_tools.run.timing import TimedCall, time_call
 from ci_tools.run.trace import StageRecorder
 from ci_tools.util import cancel
 from ci_tools.util.workers import Workers
@@ -111,9 +112,9 @@ class Pipeline:
             return state
         return state.then(lambda recorder: {"timing": time_call(plan, call, recorder, self.sample)})
 
-    def sample(self, watch: Stopwatch, recorder: StageRecorder) -> None:
+    def sample(self, timed: TimedCall, sampler: Sampler, recorder: StageRecorder) -> None:
         """Take the samples of a case, while its device is held."""
-        watch.take(watch.planned - len(watch.samples))
+        timed.take(sampler, timed.planned - len(timed.samples))
 
     def judge(self, result: CaseResult) -> CaseResult:
         """Have the last word on a case, once any retries are over."""

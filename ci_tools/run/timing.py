@@ -1,21 +1,22 @@
-"""Times a call. One sample is one process: repetitions inside a process are not independent."""
+"""Times a case's call, on a device that is held for it."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
-from itertools import count
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_tools.model.case import Benchmark, Statistic
-from ci_tools.model.results import CachedFile, Timing
+from ci_tools.model.results import CachedFile, Sample, Timing
 from ci_tools.run.commands import call_command
 from ci_tools.run.leases import OnDevice, held_device
 from ci_tools.run.plan import Plan
+from ci_tools.run.sampling import Sampler, Side, sample_of
 from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.backends.machine import lease_folder
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
+from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.errors import UsageError
 from ci_tools.util.files import safe_name
 from ci_tools.util.flags import flag_value, name_of
@@ -32,17 +33,12 @@ _STATISTICS: dict[Statistic, Callable[[Sequence[float]], float]] = {
 }
 
 
-@dataclass
-class Stopwatch:
-    """Times one call, on a device that is already held."""
+@dataclass(eq=False)
+class TimedCall(Side):
+    """A case's call, and its samples."""
 
-    plan: Plan
-    call: Call
-    device: str
-    folder: Path
-    budget: Budget | None = None  # for the planned samples; any others have a limit each
-    samples: list[float] = field(default_factory=list)
-    repetitions: list[tuple[float, ...]] = field(default_factory=list)
+    case_budget: Budget | None = None  # for the planned samples; any others have a limit each
+    samples: list[Sample] = field(default_factory=list)
 
     @property
     def benchmark(self) -> Benchmark:
@@ -52,25 +48,58 @@ class Stopwatch:
     def planned(self) -> int:
         return self.plan.config.options.samples or self.benchmark.samples or DEFAULT_SAMPLES
 
-    def beside(self, plan: Plan, call: Call) -> "Stopwatch":
-        """Return a stopwatch for another build of the case, on the same device."""
-        return Stopwatch(plan, call, self.device if plan.devices else plan.driver, self.folder)
+    @property
+    def times(self) -> tuple[float, ...]:
+        return tuple(sample.ms for sample in self.samples)
 
-    def sample(self) -> float:
+    @property
+    def is_reported_by_tool(self) -> bool:
+        """Return whether the case asks for what only iree-benchmark-module does.
+
+        A profiler that wraps it, for one, writes its findings when the process ends.
+        """
+        benchmark = self.benchmark
+        is_pipelined = self.call.function.is_async and benchmark.batch_size > 1
+        is_own_way = benchmark.flags or benchmark.statistic != "median" or is_pipelined
+        return self.call.is_plain and bool(is_own_way or self.plan.launcher.prefix)
+
+    @property
+    def call_for_worker(self) -> Call:
+        """Return the call with those of the benchmark's flags that are for the runtime."""
+        own = [flag for flag in self.benchmark.flags if not flag.startswith("--benchmark_")]
+        return (
+            replace(self.call, flags=(*self.call.flags, *own)) if self.call.is_plain else self.call
+        )
+
+    def budget(self) -> Budget:
         is_planned = len(self.samples) < self.planned
-        budget = self.budget if self.budget and is_planned else Budget(self.plan.timeout)
+        return self.case_budget if self.case_budget and is_planned else Budget(self.plan.timeout)
+
+    def add_calls(self, parts: Sequence[Sequence[float]]) -> None:
+        sample = sample_of([ms / self.benchmark.batch_size for ms in parts[0]])
+        self._add(sample.repetitions_ms, sample.fastest_ms)
+
+    def sample_alone(self, device: str, folder: Path) -> None:
+        budget = self.budget()
         if self.call.is_plain:
             flags = benchmark_flags(self.benchmark)
-            times = self.plan.runtime.benchmark(self.call, self.device, flags, budget, self.folder)
-        else:
-            whole = self.plan.worker_on(self.device).benchmark(self.call, budget, self.folder)
-            times = [ms / self.benchmark.batch_size for ms in whole]
-        self.repetitions.append(tuple(times))
-        self.samples.append(max(_STATISTICS[self.benchmark.statistic](times), _SHORTEST_MS))
-        return self.samples[-1]
+            times = self.plan.runtime.benchmark(self.call, device, flags, budget, folder)
+            self._add(times, min(times))
+            return
+        asked = self.plan.worker_on(device)
+        with closing(asked.start_timing(asked.kind_for_timing(self.call), budget)) as worker:
+            worker.load(0, self.call, budget, folder, has_parts=False)
+            self.add_calls(worker.take_turn(0, self.round_ms, budget))
 
-    def take(self, count: int) -> list[float]:
-        return [self.sample() for _ in range(count)]
+    def take(self, sampler: Sampler, count: int) -> tuple[float, ...]:
+        """Take that many samples with no other side, and return their times."""
+        before = len(self.samples)
+        if self.is_reported_by_tool:
+            sampler.in_separate_processes([self] * count)
+        elif count > 0:
+            sampler.take(self, count)
+        sampler.close()  # so that any more are from another process
+        return self.times[before:]
 
     def timing(self) -> Timing:
         # A module lies at entries/KIND/KEY/..., whichever folder the cache is in.
@@ -78,42 +107,52 @@ class Stopwatch:
             CachedFile(module.path.as_posix().rpartition("/entries/")[2], module.sha256)
             for module in self.call.modules
         )
-        return Timing(tuple(self.samples), tuple(self.repetitions), modules)
+        times, fastest, repetitions = zip(*self.samples, strict=True)
+        return Timing(times, repetitions, modules, fastest)
+
+    def _add(self, repetitions: Sequence[float], fastest: float) -> None:
+        ms = max(_STATISTICS[self.benchmark.statistic](repetitions), _SHORTEST_MS)
+        self.samples.append(Sample(ms, max(fastest, _SHORTEST_MS), tuple(repetitions)))
 
 
 def time_call(
     plan: Plan,
     call: Call,
     recorder: StageRecorder,
-    sample: Callable[[Stopwatch, StageRecorder], None],
+    sample: Callable[[TimedCall, Sampler, StageRecorder], None],
 ) -> Timing:
     recorder.enter("benchmark")
-    flags = benchmark_flags(plan.case.benchmark or Benchmark())
+    timed = TimedCall(plan, call, recorder.budget)
     if call.is_plain:
+        flags = benchmark_flags(timed.benchmark)
         recorder.commands.append(call_command(plan, "iree-benchmark-module", call, flags))
-    elif plan.case.benchmark and plan.case.benchmark.flags:
+    elif timed.benchmark.flags:
         recorder.warnings.append(
             "the benchmark's flags are for a tool that cannot make these calls"
         )
-    with stopwatch(plan, call, recorder.budget, recorder.on_device) as watch:
-        sample(watch, recorder)
-    return watch.timing()
+    with held_sampler(plan, recorder.on_device) as sampler:
+        sample(timed, sampler, recorder)
+    if isinstance(error := sampler.worker_failure, ToolError):
+        told = f"it was timed in separate processes, as the device worker failed: {error.reason}"
+        recorder.warnings.append(told)
+    return timed.timing()
 
 
 @contextmanager
-def stopwatch(
-    plan: Plan, call: Call, budget: Budget | None = None, on_device: OnDevice = lambda _: None
-) -> Iterator[Stopwatch]:
-    """Hold a device for timing, and yield a stopwatch for the call."""
+def held_sampler(plan: Plan, on_device: OnDevice = lambda _: None) -> Iterator[Sampler]:
+    """Hold a device for timing, and yield a sampler on it."""
     if plan.is_simulated:
         raise UsageError("nothing is timed under simulation. Leave out --simulate.")
     held = held_device(
         plan, on_device, timed_with=benchmark_flags(plan.case.benchmark or Benchmark())
     )
-    with held as device, _turn_to_time(plan, device), plan.config.cache.scratch() as folder:
-        if plan.devices:
-            plan.config.workers.close_idle(device)
-        yield Stopwatch(plan, call, device, folder, budget)
+    with (
+        held as device,
+        _turn_to_time(plan, device),
+        plan.config.cache.scratch() as folder,
+        Sampler(device, folder) as sampler,
+    ):
+        yield sampler
 
 
 def _turn_to_time(plan: Plan, uri: str) -> AbstractContextManager[object]:
@@ -122,14 +161,6 @@ def _turn_to_time(plan: Plan, uri: str) -> AbstractContextManager[object]:
         return locked(lease_folder() / "cpu-timing")
     card = gpu.key.rpartition(".")[0] or gpu.uuid  # the last digit numbers the partition
     return locked(lease_folder() / f"{safe_name(card)}-timing") if gpu.partition else nullcontext()
-
-
-def in_turns(
-    base: Callable[[], float], head: Callable[[], float]
-) -> Callable[[], tuple[float, float]]:
-    """Return a function that samples both. They alternate, so that warming up favours neither."""
-    turns = count()
-    return lambda: (head(), base())[::-1] if next(turns) % 2 else (base(), head())
 
 
 def benchmark_flags(benchmark: Benchmark) -> list[str]:

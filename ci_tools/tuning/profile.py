@@ -1,26 +1,37 @@
 """Runs `iree-ci profile`: generates dispatches, then compiles, times and reports them."""
 
 import dataclasses
+import math
 import shlex
 import shutil
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Container, Sequence
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ci_tools.github.step import publish
 from ci_tools.model.case import Case, Frozen
+from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.results import CaseResult, Results
+from ci_tools.regression import slowdown
 from ci_tools.reports.folder import hold_folder
 from ci_tools.reports.terminal import Terminal, print_json
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.commands import as_flags
 from ci_tools.run.config import Config, open_config
+from ci_tools.run.outcome import result_of
+from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import plan_case
 from ci_tools.run.request import Request
 from ci_tools.run.runner import ended, run_cases
+from ci_tools.run.sampling import Sampler
+from ci_tools.run.state import CaseState
+from ci_tools.run.timing import TimedCall, held_sampler
+from ci_tools.run.trace import StageRecorder
+from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.candidates import BinaryScreen, Breadth, Sweep
 from ci_tools.tuning.profile_cases import (
     Choice,
@@ -47,11 +58,18 @@ from ci_tools.tuning.profile_output import (
 )
 from ci_tools.tuning.tiles import parse_config
 from ci_tools.util import cancel
-from ci_tools.util.errors import ExitCode, NothingSelectedError, UsageError
+from ci_tools.util.errors import (
+    CancelledError,
+    ExitCode,
+    InfrastructureError,
+    NothingSelectedError,
+    UsageError,
+)
 from ci_tools.util.files import absolute, replacing
 
 _FINALISTS = 4
-_ONE_ROUND_UP_TO = 8  # configurations of an operation
+_ALL_FINALISTS_UP_TO = 8  # configurations of an operation
+_MOST_ROUNDS = 16
 
 
 class ProfileRequest(Frozen, frozen=True):
@@ -259,26 +277,70 @@ def _screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) 
 def _measure(cases: Sequence[Case], choice: Choice, config: Config) -> Results:
     """Verify and time the cases, spending most of the device's time on the likely winners.
 
-    In a large sweep each is timed once. The best and the default are then timed afresh, and that
-    picks the winner, so that one lucky sample cannot.
+    Each is timed once. The best and the default then take turns, and that picks the winner, so
+    that one lucky sample cannot.
     """
     cases = [_as_asked(case, choice) for case in cases]
     names = [label_on(case).problem.name for case in cases if case.benchmark and not case.skips]
-    crowded = {name for name in set(names) if names.count(name) > _ONE_ROUND_UP_TO}
-    if config.options.samples:
-        crowded.clear()
-    first = run_cases(
-        [_timed_once(case) if label_on(case).problem.name in crowded else case for case in cases],
-        config,
-    )
+    rivalled = {name for name in set(names) if names.count(name) > 1}
+    # Those that may not be timed again get all the samples that were asked for.
+    once = {
+        name
+        for name in rivalled
+        if names.count(name) <= _ALL_FINALISTS_UP_TO or not config.options.samples
+    }
+    pipeline = _FirstTiming(once)
+    first = run_cases(cases, config, pipeline)
     results = {result.id: result for result in first.cases}
     groups = by_operation(result for result in first.cases if result.timing)
-    finalists = {result.id for name in crowded for result in _finalists(groups.get(name, []))}
-    if finalists and not first.run.interrupted:
-        config.listener.notice("timing the fastest and the default again, with more samples")
-        final = run_cases([case for case in cases if case.id in finalists], config)
-        results |= {result.id: result for result in final.cases if result.cause != "interrupted"}
+    with suppress(CancelledError):
+        for name in sorted(rivalled & groups.keys()):
+            cancel.check()
+            config.listener.notice(f"timing the fastest of {name} and its default in turns")
+            finalists = [pipeline.timed[result.id] for result in _finalists(groups[name])]
+            for state in _in_turns(finalists):
+                results[state.plan.case.id] = result_of(state)
     return _completed(replace(first, cases=tuple(results.values())), config)
+
+
+class _FirstTiming(Pipeline):
+    """Takes only one sample of the cases of some operations, and keeps all to be timed again."""
+
+    def __init__(self, once: Container[str]) -> None:
+        self._once = once
+        self.timed: dict[str, CaseState] = {}  # by case id
+
+    def time(self, state: CaseState) -> CaseState:
+        timed = self.timed[state.plan.case.id] = super().time(state)
+        return timed
+
+    def sample(self, timed: TimedCall, sampler: Sampler, recorder: StageRecorder) -> None:
+        is_brief = label_on(timed.plan.case).problem.name in self._once
+        timed.take(sampler, 1 if is_brief else timed.planned)
+
+
+def _in_turns(states: Sequence[CaseState]) -> list[CaseState]:
+    """Time them in the same rounds, until it is clear how the fastest compares with the last.
+
+    If one fails, only that is returned, and the others keep the times that they had.
+    """
+    sides = [TimedCall(state.plan, state.call) for state in states if state.call]
+    exactly = states[0].plan.config.options.samples
+    try:
+        with held_sampler(states[0].plan) as sampler:
+            rounds = sampler.rounds(*sides)
+            next(rounds)
+            best = min(sides[:-1] or sides, key=lambda side: side.samples[0].fastest_ms)
+            pairs = ((sides[-1].samples[-1], best.samples[-1]) for _ in chain([None], rounds))
+            least = BaselineOptions().least_share
+            slowdown.interleaved(pairs, least, exactly or 1, exactly or _MOST_ROUNDS)
+    except (ToolError, InfrastructureError) as error:
+        failed = [state for state, side in zip(states, sides, strict=True) if side.failure is error]
+        return [dataclasses.replace(state, timing=None).failed(error) for state in failed or states]
+    return [
+        dataclasses.replace(state, timing=side.timing())
+        for state, side in zip(states, sides, strict=True)
+    ]
 
 
 def _completed(results: Results, config: Config) -> Results:
@@ -302,13 +364,12 @@ def _as_asked(case: Case, choice: Choice) -> Case:
     return case if choice.time else replace(case, benchmark=None)
 
 
-def _timed_once(case: Case) -> Case:
-    return replace(case, benchmark=case.benchmark and replace(case.benchmark, samples=1))
-
-
 def _finalists(timed: Sequence[CaseResult]) -> list[CaseResult]:
-    best = sorted(timed, key=lambda result: result.metrics["time_ms"])[:_FINALISTS]
-    return best + [result for result in timed if label_on(result).is_default]
+    """Return the fastest, with the default last."""
+    default = [result for result in timed if label_on(result).is_default]
+    others = [result for result in timed if result not in default]
+    others.sort(key=lambda result: min(result.timing.fastest_ms) if result.timing else math.inf)
+    return (others if len(timed) <= _ALL_FINALISTS_UP_TO else others[:_FINALISTS]) + default
 
 
 def _repro(result: CaseResult, config: Config) -> str:

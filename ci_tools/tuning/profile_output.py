@@ -19,7 +19,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from ci_tools.model.case import Case, SpecRequest
-from ci_tools.model.results import CaseResult, Timing
+from ci_tools.model.results import CaseResult, Sample, Timing
 from ci_tools.regression import slowdown
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import result_of
@@ -136,7 +136,7 @@ def _verification(result: CaseResult) -> str:
 
 
 def _spread(timing: Timing) -> float:
-    """Return the range as a share of the median: over processes, or the repetitions of one."""
+    """Return the range as a share of the median: over samples, or the repetitions of one."""
     times = timing.samples_ms if len(timing.samples_ms) > 1 else timing.repetitions_ms[0]
     return (max(times) - min(times)) / statistics.median(times)
 
@@ -318,8 +318,9 @@ def _fastest(results: Iterable[CaseResult]) -> CaseResult | None:
     return min(verified, key=rank, default=None)
 
 
-def _samples(result: CaseResult) -> Sequence[float]:
-    return result.timing.samples_ms if result.timing else ()
+def _samples(result: CaseResult) -> list[Sample]:
+    timing = result.timing
+    return list(map(Sample, timing.samples_ms, timing.fastest_ms)) if timing else []
 
 
 def _winner(results: Sequence[CaseResult]) -> CaseResult | None:
@@ -331,8 +332,8 @@ def _winner(results: Sequence[CaseResult]) -> CaseResult | None:
     best = _fastest(usable)
     default = _fastest(result for result in usable if label_on(result).is_default)
     if best and default:
-        is_faster = slowdown.is_faster(_samples(default), _samples(best), in_turns=False)
-        return best if is_faster else default
+        pairs = list(zip(_samples(default), _samples(best), strict=False))
+        return best if slowdown.is_faster(pairs) else default
     unchecked = [result for result in usable if result.outcome == "unchecked"]
     named = [result for result in unchecked if not label_on(result).is_default]
     return best or (named[0] if len(named) == 1 and not named[0].timing else None)

@@ -4,11 +4,10 @@ A spec is proven when its matchers fire, the case's results are right, and the c
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
 from typing import Literal
 
 from msgspec import structs
@@ -17,14 +16,16 @@ from ci_tools.model.case import Benchmark
 from ci_tools.model.changes import BaselineOptions, Change
 from ci_tools.model.results import CaseResult, SpecRecord
 from ci_tools.regression import slowdown
+from ci_tools.regression.in_turns import pairs_of
 from ci_tools.run.build import untuned_job
 from ci_tools.run.dispatches.watching import with_watching
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan
+from ci_tools.run.sampling import Sampler
 from ci_tools.run.spec_proof import Spec, stored_spec
 from ci_tools.run.state import CaseState
-from ci_tools.run.timing import in_turns, stopwatch
+from ci_tools.run.timing import TimedCall, held_sampler
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
@@ -39,9 +40,9 @@ from ci_tools.util.workers import Workers
 
 Status = Literal["proven", "unproven", "failed", "no gain", "compiled"]
 
-_LONG_CALL_MS = 300.0  # from here on, a process makes a call to warm up and one that counts
+_LONG_CALL_MS = 300.0  # from here on, the tool makes a call to warm up and one that counts
 _ONE_CALL = ("--benchmark_repetitions=2", "--benchmark_min_time=0.001s")
-_PAIRS_OF_A_FULL_TEST = 40
+_MIN_EFFECT = BaselineOptions().least_share
 _LOADED_BYTES_PER_SECOND = 5e8
 
 
@@ -53,18 +54,10 @@ class Proof:
     result: CaseResult | None = None  # of the tuned case, once it has been checked
     wrong: set[str] = field(default_factory=set)  # the dispatches that the check found so
     pairs: list[slowdown.Pair] = field(default_factory=list)
-    change: Change | None = None
 
     @property
     def timing(self) -> Change | None:
-        if self.change or not self.pairs:
-            return self.change
-        before, after = zip(*self.pairs, strict=True)
-        verdict = slowdown.same_job(before, after).verdict
-        evidence = f"in turns, {counted(len(before), 'process', 'processes')} a side"
-        return slowdown.time_change(
-            verdict, "interleaved", (median(before), median(after)), evidence
-        )
+        return slowdown.paired(self.pairs, _MIN_EFFECT) if self.pairs else None
 
 
 @dataclass(frozen=True)
@@ -111,8 +104,9 @@ class WholeCase:
         proof.wrong = {check.name for check in checked.dispatch_checks if check.verdict == "wrong"}
         self.say(f"checked the whole case: {proof.result.outcome}, {proof.result.reason}")
         if proof.result.outcome == "pass":
-            is_cheap = a_pair * _PAIRS_OF_A_FULL_TEST < self.budget.left
-            self._time(tuned, proof, None if is_cheap else slowdown.FEWEST_SAMPLES)
+            # Half of what is left stays for another proof, in case this one fails.
+            affordable = int(self.budget.left / 2 / a_pair)
+            self._time(tuned, proof, max(affordable, slowdown.FEWEST_SAMPLES))
 
     def failure_at_start(self) -> str | None:
         result = _result_of(Pipeline().check(self.start))
@@ -138,21 +132,23 @@ class WholeCase:
                 early.submit(with_watching, plan, built, Budget(plan.timeout))
             return Pipeline().build(CaseState.start(plan))
 
-    def _time(self, tuned: CaseState, proof: Proof, pairs: int | None) -> None:
-        """Time both builds in turns, up to that many pairs in all, or as the full test asks."""
+    def _time(self, tuned: CaseState, proof: Proof, most: int) -> None:
+        """Time both builds in turns, until it is clear or there are that many pairs in all."""
         assert self.start.call and tuned.call
-        with stopwatch(self._for_timing(self.start.plan), self.start.call) as base:
-            head = base.beside(self._for_timing(tuned.plan), tuned.call)
-            in_turn = in_turns(base.sample, head.sample)
+        base = TimedCall(self._for_timing(self.start.plan), self.start.call)
+        head = TimedCall(self._for_timing(tuned.plan), tuned.call)
 
-            def pair() -> slowdown.Pair:
-                proof.pairs.append(in_turn())
-                return proof.pairs[-1]
+        def rounds(sampler: Sampler) -> Iterator[slowdown.Pair]:
+            yield from list(proof.pairs)
+            for pair in pairs_of(sampler, base, head):
+                proof.pairs.append(pair)
+                yield pair
 
-            if pairs is None:
-                proof.change = slowdown.interleaved(pair, BaselineOptions().least_share)
-            while len(proof.pairs) < (pairs or 0):
-                self.say("timed the whole case: {:.4g} ms before, {:.4g} after".format(*pair()))
+        with held_sampler(base.plan) as sampler:
+            slowdown.interleaved(rounds(sampler), _MIN_EFFECT, most=most)
+        change = proof.timing
+        assert change
+        self.say(f"timed the whole case: {change.base:.4g} ms before, {change.head:.4g} after")
 
     def _for_timing(self, plan: Plan) -> Plan:
         benchmark = plan.case.benchmark or Benchmark()

@@ -46,6 +46,7 @@ _VERIFY_EVERY_SECONDS = 60.0  # from the first round on, so that a stop finds so
 _PATIENCE = 30  # trials since its fastest, after which a group is left alone
 _DIMINISHING = 1.5  # how fast each further trial of a group loses its worth
 _NEARLY_BEST = 0.95
+_MOST_ROUNDS = 16  # of a finalist against the start
 
 
 class _NotedTime(Frozen, frozen=True):
@@ -166,20 +167,29 @@ class Search:
 
     def _time_finalists(self, groups: Sequence[RootOpGroup]) -> None:
         """Time each group's best against its start afresh, so that no lucky sample decides."""
+        tasks = [
+            Task(group, best, dispatch)
+            for group in groups
+            if (best := group.best_verified)
+            for dispatch in group.dispatches
+        ]
+        on_every_device(self.plan, "timing the fastest", _time_against_start, tasks)
 
-        def sample(runner: DeviceRunner, task: Task) -> None:
-            if (ms := _time(runner, task)) is not None:
-                task.trial.samples_ms.setdefault(task.key, []).append(ms)
 
-        finalists = [(group, best) for group in groups if (best := group.best_verified)]
-        for turn in range(self.plan.config.options.samples or slowdown.FEWEST_SAMPLES):
-            tasks = [
-                Task(group, trial, dispatch)
-                for group, best in finalists
-                for dispatch in (group.dispatches if turn == 0 else [group.lead])
-                for trial in ((best, group.start) if turn % 2 else (group.start, best))
-            ]
-            on_every_device(self.plan, f"timing the fastest, turn {turn + 1}", sample, tasks)
+def _time_against_start(runner: DeviceRunner, task: Task) -> None:
+    """Time a lead dispatch until it is clear which is faster, and any other once."""
+    group, key, tasks = task.group, task.key, (task._replace(trial=task.group.start), task)
+    base, head = (runner.side(_module_of(runner, each)) for each in tasks)
+    # The trials share the samples, which then count even if the budget cuts this off.
+    before = base.times.samples[key] = group.start.samples[key] = []
+    after = head.times.samples[key] = task.trial.samples[key] = []
+    rounds = ((before[-1], after[-1]) for _ in runner.sampler.rounds(base, head))
+    exactly = runner.plan.config.options.samples if task.dispatch is group.lead else 1
+    try:
+        slowdown.interleaved(rounds, LEAST_GAIN, exactly or 1, exactly or _MOST_ROUNDS)
+    except ToolError as error:
+        if error is head.failure:
+            task.trial.rejected = Rejection("does not run", error.reason)
 
 
 def pick_winners(groups: Sequence[RootOpGroup]) -> None:
@@ -188,8 +198,8 @@ def pick_winners(groups: Sequence[RootOpGroup]) -> None:
         group.winner, best, start = None, group.best_verified, group.start
         if best and group.total_ms(best) <= (1 - LEAST_GAIN) * group.total_ms(start):
             key = group.lead.record.key
-            before, after = start.samples_ms.get(key, []), best.samples_ms.get(key, [])
-            if slowdown.is_faster(before, after, in_turns=True):
+            before, after = start.samples.get(key, []), best.samples.get(key, [])
+            if slowdown.is_faster(list(zip(before, after, strict=False))):
                 group.winner = best
 
 
@@ -207,13 +217,18 @@ def _unverified_leaders(groups: Sequence[RootOpGroup]) -> list[tuple[RootOpGroup
 
 def _time(runner: DeviceRunner, task: Task) -> float | None:
     """Time one launch. A failure rejects the trial, unless it is a start that ran before."""
-    trial, repeats = task.trial, repeats_of(runner.plan, task.dispatch)
+    trial = task.trial
     try:
-        return runner.time(DispatchModule(trial.modules[task.key], (task.key,), repeats))
+        return runner.time(_module_of(runner, task))
     except ToolError as error:
         if trial.candidate or task.key not in trial.brief_ms:
             trial.rejected = Rejection("does not run", error.reason)
         return None
+
+
+def _module_of(runner: DeviceRunner, task: Task) -> DispatchModule:
+    repeats = repeats_of(runner.plan, task.dispatch)
+    return DispatchModule(task.trial.modules[task.key], (task.key,), repeats)
 
 
 def _progress(groups: Sequence[RootOpGroup]) -> str:

@@ -17,6 +17,7 @@ from ci_tools.mlir.inventory import DistinctDispatch, estimated_work
 from ci_tools.mlir.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Case, Frozen
+from ci_tools.model.results import Sample
 from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.bundling import write_bundle
 from ci_tools.run.dispatches.inventory import Inventory, configured_dispatch, on_every_core
@@ -61,7 +62,7 @@ class Trial:
     candidate: Candidate | None  # None for the configuration that the case has now
     modules: dict[str, Artifact] = field(default_factory=dict)
     brief_ms: dict[str, float] = field(default_factory=dict)
-    samples_ms: dict[str, list[float]] = field(default_factory=dict)  # one a process
+    samples: dict[str, list[Sample]] = field(default_factory=dict)  # in turns with its rival
     rejected: Rejection | None = None
     is_verified: bool = False  # on each dispatch of its group
 
@@ -122,8 +123,8 @@ class RootOpGroup:
     def call_ms(self, trial: Trial, dispatch: DistinctDispatch) -> float:
         """Return the best figure for a call of the dispatch, scaled from the lead's if need be."""
         key = dispatch.record.key
-        if samples := trial.samples_ms.get(key):
-            return median(samples)
+        if samples := trial.samples.get(key):
+            return median(sample.fastest_ms for sample in samples)
         return trial.brief_ms.get(key) or self.start.brief_ms[key] * self.relative_time(trial)
 
     def total_ms(self, trial: Trial) -> float:

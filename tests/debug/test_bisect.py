@@ -1,7 +1,6 @@
 """Bisection: over real releases, over build trees, and the search itself."""
 
 import json
-from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,8 @@ from ci_tools.debug.bisect import measure as listing
 from ci_tools.debug.bisect.measure import JudgedBuild
 from ci_tools.debug.bisect.search import Standard, bisect, conclusion
 from ci_tools.model.options import RunOptions
-from ci_tools.regression.slowdown import interleaved
+from ci_tools.model.results import Sample
+from ci_tools.regression.slowdown import paired
 from ci_tools.run.config import open_config
 from tests.support import faults, programs
 from tests.support.cli import iree_ci
@@ -150,8 +150,8 @@ def test_a_time_is_bisected_only_where_the_ends_clearly_differ():
     def timed(*medians):
         steps = []
         for time in medians:
-            pairs = cycle([(medians[0] * drift, time * drift) for drift in (0.9, 1, 1.1)])
-            verdict = interleaved(pairs.__next__, 0.05).verdict
+            times = [(medians[0] * drift, time * drift) for drift in (0.9, 1, 1.1)] * 5
+            verdict = paired([(Sample(a, a), Sample(b, b)) for a, b in times], 0.05).verdict
             steps.append(("good", "", None, time, (time * 0.9, time, time * 1.1), verdict))
         return steps
 

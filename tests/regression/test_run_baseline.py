@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from junitparser import Failure, JUnitXml
 
+from ci_tools.run.sampling import Side
+from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.worker.client import TimingWorker
 from tests.support.cli import iree_ci, write
 from tests.support.toolchains import build_tree
 
@@ -83,7 +86,7 @@ def test_a_worse_flag_fails_and_its_repro_command_fails_too(base, monkeypatch, t
     done = run("--baseline", "base", WORSE_FLAG, out="base")  # which replaces the baseline
     time = time_of(done)
     assert_reported(done, f"{time['base']:.4g}", f"{time['head']:.4g}")
-    assert (time["method"], len(time["base_samples"]) >= 16) == ("interleaved", True)
+    assert (time["method"], len(time["base_samples"]) >= 10) == ("interleaved", True)
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     again = iree_ci(*shlex.split(done.case["repro"])[1:])
@@ -138,6 +141,68 @@ def test_a_base_bundle_is_timed_in_turns():
     assert (done.code, time_of(done)["method"]) == (1, "interleaved")
 
 
+@pytest.fixture
+def starts(monkeypatch):
+    """The workers that are started, each with the sides that it loads."""
+    real, loads = TimingWorker.load, {}
+
+    def load(worker, side, *given, **more):
+        loads.setdefault(worker.process, []).append(side)
+        real(worker, side, *given, **more)
+
+    monkeypatch.setattr(TimingWorker, "load", load)
+    monkeypatch.setattr(Side, "round_ms", 10.0)
+    return loads
+
+
+def slowed(benchmark):
+    """Compare a hundred times the work, which no load on the machine can hide."""
+    write("suite.yaml", SUITE.replace("{flags: [--benchmark_min_time=1x]}", benchmark))
+    chain(500_000)
+    done = run("--baseline", "base")
+    assert (done.code, time_of(done)["method"]) == (1, "interleaved"), done.text
+    return done
+
+
+@pytest.fixture
+def plain_base():
+    chain(5_000)
+    write("suite.yaml", SUITE.replace("{flags: [--benchmark_min_time=1x]}", "true"))
+    assert run(out="base").code == 0
+
+
+@pytest.mark.slow
+def test_both_sides_share_each_worker_and_are_loaded_afresh_in_each_order(plain_base, starts):
+    done = slowed("true")
+    time, (first, second, *_) = time_of(done), starts.values()
+    assert "in turns in one process" in time["summary"]
+    assert f"a slowdown of {time['detectable']:.1%} would show" in " ".join(done.text.split())
+    assert len(first) == len(second) == 10
+    assert first[:2] == first[2:4][::-1] and first[0] != first[1]
+    assert len(done.case["timing"]["samples_ms"]) == len(time["head_samples"])
+
+
+@pytest.mark.slow
+def test_sides_that_cannot_share_a_worker_get_new_ones_for_each_round(plain_base, starts):
+    done = slowed("{flags: [--benchmark_min_time=1x, --device_allocator=caching]}")
+    assert "in turns in two live processes" in time_of(done)["summary"]
+    workers = 2 * len(time_of(done)["head_samples"])
+    assert [len(sides) for sides in starts.values()][:workers] == [1] * workers
+    # The case's flags are for the tool, so that gives the time on record.
+    assert len(done.case["timing"]["samples_ms"]) == 5
+
+
+@pytest.mark.slow
+def test_the_tool_takes_over_from_a_worker_that_fails(base, monkeypatch):
+    def fail(*_):
+        raise ToolError("memory", "there is no room for both")
+
+    monkeypatch.setattr(TimingWorker, "take_turn", fail)
+    done = slowed("{flags: [--benchmark_min_time=1x]}")
+    assert "in turns in separate processes" in time_of(done)["summary"]
+    assert "no room for both" in done.case["warnings"][0]
+
+
 def clock(folder, milliseconds):
     """A toolchain whose benchmarks take that long, and which logs each one."""
     script = f"""
@@ -164,7 +229,12 @@ def clocked_base():
 
 def test_a_slower_runtime_takes_turns_with_the_bases_own(clocked_base):
     assert run("--baseline", "base", "--toolchain", clock("new", 120)).code == 1
-    assert turns()[:6] == ["old", "new", "new", "old", "old", "new"]
+    taken = turns()
+    assert len(taken) == 20
+    assert {" ".join(taken[at : at + 4]) for at in range(0, 20, 4)} <= {
+        "old new new old",
+        "new old old new",
+    }
 
 
 @pytest.mark.slow

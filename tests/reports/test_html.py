@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from ci_tools.model.dispatches import DispatchCheck
-from ci_tools.model.results import Timing
+from ci_tools.model.results import Sample, Timing
 from ci_tools.model.results_file import read_results
-from ci_tools.regression.slowdown import interleaved
+from ci_tools.regression.slowdown import paired
 from ci_tools.reports.html import page as data
 from ci_tools.reports.html.page import render_html
 from tests.reports.real_runs import make_history, make_runs
@@ -272,8 +272,8 @@ def test_spills_and_wrong_dispatches_come_first_and_a_limit_is_said(show, runs):
 
 def test_the_timing_chart_draws_the_pairs_and_labels_close_ticks_apart(show, runs):
     # The machine slows down, so that base's own median is not the paired estimate.
-    pairs = iter([(10 + n % 2 * 10, (10 + n % 2 * 10) * (1.5 - n % 2 * 0.3)) for n in range(200)])
-    change = interleaved(lambda: next(pairs), 0.05)
+    pairs = [(10 + n % 2 * 10, (10 + n % 2 * 10) * (1.5 - n % 2 * 0.3)) for n in range(16)]
+    change = paired([(Sample(a, a), Sample(b, b)) for a, b in pairs], 0.05)
     versus = replace(one_case(runs / "head", "timed").cases[0].versus, changes=(change,))
     detail = detail_of(show(one_case(runs / "head", "timed", versus=versus)), "timed")
     figures = [f"{change.base:.4g} ms", f"{change.head:.4g} ms"]

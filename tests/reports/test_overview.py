@@ -144,6 +144,7 @@ def test_a_comparison_that_saw_too_little_is_in_the_headline(head, said):
 def test_only_a_whole_comparison_is_no_change():
     same = timed("a", 1.0, 1.01, "unchanged")
     assert re.search(r"## ✅ Passed: 1 pass\n.*no change", comment_on(same, baselines=BASE), re.S)
+    assert "No slower in 1 case, where 4.0% would show" in comment_on(same, baselines=BASE)
     text = comment_on(same, case("b", sku="cpu"), baselines=BASE)
     assert "; 1 case not compared with the base\n" in text and "no change" not in text
 

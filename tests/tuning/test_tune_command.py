@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from ci_tools.mlir.tuning_spec import matcher_names
-from ci_tools.run.timing import Stopwatch
+from ci_tools.model.results import Sample
+from ci_tools.run.timing import TimedCall
 from ci_tools.tuning import proof, search
 from ci_tools.tuning import tune as tuning
 from ci_tools.tuning.candidates import candidate_of
@@ -53,7 +54,8 @@ module attributes {transform.with_named_sequence} {
 @pytest.fixture(autouse=True)
 def model_ms(monkeypatch):
     """Two candidates with known times. Gives the whole case's, before and after, to change."""
-    real, times = search._time, {False: 10.0, True: 5.0}
+    real, real_final = search._time, search._time_against_start
+    times = {False: 10.0, True: 5.0}
 
     def time(runner, task):
         assert real(runner, task) > 0
@@ -62,13 +64,22 @@ def model_ms(monkeypatch):
     def candidates(op):
         return list(filter(None, (candidate_of(parse_config(name), op) for name in (FAST, SLOW))))
 
-    def sample(watch):
-        spec = watch.plan.modules[0].spec
-        return times[bool(spec and spec.why == "it is being tuned")]
+    def time_against_start(runner, task):
+        real_final(runner, task)
+        for trial in (task.group.start, task.trial):
+            ms, taken = TIMES[trial.name], trial.samples[task.key]
+            assert taken
+            trial.samples[task.key] = [Sample(ms, ms)] * len(taken)
+
+    def add(timed, *_):
+        spec = timed.plan.modules[0].spec
+        ms = times[bool(spec and spec.why == "it is being tuned")]
+        timed.samples.append(Sample(ms, ms))
 
     monkeypatch.setattr(search, "_time", time)
     monkeypatch.setattr(tuning, "candidates_for", candidates)
-    monkeypatch.setattr(Stopwatch, "sample", sample)
+    monkeypatch.setattr(search, "_time_against_start", time_against_start)
+    monkeypatch.setattr(TimedCall, "_add", add)
     monkeypatch.setattr(tuning, "costliest", lambda groups, _: groups[:1])
     return times
 

@@ -79,7 +79,7 @@ class _Command(Command):
 @options.compiling
 @options.compile_only
 @options.device_options
-@options.samples(help="Processes to time per build.")
+@options.samples(help="The fewest rounds of timing per build.")
 @suite_options
 @options.as_json
 def command(

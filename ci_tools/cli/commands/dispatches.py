@@ -17,7 +17,7 @@ from ci_tools.util.errors import ExitCode, NothingSelectedError
 @options.compile_only
 @options.device_options
 @options.bundle
-@options.samples(help="Processes that time each dispatch. Default: 1 on a GPU, else 3.")
+@options.samples(help="Rounds that time each dispatch. Default: 1 on a GPU, else 3.")
 @options.top(default=30, help="How many to show; 0 for all. JSON has all.")
 @suite_options
 @options.as_json

@@ -119,7 +119,7 @@ _measuring = options.group(
     click.option("--profiling-enabled", type=click.BOOL, default=True, help="false only verifies."),
     options.samples(
         "--benchmark-repetitions",
-        help="Processes to time for each. Default: 5, but 1 for the slower ones of a sweep.",
+        help="Rounds of timing. Default: 5 to 16, but 1 for the slower ones of a sweep.",
     ),
     options.out_file("--output", help="Write a CSV file."),
     options.flag(

@@ -43,7 +43,7 @@ run_options = options.group(
     options.flag(
         "-x", "--fail-fast", cls=Running, help="After the first failure, begin nothing more."
     ),
-    options.samples(help="Processes to time per benchmark. Default: its own, or 5."),
+    options.samples(help="Rounds of timing per benchmark. Default: its own, or 5."),
     options.comparing,
     options.measuring,
     suite_options,

@@ -57,7 +57,7 @@ if TYPE_CHECKING:
 )
 @options.bundle
 @options.device_options
-@options.samples(help="Processes that time each dispatch's fastest. Default: 5.")
+@options.samples(help="Rounds that time each dispatch's fastest. Default: 5 to 16.")
 @suite_options
 @options.as_json
 def command(**given: Any) -> int:

@@ -10,16 +10,17 @@ from typing import Literal
 from msgspec import structs
 
 from ci_tools.model.case import Benchmark, Case, Frozen, Stage
-from ci_tools.model.changes import Change, ChangeVerdict
+from ci_tools.model.changes import BaselineOptions, Change, ChangeVerdict
 from ci_tools.model.results import CaseResult
-from ci_tools.regression.slowdown import interleaved
+from ci_tools.regression.in_turns import compare_in_turns
 from ci_tools.run.build import is_unreadable
 from ci_tools.run.config import Config
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import check_tools, plan_case
+from ci_tools.run.sampling import Sampler
 from ci_tools.run.state import CaseState
-from ci_tools.run.timing import Stopwatch, in_turns
+from ci_tools.run.timing import TimedCall
 from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.failure import signature_of
 from ci_tools.toolchain.github_api.client import GitHub
@@ -130,12 +131,12 @@ class JudgedBuild(Frozen, frozen=True, omit_defaults=False):
 
 @dataclass
 class BuildJudge:
-    """Tries builds in turn. With `min_effect`, each is timed in turns with the first."""
+    """Tries builds in turn. With `comparing`, each is timed in turns with the first."""
 
     case: Case
     metric: Metric
     config: Config
-    min_effect: float | None = None
+    comparing: BaselineOptions | None = None
     reference_build: str | None = None  # computes `reference: cpu` for all; else each its own
     _first: tuple[CaseState, float] | None = None
 
@@ -158,7 +159,7 @@ class BuildJudge:
             raise InfrastructureError(f"{case.id} cannot run here: {problem}")
         if self.reference_build:
             plan = replace(plan, reference_config=self._config_of(self.reference_build))
-        pipeline = _InTurns(self._first[0], self.min_effect or 0) if self._first else _InTurns()
+        pipeline = _InTurns(self._first[0] if self._first else None, self.comparing)
         state = pipeline.time(pipeline.checked(plan))
         if state.skipped:
             raise InfrastructureError(f"{case.id} cannot run here: {state.skipped}")
@@ -177,7 +178,7 @@ class BuildJudge:
             # On the first build's scale, so that the machine's drift between builds cancels.
             value = self._first[1] * change.head / change.base
             return structs.replace(step, value=value, reason=change.summary, versus=change.verdict)
-        if self.min_effect and state.timing and step.value and not self._first:
+        if self.comparing and state.timing and step.value and not self._first:
             self._first = state, step.value
         return step
 
@@ -210,13 +211,13 @@ class BuildJudge:
 class _InTurns(Pipeline):
     """Times a case against another build of it, by the test that `run --baseline` uses."""
 
-    base: CaseState | None = None
-    min_effect: float = 0.0
+    base: CaseState | None
+    options: BaselineOptions | None
     change: Change | None = None
 
-    def sample(self, watch: Stopwatch, recorder: StageRecorder) -> None:
-        if not (self.base and self.base.call):
-            super().sample(watch, recorder)
+    def sample(self, timed: TimedCall, sampler: Sampler, recorder: StageRecorder) -> None:
+        if not (self.options and self.base and self.base.call):
+            super().sample(timed, sampler, recorder)
             return
-        pair = in_turns(watch.beside(self.base.plan, self.base.call).sample, watch.sample)
-        self.change = interleaved(pair, self.min_effect, watch.planned)
+        base = TimedCall(self.base.plan, self.base.call)
+        self.change = compare_in_turns(sampler, base, timed, self.options)

@@ -234,8 +234,8 @@ def search(
         case = request.one_case(config.target)
         builds = builds_between(good, bad, among, config, nightlies=nightlies)
         terminal.say(f"{len(builds)} builds from {builds[0]} to {builds[-1]}")
-        least = request.baseline_options.least_share if limit is None else None
-        judge = BuildJudge(case, metric, config, least)
+        comparing = request.baseline_options if limit is None else None
+        judge = BuildJudge(case, metric, config, comparing)
 
         def try_build(build: str) -> JudgedBuild:
             terminal.say(click.style(f"trying {build}", dim=True))

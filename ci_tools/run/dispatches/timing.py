@@ -1,17 +1,17 @@
-"""Times dispatches alone, with few processes.
+"""Times dispatches alone.
 
 Each call launches its dispatch several times, and the cost of a call with no dispatch is taken off.
-`DispatchTimer` times a build: one module holds up to two dozen dispatches, and one process times
-them all. `DeviceRunner` times the tuner's many modules of one dispatch, in workers that are kept.
+A build's modules hold up to two dozen dispatches each. The tuner's hold one.
 """
 
 import queue
-import statistics
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from ci_tools.mlir.dispatch_programs import (
     FUNCTION,
@@ -22,18 +22,20 @@ from ci_tools.mlir.dispatch_programs import (
 )
 from ci_tools.mlir.inventory import DistinctDispatch, estimated_work
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.model.results import Sample
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
 from ci_tools.run.dispatch_records import DispatchModule
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_budget
 from ci_tools.run.plan import Plan
-from ci_tools.run.timing import Stopwatch, stopwatch
+from ci_tools.run.sampling import Sampler, Side, sample_of
+from ci_tools.run.timing import held_sampler
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Function, Invocation
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG
-from ci_tools.toolchain.worker.client import DeviceWorker, NoWorkerError
+from ci_tools.toolchain.worker.client import NoWorkerError
 from ci_tools.util import cancel
 from ci_tools.util.flags import without
 from ci_tools.util.workers import Workers
@@ -49,7 +51,7 @@ _FLAGS = (f"--benchmark_repetitions={_REPETITIONS}", "--benchmark_min_time=0.005
 _SAMPLES_ON_CPU, _SAMPLES_ON_GPU = 3, 1
 # A GPU's driver compiles each module as it loads it, which takes far longer than timing it.
 _MOST_LOADERS = 8
-_BRIEF_MS_ON_CPU, _BRIEF_MS_ON_GPU = 30.0, 8.0
+_ROUND_MS, _TRIAL_MS_ON_CPU = 10.0, 30.0
 _CALL_SECONDS, _SECOND_OPINION_SECONDS = 60.0, 8.0
 
 
@@ -57,53 +59,94 @@ _CALL_SECONDS, _SECOND_OPINION_SECONDS = 60.0, 8.0
 class DispatchTimes:
     """The samples of some dispatches, by the `key` of each one's record."""
 
-    samples_ms: dict[str, list[float]] = field(default_factory=dict)  # per launch; one a process
+    samples: dict[str, list[Sample]] = field(default_factory=dict)  # per launch
     untimed: dict[str, str] = field(default_factory=dict)  # why
 
     @property
     def ms(self) -> dict[str, float]:
-        """Return each one's least sample, since a busy machine can only add time."""
-        return {key: min(samples) for key, samples in self.samples_ms.items()}
+        """Return each one's least time, since a busy machine can only add time."""
+        return {
+            key: min(sample.fastest_ms for sample in samples)
+            for key, samples in self.samples.items()
+        }
 
 
-@dataclass
-class DispatchTimer:
-    """Compiled dispatches of one build, which gain a sample with each turn on the device."""
+@dataclass(eq=False)
+class TimedDispatches(Side):
+    """Some of a module's dispatches. One that fails alone is noted, and spoils no other."""
 
-    plan: Plan
-    modules: Sequence[DispatchModule]
-    wanted: Collection[str]
+    module: DispatchModule
+    keys: Sequence[str]
     times: DispatchTimes
+    limit: Budget | None  # None for a trial of the tuner's, which has its own for each round
 
-    def sample(self, watch: Stopwatch, budget: Budget) -> None:
-        listener, case = self.plan.config.listener, self.plan.case
-        for done, module in enumerate(self.modules):
-            listener.progressed(case.id, "timing dispatches", done, len(self.modules))
-            keys = [
-                key for key in module.keys if key in self.wanted and key not in self.times.untimed
-            ]
-            self._sample(module, keys, watch, budget)
-        listener.progressed(case.id, "timing dispatches", len(self.modules), len(self.modules))
+    has_parts = True
 
-    def _sample(
-        self, module: DispatchModule, keys: Sequence[str], watch: Stopwatch, budget: Budget
-    ) -> None:
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        module: DispatchModule,
+        keys: Sequence[str],
+        times: DispatchTimes,
+        limit: Budget | None = None,
+    ) -> Self:
+        keys = sorted(keys, key=module.keys.index)  # as the tool reports them
+        steps = tuple(Invocation(Function(name, (), 0), ()) for name in _functions(module, keys))
+        call = replace(_call_of(plan, module.artifact), steps=steps)
+        side = cls(plan, call, module, keys, times, limit)
+        side.round_ms = _ROUND_MS if limit or plan.devices else _TRIAL_MS_ON_CPU
+        return side
+
+    def budget(self) -> Budget:
+        return self.limit or _trial_budget(self.plan, has_failed=bool(self.failure))
+
+    def add_calls(self, parts: Sequence[Sequence[float]]) -> None:
+        self._add(self.keys, [sample_of(calls) for calls in parts])
+
+    def sample_alone(self, device: str, folder: Path) -> None:
+        self._with_tool([key for key in self.keys if key not in self.times.untimed], device, folder)
+
+    def _with_tool(self, keys: Sequence[str], device: str, folder: Path) -> None:
         if not keys:
             return
-        device = watch.device if self.plan.devices else self.plan.driver
+        names, call = _functions(self.module, keys), _call_of(self.plan, self.module.artifact)
+        flags = (*_FLAGS, f"--benchmark_filter=^BM_({'|'.join(names)})/")
         try:
-            launches = _time_with_tool(self.plan, module, keys, device, budget, watch.folder)
+            taken = self.plan.runtime.benchmark(call, device, flags, self.budget(), folder)
+            if len(taken) != _REPETITIONS * len(names):
+                raise ToolError("crash", "iree-benchmark-module left it out")
         except ToolError as error:
-            if error.cause == "timeout":
+            if error.cause == "timeout" or not self.limit:
                 raise
             if len(keys) == 1:
                 self.times.untimed[keys[0]] = f"it does not run alone: {error.reason}"
             else:
                 for half in _halves(keys):
-                    self._sample(module, half, watch, budget)
+                    self._with_tool(half, device, folder)
             return
-        for key, ms in zip(keys, launches, strict=True):
-            self.times.samples_ms.setdefault(key, []).append(ms)
+        starts = range(0, len(taken), _REPETITIONS)
+        self._add(keys, [sample_of(taken[at : at + _REPETITIONS]) for at in starts])
+
+    def _add(self, keys: Sequence[str], samples: Sequence[Sample]) -> None:
+        *wholes, idle = samples
+        for key, whole in zip(keys, wholes, strict=True):
+            ms = launch_ms(whole.ms, idle.ms, self.module.repeats)
+            fastest = launch_ms(whole.fastest_ms, idle.fastest_ms, self.module.repeats)
+            self.times.samples.setdefault(key, []).append(Sample(ms, fastest))
+
+
+@dataclass
+class DispatchTimer:
+    """The modules that time dispatches of one build, and what they have shown."""
+
+    plan: Plan
+    modules: Sequence[DispatchModule]
+    times: DispatchTimes
+
+    def module_of(self, key: str | None) -> DispatchModule | None:
+        holding = (module for module in self.modules if key in module.keys)
+        return None if key in self.times.untimed else next(holding, None)
 
 
 @dataclass(frozen=True)
@@ -111,63 +154,52 @@ class DeviceRunner:
     """Runs and times modules of one dispatch on a held device. One that fails raises ToolError."""
 
     plan: Plan
-    device: str
-    folder: Path
-    tool_lock: threading.Lock = field(default_factory=threading.Lock)
+    sampler: Sampler
 
     def time(self, module: DispatchModule) -> float:
         """Time one launch briefly, in milliseconds."""
-        plan, folder = self.plan, self.folder
-        steps = [Invocation(Function(name, (), 0), ()) for name in (timed_function(0), IDLE)]
-        call = replace(_call_of(plan, module.artifact, steps[0].function), steps=tuple(steps))
-        duration_ms = _BRIEF_MS_ON_GPU if plan.devices else _BRIEF_MS_ON_CPU
+        side = self.side(module)
+        self.sampler.take(side, 1)
+        return side.times.ms[module.keys[0]]
 
-        def in_worker(worker: DeviceWorker, budget: Budget) -> float:
-            whole, idle = worker.time_briefly(call, budget, folder, duration_ms)
-            return launch_ms(whole, idle, module.repeats)
-
-        def in_tool(budget: Budget) -> float:
-            return _time_with_tool(plan, module, module.keys, self.device, budget, folder)[0]
-
-        return self._in_worker_or_tool(in_worker, in_tool)
+    def side(self, module: DispatchModule) -> TimedDispatches:
+        self.sampler.worker_failure = None  # which was another candidate's
+        return TimedDispatches.of(self.plan, module, module.keys, DispatchTimes())
 
     def run(
         self, module: Artifact, dispatch: DistinctDispatch, inputs: Sequence[str], folder: Path
     ) -> list[Tensor]:
-        """Run the dispatch once, and return its results, which are backed by files in `folder`."""
-        function = Function(FUNCTION, ("ref",) * len(inputs), len(dispatch.site.results))
-        call = _call_of(self.plan, module, function, inputs)
-        return self._in_worker_or_tool(
-            lambda worker, budget: worker.run(call, budget, folder).results,
-            lambda budget: self.plan.runtime.run(call, self.device, budget, folder),
-        )
+        """Run the dispatch once, and return its results, which are backed by files in `folder`.
 
-    def _in_worker_or_tool(
-        self, in_worker: Callable[[DeviceWorker, Budget], T], in_tool: Callable[[Budget], T]
-    ) -> T:
-        """Try the worker first. IREE's own tools have the last word on what fails there."""
-        options = self.plan.config.options
-        seconds = options.timeout or _CALL_SECONDS
+        It tries the worker first. IREE's own tool has the last word on what fails there.
+        """
+        plan, device, has_failed = self.plan, self.sampler.device, False
+        function = Function(FUNCTION, ("ref",) * len(inputs), len(dispatch.site.results))
+        call = _call_of(plan, module, function, inputs)
         try:
-            if not options.no_worker:
-                return in_worker(self.plan.worker_on(self.device), Budget(seconds))
+            if not plan.config.options.no_worker:
+                return plan.worker_on(device).run(call, _trial_budget(plan), folder).results
         except NoWorkerError:
             pass
         except ToolError as error:
             if error.cause == "timeout":
                 raise
-            seconds = min(seconds, _SECOND_OPINION_SECONDS)  # they can hang on a GPU's fault
-        with self.tool_lock:
-            return in_tool(Budget(seconds))
+            has_failed = True
+        with self.sampler.timing_lock:
+            budget = _trial_budget(plan, has_failed=has_failed)
+            return plan.runtime.run(call, device, budget, folder)
+
+
+def _trial_budget(plan: Plan, *, has_failed: bool = False) -> Budget:
+    """Return a candidate's limit. The tools can hang on a GPU's fault that a worker has met."""
+    seconds = plan.config.options.timeout or _CALL_SECONDS
+    return Budget(min(seconds, _SECOND_OPINION_SECONDS) if has_failed else seconds)
 
 
 def on_every_device(
     plan: Plan, doing: str, work: Callable[[DeviceRunner, T], None], items: Sequence[T]
 ) -> None:
-    """Share the items, in order, among the SKU's devices.
-
-    Each use starts new processes, so two uses give independent samples.
-    """
+    """Share the items, in order, among the SKU's devices."""
     waiting: queue.SimpleQueue[tuple[int, T]] = queue.SimpleQueue()
     for numbered in enumerate(items, 1):
         waiting.put(numbered)
@@ -178,22 +210,22 @@ def on_every_device(
     if plan.devices:
         loaders = max(1, min(_MOST_LOADERS, plan.config.jobs // devices, len(items)))
 
-    def serve(runner: DeviceRunner) -> None:
-        while True:
-            cancel.check()
-            try:
-                number, item = waiting.get_nowait()
-            except queue.Empty:
-                return
-            work(runner, item)
-            plan.config.listener.progressed(plan.case.id, doing, number, len(items))
+    def serve(sampler: Sampler) -> None:
+        with sampler:
+            while True:
+                cancel.check()
+                try:
+                    number, item = waiting.get_nowait()
+                except queue.Empty:
+                    return
+                work(DeviceRunner(plan, sampler), item)
+                plan.config.listener.progressed(plan.case.id, doing, number, len(items))
 
     def hold_a_device(_: int) -> None:
-        with stopwatch(plan, Call((), _EVERY_FUNCTION, (), (), ())) as watch:
-            runner = DeviceRunner(plan, watch.device, watch.folder)
-            plan.config.workers.close_idle(watch.device)
-            with Workers(loaders) as threads:
-                list(threads.map(serve, [runner] * loaders))
+        with held_sampler(plan) as held, Workers(loaders) as threads:
+            lock = threading.Lock()
+            samplers = [Sampler(held.device, held.folder, lock) for _ in range(loaders)]
+            list(threads.map(serve, samplers))
 
     with Workers(devices) as holders:
         list(holders.map(hold_a_device, range(devices)))
@@ -201,7 +233,10 @@ def on_every_device(
 
 def time_dispatches(inventory: Inventory, budget: Budget) -> DispatchTimes:
     """Time each of the build's distinct dispatches."""
-    return time_in_turns([timer_for(inventory, budget)], samples_for(inventory.plan), budget)[0]
+    timer = timer_for(inventory, budget)
+    rows = [(dispatch.record.key,) for dispatch in inventory.dispatches]
+    time_in_turns([timer], rows, samples_for(inventory.plan), budget)
+    return timer.times
 
 
 def samples_for(plan: Plan) -> int:
@@ -209,15 +244,37 @@ def samples_for(plan: Plan) -> int:
 
 
 def time_in_turns(
-    timers: Sequence[DispatchTimer], samples: int, budget: Budget
-) -> list[DispatchTimes]:
-    """Time several builds on one device, which stays held. They alternate in going first."""
-    if first := next((timer for timer in timers if timer.modules), None):
-        with stopwatch(first.plan, _call_of(first.plan, first.modules[0].artifact)) as watch:
-            for turn in range(samples):
-                for timer in timers[:: -1 if turn % 2 else 1]:
-                    timer.sample(watch, budget)
-    return [timer.times for timer in timers]
+    timers: Sequence[DispatchTimer | None],
+    rows: Iterable[Sequence[str | None]],
+    rounds: int,
+    budget: Budget,
+) -> None:
+    """Give dispatches more samples. A row has a key for each timer, and those take turns."""
+    batches: dict[tuple[DispatchModule | None, ...], list[Sequence[str | None]]] = {}
+    for row in rows:
+        modules = [
+            timer.module_of(key) if timer else None for timer, key in zip(timers, row, strict=True)
+        ]
+        if any(modules):
+            batches.setdefault(tuple(modules), []).append(row)
+    if not batches:
+        return
+    plan = next(timer.plan for timer in timers if timer)
+    progressed = partial(plan.config.listener.progressed, plan.case.id, "timing dispatches")
+    with held_sampler(plan) as sampler:
+        for done, (holding, batch) in enumerate(batches.items()):
+            progressed(done, len(batches))
+            sides = [
+                TimedDispatches.of(timer.plan, module, [*filter(None, keys)], timer.times, budget)
+                for timer, module, *keys in zip(timers, holding, *batch, strict=True)
+                if timer and module
+            ]
+            sampler.worker_failure = None
+            if len(sides) == 1:
+                sampler.take(sides[0], rounds)
+            else:
+                list(islice(sampler.rounds(*sides), rounds))
+    progressed(len(batches), len(batches))
 
 
 def timer_for(
@@ -252,8 +309,7 @@ def timer_for(
         )
         modules = [module for compiled, _ in made for module in compiled]
         untimed |= {key: why for _, failed in made for key, why in failed.items()}
-    wanted = {dispatch.record.key for dispatch in chosen}
-    return DispatchTimer(plan, modules, wanted, DispatchTimes(untimed=untimed))
+    return DispatchTimer(plan, modules, DispatchTimes(untimed=untimed))
 
 
 def with_timing(plan: Plan, built: Built, budget: Budget) -> Built:
@@ -267,24 +323,8 @@ def with_timing(plan: Plan, built: Built, budget: Budget) -> Built:
     return replace(built, dispatches=replace(built.dispatches, timing=tuple(timer.modules)))
 
 
-def _time_with_tool(
-    plan: Plan,
-    module: DispatchModule,
-    keys: Sequence[str],
-    device: str,
-    budget: Budget,
-    folder: Path,
-) -> list[float]:
-    """Time one launch of each of these dispatches, in one `iree-benchmark-module` process."""
-    names = [*(timed_function(module.keys.index(key)) for key in keys), IDLE]
-    flags = (*_FLAGS, f"--benchmark_filter=^BM_({'|'.join(names)})/")
-    # They are reported in the order in which the module defines them.
-    taken = plan.runtime.benchmark(_call_of(plan, module.artifact), device, flags, budget, folder)
-    if len(taken) != _REPETITIONS * len(names):
-        raise ToolError("crash", "iree-benchmark-module left it out")
-    starts = range(0, len(taken), _REPETITIONS)
-    *medians, idle = (statistics.median(taken[at : at + _REPETITIONS]) for at in starts)
-    return [launch_ms(whole, idle, module.repeats) for whole in medians]
+def _functions(module: DispatchModule, keys: Sequence[str]) -> list[str]:
+    return [*(timed_function(module.keys.index(key)) for key in keys), IDLE]
 
 
 def _call_of(

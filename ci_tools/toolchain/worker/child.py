@@ -6,7 +6,6 @@ since drivers and wrappers print too.
 """
 
 import ctypes
-import fcntl
 import json
 import mmap
 import os
@@ -17,6 +16,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,7 @@ _ALLOCATORS = {"device.queue.alloca": 3, "allocator.allocate": None}
 _POISONER = "ici"  # as long as "hal", so that the name can be changed in place
 _IMPORTS_WITHIN_BYTES = 256 << 20
 _NUMBERS = {"i": "int32", "I": "int64", "f": "float32", "F": "float64"}
-_REPETITIONS, _REPETITION_SECONDS = 3, 0.05
-_MOST_BRIEF_CALLS = 12
+_ALLOCATOR_FLAG = "--device_allocator="  # which only IREE's tools parse
 _WATCH_SECONDS = 0.5
 _PRELOAD_FROM_BYTES, _READERS = 64 << 20, 8
 
@@ -38,10 +37,12 @@ class OpenDevice:
     """Moves tensors between files and the device."""
 
     def __init__(self, uri: str) -> None:
-        self.handle = rt.get_cached_hal_driver(uri.partition(":")[0]).create_device_by_uri(uri)
+        driver = rt.get_cached_hal_driver(uri.partition(":")[0])
+        given = [flag.partition("=")[2] for flag in sys.argv if flag.startswith(_ALLOCATOR_FLAG)]
+        self.handle = driver.create_device_by_uri(uri, allocators=given or None)
         self._is_hip, self._is_cuda = uri.startswith("hip"), uri.startswith("cuda")
         self._staging: Any = None  # kept, since pinning memory takes longer than copying into it
-        self._weights: list[Any] = []  # kept, since only a Python thread may release them
+        self.weights: list[Any] = []  # kept, since only a Python thread may release them
 
     def providers_of(self, weights: list[tuple[str, str]]) -> list[Any]:
         """Open the files of parameters, each of which comes with its scope.
@@ -52,12 +53,12 @@ class OpenDevice:
         total = sum(Path(path).stat().st_size for _, path in weights)
         preloads = self._is_cuda and _PRELOAD_FROM_BYTES <= total <= available_bytes() // 4
         scopes: dict[str, Any] = {}
-        self._weights = []
+        self.weights = []
         for scope, path in weights:
             index = scopes.setdefault(scope, rt.ParameterIndex())
             if preloads:
-                self._weights.append(rt.FileHandle.wrap_memory(in_memory(Path(path))))
-                index.load_from_file_handle(self._weights[-1], Path(path).suffix[1:])
+                self.weights.append(rt.FileHandle.wrap_memory(in_memory(Path(path))))
+                index.load_from_file_handle(self.weights[-1], Path(path).suffix[1:])
             else:
                 index.load(path)
         return [index.create_provider(scope=scope) for scope, index in scopes.items()]
@@ -170,6 +171,7 @@ class Worker:
         self._device, self._instance = OpenDevice(uri), rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device.handle)
         self._poisoner = Poisoner(self._instance, self._hal, self._device)
+        self.sides: dict[int, list[Callable[[], float]]] = {}  # each times one part of a side
 
     def run(self, request: Json) -> Json:
         """Make the calls, and save what they gave.
@@ -183,7 +185,7 @@ class Worker:
         named: Json = {}  # each named result, as it was returned
         paths = (Path(request["folder"], f"tensor_{index}.bin") for index in range(sys.maxsize))
         for step in request["steps"]:
-            outputs = self._repeat(context, module, step, values)
+            outputs, _ = self._repeat(context, module, step, values)
             saved = [self._save(output, next(paths)) for output in outputs]
             results += saved
             named.update(zip(step["results"], saved, strict=False))
@@ -208,49 +210,41 @@ class Worker:
         used = self._poisoner.allocated
         return {"results": results, "values": final, "written": written, "allocated": used}
 
-    def time(self, request: Json) -> Json:
-        """Time passes over all the calls.
+    def load(self, request: Json) -> Json:
+        """Load a side for `take_turn`, and warm it up."""
 
-        Each pass starts from new globals and values. Only its calls are timed.
-        """
-
-        def one_pass() -> float:
+        def loaded() -> tuple[object, Any, Any, Json]:
             context, module = self._load(request, poisoned=False)
-            values = {
-                name: self._device.upload(tensor) for name, tensor in request["values"].items()
-            }
-            started = time.perf_counter()
-            for step in request["steps"]:
-                self._repeat(context, module, step, values)
-            return time.perf_counter() - started
+            given = request["values"]
+            values = {name: self._device.upload(tensor) for name, tensor in given.items()}
+            return self._device.weights, context, module, values  # which outlast the other's load
 
-        one_pass()
+        # A sequence starts from new globals and values each time.
+        kept = None if request["is_sequence"] else loaded()
+
+        def milliseconds(steps: list[Json]) -> float:
+            _, context, module, values = kept or loaded()
+            return 1000 * sum(self._repeat(context, module, step, values)[1] for step in steps)
+
+        parts = [[step] for step in request["steps"]] if kept else [request["steps"]]
+        for steps in parts:
+            milliseconds(steps)
+        self.sides[request["side"]] = [partial(milliseconds, steps) for steps in parts]
+        return {}
+
+    def take_turn(self, request: Json) -> Json:
+        """Call each part of a side for about `ms` milliseconds, and at least once."""
         times = []
-        for _ in range(_REPETITIONS):
-            end, passes = time.monotonic() + _REPETITION_SECONDS, [one_pass()]
+        for milliseconds in self.sides[request["side"]]:
+            end = time.monotonic() + request["ms"] / 1000
+            times.append([milliseconds()])
             while time.monotonic() < end:
-                passes.append(one_pass())
-            times.append(1000 * sum(passes) / len(passes))
+                times[-1].append(milliseconds())
         return {"times": times}
 
-    def time_briefly(self, request: Json) -> Json:
-        """Return the least time of each step. Workers load side by side, and take turns to time."""
-        context, module = self._load(request, poisoned=False)
-        least = []
-
-        def milliseconds(step: Json) -> float:
-            started = time.perf_counter()
-            self._repeat(context, module, step, {})
-            return 1000 * (time.perf_counter() - started)
-
-        with Path(request["lock"]).open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            for step in request["steps"]:
-                times = [milliseconds(step), milliseconds(step)]
-                while sum(times[1:]) < request["ms"] and len(times) < _MOST_BRIEF_CALLS:
-                    times.append(milliseconds(step))
-                least.append(min(times))
-        return {"times": least}
+    def unload(self, request: Json) -> Json:
+        del self.sides[request["side"]]
+        return {}
 
     def compile_kernels(self, request: Json) -> Json:
         """Load the modules as far as their first buffer, which comes after their kernels."""
@@ -272,21 +266,24 @@ class Worker:
         services = [self._hal, self._poisoner.module, parameters]
         return rt.VmContext(self._instance, [*services, *modules]), modules[-1]
 
-    def _repeat(self, context: Any, module: Any, step: Json, values: Json) -> list[Any]:
-        """Make one step's call as often as it asks, and return the last turn's results."""
+    def _repeat(self, context: Any, module: Any, step: Json, values: Json) -> tuple[Any, float]:
+        """Make one step's call as often as it asks. Return the last results, and the seconds."""
         function = module.lookup_function(step["function"])
         takes, _, kinds = convention_of(function).replace("v", "").partition("_")
         if "f" in takes and not self._poisoner.passes_floats:
             raise TypeError("this release's bindings cannot pass a bare f32")
+        seconds = 0.0
         for _ in range(step["repeat"]):
             arguments = [values[item] if isinstance(item, str) else item for item in step["inputs"]]
             returned = rt.VmVariantList(len(kinds))
             if step["fenced"]:
                 done = rt.HalFence.create_at(self._device.handle.create_semaphore(0), 1)
-                context.invoke(function, listed([*arguments, rt.HalFence(0), done]), returned)
+                arguments += [rt.HalFence(0), done]
+            given, started = listed(arguments), time.perf_counter()
+            context.invoke(function, given, returned)
+            if step["fenced"]:
                 done.wait()
-            else:
-                context.invoke(function, listed(arguments), returned)
+            seconds += time.perf_counter() - started
             outputs = [
                 tensor_in(returned, at)
                 if kind == "r"
@@ -294,7 +291,7 @@ class Worker:
                 for at, kind in enumerate(kinds)
             ]
             values.update(zip(step["results"], outputs, strict=False))
-        return outputs
+        return outputs, seconds
 
     def _save(self, held: Any, path: Path, like: Json | None = None) -> Json:
         if isinstance(held, np.ndarray):
@@ -397,7 +394,10 @@ def serve(uri: str, idle_seconds: float) -> None:
     if uri.startswith("hip"):
         threading.Thread(target=exit_on_hip_fault, daemon=True).start()
     reply({})
-    while select.select([sys.stdin], [], [], idle_seconds)[0] and (line := sys.stdin.readline()):
+    # With a side loaded, it is not idle but waiting for its turn.
+    while select.select([sys.stdin], [], [], None if worker.sides else idle_seconds)[0]:
+        if not (line := sys.stdin.readline()):
+            return
         request = json.loads(line)
         try:
             reply(getattr(worker, request["action"])(request))
@@ -411,7 +411,7 @@ if __name__ == "__main__":
     # The native half of iree.runtime. The rest takes long to import, and is not needed.
     from iree._runtime.libs import _runtime as rt
 
-    if sys.argv[3:]:
-        rt.parse_flags(*sys.argv[3:])
+    if flags := [flag for flag in sys.argv[3:] if not flag.startswith(_ALLOCATOR_FLAG)]:
+        rt.parse_flags(*flags)
     serve(sys.argv[1], float(sys.argv[2]))
     os._exit(0)  # tearing a device down can hang, and the bindings would report their cycles

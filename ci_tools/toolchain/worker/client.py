@@ -28,6 +28,7 @@ from ci_tools.toolchain.toolchain import Toolchain
 from ci_tools.toolchain.worker import child
 from ci_tools.toolchain.worker.pool import CannotStartError, WorkerKind, WorkerPool, find_bindings
 from ci_tools.util.errors import InfrastructureError
+from ci_tools.util.process import Finished, WorkerProcess
 
 # The upper byte of the runtime's code for an element type. The lower one is its width in bits.
 _KINDS = {
@@ -57,6 +58,7 @@ _IDLE_SECONDS, _IDLE_SECONDS_ON_SHARED_GPU = 60.0, 3.0
 _KEPT_BELOW_BYTES = 1 << 30  # drivers keep freed memory, so a worker that used more is ended
 _SHORTEST_START_SECONDS = 30.0
 _DRIVER_FLAG = re.compile(r"--(task|cuda|hip|vulkan|amdgpu)_")
+_TIMING_FLAG = re.compile(f"{_DRIVER_FLAG.pattern}|--device_allocator=")
 # The runtime's own verdict. What the worker's Python raises has none, or has it only as a wrapping.
 _STATUS = re.compile(
     r"\b(?!UNKNOWN; Exception raised from Python)[A-Z][A-Z_]{5,}(;|$)", re.MULTILINE
@@ -108,19 +110,20 @@ class DeviceWorker:
         request = {"action": "compile_kernels", "modules": modules, "weights": []}
         self._ask(replace(call, weights=()), request, budget, fresh=False)
 
-    def benchmark(self, call: Call, budget: Budget, folder: Path) -> list[float]:
-        """Return each repetition's milliseconds, from a process that does nothing else."""
-        reply, _ = self._ask(call, _request(call, folder) | {"action": "time"}, budget, fresh=True)
-        return list(reply["times"])
+    def kind_for_timing(self, call: Call) -> WorkerKind:
+        """Return what tells whether two calls can be timed in one process."""
+        return self._kind(call.flags, _TIMING_FLAG)
 
-    def time_briefly(self, call: Call, budget: Budget, folder: Path, ms: float) -> list[float]:
-        """Return each step's least time over about `ms` milliseconds, in a worker that is kept.
-
-        Those that are given the same folder never time at the same moment.
-        """
-        brief = {"action": "time_briefly", "lock": str(folder / "timing.lock"), "ms": ms}
-        reply, _ = self._ask(call, _request(call, folder) | brief, budget, fresh=False)
-        return list(reply["times"])
+    def start_timing(self, kind: WorkerKind, budget: Budget) -> "TimingWorker":
+        """Take a worker for the caller alone, who must close it."""
+        seconds = max(budget.left, _SHORTEST_START_SECONDS)
+        try:
+            process = self.pool.take(kind, seconds)
+        except CannotStartError as error:
+            raise NoWorkerError(f"it cannot start: {error}") from error
+        if self.is_shared:  # what they hold of the GPU's memory may be needed
+            self.pool.close_idle(kind.device)
+        return TimingWorker(process)
 
     def _ask(
         self, call: Call, request: dict[str, Any], budget: Budget, *, fresh: bool
@@ -135,7 +138,7 @@ class DeviceWorker:
                     file.path.stat().st_size for _, file in call.weights
                 )
                 is_large = self.is_shared and used >= _KEPT_BELOW_BYTES
-                if request["action"] == "time" or is_large or _may_have_harmed_the_device(reply):
+                if is_large or _may_have_harmed_the_device(reply):
                     worker.close()
         except CannotStartError as error:
             raise NoWorkerError(f"it cannot start: {error}") from error
@@ -144,23 +147,12 @@ class DeviceWorker:
             if simulator.checks_races and finished.was_cut:
                 raise NoWorkerError("it printed too much for its races to be read")
             finished = examine(finished, simulator)
-        if reply.get("is_os_error"):
-            raise InfrastructureError(f"{NAME} could not use a file: {reply['error']}")
-        if "error" in reply:
-            if not _STATUS.search(reply["error"]):
-                raise NoWorkerError(f"it cannot make the call: {reply['error'][:400]}")
-            said = re.sub(r"^Error [\w ]+: ", "", reply["error"])
-            finished = replace(finished, code=1, stderr=f"{said}\n{finished.stderr}")
-        elif answer is not None:
-            return reply, finished.output
-        elif finished.ok:
-            raise ToolError("crash", f"{NAME} exited with 0 and no results", finished.output)
-        raise explain(finished, NAME)
+        return _checked(None if answer is None else reply, finished), finished.output
 
-    def _kind(self, flags: tuple[str, ...]) -> WorkerKind:
+    def _kind(self, flags: tuple[str, ...], known: re.Pattern[str] = _DRIVER_FLAG) -> WorkerKind:
         if (bindings := find_bindings(self.toolchain)) is None:
             raise NoWorkerError("the toolchain has no Python bindings of its runtime")
-        if other := next((flag for flag in flags if not _DRIVER_FLAG.match(flag)), None):
+        if other := next((flag for flag in flags if not known.match(flag)), None):
             raise NoWorkerError(f"it cannot honour the run flag {other}")
         idle = _IDLE_SECONDS_ON_SHARED_GPU if self.is_shared else _IDLE_SECONDS
         python, folders = self.pool.python_of(self.toolchain, bindings)
@@ -175,6 +167,51 @@ class DeviceWorker:
         identity = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
         variables = tuple(sorted(environment.items()))
         return WorkerKind(tuple(argv), variables, self.device, identity, idle)
+
+
+@dataclass(frozen=True)
+class TimingWorker:
+    """A worker that keeps calls loaded, each as a numbered side, and times them when asked."""
+
+    process: WorkerProcess
+
+    def load(self, side: int, call: Call, budget: Budget, folder: Path, *, has_parts: bool) -> None:
+        """Load the call. With `has_parts`, its steps are timed apart, and are no sequence."""
+        is_sequence = bool(call.steps) and not has_parts
+        (own := folder / f"side_{side}").mkdir(exist_ok=True)
+        self._ask("load", side, budget, **_request(call, own), is_sequence=is_sequence)
+
+    def take_turn(self, side: int, ms: float, budget: Budget) -> list[list[float]]:
+        """Call each part for about `ms` milliseconds, and return how long each call took."""
+        return list(self._ask("take_turn", side, budget, ms=ms)["times"])
+
+    def unload(self, side: int, budget: Budget) -> None:
+        self._ask("unload", side, budget)
+
+    def close(self) -> None:
+        self.process.close()
+
+    def _ask(self, action: str, side: int, budget: Budget, **more: object) -> dict[str, Any]:
+        request = json.dumps({"action": action, "side": side, **more})
+        answer, finished = self.process.ask(request.encode() + b"\n", budget.left)
+        budget.spent += finished.seconds
+        return _checked(None if answer is None else json.loads(answer), finished)
+
+
+def _checked(reply: dict[str, Any] | None, finished: Finished) -> dict[str, Any]:
+    """Return the reply, or raise the failure that it, or the lack of one, stands for."""
+    if reply is None:
+        if finished.ok:
+            raise ToolError("crash", f"{NAME} exited with 0 and no results", finished.output)
+        raise explain(finished, NAME)
+    if "error" not in reply:
+        return reply
+    if reply["is_os_error"]:
+        raise InfrastructureError(f"{NAME} could not use a file: {reply['error']}")
+    if not _STATUS.search(reply["error"]):
+        raise NoWorkerError(f"it cannot make the call: {reply['error'][:400]}")
+    said = re.sub(r"^Error [\w ]+: ", "", reply["error"])
+    raise explain(replace(finished, code=1, stderr=f"{said}\n{finished.stderr}"), NAME)
 
 
 def _may_have_harmed_the_device(reply: dict[str, Any]) -> bool:

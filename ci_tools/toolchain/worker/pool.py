@@ -75,12 +75,16 @@ class WorkerPool:
         """Yield a worker that is the caller's alone. Closing it keeps it from being used again."""
         if fresh:
             self.close_idle(kind.device)
-        worker = self._take(kind) or self._start(kind, timeout)
+        worker = self.take(kind, timeout)
         try:
             yield worker
         finally:
             with self._lock:
                 self._idle.append((kind, worker, time.monotonic() + kind.idle_seconds))
+
+    def take(self, kind: WorkerKind, timeout: float) -> WorkerProcess:
+        """Return an idle worker or a new one, which the pool then knows no more of."""
+        return self._take(kind) or self._start(kind, timeout)
 
     def close_idle(self, device: str | None = None) -> None:
         """Close the idle workers of one device, or of all."""

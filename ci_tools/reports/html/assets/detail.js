@@ -122,9 +122,9 @@ function samplesPanel(detail, change) {
   const isPaired =
     change?.method === "interleaved" && sides[0]?.samples.length === sides[1]?.samples.length;
   const notes = [
-    isOfRuns ? "Each base dot is an earlier run." : "Each dot is one process.",
+    isOfRuns ? "Each base dot is an earlier run." : "Each dot is one round of timing.",
     isPaired
-      ? "A line joins two that ran one after the other. The gap between the bars is the typical gap within a pair."
+      ? "A line joins two that took turns. The gap between the bars is the typical gap within a pair."
       : isOfRuns
         ? "The bars are the level of the latest runs, and this run's median."
         : "The bar is the median.",
