@@ -98,7 +98,7 @@ on:
         type: string
         default: "3.11" # which IREE builds the wheels of each commit for
       extras:
-        description: onnx for ONNX models, jax for StableHLO ones, or both as onnx,jax.
+        description: onnx for ONNX models, jax for StableHLO, torch for PyTorch; or several, as in onnx,jax.
         type: string
         default: ""
       tools-repository:

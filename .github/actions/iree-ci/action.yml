@@ -39,7 +39,7 @@ inputs:
     description: The Python that iree-ci runs on, or system for the python3 on the PATH.
     default: "3.11" # which IREE builds the wheels of each commit for
   extras:
-    description: onnx for ONNX models, jax for StableHLO ones, or both as onnx,jax.
+    description: onnx for ONNX models, jax for StableHLO, torch for PyTorch; or several, as in onnx,jax.
     default: ""
   cache:
     description: Keep compiled modules in GitHub's cache. always, never, or auto (hosted runners).

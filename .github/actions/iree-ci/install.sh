@@ -31,5 +31,5 @@ echo "$home/bin" >> "$GITHUB_PATH"
 # What is worth keeping in GitHub's cache. Forks can read that, so weights stay out of it.
 entries=${IREE_CI_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/iree-ci}/v1/entries
 kinds=(modules proofs references toolchains)
-[ "${IREE_CI_UPLOAD_WEIGHTS:-}" != true ] || kinds+=(downloads imports weighted)
+[ "${IREE_CI_UPLOAD_WEIGHTS:-}" != true ] || kinds+=(downloads imports exports weighted)
 printf '%s\n' "cache-paths<<END" "${kinds[@]/#/"$entries"/}" END >> "$GITHUB_OUTPUT"
