@@ -19,6 +19,7 @@ from ci_tools.debug.triage.wrong_values import outcomes_by_driver
 from ci_tools.run.build import is_bytecode
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.failure import ToolError
+from ci_tools.toolchain.pass_log import IMPORT
 from ci_tools.util import cancel
 from ci_tools.util.errors import InfrastructureError
 from ci_tools.util.text import counted
@@ -65,6 +66,10 @@ class Investigation:
         part = locator.find_culprit() if self._oracle.symptom.is_numeric else None
         if part:
             self._offer(*part)
+        judgement = self._state.trace.judgement
+        if judgement.is_import_wrong and self._oracle.symptom.is_numeric and not self._has_culprit:
+            self._findings.update(culprit=Culprit(IMPORT))
+            self._findings.note(f"Evaluated exactly, the import disagrees with {judgement.judge}.")
         self._save_progress()
         self._repeat_whole()
         # A smaller program could outgrow its types for a reason of its own.
@@ -84,6 +89,10 @@ class Investigation:
         self._blame()
         self._vary_whole()
         return None if in_time else "out-of-time"
+
+    @property
+    def _has_culprit(self) -> bool:
+        return self._findings.record.culprit is not None
 
     def _repeat_whole(self) -> None:
         if self._oracle.symptom.kind != "compile":
@@ -258,8 +267,9 @@ class Investigation:
         """Write all that is known."""
         oracle, best = self._best
         status: Status = "reduced" if best.candidate.program else "whole-program"
+        is_shown = oracle.trusted or oracle.can_judge_parts or self._has_culprit
         self._findings.update(
-            status=status if oracle.trusted or oracle.can_judge_parts else "no-trusted-side",
+            status=status if is_shown else "no-trusted-side",
             stopped=stopped,
             seconds=round(time.monotonic() - self._started, 1),
         )

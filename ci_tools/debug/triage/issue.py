@@ -187,7 +187,12 @@ def _culprit(record: Triage) -> Iterator[str]:
         doubt = ", or one that is fused with it" if is_fused else ""
         yield f"The first layer that goes wrong is {', '.join(names)}{doubt}.{weight}"
     if record.precision:
-        yield f"No pass is at fault, but the program's own types: {code(record.precision)}."
+        blamed = (
+            "Its types are too narrow"
+            if record.culprit
+            else "No pass is at fault, but the program's own types"
+        )
+        yield f"{blamed}: {code(record.precision)}."
 
 
 def _classified(found: Classification) -> Iterator[str]:
