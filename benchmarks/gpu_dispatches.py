@@ -22,6 +22,8 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import chdir
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +79,7 @@ class Steps:
     def _verdict(self, step: str) -> bool:
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(self._run, step, "run", *self._full)
-            leased = _seconds_leased(running)
+            spans = _leases(running)
         done = running.result()
         cases = _cases(done)
         shown = ("time_ms", "compile_seconds", "peak_memory_bytes", "dispatch_count")
@@ -86,6 +88,8 @@ class Steps:
         told = f"{done.seconds:.1f} s, {compared:,} elements compared {figures}{_told(cases)}"
         if not _report(step, told, bool(cases) and all(it["outcome"] == "pass" for it in cases)):
             return False
+        print("    leased:", ", ".join(f"{start:.1f} to {end:.1f} s" for start, end in spans))
+        leased = sum(end - start for start, end in spans)
         met = [at_most(f"{step}, the lease", leased, LEASE_SECONDS, "s")]
         if step == "warm":
             return all([*met, at_most("warm", done.seconds, WARM_SECONDS, "s")])
@@ -150,19 +154,16 @@ class Steps:
         return Finished(time.monotonic() - started, data, log.read_text())
 
 
-def _seconds_leased(running: Future[Finished]) -> float:
-    """Watch the GPUs' locks as a job that wants one would, until the run ends."""
-    seconds, looked = 0.0, time.monotonic()
+def _leases(running: Future[Finished]) -> list[tuple[float, float]]:
+    """Watch the GPUs' locks as a job that wants one would, and return when one was held."""
+    started, looks = time.monotonic(), []
     while not wait([running], 0.02).done:
-        is_held = False
-        for path in lease_folder().glob("GPU-*"):
-            if (descriptor := try_lock(path)) is None:
-                is_held = True
-            else:
-                os.close(descriptor)
-        before, looked = looked, time.monotonic()
-        seconds += (looked - before) * is_held
-    return seconds
+        descriptors = [try_lock(path) for path in lease_folder().glob("GPU-*")]
+        for descriptor in filter(None, descriptors):
+            os.close(descriptor)
+        looks.append((None in descriptors, time.monotonic() - started))
+    spans = ([at for _, at in group] for held, group in groupby(looks, itemgetter(0)) if held)
+    return [(times[0], times[-1]) for times in spans]
 
 
 def _seconds_to_compile(case: dict[str, Any]) -> float:

@@ -6,7 +6,7 @@
     python benchmarks/worker.py memory [CASES]             the worker's memory, case after case
 
 The old procedure is that of onnx_speed.py, with four workers. The floor is one Python process
-that opens the device, and then loads, calls and reads back each case that passes.
+that opens the device, and then loads, calls and reads back each case whose results are compared.
 """
 
 import json
@@ -44,8 +44,11 @@ driver, calls = pickle.load(open(sys.argv[1], "rb"))
 config = rt.Config(driver)
 for path, function, inputs in calls:
     module = rt.load_vm_module(rt.VmModule.mmap(config.vm_instance, path), config)
-    results = module[function](*inputs)
-    [it.to_host() for it in (results if isinstance(results, tuple) else [results])]
+    try:
+        results = module[function](*inputs)
+        [it.to_host() for it in (results if isinstance(results, tuple) else [results])]
+    except Exception as error:  # the bindings lack a few element types
+        print(function, error, file=sys.stderr)
 """
 
 
@@ -55,7 +58,7 @@ def warm_run(suite: str, config_path: str) -> bool:
         run = [IREE_CI, "run", suite, "--config", config_path, "--cache-dir", cache, "--out", out]
         cold = cost_of(*run, codes=(0, 1)).seconds
         first = read_results(out)
-        floor = _floor([it.case for it in first.cases if it.outcome == "pass"], cache, scratch)
+        floor = _floor([it.case for it in first.cases if it.comparisons], cache, scratch)
         turns = [
             (cost_of(*run, codes=(0, 1)).seconds, cost_of(*floor).seconds) for _ in range(WARM_RUNS)
         ]

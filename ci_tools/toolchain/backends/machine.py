@@ -211,7 +211,7 @@ class DevicePool:
 
     def _acquire(self, devices: Sequence[Device]) -> tuple[int, Device]:
         folder = (self._own_folder if devices[0].simulated else None) or lease_folder()
-        polls = 0
+        polls, pause = 0, _POLL_SECONDS / 32  # a small case soon lets go
         while working := [device for device in devices if device.key not in self._lost]:
             for device in working:
                 if (descriptor := try_lock(folder / safe_name(device.key))) is not None:
@@ -223,7 +223,8 @@ class DevicePool:
                 polls += 1
                 if polls == _MENTION_AFTER_POLLS:
                     self._on_wait(f"waiting for a GPU that is leased (locks are in {folder})")
-            cancel.sleep(_POLL_SECONDS)
+            cancel.sleep(pause)
+            pause = min(2 * pause, _POLL_SECONDS)
         raise InfrastructureError(self._lost[devices[0].key])
 
 
