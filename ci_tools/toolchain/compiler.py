@@ -277,8 +277,9 @@ class Compiler:
         own = self.control_job(job)
         flags, _ = self.toolchain.adapted(self._target_flags)
         plain = replace(own, flags=flags, named_files={})
-        # All that the compiler says about a line of the program shows that it got that far.
-        reached = (error.cause == "refused" and error.location) or has_crash_report(error.log)
+        # All that the compiler says about a line or an operation shows that it got that far.
+        is_placed = error.location or "note: see current operation" in error.log
+        reached = (error.cause == "refused" and is_placed) or has_crash_report(error.log)
         is_usual = reached and not blames_the_system(error.log)
         fault = self.toolchain.controls.fault_of_flags(
             self._control(own, budget),

@@ -64,6 +64,18 @@ def test_one_control_serves_many_cases_until_something_new_goes_wrong(tmp_path, 
 
 
 @pytest.mark.slow
+def test_refusals_of_operations_that_have_no_location_share_a_control(tmp_path, own_cache):
+    tools = build_tree("tree", iree_compile=f'echo "$1" >> {tmp_path}/calls; {REAL}')
+    unknown = 'func.func @f() {{ "{}"() : () -> () loc(unknown)\n return }}'.format
+    cases = (
+        {"source": str(write(f"{op}.mlir", unknown(op)))} for op in ("arith.addf", "func.call")
+    )
+    done = iree_ci("run", suite(*cases), "--toolchain", tools, "-j", 1, "--compile-only")
+    assert all("<unknown>:0: error" in case["log"] for case in done.cases.values())
+    assert Path("calls").read_text().split().count("control.mlir") == 1
+
+
+@pytest.mark.slow
 def test_flags_that_no_program_survives_are_the_suites_fault():
     flags = [
         "--iree-hal-local-target-device-backends=llvmcpu",
