@@ -14,4 +14,5 @@ cases:
     reference: onnxruntime
     tolerance: {atol: 1e-4, rtol: 1e-4}
     verify: dispatches
+    benchmark: true
     markers: [onnx]

@@ -5,6 +5,7 @@ cases:
   - id: punet
     generate: {kind: punet}
     verify: dispatches
+    benchmark: true
     markers: [punet]
     overrides: # IREE 3.14 gets the group norms wrong on GPUs: see the case miscompiles/group-sum.
       cuda: &plain-reductions

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_tools.github import posting
-from ci_tools.github.pull_request import Report, reproducers_in
+from ci_tools.github.pull_request import Report
 from ci_tools.github.step import set_outputs, warn
 from ci_tools.model.coverage import COVERAGE_FILE, read_coverage
 from ci_tools.model.results_file import NAME as RESULTS
@@ -211,7 +211,6 @@ def _read(path: Path, blank: Report, coverage: Path | None = None) -> Report:
         blank,
         results=read_results(path),
         coverage=read_coverage(coverage) if coverage else None,
-        reproducers=reproducers_in(path.parent),
     )
 
 

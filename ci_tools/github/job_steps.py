@@ -10,11 +10,10 @@ import click
 from msgspec.structs import replace
 
 from ci_tools.github.job_plan import BASELINE, JobPlan, PlannedJob, read_plan
-from ci_tools.github.pull_request import FOLDER as TRIAGE
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import Selection
 from ci_tools.model.results import WORTH_TRIAGE, CaseResult
-from ci_tools.model.results_file import read_results
+from ci_tools.model.results_file import TRIAGES, read_results
 from ci_tools.regression.base_bundle import write_base_bundle
 from ci_tools.regression.baseline_source import open_comparer
 from ci_tools.regression.results_source import read_fetched
@@ -98,8 +97,8 @@ def request_to_report(plan: Path) -> tuple[Request, tuple[str, ...]]:
 
 
 def gather_reproducers(parts: Path, merged: Path) -> None:
-    for record in parts.glob(f"**/{TRIAGE}/*/triage.json"):
-        shutil.copytree(record.parent, merged / TRIAGE / record.parent.name, dirs_exist_ok=True)
+    for record in parts.glob(f"**/{TRIAGES}/*/triage.json"):
+        shutil.copytree(record.parent, merged / TRIAGES / record.parent.name, dirs_exist_ok=True)
 
 
 def _is_new_fault(case: CaseResult) -> bool:

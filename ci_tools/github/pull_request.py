@@ -1,11 +1,7 @@
 """Renders one set of results, which are untrusted, as a comment and a check."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-
-from msgspec import Struct
 
 from ci_tools.github.annotations import annotations_of, split_for_step
 from ci_tools.github.posting import BODY_BYTES, Check, CheckAnnotation, Conclusion, marker
@@ -19,61 +15,11 @@ from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.summary import render_summary
 from ci_tools.reports.wording import headline, news_of
 from ci_tools.toolchain.github_api.artifacts import ARTIFACT, artifact_named
-from ci_tools.util.documents.text import read_stored
-from ci_tools.util.errors import BadFileError, ExitCode
-from ci_tools.util.text import counted
-
-FOLDER = "triage"  # in a results folder; it holds one triage's folder for each job
-_TRIAGE_FORMAT = 1
-_MOST_SHOWN = 5
+from ci_tools.util.errors import ExitCode
 
 CHECK_ANNOTATIONS = 200  # four requests; nobody reads more
 _COVERAGE_BYTES = 15_000
 _NO_FILE = ".github"  # where GitHub itself puts annotations that name no file
-
-
-class _Dispatch(Struct):
-    name: str
-
-
-class _File(Struct):
-    file: str
-    lines: int | None = None
-
-
-class ReproducerLink(Struct):
-    """As much of a triage.json as a comment shows."""
-
-    id: str
-    reproducer: _File | None = None
-    dispatch: _Dispatch | None = None
-    job: str = ""
-
-
-def reproducers_in(results_folder: Path) -> tuple[ReproducerLink, ...]:
-    found = []
-    for path in sorted(results_folder.glob(f"{FOLDER}/*/triage.json")):
-        with suppress(BadFileError):  # the verdict matters more
-            found.append(read_stored(path, ReproducerLink, "triage", _TRIAGE_FORMAT))
-            found[-1].job = path.parent.name
-    return tuple(triage for triage in found if triage.reproducer)
-
-
-def render_reproducers(
-    found: tuple[ReproducerLink, ...], artifact: str, run_url: str | None
-) -> str:
-    lines = []
-    for triage in found[:_MOST_SHOWN]:
-        assert triage.reproducer
-        facts = [code(f"{FOLDER}/{triage.job}/{triage.reproducer.file}")]
-        facts += [counted(triage.reproducer.lines, "line")] if triage.reproducer.lines else []
-        facts += [f"from {code(triage.dispatch.name)}"] if triage.dispatch else []
-        lines.append(f"- {code(triage.id)}: {', '.join(facts)}")
-    if len(found) > _MOST_SHOWN:
-        lines.append(f"- and {len(found) - _MOST_SHOWN} more")
-    place = f"[{code(artifact)}]({run_url}#artifacts)" if run_url else "the results"
-    lead = f"**Reproducers** are in {place}, each with a bug report in `issue.md`:"
-    return "\n".join([lead, *lines]) if lines else ""
 
 
 @dataclass(frozen=True)
@@ -85,7 +31,6 @@ class Report:
     commit: str | None = None
     run_url: str | None = None
     folder: str = ARTIFACT  # of the results, for commands where there is no run to name
-    reproducers: tuple[ReproducerLink, ...] = ()
 
     @property
     def key(self) -> str:
@@ -145,7 +90,6 @@ class Report:
     def _body(self, render: Callable[[Reader, int], str], first: str, last: str) -> str:
         before = [first, f"**{code(self.name)}**" if self.name else ""]
         after = [
-            render_reproducers(self.reproducers, artifact_named(self.name), self.run_url),
             f"> [!WARNING]\n> {code(self.trouble, 1000)}" if self.trouble else "",
             render_coverage(self.coverage, most_bytes=_COVERAGE_BYTES) if self.coverage else "",
             last,

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -75,8 +75,13 @@ def next_weight(module: Module, start: Operation) -> str | None:
     return None
 
 
-def nodes_at(places: Iterable[str], imported: Path, nodes: Iterable[Sequence[str]]) -> list[str]:
-    """Name the ONNX nodes at these places, as `/layer1/conv (Conv)`, unless they were expanded.
+def nodes_at(places: Iterable[str], nodes: Mapping[int, str]) -> list[str]:
+    lines = sorted({line_of(place)[1] for place in places})
+    return [nodes[line] for line in lines if line in nodes]
+
+
+def nodes_by_line(imported: Path, nodes: Iterable[Sequence[str]]) -> dict[int, str]:
+    """Name the ONNX node on each line, as `/layer1/conv (Conv)`, unless it was expanded.
 
     The importer drops the names and keeps the order: the nth Conv of the text is the graph's nth.
     """
@@ -90,14 +95,12 @@ def nodes_at(places: Iterable[str], imported: Path, nodes: Iterable[Sequence[str
                 break
             if found := _OPERATOR.search(line[:2000]):
                 rows[found[1]].append(number)
-    named = {
+    return {
         row: name
         for kind in rows
         if len(rows[kind]) == len(names[kind]) and kind != "Constant"
         for row, name in zip(rows[kind], names[kind], strict=True)
     }
-    lines = sorted({line_of(place)[1] for place in places})
-    return [named[line] for line in lines if line in named]
 
 
 def source_places(module: Module, dispatches: Sequence[Dispatch]) -> Iterator[frozenset[str]]:

@@ -32,6 +32,7 @@ _DATA = (
     re.compile(rb'"0x[0-9A-Fa-f]{16}'),  # a dense constant, or a resource's blob
     re.compile(rb"dense<\s*\[[^>]{400}"),
 )
+_LARGE_CONSTANT = re.compile(r'"0x[0-9A-Fa-f]{16,}"?|(?<=dense<)\s*\[[^>\n]{100,}')
 _IN_PLACE = re.compile(r"torch\.overwrite\.tensor|iree\.abi\.output|hal\.tensor\.alias")
 _NARROW_SUM = re.compile(r"linalg\.(?:\w*matmul|conv)\w*[^\n]*\n?[^\n]*outs\([^)]*x(b?f16)>")
 
@@ -164,6 +165,11 @@ def takes_or_holds_f64(path: Path) -> bool:
     """Return whether a function's signature or a global of a PyTorch export has f64 elements."""
     with mapped(path) as text:
         return bool(re.search(rb"(func\.func|util\.global) [^\n]*f64>", text))
+
+
+def without_data(text: str) -> str:
+    """Replace the values of large constants by an ellipsis, also in a line that was cut short."""
+    return _LARGE_CONSTANT.sub("…", text)
 
 
 def is_plain_text(path: Path) -> bool:

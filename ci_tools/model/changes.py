@@ -15,6 +15,13 @@ Method = Literal[
 Transition = Literal["newly failing", "newly skipped", "newly unchecked", "fixed", "added"]
 
 DEFAULT_MIN_EFFECT_PERCENT = 5.0
+UPGRADE_METRICS = (
+    "tolerance_used",
+    "time_ms",
+    "peak_memory_bytes",
+    "dispatch_count",
+    "module_bytes",
+)
 MATCHER = "matcher "  # with its name after it, the metric of a matcher that stopped firing
 
 
@@ -90,6 +97,14 @@ class Difference(Frozen, frozen=True):
     head: str  # empty when it was removed
 
 
+class Upgrade(Frozen, frozen=True):
+    """The versions of IREE, where the base's is not this run's. It may be the newer one."""
+
+    old: str
+    new: str
+    ends: tuple[str, str] | None = None  # as `bisect` takes them, if it can search between them
+
+
 class BaselineRecord(Frozen, frozen=True):
     """What one SKU's cases were compared with."""
 
@@ -99,3 +114,4 @@ class BaselineRecord(Frozen, frozen=True):
     unlike: tuple[str, ...] = ()  # how its machine differs from this one
     removed: tuple[str, ...] = ()  # the ids that it has, and this selection no longer does
     differences: tuple[Difference, ...] | None = None  # None when they were not looked for
+    upgrade: Upgrade | None = None

@@ -13,6 +13,7 @@ from ci_tools.model.changes import (
     Series,
     Transition,
 )
+from ci_tools.model.diagnosis import Diagnosis, FuzzRun
 from ci_tools.model.dispatches import DispatchChange, DispatchCheck, DispatchRecord
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.target import Device
@@ -194,7 +195,8 @@ class Versus(Frozen, frozen=True):
     history: tuple[Series, ...] = ()
     not_run: bool = False  # skipped by --skip-unchanged, so `base_outcome` still holds
     kept: str | None = None  # for a regression, a copy of its baseline in the results folder
-    dispatches: tuple[DispatchChange, ...] = ()  # for a regression, the costliest first
+    dispatches: tuple[DispatchChange, ...] = ()  # that may explain a change, the costliest first
+    base_metrics: dict[str, float] = {}  # in an upgrade, the base's values of those in its table
     base_fingerprint: str = ""  # of the result that they were timed against
     lapsed: tuple[str, ...] = ()  # the keys of accepted changes that a baseline has had
 
@@ -241,6 +243,7 @@ class CaseResult(Frozen, frozen=True, omit_defaults=False):
     judge: str = ""  # what gave the expected values
     failure_reason: str = ""  # the failure alone, where `reason` also tells of an expected one
     likely_cause: str = ""  # of a wrong result; `reason` repeats it, for readers of that alone
+    triage: Diagnosis | None = None
 
     @property
     def symptom(self) -> str:
@@ -273,11 +276,16 @@ class ToolchainRecord(Frozen, frozen=True, omit_defaults=False):
     runtime: str = ""
     compiler_sha256: str = ""
     runtime_sha256: str = ""
+    wheel: str = ""  # the version that pip knows. A release's tools report its last nightly
 
     @property
     def compiler_version(self) -> str:
         """Return a version such as 3.14.0rc20261115, without the commit that follows it."""
         return self.compiler.partition(" ")[0]
+
+    @property
+    def version(self) -> str:
+        return self.compiler_version or self.release or self.runtime
 
 
 class Host(Frozen, frozen=True, omit_defaults=False):
@@ -320,6 +328,7 @@ class RunRecord(Frozen, frozen=True, omit_defaults=False):
     set_aside: str = ""  # the SHA-256 of the results.before.json that it left in force
     bundled: Bundled | None = None
     simulated: bool = False  # in merged results, whether every part was
+    fuzz: FuzzRun | None = None
 
     @property
     def label(self) -> str:
@@ -380,6 +389,9 @@ class Results(Frozen, frozen=True, omit_defaults=False, kw_only=True):
             run.bundled.workspace for run in runs if run.bundled
         }
         return sorted(filter(None, roots), reverse=True)
+
+    def fuzz_runs(self) -> list[FuzzRun]:
+        return [run.fuzz for run in self.parts or (self.run,) if run.fuzz]
 
     def run_of(self, case: CaseResult) -> RunRecord:
         return next((part for part in self.parts if part.label == case.label), self.run)

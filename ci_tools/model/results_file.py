@@ -19,6 +19,7 @@ from ci_tools.util.files import replacing, sha256_of_file
 
 NAME = "results.json"
 KEPT_OUTPUTS = "kept-outputs"  # the folder of wrong and unchecked tensors
+TRIAGES = "triage"  # holds a folder for each triage of one of the cases
 JOURNAL = "journal.jsonl"
 UNFINISHED = "unfinished.json"  # there from the start of a command until its reports are written
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ci_tools.model.case import STAGES, Stage
 from ci_tools.model.changes import (
     MATCHER,
+    UPGRADE_METRICS,
     BaselineOptions,
     BaselineRecord,
     Change,
@@ -19,8 +20,16 @@ from ci_tools.model.changes import (
     PastRun,
     Series,
     Transition,
+    Upgrade,
 )
-from ci_tools.model.results import CaseResult, Results, RunRecord, SpecRecord, Versus
+from ci_tools.model.results import (
+    CaseResult,
+    Results,
+    RunRecord,
+    SpecRecord,
+    ToolchainRecord,
+    Versus,
+)
 from ci_tools.regression.accepted import Accepted
 from ci_tools.regression.baseline import (
     Baseline,
@@ -40,6 +49,7 @@ from ci_tools.regression.statistics import exact_steps, noisy_steps
 from ci_tools.reports.blind_spots import without_base_time
 from ci_tools.run.outcome import after_regression
 from ci_tools.toolchain.backends.registry import find_target, target_flags_in, with_target
+from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util.files import key_of
 from ci_tools.util.secrets import scrubbed
 
@@ -191,6 +201,7 @@ class Comparer:
         ]
         machines = {}
         afresh = set()  # the SKUs with no case that has met its base yet
+        upgraded = {}
         for alone in results.by_sku():
             run = alone.run
             machines[run.label] = machine_of(run.sku, run.host, run.devices)
@@ -209,12 +220,15 @@ class Comparer:
                     f"keep those verdicts. They were not compared with {own.source}."
                 )
             records[run.label] = replace(record, removed=removed)
+            if record.upgrade and record.runs == own.runs:
+                upgraded[run.label] = self.baseline.skus[run.label]
         cases = tuple(
             case
             if case.versus and case.label not in afresh
             else self.case(case, machines[case.label])
             for case in results.cases
         )
+        cases = tuple(_beside_old_release(case, upgraded.get(case.label)) for case in cases)
         if {case.versus.base_outcome for case in cases if case.versus} == {None}:
             notices.append(_NONE_KNOWN)
         if untimed := len(without_base_time(cases)):
@@ -237,8 +251,14 @@ class Comparer:
         runs = tuple(
             PastRun(run.commit, run.started, run.toolchain.release) for run in earlier.runs
         )
-        found = _differences(earlier, head)
-        return BaselineRecord(sku, self.baseline.source, runs, tuple(apart), differences=found)
+        return BaselineRecord(
+            sku,
+            self.baseline.source,
+            runs,
+            tuple(apart),
+            differences=_differences(earlier, head),
+            upgrade=_upgrade(earlier.runs[-1], head.run),
+        )
 
     def _notices(self, record: BaselineRecord) -> list[str]:
         if not record.runs:
@@ -268,6 +288,35 @@ class Comparer:
             for case_id in earlier.current
             if case_id not in ids and case_id.partition("/")[0] in suites
         )
+
+
+def _upgrade(base: RunRecord, head: RunRecord) -> Upgrade | None:
+    old, new = base.toolchain, head.toolchain
+    if not (old.version and new.version) or old.version == new.version:
+        return None
+    first, last = (run.as_compiled().options.toolchain or "" for run in (base, head))
+    if first.startswith("commit:") and last.startswith("commit:"):
+        return Upgrade(old.version, new.version, (first, last))
+    first, last = _as_installed(old), _as_installed(new)
+    if first != last and RELEASE.fullmatch(first) and RELEASE.fullmatch(last):
+        return Upgrade(first, last, (first, last))
+    return Upgrade(old.version, new.version)
+
+
+def _as_installed(tools: ToolchainRecord) -> str:
+    """Return what `--toolchain` takes for these tools. Earlier results record no wheel."""
+    return tools.wheel or (tools.release if tools.origin == "installed" else tools.origin)
+
+
+def _beside_old_release(head: CaseResult, earlier: SkuBaseline | None) -> CaseResult:
+    """Add what the table of an upgrade shows of the base, which is more than what has changed."""
+    if not (earlier and head.versus and (past := earlier.cases.get(head.id))):
+        return head
+    metrics = {name: past.metrics[name] for name in UPGRADE_METRICS if name in past.metrics}
+    versus = replace(head.versus, base_metrics=metrics)
+    if not versus.dispatches and any(change.verdict == "improved" for change in versus.changes):
+        versus = replace(versus, dispatches=recorded_changes(past.latest.result, head))
+    return replace(head, versus=versus)
 
 
 def _filters(run: RunRecord) -> tuple[object, ...]:
@@ -318,9 +367,8 @@ def _differences(earlier: SkuBaseline, head: Results) -> tuple[Difference, ...]:
 
 def _run_differences(base: RunRecord, head: RunRecord) -> Iterator[Difference]:
     old, new = base.toolchain, head.toolchain
-    versions = [tools.compiler_version or tools.release or tools.runtime for tools in (old, new)]
-    if versions[0] != versions[1]:
-        yield Difference("IREE", *(version or "unknown" for version in versions))
+    if old.version != new.version:
+        yield Difference("IREE", old.version or "unknown", new.version or "unknown")
     else:  # two builds of one version, as from a build tree
         for what, before, after in (
             ("IREE's compiler build", old.compiler_sha256, new.compiler_sha256),

@@ -1,11 +1,11 @@
 """Groups cases by what happened to them, so that a report says each thing once."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ci_tools.model.changes import Change
+from ci_tools.model.changes import UPGRADE_METRICS, Change
 from ci_tools.model.results import RED, CaseResult
 from ci_tools.reports.wording import (
     change_figures,
@@ -82,15 +82,18 @@ def failure_groups(cases: Iterable[CaseResult]) -> list[CaseGroup]:
     return _grouped((case, failure_of(case)) for case in red)
 
 
-def news_groups(cases: Iterable[CaseResult]) -> list[CaseGroup]:
-    """Group the cases that fail nothing, but are unchecked or not as they were."""
+def news_groups(cases: Iterable[CaseResult], *, is_upgrade: bool) -> list[CaseGroup]:
+    """Group the cases that fail nothing, but are unchecked or not as they were.
+
+    With `is_upgrade`, it leaves out what the table of an upgrade shows.
+    """
     others = worst_first(
         case
         for case in cases
         if case.outcome not in RED
         and (case.versus or case.goldens or case.outcome in ("flaky", "unchecked"))
     )
-    groups = _grouped((case, finding) for case in others for finding in _news_of(case))
+    groups = _grouped((case, found) for case in others for found in _news_of(case, is_upgrade))
     return sorted(groups, key=lambda group: ("warning", "good", "plain").index(group.finding.tone))
 
 
@@ -141,6 +144,16 @@ def failure_of(case: CaseResult) -> Finding:
     also = "; ".join(others)
     figures = f"{main.figures}; also {also}" if main.figures else also
     return main._replace(figures=figures, reason=main.reason and f"{main.reason}. Also {also}")
+
+
+def failure_notes(case: CaseResult, but: Collection[str]) -> list[str]:
+    """Say in a table's row why a case is red, unless the columns of the metrics in `but` do."""
+    regressed = {change.metric for change in case.changes if change.verdict == "regressed"}
+    notes = [f"likely cause: {case.likely_cause}"] if case.likely_cause else []
+    if case.cause == "regression" and regressed <= {*but}:
+        return notes
+    finding = failure_of(case)
+    return [": ".join(filter(None, (finding.title, finding.figures))), *notes]
 
 
 def _other_goldens(case: CaseResult) -> Iterator[str]:
@@ -235,8 +248,8 @@ def _title_of_fault(case: CaseResult) -> str:
     }.get(case.cause or "", f"{'an error' if case.outcome == 'error' else 'failed'} while {doing}")
 
 
-def _news_of(case: CaseResult) -> Iterator[Finding]:
-    transition = case.versus.transition if case.versus else None
+def _news_of(case: CaseResult, is_upgrade: bool) -> Iterator[Finding]:
+    transition = case.versus.transition if case.versus and not is_upgrade else None
     if case.outcome == "flaky":
         yield Finding("flaky", reason=case.reason, tone="warning")
     if transition in ("newly skipped", "newly unchecked"):
@@ -250,9 +263,11 @@ def _news_of(case: CaseResult) -> Iterator[Finding]:
         yield Finding("unchecked", "", case.reason, _without_particulars(case.reason), "plain")
     if beaten := list(_other_goldens(case)):
         yield Finding("a golden can be tightened", "; ".join(beaten), tone="good")
-    yield from map(
-        _change, (change for change in changes_of(case) if change.verdict != "inconclusive")
-    )
+    for change in changes_of(case):
+        if not (
+            change.verdict == "inconclusive" or (is_upgrade and change.metric in UPGRADE_METRICS)
+        ):
+            yield _change(change)
 
 
 def _change(change: Change) -> Finding:

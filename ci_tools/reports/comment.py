@@ -7,7 +7,8 @@ from ci_tools.reports.markdown import Page, code, fence, folded, prose
 from ci_tools.reports.next_steps import Reader
 from ci_tools.reports.overview import Entry, Fact, Member, Overview, overview_of
 from ci_tools.reports.tables import change_table
-from ci_tools.util.text import and_more
+from ci_tools.reports.upgrade import TITLES, UpgradeRow, UpgradeTable
+from ci_tools.util.text import and_more, counted
 
 _OPEN_CAUSES = 3
 _MOST_LINES = 6
@@ -22,7 +23,7 @@ def render_overview(reader: Reader, most_bytes: int) -> str:
     return page.text()
 
 
-def add_overview(page: Page, reader: Reader, most_causes: int = 10) -> None:
+def add_overview(page: Page, reader: Reader, most_causes: int = 10) -> Overview:
     overview = overview_of(reader)
     mark = "✅" if overview.tone == "good" else _MARKS[overview.tone]
     page.add(f"## {mark} {overview.headline}")
@@ -30,14 +31,34 @@ def add_overview(page: Page, reader: Reader, most_causes: int = 10) -> None:
     page.add(_BREAK.join(filter(None, context)))
     problems = [f"❌ {prose(reader.local(problem))}" for problem in overview.problems]
     page.add_lines(problems, "problems", 0.3, _MOST_LINES)
+    if overview.upgrade:
+        _add_upgrade(page, overview.upgrade, overview, reader)
+    open_causes = 0 if overview.upgrade else _OPEN_CAUSES
     failures = (
-        _failure(entry, overview, reader, is_open=place < _OPEN_CAUSES)
+        _failure(entry, overview, reader, is_open=place < open_causes)
         for place, entry in enumerate(overview.failures[:most_causes])
     )
     page.add_blocks(failures, overview.cause_count, "causes of failure", 0.6)
     for what, entries in overview.remarks.items():
         lines = [_remark(entry, overview, reader) for entry in entries]
         page.add_lines(lines, what, 0.3, _MOST_LINES)
+    return overview
+
+
+def _add_upgrade(page: Page, upgrade: UpgradeTable, overview: Overview, reader: Reader) -> None:
+    def cells(row: UpgradeRow) -> list[str]:
+        name = _names([Member(row.case.id, row.case.label)], overview)
+        figures = (f"**{cell.text}**" if cell.verdict else cell.text for cell in row.cells)
+        notes = " · ".join(prose(reader.local(note), 160) for note in row.notes[:4])
+        return [name, f"{_MARKS[row.tone]} {row.verdict}", *figures, notes]
+
+    header = ("Case", "Verdict", *(f"{title}:" for title in TITLES), "Why")
+    changed, same = upgrade.rows[: upgrade.changed], upgrade.rows[upgrade.changed :]
+    page.add(f"### {prose(upgrade.title)}")
+    page.add_table(header, map(cells, changed), len(changed), "changed cases", share=0.6)
+    page.add_commands("Find where each one broke:", upgrade.bisections, "bisect commands", 0.3)
+    title = f"{counted(len(same), 'case')} with no change that counts"
+    page.add_table(header, map(cells, same), len(same), "unchanged cases", share=0.6, fold=title)
 
 
 def _context(overview: Overview, link: str | None) -> str:
@@ -72,7 +93,9 @@ def _differences(differences: Sequence[Difference] | None, reader: Reader) -> st
 def _failure(entry: Entry, overview: Overview, reader: Reader, *, is_open: bool) -> str:
     lines = [f"❌ **{entry.title}**"] if is_open else []
     lines += [_names(entry.members, overview), *(_fact(fact, reader) for fact in entry.facts)]
-    blocks = [_BREAK.join(lines), change_table(entry.example) if entry.example else ""]
+    blocks = [_BREAK.join(lines)]
+    if entry.example and entry.dispatches:
+        blocks.append(change_table(entry.example.id, entry.dispatches))
     if entry.steps:
         first, *others = entry.steps
         blocks.append(fence(first.command, "sh"))

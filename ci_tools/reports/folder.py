@@ -32,10 +32,11 @@ from ci_tools.util.files import write_atomically
 from ci_tools.util.locks import try_lock
 from ci_tools.util.secrets import scrubbed
 
+PAGE = "report.html"
 REPORTS: dict[str, Callable[[Results], str | bytes | Iterator[bytes]]] = {
     "junit.xml": render_junit,
     "summary.md": render_summary,
-    "report.html": render_html,
+    PAGE: render_html,
 }
 
 

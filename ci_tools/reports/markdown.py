@@ -84,6 +84,12 @@ class Page:
         if rest := kept[in_view:]:
             self._append(folded(f"{len(rest):,} more {what}", " \n".join(rest).rstrip()))
 
+    def add_commands(self, lead: str, commands: Sequence[str], what: str, share: float) -> None:
+        """Add as many commands as fit, as one block to copy."""
+        room = self._room * share - _size(lead + fence("", "sh"))
+        if kept := self._fitting(commands, len(commands), what, room):
+            self.add(_GAP.join((lead, fence("\n".join(kept), "sh"))))
+
     def add_table(
         self,
         header: Sequence[str],

@@ -5,20 +5,25 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ci_tools.model.changes import Upgrade
 from ci_tools.model.options import SuiteOptions
 from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
+from ci_tools.model.results_file import TRIAGES
 from ci_tools.reports.causes import CaseGroup
 from ci_tools.reports.streams import in_actions
 from ci_tools.run.commands import repro_command
 from ci_tools.toolchain.github_api.environment import this_run_url
+from ci_tools.util.files import safe_name
 
 _OF_THE_MACHINE = ("--cache-dir", "--offline", "--mirror", "--save-outputs", "--simulator")
-_OF_TRIAGE = (
+# The options of `run` that `triage` and `bisect` have too.
+_SHARED = (
     "--only", "--sku", "--toolchain", "--compile-only", "--compile-flag", "--spec", "--spec-dir",
     "--no-spec", "--timeout", "--env", "--run-wrapper", "--simulate", "--no-settings",
     "--no-worker", "--reference-python",
@@ -26,6 +31,7 @@ _OF_TRIAGE = (
     "--cache-dir", "--offline", "--mirror",
     *(f"--{name.replace('_', '-')}" for name in SuiteOptions.__struct_fields__),
 )  # fmt: skip
+_BISECTED = frozenset(("dispatch_count", "time_ms"))
 _ABSOLUTE = re.compile(r"""(?<![^\s='"`(@,])/(?:[^\s/'"`]+/)+""")
 _MOST_CHARACTERS = 1500  # half a command is worse than none
 
@@ -59,6 +65,20 @@ class Reader:
     def rerun(self, case: CaseResult) -> str:
         """Return a case's `run` command, or nothing if that needs files outside the checkout."""
         return shlex.join(self._run_words(case))
+
+    def bisect(self, case: CaseResult, upgrade: Upgrade) -> str:
+        """Return the command that finds the build in which a case broke, or nothing if none can."""
+        if not (upgrade.ends and case.versus and case.versus.transition == "newly failing"):
+            return ""
+        ends = ["--good", upgrade.ends[0], "--bad", upgrade.ends[1]]
+        regressed = [change.metric for change in case.changes if change.verdict == "regressed"]
+        if case.cause == "regression" and (metrics := _BISECTED.intersection(regressed)):
+            ends += ["--metric", min(metrics)]  # a count is quicker to take than a time
+        elif case.cause in (None, "regression", "golden", "setup"):
+            return ""
+        words = _as("bisect", self._run_words(case, from_source=True), without="--toolchain")
+        command = shlex.join([*words, *ends])
+        return command if words and len(command) <= _MOST_CHARACTERS else ""
 
     def local(self, text: str) -> str:
         """Make the text's paths relative to the checkout, and leave other folders out."""
@@ -94,8 +114,14 @@ class Reader:
                 yield "Check that machine", ["iree-ci", "doctor", "--sku", case.sku, *how]
         elif case.cause in ("regression", "golden"):
             yield "If it is intended", accept
-        elif case.cause in WORTH_TRIAGE:
-            yield "Narrow it down", _as_triage(self._run_words(case, from_source=True))
+        elif case.cause in WORTH_TRIAGE and not case.triage:
+            yield "Narrow it down", self._triage(case)
+
+    def _triage(self, case: CaseResult) -> list[str]:
+        words = _as("triage", self._run_words(case, from_source=True))
+        if words and self.source and self.is_on_this_machine:  # so that these reports gain it
+            words += ["--out", str(Path(self.source, TRIAGES, safe_name(case.id)))]
+        return words
 
     def _reproduce(self, case: CaseResult) -> list[str]:
         # Only `repro` brings the base along.
@@ -139,12 +165,13 @@ def as_typed(path: Path) -> str:
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
-def _as_triage(run: list[str]) -> list[str]:
+def _as(command: str, run: list[str], without: str = "") -> list[str]:
+    """Turn a `run` command into another one for the same case."""
     if run[:2] != ["iree-ci", "run"]:
         return []
     start, *options = _options(run)
-    kept = (word for option in options if _name(option) in _OF_TRIAGE for word in option)
-    return ["iree-ci", "triage", *start[2:], *kept]
+    kept = (option for option in options if _name(option) in {*_SHARED} - {without})
+    return ["iree-ci", command, *start[2:], *chain.from_iterable(kept)]
 
 
 def _options(words: list[str]) -> list[list[str]]:

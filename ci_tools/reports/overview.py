@@ -8,17 +8,20 @@ nothing themselves. To report something new:
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ci_tools.model.changes import Difference
+from ci_tools.model.dispatches import DispatchChange
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.reports.blind_spots import BlindSpot, blind_spots, time_change
 from ci_tools.reports.causes import CaseGroup, Tone, failure_groups, news_groups
 from ci_tools.reports.next_steps import NextStep, Reader
 from ci_tools.reports.specs import spec_uses
 from ci_tools.reports.tables import why_untimed
+from ci_tools.reports.upgrade import UpgradeTable, upgrade_table
 from ci_tools.reports.wording import (
     against_the_base,
     carried_phrase,
@@ -32,7 +35,7 @@ from ci_tools.reports.wording import (
 from ci_tools.util.text import and_more, counted
 
 _MOST_CAUSES = 100
-_NAMED_JUDGES = 3
+_NAMED_JUDGES = _NAMED_TRIAGES = 3
 
 
 class Member(NamedTuple):
@@ -61,7 +64,9 @@ class Entry:
     members: Sequence[Member] = ()  # worst first
     facts: Sequence[Fact] = ()
     steps: Sequence[NextStep] = ()  # the first is the one to start with
-    example: CaseResult | None = None  # the one whose log and dispatches stand for all
+    example: CaseResult | None = None  # the one whose log stands for all
+    dispatches: Sequence[DispatchChange] = ()  # the example's that differ from the base
+    triaged: Sequence[Member] = ()
     is_routine: bool = False  # whether even a run with no news has it, so that --quiet omits it
 
 
@@ -76,6 +81,7 @@ class Overview:
     against_the_base: str
     differences: Sequence[Difference] | None  # from the base; None where that is not on record
     problems: Sequence[str]  # with the run as a whole
+    upgrade: UpgradeTable | None  # which stands in for any other table of the cases
     failures: Sequence[Entry]  # one for each cause, the worst first
     cause_count: int  # with those that `failures` has no room for
     remarks: dict[str, list[Entry]]  # all that fails nothing, by what a report calls it
@@ -84,23 +90,34 @@ class Overview:
 def overview_of(reader: Reader) -> Overview:
     """Return the overview, with the commands that suit this reader."""
     results, run = reader.results, reader.results.run
-    spots, groups = blind_spots(results), failure_groups(results.cases)
+    spots, found_in = blind_spots(results), _fuzz_causes(results)
+    # `fuzz` has told its cases' causes apart already, and by more than their symptoms.
+    groups = failure_groups(case for case in results.cases if case.id not in found_in)
+    groups += [
+        group for case in results.cases if case.id in found_in for group in failure_groups([case])
+    ]
+    upgrade = upgrade_table(reader)
+    news = news_groups(results.cases, is_upgrade=bool(upgrade))
     return Overview(
         tone=_tone(results, spots),
         headline=headline(results),
         commit=reader.commit or run.commit,
         skus=list(dict.fromkeys(case.label for case in results.cases)),
         has_many_skus=len({part.label for part in results.parts}) > 1 or "+" in run.sku,
-        version=run.toolchain.compiler_version or run.toolchain.release,
+        version=run.toolchain.version,
         against_the_base=against_the_base(results),
         differences=differences_of(results),
         problems=results.problems,
-        failures=[_failure(group, reader) for group in groups[:_MOST_CAUSES]],
+        upgrade=upgrade,
+        failures=[
+            _failure(group, reader, found_in, is_upgrade=bool(upgrade))
+            for group in groups[:_MOST_CAUSES]
+        ],
         cause_count=len(groups),
         remarks={
             "comparisons": [_blind_spot(spot) for spot in spots if spot.cases],
-            "changes": [_news(group) for group in news_groups(results.cases)],
-            "notices": list(_notices(results)),
+            "changes": list(map(_news, news)),
+            "notices": [*_other_causes(found_in, groups), *_notices(results)],
         },
     )
 
@@ -128,17 +145,51 @@ def _tone(results: Results, spots: Sequence[BlindSpot]) -> Tone:
     return "good" if has_verified(results) else "plain"
 
 
-def _failure(group: CaseGroup, reader: Reader) -> Entry:
-    cases = (case for case, _ in group.members)
+def _failure(
+    group: CaseGroup, reader: Reader, found_in: Mapping[str, str], *, is_upgrade: bool
+) -> Entry:
+    cases = [case for case, _ in group.members]
     example = next((case for case in cases if case.dispatch_changes), group.first)
+    triaged = [case for case in cases if case.triage][:_NAMED_TRIAGES]
+    facts = [Fact("Found in", found_in[example.id])] if example.id in found_in else []
+    facts += _reason(group) + facts_of(example, with_judge=example.cause == "mismatch")
+    facts += [fact for case in triaged for fact in _triage(case, is_named=len(cases) > 1)]
     return Entry(
         "bad",
         group.title,
         members=_members(group),
-        facts=_reason(group) + facts_of(example, with_judge=example.cause == "mismatch"),
+        facts=facts,
         steps=reader.steps(group),
         example=example,
+        dispatches=() if is_upgrade else example.dispatch_changes,
+        triaged=[Member(case.id, case.label) for case in triaged],
     )
+
+
+def _triage(case: CaseResult, *, is_named: bool) -> Iterator[Fact]:
+    assert case.triage
+    if findings := " ".join(case.triage.findings[:2]):
+        yield Fact("Triage", f"{case.id}: {findings}" if is_named else findings)
+    if case.triage.files:
+        report = PurePosixPath(case.triage.folder, case.triage.files[0])
+        yield Fact("Bug report", f"{report}, with the results")
+
+
+def _fuzz_causes(results: Results) -> dict[str, str]:
+    """Say how many programs showed each cause that `fuzz` found, by the id of its case."""
+    runs, counts, summaries = results.fuzz_runs(), Counter[str](), {}
+    for cause in (cause for run in runs for cause in run.causes):
+        counts[cause.id] += cause.count
+        summaries[cause.id] = cause.summary + (" (known)" if cause.known else "")
+    programs = counted(sum(run.programs for run in runs), "program")
+    return {name: f"{count:,} of {programs}: {summaries[name]}" for name, count in counts.items()}
+
+
+def _other_causes(found_in: Mapping[str, str], groups: Sequence[CaseGroup]) -> Iterator[Entry]:
+    """Yield the causes that `fuzz` found and that have no red case, such as the known ones."""
+    red = {group.first.id for group in groups}
+    for name in (name for name in found_in if name not in red):
+        yield Entry("plain", text=f"{name} was found in {found_in[name]}")
 
 
 def _news(group: CaseGroup) -> Entry:

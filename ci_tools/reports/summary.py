@@ -13,7 +13,7 @@ from ci_tools.model.results import (
     Results,
     SpecRecord,
 )
-from ci_tools.reports.causes import CaseGroup, failure_groups, failure_of
+from ci_tools.reports.causes import CaseGroup, failure_groups, failure_notes
 from ci_tools.reports.comment import add_overview
 from ci_tools.reports.markdown import Page, code, fence, folded, prose, table
 from ci_tools.reports.next_steps import Reader
@@ -21,7 +21,6 @@ from ci_tools.reports.specs import SpecUse, spec_uses
 from ci_tools.reports.tables import variant_tables
 from ci_tools.reports.wording import (
     carried_phrase,
-    changes_of,
     main_news,
     measure_of,
     news_tally,
@@ -51,7 +50,7 @@ def render_summary(
     """Render summary.md within a size, cutting the least bad. The default fits a step summary."""
     reader = reader or Reader(results)
     page = Page(most_bytes, "`report.html` and `results.json`")
-    add_overview(page, reader, most_causes=30)
+    overview = add_overview(page, reader, most_causes=30)
     parts = sorted(results.by_sku(), key=lambda part: not part.counts().keys() & set(RED))
     skus = {part.run.label: part.cases for part in parts}
     failures = failure_groups(results.cases)
@@ -63,6 +62,8 @@ def render_summary(
     baselines = {record.sku: record for record in results.baselines}
     for index, (sku, cases) in enumerate(skus.items()):
         _add_sku(page, sku, cases, baselines.get(sku), 1 / (shares - index))
+        if not overview.upgrade:
+            _add_cases(page, cases, 1 / (shares - index))
     for index, carried in enumerate(results.carried, len(skus)):
         _add_carried(page, carried, 1 / (shares - index))
     details = (
@@ -85,8 +86,7 @@ def _add_sku(
 ) -> None:
     page.add(f"### {code(sku, 40)}: {tally(cases)}")
     uses = spec_uses(cases)
-    has_specs = any(use.spec.file for use in uses)
-    if has_specs or sku != "cpu":
+    if sku != "cpu" or any(use.spec.file for use in uses):
         header = ("Spec", "Why", "Cases:", "Matchers that fired", "Never fired", "Covers")
         page.add_table(header, map(_spec_row, uses), len(uses), "specs", share=share / 2)
     if removed := baseline.removed if baseline else ():
@@ -97,7 +97,11 @@ def _add_sku(
         cells = ([*map(code, labels), *others] for labels, others in variants.rows)
         page.add_blocks([f"Variants of {code(variants.group)}:"], 1, "matrices", share / 4)
         page.add_table(columns, cells, len(variants.rows), "variant rows", share=share / 4)
+
+
+def _add_cases(page: Page, cases: Sequence[CaseResult], share: float) -> None:
     metrics = _metrics_in(cases)
+    has_specs = any(spec.file for case in cases for spec in case.all_specs)
     titles = ["Case", "Outcome", *(_METRICS[name] for name in metrics)]
     if has_specs:
         titles.append("Spec")
@@ -161,14 +165,7 @@ def _case_row(
     if leads_group and case.cause == "regression":  # with what the verdict rests on
         notes.insert(0, f"`{case.reason}`")
     elif case.outcome in RED:
-        finding = failure_of(case)
-        is_in_columns = case.cause == "regression" and all(
-            change.metric in metrics for change in changes_of(case) if change.verdict == "regressed"
-        )
-        if case.likely_cause:
-            notes.insert(0, f"likely cause: {case.likely_cause}")
-        if not is_in_columns:
-            notes.insert(0, ": ".join(filter(None, (finding.title, finding.figures))))
+        notes[:0] = failure_notes(case, but=metrics)
     elif case.outcome != "pass" or any(comparison.measures for comparison in case.comparisons):
         notes.insert(0, case.reason)
     return [*cells, " · ".join(prose(note, 200) for note in notes[:5])]

@@ -109,33 +109,31 @@ def why_untimed(changes: Sequence[DispatchChange]) -> str:
 
 def change_lines(changes: Sequence[DispatchChange]) -> Iterator[str]:
     for change in changes:
-        cost = f"{_cost(change)} a run: " if change.cost_ms is not None else ""
+        cost = f"{added_time(change)} a run: " if change.cost_ms is not None else ""
         where = f" at {place(change.location)}" if change.location else ""
         yield f"{change.change:<7} {change.name}{where}"
         yield f"        {cost}{_calls_and_times(change)}"
         yield from (f"        {detail}" for detail in change.details)
 
 
-def change_table(case: CaseResult) -> str:
-    """Return a Markdown table of the dispatches that differ from the base, if any does."""
-    if not (changes := case.dispatch_changes[:NAMED]):
-        return ""
+def change_table(case_id: str, changes: Sequence[DispatchChange]) -> str:
+    """Return a Markdown table of a case's dispatches that differ from the base."""
     rows = [
         (
             code(change.name, 120),
-            _cost(change),
+            added_time(change),
             _calls_and_times(change),
             "; ".join(code(detail, 200) for detail in change.details[:4]) or change.change,
         )
-        for change in changes
+        for change in changes[:NAMED]
     ]
-    header = (f"Dispatch of {code(case.id, 120)}", "Per run", "Calls", "What changed")
-    more = len(case.dispatch_changes) - len(changes)
+    header = (f"Dispatch of {code(case_id, 120)}", "Per run", "Calls", "What changed")
+    more = len(changes) - len(rows)
     rest = f"\n\n{more:,} more differ: `iree-ci diff` lists them." if more else ""
     return table(header, rows) + rest
 
 
-def _cost(change: DispatchChange) -> str:
+def added_time(change: DispatchChange) -> str:
     cost = change.cost_ms
     return "not timed" if cost is None else f"{'+' * (cost > 0)}{figure(cost)} ms"
 

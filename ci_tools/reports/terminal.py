@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, TextIO
 import click
 import msgspec
 
+from ci_tools.model.dispatches import DispatchChange
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
 from ci_tools.reports.causes import failure_of
 from ci_tools.reports.next_steps import reader_here
 from ci_tools.reports.overview import Entry, Overview, overview_of
 from ci_tools.reports.specs import coverage_phrase
 from ci_tools.reports.streams import format_command, issue
-from ci_tools.reports.tables import NAMED, change_lines, variant_tables
+from ci_tools.reports.tables import NAMED, change_lines, in_columns, variant_tables
+from ci_tools.reports.upgrade import TITLES, UpgradeTable
 from ci_tools.reports.wording import matchers_phrase, spec_phrase
 from ci_tools.run.config import Config, Listener, open_config
 from ci_tools.run.request import Request
@@ -35,6 +37,7 @@ _COLOURS = {"pass": "green", "xfail": "green", "fail": "red", "xpass": "red", "e
 _TONES = {"bad": "red", "warning": "yellow", "good": "green", "plain": None}
 _LOG_CHARACTERS = 1200
 _MOST_REMARKS = 30
+_MOST_ROWS = 100
 _NAMED_CASES = 5
 
 
@@ -169,9 +172,8 @@ class Terminal(Listener):
         if self._is_quiet:
             return
         self._done, self._total = 0, case_count
-        version = run.toolchain.compiler_version or run.toolchain.runtime
         cases = counted(case_count, "case")
-        tools = f"IREE {version or 'of unknown version'} ({run.toolchain.origin})"
+        tools = f"IREE {run.toolchain.version or 'of unknown version'} ({run.toolchain.origin})"
         self.say(f"{cases} for {run.label}, with {tools}")
         if case_count:
             self._fold("Each case")
@@ -221,6 +223,8 @@ class Terminal(Listener):
             self._show(failure, overview)
         if left_out := overview.cause_count - len(overview.failures):
             self.say(f"\nLeft out: {left_out:,} more. The reports have them all.")
+        if overview.upgrade:
+            self._show_upgrade(overview.upgrade, overview)
         if overview.against_the_base:
             self.say(f"\nAgainst the baseline: {overview.against_the_base}")
         elif any(remarks.values()):
@@ -237,12 +241,35 @@ class Terminal(Listener):
         verdict = click.style(overview.headline, fg=_TONES[overview.tone], bold=True)
         self.say(f"\n{verdict} ({results.run.seconds:.1f} s). {what}: {written}")
 
+    def _show_upgrade(self, upgrade: UpgradeTable, overview: Overview) -> None:
+        rows = upgrade.rows[: min(_MOST_ROWS, upgrade.changed if self._is_quiet else _MOST_ROWS)]
+        cells = [
+            (
+                _name(row.case.id, row.case.label, overview),
+                row.verdict,
+                *(cell.text for cell in row.cells),
+            )
+            for row in rows
+        ]
+        header, *lines = in_columns([("Case", "Verdict", *TITLES), *cells])
+        self.say(click.style(f"\n{upgrade.title}", bold=True) + (f"\n  {header}" if rows else ""))
+        for line, row in zip(lines, rows, strict=True):
+            self.say(click.style(f"  {line}", _TONES[row.tone]))
+            if row.is_changed and row.notes:
+                self.say(click.style(f"      {'; '.join(row.notes)[:300]}", dim=True))
+        if rows and len(rows) < len(upgrade.rows):
+            self.say(f"  and {len(upgrade.rows) - len(rows):,} more, which the reports have")
+        if upgrade.bisections:
+            self.say(
+                "\n    ".join(("  Find where each one broke:", *upgrade.bisections[:_MOST_ROWS]))
+            )
+
     def _show(self, entry: Entry, overview: Overview) -> None:
         case = entry.example
         title = f"{case.outcome.upper()} {entry.title}" if case else entry.title
         self.say(click.style(title or f"note: {entry.text}", _TONES[entry.tone], bold=bool(case)))
         for member in entry.members[:_NAMED_CASES]:
-            name = f"{member.id} on {member.sku}" if overview.has_many_skus else member.id
+            name = _name(member.id, member.sku, overview)
             figures = f"  {click.style(member.figures, dim=True)}" if member.figures else ""
             self.say(f"  {name}{figures}")
         if len(entry.members) > _NAMED_CASES:
@@ -250,7 +277,7 @@ class Terminal(Listener):
         for fact in entry.facts:
             self.say(f"  {fact.label}: {fact.text}")
         if case:
-            self._show_evidence(case)
+            self._show_evidence(case, entry.dispatches[:NAMED])
         for step in entry.steps:
             self.say(f"  {step.purpose}:\n    {step.command}")
         is_of_a_tool = (
@@ -261,8 +288,8 @@ class Terminal(Listener):
             lines = (script if "\n" in command else command for command in case.commands)
             self.say("\n    ".join(["  With IREE's tools alone:", *lines]))
 
-    def _show_evidence(self, case: CaseResult) -> None:
-        if changes := case.dispatch_changes[:NAMED]:
+    def _show_evidence(self, case: CaseResult, changes: Sequence[DispatchChange]) -> None:
+        if changes:
             title = f"  The dispatches of {case.id} that differ, the costliest first:"
             self.say("\n    ".join((title, *change_lines(changes))))
         if log := shorten(case.log, _LOG_CHARACTERS).splitlines():
@@ -280,6 +307,10 @@ class Terminal(Listener):
         if self._is_folding:
             issue(format_command("endgroup"), self.stream)
         self._is_folding = False
+
+
+def _name(case_id: str, sku: str, overview: Overview) -> str:
+    return f"{case_id} on {sku}" if overview.has_many_skus else case_id
 
 
 def case_lines(result: CaseResult) -> str:

@@ -1,11 +1,12 @@
 """The phrases that every report uses, and each metric's name and unit in a reader's words."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ci_tools.model.changes import MATCHER, Change, Difference
+from ci_tools.model.diagnosis import FuzzRun
 from ci_tools.model.results import (
     RED,
     WORST_FIRST,
@@ -45,10 +46,15 @@ _VERDICTS = {
 def headline(results: Results) -> str:
     """Return a line such as `Failed: 1 fail, 20 pass`, with what the comparison could not see."""
     verdict = _VERDICTS[results.exit_code()]
+    fuzzed = results.fuzz_runs()
     if results.exit_code() == ExitCode.OK and not has_verified(results):
-        verdict = "Nothing failed, and no result was verified"
-    of_the_run = f"{counted(len(results.problems), 'problem')} with the run; "
-    line = f"{verdict}: {of_the_run if results.problems else ''}{tally(results.cases)}"
+        verdict = "No new cause" if fuzzed else "Nothing failed, and no result was verified"
+    tallies = [fuzz_tally(fuzzed)] if fuzzed else []
+    if len(fuzzed) < len(results.parts or [results.run]):
+        tallies.append(tally(results.cases))
+    if results.problems:
+        tallies.insert(0, f"{counted(len(results.problems), 'problem')} with the run")
+    line = f"{verdict}: {'; '.join(tallies)}"
     if simulated := sum(case.simulated for case in results.cases):
         line += "; simulated" if simulated == len(results.cases) else f"; {simulated} simulated"
     line = "; ".join((line, *(spot.phrase for spot in blind_spots(results))))
@@ -97,6 +103,17 @@ def differences_of(results: Results) -> list[Difference] | None:
 def tally(cases: Iterable[CaseResult | CarriedCase]) -> str:
     counts = Counter(case.outcome for case in cases)
     return ", ".join(f"{counts[name]} {name}" for name in WORST_FIRST if counts[name]) or "no cases"
+
+
+def fuzz_tally(runs: Sequence[FuzzRun]) -> str:
+    """Return a phrase such as `400 programs, 3 causes (2 new)`."""
+    text = counted(sum(run.programs for run in runs), "program")
+    if unjudged := sum(run.unjudged for run in runs):
+        text += f" ({unjudged:,} with no verdict)"
+    if wrong_on_base := sum(run.wrong_on_base for run in runs):
+        text += f", {wrong_on_base:,} wrong on the base too"
+    known = {cause.id: cause.known for run in runs for cause in run.causes}
+    return f"{text}, {counted(len(known), 'cause')} ({len(known) - sum(known.values())} new)"
 
 
 def news_of(case: CaseResult) -> list[str]:
@@ -188,10 +205,17 @@ def _milliseconds(time: float) -> str:
     return f"{time:,.0f} ms" if time >= 1000 else f"{time:.4g} ms"
 
 
+def tolerance_used(share: float) -> str:
+    """Return a figure such as `14%` or `4,000x`, for a column that says what it is of."""
+    if share >= 10:
+        return f"{share:,.0f}x" if share < 1e6 else "far over"
+    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
 def _share_of_tolerance(share: float) -> str:
     if share >= 10:
         return f"{share:,.0f} times the tolerance" if share < 1e6 else "far beyond the tolerance"
-    return "under 1% of tolerance" if 0 < share < 0.005 else f"{share:.0%} of tolerance"
+    return f"{tolerance_used(share)} of tolerance"
 
 
 def share_of_work(share: float) -> str:

@@ -132,6 +132,8 @@ class Toolchain:
 
     def record(self) -> ToolchainRecord:
         has_compiler = self.find("iree-compile") is not None
+        paths = self.installation.python_paths
+        wheels = (found for path in paths for found in path.glob("iree_base_compiler-*.dist-info"))
         return ToolchainRecord(
             origin=self.installation.origin,
             release=".".join(map(str, self.release or ())),
@@ -139,6 +141,7 @@ class Toolchain:
             runtime=self.runtime_version,
             compiler_sha256=self.compiler_digest if has_compiler else "",
             runtime_sha256=self.runtime_digest if self.find("iree-run-module") else "",
+            wheel=next((found.stem.partition("-")[2] for found in wheels), ""),
         )
 
     def check_fit(self) -> None:

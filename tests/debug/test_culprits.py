@@ -90,6 +90,8 @@ def test_the_wrong_node_of_a_long_onnx_model_is_named():
     assert found["culprit"] == {"phase": "input", "pass": None}
     assert found["layer"]["name"] == "/layer60 (DepthToSpace)"
     assert found["reproducer"]["operations"] == ["onnx.DepthToSpace"]
+    wrong = [layer["name"] for layer in found["layer_errors"]["layers"] if layer["error"] > 0.1]
+    assert (wrong[0], len(wrong)) == ("/layer60 (DepthToSpace)", 61)
 
 
 @pytest.mark.slow
@@ -98,6 +100,9 @@ def test_an_overflow_names_its_layer_and_no_pass():
 
     assert (found["culprit"], found["precision"]) == (None, "arith.mulf overflows in f16")
     assert found["layer"] == {"name": "net/norm/square", "source": "net.py:8", "weight": None}
+    assert {"name": "net/norm/square", "error": None, "is_first": True} in found["layer_errors"][
+        "layers"
+    ]
 
 
 @pytest.mark.slow

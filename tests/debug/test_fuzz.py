@@ -48,6 +48,9 @@ def test_a_cause_is_reduced_once_and_is_red_until_it_is_known(faulty):
     assert "repro.mlir" in Path(finding["suite"]).read_text()
     assert Path(finding["issue"]).read_text().count("= linalg.generic") == 1
     assert list(done.outcomes.values()) == ["fail"]
+    summary = Path("first/summary.md").read_text()
+    assert "Failed: 3 programs, 1 cause (1 new)" in summary and "Found in: 3 of 3" in summary
+    assert f"Bug report: `{finding['id']}/issue.md`" in summary
     assert iree_ci("run", finding["suite"], *faulty[1:7]).case["stage"] == "compile"
 
     again = iree_ci(*faulty, "--known", "first", "--out", "first", "--json")

@@ -335,6 +335,5 @@ def test_an_iree_from_an_earlier_job_is_tested_and_its_failure_triaged(team, git
     assert run.conclusion == "failure", run.log
     assert run.results()["run"]["toolchain"]["origin"] == f"{run.record['html_url']}#iree"
     body = github.comments[0]["body"]
-    assert f"({run.record['html_url']}#artifacts)" in body, run.log
-    reproducer = re.search(r"`(triage/cpu-1-of-1/.*?)`", body)[1]
-    assert {reproducer, "triage/cpu-1-of-1/issue.md"} <= run.files("iree-ci-results").keys()
+    assert "Bug report: `triage/cpu-1-of-1/issue.md`" in body, run.log
+    assert "triage/cpu-1-of-1/issue.md" in run.files("iree-ci-results")

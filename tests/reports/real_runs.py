@@ -1,7 +1,11 @@
 """Small real runs whose pages, between them, hold all that a page can show."""
 
-import numpy as np
+from pathlib import Path
 
+import numpy as np
+from msgspec.structs import replace
+
+from ci_tools.model.results_file import read_results, write_results
 from tests.support import records
 from tests.support.cli import iree_ci, write
 from tests.support.programs import CASES, DOUBLE, RIGHT, SPLIT, WRONG, spec_text, suite
@@ -20,6 +24,18 @@ func.func @net(%x: tensor<4xf32>, %a: tensor<64x64xf32>) -> (tensor<4xf32>, tens
       outs(%zero : tensor<64x64xf32>) -> tensor<64x64xf32>
   return %y, %b : tensor<4xf32>, tensor<64x64xf32>
 }
+"""
+_SQUARE = "tensor<8x8xf32>"
+_LAYER = f"""
+  %m{{0}} = linalg.matmul ins(%x{{0}}, %w : {_SQUARE}, {_SQUARE}) outs(%zero : {_SQUARE}) -> {_SQUARE}
+  %x{{1}} = math.{{2}} %m{{0}} : {_SQUARE}"""
+LAYERS = f"""
+func.func @net(%x0: {_SQUARE}) -> {_SQUARE} {{
+  %zero = arith.constant dense<0.0> : {_SQUARE}
+  %w = arith.constant dense<"0x{"0000803E0000003E" * 32}"> : {_SQUARE}
+  {"".join(_LAYER.format(n, n + 1, name) for n, name in enumerate(("tanh", "exp", "sqrt")))}
+  return %x3 : {_SQUARE}
+}}
 """
 _NET = {"id": "net", "source": "net.mlir", "inputs": ["4xf32=1", {"random": "64x64xf32"}]}
 _VARIANTS = {
@@ -44,6 +60,19 @@ def make_runs():
     tiles = "32x32_8,32x32_8_v8x16,512x512_8"
     iree_ci("profile", "matmul", *sizes, "--tile-config", tiles, "--samples", 2, "--out", "sweep")
     iree_ci("report", "head", "amd", "sweep", "--out", "merged")
+
+
+def make_upgrade():
+    """Compare with a run that is relabelled as of IREE 3.1. Edits stand for what changed since."""
+    write("root.mlir", DOUBLE)
+    write("split.mlir", DOUBLE)
+    suite(*(RIGHT | {"id": name, "source": f"{name}.mlir"} for name in ("root", "split")), RIGHT)
+    before = read_results(iree_ci("run", "suite.yaml", "--out", "before").out)
+    tools = replace(before.run.toolchain, compiler="3.1.0rc20250107", wheel="3.1.0")
+    write_results(replace(before, run=replace(before.run, toolchain=tools)), Path("before"))
+    write("root.mlir", DOUBLE.replace("addf", "subf"))
+    write("split.mlir", SPLIT)
+    return iree_ci("run", "suite.yaml", "--baseline", "before", "--out", "after")
 
 
 def make_history():

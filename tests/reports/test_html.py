@@ -1,6 +1,7 @@
 """report.html, in a real browser, on the results of real runs."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -8,14 +9,20 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
+from ci_tools.model.changes import Upgrade
+from ci_tools.model.diagnosis import FuzzCause, FuzzRun
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import Sample, Timing
 from ci_tools.model.results_file import read_results
 from ci_tools.regression.slowdown import paired
 from ci_tools.reports.html import page as data
 from ci_tools.reports.html.page import render_html
-from tests.reports.real_runs import make_history, make_runs
-from tests.support.rendered import HOSTILE
+from ci_tools.reports.summary import render_summary
+from tests.reports.real_runs import LAYERS, make_history, make_runs, make_upgrade
+from tests.support import faults
+from tests.support.cli import iree_ci, write
+from tests.support.programs import CASES, RIGHT, suite
+from tests.support.rendered import HOSTILE, assert_inert
 from tests.support.sample_results import hostile
 
 pytestmark = pytest.mark.slow
@@ -238,8 +245,112 @@ def test_hostile_text_stays_text(show):
     expect(page.locator(".detail")).to_have_count(len(HOSTILE))
     for view in page.locator("nav a").all_inner_texts():
         expect(go_to(page, view)).to_contain_text("EVIL<script>")
-        assert page.locator("script, img, a:not([href^='#'])").count() == 2
+        assert page.locator("script, img").count() == 2
+        links = page.locator("a").evaluate_all("all => all.map((link) => link.href)")
+        assert all(link.startswith(Path.cwd().as_uri()) for link in links)
     assert page.evaluate("window.hacked") is None
+
+
+def test_hostile_versions_and_causes_stay_text(show):
+    results = hostile()
+    bases = tuple(
+        replace(it, upgrade=Upgrade(it.sku, "2", (it.sku, "2"))) for it in results.baselines
+    )
+    fuzz = FuzzRun(9, causes=tuple(FuzzCause(it[::2], 1, True, it) for it in HOSTILE))
+    results = replace(results, baselines=bases, run=replace(results.run, fuzz=fuzz))
+    page = show(results)
+    expect(page.locator("h2")).to_contain_text("EVIL<script>")
+    assert page.locator("script, img").count() == 2
+    assert_inert(render_summary(results))
+
+
+def test_the_printed_triage_puts_the_culprit_and_its_ir_on_the_page_of_the_run(show):
+    write("net.mlir", (CASES / "strided_reader.mlir").read_text())
+    case = {"id": "net", "source": "net.mlir", "inputs": ["3x2xf32=1 2 3 4 5 6", "2xf32=10"]}
+    done = iree_ci("run", suite(case, RIGHT), "--out", "results")
+    triage = shlex.split(re.search("iree-ci (triage .*)", done.stdout)[1])
+    assert f"Page: {done.out}/report.html" in iree_ci(*triage, "--budget", 0).stdout
+
+    guilty = "FuseMultiUseElementwiseProducerPass"
+    assert guilty in iree_ci("comment", "results", "--dry-run").stdout
+    page = show(done.out)
+    expect(page.locator(".entry").first).to_contain_text(f"in {guilty}. The first layer")
+    page.get_by_role("link", name="See the IR before and after, and the error").click()
+    expect(page.locator(".detail h3").first).to_have_text(f"The culprit: {guilty}")
+    fused = ":2 = linalg.generic"
+    expect(page.get_by_label("Before")).not_to_contain_text(fused)
+    expect(page.get_by_label("After")).to_contain_text(fused)
+    expect(page.locator(".ir [data-kind=good]").first).to_contain_text(fused)
+    expect(page.locator(".layers .regressed")).to_contain_text("undefined values")
+    assert (done.out / page.get_by_role("link", name="issue.md").get_attribute("href")).is_file()
+
+    suite(case | {"inputs": ["3x2xf32=7", "2xf32=10"]})
+    before = (done.out / "results.json").read_bytes()
+    assert "was not added to the results" in iree_ci(*triage, "--budget", 0).text
+    assert (done.out / "results.json").read_bytes() == before
+
+
+@pytest.mark.exhaustive
+def test_a_triage_has_a_page_that_draws_the_error_and_holds_no_weights(show, monkeypatch):
+    write("net.mlir", LAYERS)
+    tools = faults.corrupting_toolchain("tools", "math.exp ", "math.exp ", "math.exp2 ")
+    case = suite({"id": "net", "source": "net.mlir", "inputs": ["8x8xf32=0.5"]})
+    triage = ("triage", case, "--toolchain", tools, "--budget", 0, "--out", "bug")
+    assert iree_ci(*triage).code == 1
+    page = show(Path("bug"))
+    *right, later, wrong = page.locator(".layers circle").all_text_contents()
+    errors = [float(re.search(r"error of (.*)|$", tip)[1] or 0) for tip in (*right, wrong, later)]
+    assert "dispatch_1" in wrong and len(errors) == 3 and errors[0] < 1e-6 < 0.01 < min(errors[1:])
+    expect(page.get_by_label("Reproducer")).to_contain_text("math.exp")
+    assert "0x0000803E0000" not in Path("bug/report.html").read_text()
+
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    iree_ci(*triage)
+    expect(show(Path("bug")).locator(".detail")).to_contain_text("The culprit: executable-targets")
+    assert "math.exp" not in Path("bug/report.html").read_text()
+
+
+def test_a_fuzz_run_has_an_entry_for_each_cause_and_names_those_that_are_known(show):
+    fuzz = ("fuzz", "--sku", "cpu", "--seed=3", "--count=2", "--out", "found")
+    iree_ci(*fuzz, "--known", write("known.yaml", "known: [{id: wrong-stream}]"))
+    page = show(Path("found"))
+    expect(page.locator("h1")).to_have_text("No new cause: 2 programs, 1 cause (0 new)")
+    expect(page.locator(".entry")).to_have_text(
+        "fuzz/wrong-stream was found in 1 of 2 programs: wrong values from stream (known)"
+    )
+
+
+def test_an_upgrade_is_one_table_in_the_terminal_the_comment_and_the_page(show):
+    done = make_upgrade()
+    comment, page = iree_ci("comment", done.out, "--dry-run").stdout, show(done.out)
+    rows = page.locator(".case-row").all_inner_texts()
+    expected = (
+        r"pass → fail.*0% → [\d,]+x.*wrong results",
+        r"pass → regressed.*1 → 2.*dispatch_\d.*calls 0 → 1",
+    )
+    for text in (done.stdout, comment, page.locator("main").inner_text()):
+        assert "IREE 3.1.0 → 3." in text and "2 of 3 cases changed" in text
+        assert re.findall(r"bisect \S+ --only (\S+) .*--good 3.1.0 --bad \S+(.*)", text) == [
+            ("demo/root", ""),
+            ("demo/split", " --metric dispatch_count"),
+        ]
+    table = [line for line in comment.splitlines() if line.startswith("| `demo/")]
+    for shown in (rows, table):
+        assert len(shown) == 3
+        for row, pattern in zip(shown, expected, strict=False):
+            assert re.search(pattern, " ".join(row.split()))
+
+
+@pytest.mark.network
+@pytest.mark.exhaustive
+def test_a_real_upgrade_shows_what_broke_and_what_was_fixed(show):
+    cases = ("run", "miscompiles", "-k", "strided or gather")
+    iree_ci(*cases, "--toolchain", "3.10.0", "--out", "old")
+    page = show(iree_ci(*cases, "--baseline", "old").out)
+    expect(page.locator(".case-row")).to_have_text(
+        [re.compile("xpass → xfail.*0% → NaN.*2 → 1"), re.compile("fail → pass.*4,000x → 0%")]
+    )
+    expect(page.locator(".command pre")).to_contain_text("second-use --sku cpu --good 3.10.0 --bad")
 
 
 def test_the_theme_follows_the_system_and_the_button_outlasts_a_reload(show, runs):

@@ -170,7 +170,7 @@ def test_the_triage_command_keeps_just_the_options_that_triage_has():
     recorded = {f"--{name.replace('_', '-')}" for name in RunOptions.__struct_fields__}
     recorded -= {"--jobs", "--preset", "--settings"}  # no repro command has these
     failed = case("a", "fail", cause="mismatch", repro=f"iree-ci run {' '.join(recorded)}")
-    reader = Reader(results_of(failed), is_on_this_machine=True)
+    reader = Reader(results_of(failed), None, is_on_this_machine=True)
     triage = reader.steps(*failure_groups([failed]))[-1].command
     assert set(triage.split()[2:]) == recorded & offered
 

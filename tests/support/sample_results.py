@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineRecord, Change, LevelShift, PastRun, Series
+from ci_tools.model.diagnosis import Diagnosis, LayerError, LayerErrors
 from ci_tools.model.results import (
     Carried,
     CarriedCase,
@@ -136,6 +137,7 @@ def hostile():
     def poisoned(text):
         change = Change(text, "notice", 1, 2, text)
         series = Series(text, (0, 0), (1, 2), (LevelShift(1, 1, 2),))
+        errors = LayerErrors("pass", (LayerError(text, 1, is_first=True),))
         details = {"profile.operation": text, "profile.configuration": text}
         return case(
             text,
@@ -148,6 +150,7 @@ def hostile():
             comparisons=(Comparison(0, False, text, text, worst=(Element((0,), text, text),)),),
             versus=Versus(changes=(change,), stopped_matchers=(text,), history=(series,)),
             case=Case(text, (), details=details),
+            triage=Diagnosis((text,), (text,), text, errors, *[text] * 5, (text,)),
         )
 
     return Results(

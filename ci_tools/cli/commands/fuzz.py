@@ -81,6 +81,7 @@ def command(
     from ci_tools.debug.fuzz.search import Fuzzer, Settings, palette_like
     from ci_tools.reports.folder import hold_folder
     from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.reports.wording import fuzz_tally
     from ci_tools.suites.generators.fuzz.cases import USUAL
     from ci_tools.util import cancel
     from ci_tools.util.secrets import scrub
@@ -97,7 +98,7 @@ def command(
             nonlocal said_at
             if time.monotonic() - said_at >= _LINE_EVERY_SECONDS:
                 said_at = time.monotonic()
-                say(f"{_tally(record)}, {seconds_left:.0f} s left")
+                say(f"{fuzz_tally([record.summary()])}, {seconds_left:.0f} s left")
 
         # With a warm cache, a budget would reach programs that the known run never tried.
         repeated = [
@@ -122,7 +123,7 @@ def command(
         results, record = fuzzer.run(), fuzzer.record
         with cancel.deferred():
             folder.finish(results)
-        say(f"\n{_tally(record)}")
+        say(f"\n{fuzz_tally([record.summary()])}")
         for finding in record.findings:
             news = "known" if finding.known else "NEW"
             say(f"\n{news} {finding.id}, in {finding.count:,} of them\n  {finding.summary}")
@@ -133,15 +134,3 @@ def command(
     if record.interrupted:
         return ExitCode.INTERRUPTED
     return ExitCode.OK if all(finding.known for finding in record.findings) else ExitCode.FAILED
-
-
-def _tally(record: Record) -> str:
-    from ci_tools.util.text import counted
-
-    new = sum(not finding.known for finding in record.findings)
-    text = counted(record.programs, "program")
-    if record.unjudged:
-        text += f" ({record.unjudged:,} with no verdict)"
-    if record.wrong_on_base:
-        text += f", {record.wrong_on_base:,} wrong on the base too"
-    return f"{text}, {counted(len(record.findings), 'cause')} ({new} new)"

@@ -166,11 +166,11 @@ def triage(name: str, plan: Path, part: Path, minutes: float) -> None:
     """
     from ci_tools.cli.commands.triage import triage_case
     from ci_tools.github.job_steps import request_to_triage
-    from ci_tools.github.pull_request import FOLDER
+    from ci_tools.model.results_file import TRIAGES
 
     # The exit code is 0 whatever is found, since the run has given the verdict.
     if request := request_to_triage(name, plan, part):
-        triage_case(request, part / FOLDER / name, None, (), minutes * 60 * _SHARE_FOR_TRIAGE)
+        triage_case(request, part / TRIAGES / name, None, (), minutes * 60 * _SHARE_FOR_TRIAGE)
 
 
 @command.command()

@@ -80,17 +80,23 @@ def triage_case(
 ) -> int:
     started = time.monotonic()  # the budget covers the imports too
     from ci_tools.debug.triage.issue import closing_lines
+    from ci_tools.debug.triage.page import write_pages
     from ci_tools.debug.triage.trusted import Trust
     from ci_tools.debug.triage.workflow import Settings, triage
     from ci_tools.reports.terminal import open_request, print_json
+    from ci_tools.util import cancel
 
     with open_request(request) as (config, terminal):
         trust = Trust(trusted_toolchain, trusted_flag)
         seconds = _DEFAULT_SECONDS if budget is None else budget
         settings = Settings(trust, seconds, out, terminal.say, started, is_brief=budget is None)
-        record = triage(request.one_case(config.target), config, settings)
+        record, verdict = triage(request.one_case(config.target), config, settings)
+        with cancel.deferred():
+            page = write_pages(record, verdict, request, config, out)
         report = out / ("issue.md" if record.reproducer else "triage.json")
         terminal.say("\n".join(["", *closing_lines(record), f"Report: {report}"]))
+        if page:
+            terminal.say(f"Page: {page}")
     if request.as_json:
         print_json(record)
     if record.stopped == "interrupted":

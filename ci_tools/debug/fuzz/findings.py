@@ -11,6 +11,7 @@ from msgspec import Struct
 from ci_tools.debug.triage.record import Reproducer
 from ci_tools.debug.triage.symptom import Kind
 from ci_tools.model.case import Case
+from ci_tools.model.diagnosis import FuzzCause, FuzzRun
 from ci_tools.run.config import Config
 from ci_tools.suites.generators.fuzz.cases import TIMEOUT_SECONDS
 from ci_tools.util.documents.decode import decode
@@ -22,6 +23,7 @@ from ci_tools.util.secrets import scrubbed
 
 RECORD, SUITE, KNOWN_FILE = "fuzz.json", "suite.yaml", "iree-ci-known.yaml"
 FORMAT = 1
+_SUITE_NAME = "fuzz"
 _HEADER = "# Causes that `iree-ci fuzz --known` does not fail for. `iree-ci accept` adds to them.\n"
 
 
@@ -37,6 +39,10 @@ class Finding(Struct, kw_only=True):
     program: str  # the id of the one that stands for them
     issue: str | None = None  # the path of its report, once triage has written one
 
+    @property
+    def case_id(self) -> str:
+        return f"{_SUITE_NAME}/{self.id}"
+
 
 class Record(Struct, kw_only=True):
     """All that fuzz.json holds."""
@@ -50,6 +56,12 @@ class Record(Struct, kw_only=True):
     wrong_on_base: int = 0  # those that fail with --base-toolchain too
     findings: list[Finding] = []
     interrupted: bool = False
+
+    def summary(self) -> FuzzRun:
+        causes = (
+            FuzzCause(one.case_id, one.count, one.known, one.summary) for one in self.findings
+        )
+        return FuzzRun(self.programs, self.unjudged, self.wrong_on_base, tuple(causes))
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / RECORD, msgspec.json.format(msgspec.json.encode(scrubbed(self))))
@@ -122,7 +134,7 @@ def _write_suite(finding: Finding, config: Config, source: str, inputs: Sequence
         case["flags"] = flags
     release = config.toolchain.record().release or "of unknown version"
     description = f"Found on {config.target.sku} with IREE {release}, in {finding.program}."
-    suite = {"name": "fuzz", "description": description, "cases": [case]}
+    suite = {"name": _SUITE_NAME, "description": description, "cases": [case]}
     write_atomically(Path(finding.suite), _as_yaml(suite))
 
 

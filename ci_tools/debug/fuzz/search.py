@@ -24,10 +24,12 @@ from ci_tools.debug.fuzz.findings import (
 )
 from ci_tools.debug.triage import workflow
 from ci_tools.debug.triage.folder import ISSUE
+from ci_tools.debug.triage.page import diagnosis_of
 from ci_tools.debug.triage.symptom import Kind
 from ci_tools.debug.triage.trusted import Trust
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Case, GeneratedFile, LocalFile, Module
+from ci_tools.model.diagnosis import Diagnosis
 from ci_tools.model.options import Selection
 from ci_tools.model.results import GREEN, WORTH_TRIAGE, CaseResult, Results
 from ci_tools.run.build import import_source, untuned_job
@@ -93,6 +95,7 @@ class Fuzzer:
             self._base = self._config.varied(toolchain=settings.base_toolchain)
             self._base.toolchain.record()  # a mistake in it must not wait for the first failure
         self._examples: dict[str, Case] = {}  # the shortest program of each new cause
+        self._diagnoses: dict[str, Diagnosis] = {}  # by the id of the finding's case
         self._told: set[str] = set()
         self.record = Record(seed=settings.seed, sku=config.target.sku)
 
@@ -111,7 +114,11 @@ class Fuzzer:
         finally:
             with cancel.deferred():
                 self.record.save(self._settings.out)
-        return self._run_suites(self._new_findings())
+        results = self._run_suites(self._new_findings())
+        cases = tuple(replace(case, triage=self._diagnoses.get(case.id)) for case in results.cases)
+        seconds = round(time.monotonic() - self._started, 3)
+        run = replace(results.run, fuzz=self.record.summary(), seconds=seconds)
+        return replace(results, run=run, cases=cases)
 
     def _clear(self) -> None:
         """Remove what an earlier run found, which must not pass for this one's, unless known."""
@@ -229,12 +236,13 @@ class Fuzzer:
         self._settings.say(f"reducing {finding.id}")
         budget = min(share, _MOST_SECONDS_TO_REDUCE)
         try:
-            found = workflow.triage(
+            found, _ = workflow.triage(
                 case, config, workflow.Settings(Trust(), budget, folder, lambda _: None)
             )
         except (InfrastructureError, ToolError) as error:
             self._notice(f"{finding.id} could not be reduced: {error}")
             return
+        self._diagnoses[finding.case_id] = diagnosis_of(found, folder, self._settings.out)
         if found.reproducer:
             finding.issue, finding.kind = str(folder / ISSUE), found.kind or finding.kind
         cancel.check()

@@ -16,6 +16,7 @@ from ci_tools.debug.triage.symptom import RightOutputs
 from ci_tools.debug.triage.trusted import NO_VALUE, Evaluation, in_own_type
 from ci_tools.judge.checking import check_dispatch
 from ci_tools.judge.compare import relative_distance
+from ci_tools.judge.divergence import Divergence, dispatch_errors, summary_of
 from ci_tools.judge.precision import OWN_TYPES, WIDE, Precision
 from ci_tools.judge.values import UndefinedBehaviourError
 from ci_tools.mlir import probes
@@ -23,7 +24,7 @@ from ci_tools.mlir.dispatch_programs import FROM_FLOW, program_alone
 from ci_tools.mlir.dispatches import Dispatch, find_dispatches, standalone
 from ci_tools.mlir.host import Launch
 from ci_tools.mlir.inventory import distinct_dispatches
-from ci_tools.mlir.parse import Module
+from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.passes import Pass
 from ci_tools.mlir.program import FUNCTION
 from ci_tools.mlir.syntax import UnreadableError
@@ -96,6 +97,19 @@ class CulpritSearch:
             self.notes[:] = [f"The evaluator cannot follow all of the compile: {error}"]
             return None
         return bool(self.right.difference([*map(in_own_type, outputs)], self.candidate.focus))
+
+    def on_the_device(self, wrong: Dispatch) -> Divergence:
+        """Follow the error from each dispatch to the next, as the device computes them."""
+        module = self.side.module_at("flow", self.candidate.source)
+        sites = find_dispatches(module, self.candidate.sequence[-1].function)
+        operations = [Operation(site.name).placed(site.places) for site in sites]
+        seen = (
+            summary_of(operations[one.dispatch.site.index], result.array)
+            for one in self._watch(module, [site for site in sites if site.is_observable])
+            for result in one.results
+        )
+        errors = dispatch_errors(self.evaluation.run, module, seen)
+        return Divergence(errors, operations[wrong.index])
 
     def _is_wrong_at(self, phase: str, precision: Precision = WIDE) -> bool | None:
         try:

@@ -88,6 +88,7 @@ class Investigation:
         self._show_without_worker()
         self._blame()
         self._vary_whole()
+        locator.follow_on_the_device()
         return None if in_time else "out-of-time"
 
     @property

@@ -23,6 +23,8 @@ _STOPPED = {
 }
 _WITHOUT_REPRODUCER = {
     "does-not-fail": "does not fail, so there is nothing to reproduce",
+    "reduced": "fails",  # and a note says why its reproducer is withheld
+    "whole-program": "fails",
     "not-triaged": "fails, but cannot be triaged",
     "no-trusted-side": "fails, and nothing shows that the compiler is at fault. Suspect its"
     " expected values or its tolerance",
@@ -86,19 +88,28 @@ def issue_text(record: Triage, source: str) -> str:
 
 
 def closing_lines(record: Triage) -> list[str]:
-    if not (repro := record.reproducer):
+    lines = [*plain_findings(record), *plain_ruled_out(record)]
+    if repro := record.reproducer:
+        size = f", {repro.lines:,} lines" if repro.lines else ""
+        title = f"{_title(record)}: {repro.file}{size}"
+    else:
         title = f"{record.id} {_WITHOUT_REPRODUCER[record.status]}."
         if record.culprit:
             title = f"{record.id} fails, and has no reproducer but the case itself."
         if record.stopped and not record.kind:
             title = f"The triage of {record.id} stopped before it had the failure in hand."
-        lines = [*filter(None, [record.reason]), *_findings(record), *record.notes]
-    else:
-        size = f", {repro.lines:,} lines" if repro.lines else ""
-        title = f"{_title(record)}: {repro.file}{size}"
-        lines = [*_findings(record), *_classified(record.classification), *record.notes]
-        lines += [f"It disappears {cure}." for cure in record.disappears]
+        lines[:0] = filter(None, [record.reason])
     return [title.replace("`", ""), *(f"  {line}".replace("`", "") for line in lines)]
+
+
+def plain_findings(record: Triage) -> list[str]:
+    return [line.replace("`", "") for line in _findings(record)]
+
+
+def plain_ruled_out(record: Triage) -> list[str]:
+    cures = (f"It disappears {cure}." for cure in record.disappears)
+    lines = (*_classified(record.classification), *record.notes, *cures)
+    return [line.replace("`", "") for line in lines]
 
 
 def _title(record: Triage) -> str:

@@ -1,9 +1,12 @@
 """Says where a failure lies: in which phase and pass, which dispatch, and which layer."""
 
+import math
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from pathlib import PurePath
 
 from msgspec import structs
 
@@ -21,13 +24,20 @@ from ci_tools.debug.triage.record import (
 )
 from ci_tools.debug.triage.symptom import Symptom
 from ci_tools.debug.triage.trusted import NO_VALUE, Evaluation, in_own_type
-from ci_tools.judge.divergence import first_changed, first_imprecise
+from ci_tools.judge.divergence import (
+    Divergence,
+    across_pass,
+    error_between,
+    in_own_types,
+    summary_of,
+)
 from ci_tools.mlir import origins
 from ci_tools.mlir.dispatches import Dispatch, find_dispatches
 from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.passes import changed_operations
 from ci_tools.mlir.program import FUNCTION
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.model.diagnosis import Compared, LayerError, LayerErrors
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.onnx_import import nodes_of
@@ -35,6 +45,7 @@ from ci_tools.toolchain.pass_log import IMPORT, STREAM
 from ci_tools.util.errors import InfrastructureError
 
 _MOST_NODES = 8
+_MOST_LAYERS = 500  # of a longer program, each stretch is shown by its worst
 
 Start = tuple[Oracle, Trial]  # a failing program to reduce, and what judges it
 
@@ -108,28 +119,71 @@ class Locator:
         elif not record.layer:
             self._name_nodes(places)
 
+    def follow_on_the_device(self) -> None:
+        """Record each dispatch's error, if one is wrong. It costs another run and evaluation."""
+        if wrong := self._search.dispatch:
+            with suppress(ToolError, *NO_VALUE):
+                self._record_errors("device", self._search.on_the_device(wrong.site))
+
     def _follow_up(self) -> Start | None:
         search, culprit = self._search, self.oracle.culprit
         if search.guilty:
             self.show_change(self._call)
             modules = (search.guilty.before, search.guilty.after)
-            if operation := first_changed(search.evaluation.run, *modules):
+            self._record_errors("pass", found := across_pass(search.evaluation.run, *modules))
+            if operation := found.first:
                 self._name_layer(operation.places, operation)
                 self.oracle = replace(self.oracle, suspects=operation.places)
         elif search.is_imprecise:
             imported = self._side.module_at(IMPORT, search.candidate.source)
-            if found := first_imprecise(search.evaluation.run, imported):
-                self._findings.update(precision=found[1])
-                self._name_layer(found[0].places, found[0])
+            self._record_errors("types", found := in_own_types(search.evaluation.run, imported))
+            if found.first:
+                self._findings.update(precision=found.effect)
+                self._name_layer(found.first.places, found.first)
         elif culprit == Culprit(STREAM):
             written = self._side.written_by(self._call.candidate)
             self.oracle = replace(self.oracle, most_written=len(written or ()))
         elif search.dispatch:
             return self._extract(search.dispatch)
-        elif culprit == Culprit(IMPORT) and (wrong := _first_misimported(self.oracle, self._call)):
-            self._name_layer(wrong[0].places, wrong[0])
-            return self.oracle, wrong[1]
+        elif culprit == Culprit(IMPORT):
+            found, alone = _across_import(self.oracle, self._call)
+            self._record_errors("import", found)
+            if found.first and alone:
+                self._name_layer(found.first.places, found.first)
+                return self.oracle, alone
         return None
+
+    def _record_errors(self, compared: Compared, found: Divergence) -> None:
+        def badness(entry: tuple[Operation, float | None]) -> tuple[bool, float]:
+            return entry[0] is found.first, math.inf if entry[1] is None else entry[1]
+
+        if not (errors := found.errors):
+            return
+        step = math.ceil(len(errors) / _MOST_LAYERS)
+        shown = (max(errors[at : at + step], key=badness) for at in range(0, len(errors), step))
+        layers = tuple(
+            LayerError(self._label(operation), error, operation is found.first)
+            for operation, error in shown
+        )
+        self._findings.update(layer_errors=LayerErrors(compared, layers))
+
+    def _label(self, operation: Operation) -> str:
+        """Name an operation by what the model's author would know it as."""
+        nodes = origins.nodes_at(operation.places, self._nodes)
+        if own := (nodes[0] if nodes else origins.exported_name(operation)):
+            return own
+        if not (place := operation.location):
+            return operation.name
+        file = self._side.whole.path if place.file == self._side.job.source_name else place.file
+        return f"{operation.name} at {PurePath(file).name}:{place.line}"
+
+    @cached_property
+    def _nodes(self) -> dict[int, str]:
+        side, module = self._side, self._side.plan.modules[0].module
+        if not is_onnx(module):
+            return {}
+        listed = nodes_of(side.plan.config.resolve(module.source), side.plan.config.cache)
+        return origins.nodes_by_line(side.whole.path, listed)
 
     def _extract(self, wrong: WrongDispatch) -> Start | None:
         self._name_layer(self._found(wrong.site, "replay", fails_alone=wrong.fails_alone))
@@ -153,10 +207,7 @@ class Locator:
             self._findings.update(layer=layer)
 
     def _name_nodes(self, places: frozenset[str]) -> list[str]:
-        side, module, nodes = self._side, self._side.plan.modules[0].module, []
-        if places and is_onnx(module):
-            listed = nodes_of(side.plan.config.resolve(module.source), side.plan.config.cache)
-            nodes = origins.nodes_at(places, side.whole.path, listed)
+        if nodes := origins.nodes_at(places, self._nodes) if places else []:
             self._findings.update(onnx_nodes=tuple(nodes[:_MOST_NODES]))
         return nodes
 
@@ -184,7 +235,7 @@ class Locator:
         return places
 
 
-def _first_misimported(oracle: Oracle, call: Trial) -> tuple[Operation, Trial] | None:
+def _across_import(oracle: Oracle, call: Trial) -> tuple[Divergence, Trial | None]:
     """Find the first operation of the source on which the import and the trusted side disagree.
 
     The trial is of that operation alone, on the frontend's values.
@@ -199,6 +250,11 @@ def _first_misimported(oracle: Oracle, call: Trial) -> tuple[Operation, Trial] |
     right, evaluation = oracle.trusted.right(candidate), Evaluation(side, candidate)
     outputs = evaluation.outputs(side.module_at("input", candidate.source))
     given |= dict(zip(owners, right.tensors, strict=False))
+    errors = [
+        (operation, error_between(*(summary_of(operation, tensor.array) for tensor in pair)))
+        for operation, *pair in zip(owners.values(), right.tensors, outputs, strict=False)
+        if pair[0].array.size == pair[1].array.size
+    ]
     for output, operation in enumerate(owners.values()):
         # Rounding can flip a quantised value anywhere, so an operation must be wrong alone too.
         if right.selected([output]).difference([in_own_type(outputs[output])]):
@@ -208,8 +264,8 @@ def _first_misimported(oracle: Oracle, call: Trial) -> tuple[Operation, Trial] |
                 oracle.candidate(alone, [*map(given.__getitem__, alone.arguments)])
             )
             if trial.fails:
-                return operation, trial
-    return None
+                return Divergence(errors, operation), trial
+    return Divergence(errors), None
 
 
 def _layer_at(side: Builder, places: frozenset[str], known: Operation | None) -> Layer | None:

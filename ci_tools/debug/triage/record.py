@@ -8,7 +8,8 @@ from msgspec import field, structs
 
 from ci_tools.debug.triage.symptom import Kind
 from ci_tools.model.case import Frozen
-from ci_tools.model.results import Comparison, ToolchainRecord
+from ci_tools.model.diagnosis import LayerErrors
+from ci_tools.model.results import CaseResult, Comparison, ToolchainRecord
 
 FORMAT = 1
 
@@ -139,6 +140,7 @@ class Triage(Frozen, frozen=True, omit_defaults=False, kw_only=True):
     change: PassChange | None = None
     layer: Layer | None = None  # the first that goes wrong
     precision: str | None = None  # how that layer outgrows its types, where no pass is at fault
+    layer_errors: LayerErrors | None = None
 
 
 class Findings:
@@ -146,6 +148,7 @@ class Findings:
 
     def __init__(self, record: Triage, say: Callable[[str], None], deadline: float) -> None:
         self.record = record
+        self.verdict: CaseResult | None = None  # the case's own, as `run` would give it
         self.say = say
         self._deadline = deadline
         self._said_at = 0.0

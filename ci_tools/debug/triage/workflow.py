@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -51,7 +52,12 @@ class Settings:
     is_brief: bool = False  # whether the reduction may stop with much of the budget left
 
 
-def triage(case: Case, config: Config, settings: Settings) -> Triage:
+class Triaged(NamedTuple):
+    record: Triage
+    verdict: CaseResult | None  # the case's own, unless time ran out before there was one
+
+
+def triage(case: Case, config: Config, settings: Settings) -> Triaged:
     """Triage a case. The findings go into `settings.out` as they come, and on an interrupt."""
     started, plan, folder = settings.started, plan_case(case, config), Folder(settings.out, case)
     seconds = _WORKING_SHARE * settings.budget_seconds or math.inf
@@ -81,11 +87,11 @@ def triage(case: Case, config: Config, settings: Settings) -> Triage:
             findings.note(f"The triage could not go on: {error}")
             stopped = "unfinished"
         if investigation:
-            return investigation.save(stopped)
+            return Triaged(investigation.save(stopped), findings.verdict)
     if stopped:
         findings.update(status="not-triaged")
     findings.update(stopped=stopped, seconds=round(time.monotonic() - started, 1))
-    return folder.save(findings.record)
+    return Triaged(folder.save(findings.record), findings.verdict)
 
 
 def culprit_of(case: Case, config: Config) -> Culprit | None:
@@ -122,6 +128,7 @@ def _initial_failure(
         failing = structs.replace(findings.record.failing, spec=result.spec and result.spec.file)
         status = "not-triaged" if result.cause else "does-not-fail"
         findings.update(status=status, reason=result.reason, failing=failing)
+        findings.verdict = result
     if result.cause and (obstacle := _obstacle_to(result, state)):
         findings.note(obstacle)
         return state, None

@@ -5,6 +5,7 @@ import hashlib
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -17,9 +18,10 @@ from ci_tools.model.results import RED, WORST_FIRST, CaseResult, Results
 from ci_tools.reports.blind_spots import time_change
 from ci_tools.reports.causes import fails_on_the_base_too, failure_of
 from ci_tools.reports.next_steps import Reader
-from ci_tools.reports.overview import Entry, facts_of, overview_of
+from ci_tools.reports.overview import Entry, Overview, facts_of, overview_of
 from ci_tools.reports.specs import spec_uses
 from ci_tools.reports.tables import variant_tables
+from ci_tools.reports.upgrade import TITLES, Cell, UpgradeRow
 from ci_tools.reports.wording import (
     NEWS,
     carried_phrase,
@@ -39,7 +41,7 @@ _NOTE_CHARACTERS = 1000  # the filter searches these
 _AS_ON_THE_BASE = "as on the base"
 _DETAIL_FIELDS = (
     "repro", "commands", "warnings", "log", "location", "device", "cached", "comparisons",
-    "goldens", "kernels", "spec", "versus", "dispatch_checks",
+    "goldens", "kernels", "spec", "versus", "dispatch_checks", "triage",
 )  # fmt: skip
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
@@ -49,6 +51,7 @@ _SCRIPTS = (
     "charts.js",
     "heat_map.js",
     "dispatches.js",
+    "triage.js",
     "detail.js",
     "overview.js",
     "cases.js",
@@ -78,6 +81,7 @@ class _Row(msgspec.Struct, omit_defaults=True):
     delta: float | None = None  # of time, as a share
     verdict: str | None = None  # on that delta
     tags: list[str] = []
+    upgrade: tuple[str, str, Sequence[Cell]] | None = None  # its verdict, tone and figures
 
 
 def render_html(results: Results) -> Iterator[bytes]:
@@ -100,12 +104,15 @@ def render_html(results: Results) -> Iterator[bytes]:
 
 def page_data(results: Results) -> dict[str, Any]:
     """Return all that the page shows. Cases are referred to by their place in `rows`."""
-    reader, cases = Reader(results), worst_first(results.cases)
+    reader = Reader(results)
+    overview = overview_of(reader)
+    upgraded = overview.upgrade.rows if overview.upgrade else ()
+    cases = [row.case for row in upgraded] or worst_first(results.cases)
     places = {(case.label, case.id): place for place, case in enumerate(cases)}
     skus = {part.run.label: part.cases for part in results.by_sku()}
     kernels = [(place, kernel) for place, case in enumerate(cases) for kernel in case.kernels]
     return {
-        "overview": _overview(reader, places),
+        "overview": _overview(overview, places),
         "outcomes": WORST_FIRST,
         "tags": (*NEWS, _AS_ON_THE_BASE, "fallback spec", "warning"),
         "run": results.run,
@@ -116,7 +123,7 @@ def page_data(results: Results) -> dict[str, Any]:
             {"label": carried_phrase(old), "tally": tally(old.cases), **msgspec.structs.asdict(old)}
             for old in results.carried
         ],
-        "rows": (_row(case, results.run.label) for case in cases),
+        "rows": (_row(*pair, results.run.label) for pair in zip_longest(cases, upgraded)),
         "details": _within_room(_detail(case, reader) for case in cases),
         "kernelCount": len(kernels),
         "kernels": heapq.nlargest(
@@ -131,17 +138,19 @@ def page_data(results: Results) -> dict[str, Any]:
     }
 
 
-def _overview(reader: Reader, places: _Places) -> dict[str, Any]:
+def _overview(overview: Overview, places: _Places) -> dict[str, Any]:
     def encoded(entry: Entry) -> dict[str, Any]:
         rows = [places.get((member.sku, member.id)) for member in entry.members]
         return vars(entry) | {
             "members": entry.members[:_NAMED_CASES],
             "rows": rows,  # null for a case that was removed
-            "example": entry.example and places[entry.example.label, entry.example.id],
+            "triaged": [places[member.sku, member.id] for member in entry.triaged],
+            "example": None,  # its row has all of it
         }
 
-    overview = overview_of(reader)
+    upgrade = overview.upgrade
     return vars(overview) | {
+        "upgrade": upgrade and upgrade._asdict() | {"rows": None, "titles": TITLES},
         "failures": list(map(encoded, overview.failures)),
         "remarks": [encoded(entry) for entries in overview.remarks.values() for entry in entries],
     }
@@ -159,7 +168,7 @@ def _sku(sku: str, cases: Sequence[CaseResult], places: _Places) -> dict[str, An
     return {"sku": sku, "counts": Counter(case.outcome for case in cases), "specs": specs}
 
 
-def _row(case: CaseResult, run_sku: str) -> _Row:
+def _row(case: CaseResult, upgraded: UpgradeRow | None, run_sku: str) -> _Row:
     title, notes = "", [*(change.summary for change in changes_of(case)), *case.warnings]
     tags = news_of(case)
     if case.outcome in RED:
@@ -175,6 +184,8 @@ def _row(case: CaseResult, run_sku: str) -> _Row:
         tags.append("fallback spec")
     if case.warnings:
         tags.append("warning")
+    if upgraded:
+        title, notes = "", list(upgraded.notes)
     change = time_change(case)
     return _Row(
         case.id,
@@ -193,6 +204,7 @@ def _row(case: CaseResult, run_sku: str) -> _Row:
         change.share if change else None,
         change.verdict if change else None,
         tags,
+        upgraded and (upgraded.verdict, upgraded.tone, upgraded.cells),
     )
 
 

@@ -21,7 +21,7 @@ function caseColumns() {
     h(
       "div.note",
       { title: row.note },
-      tagsOf(row).map((tag) => [badge(tag), " "]),
+      !row.upgrade && tagsOf(row).map((tag) => [badge(tag), " "]),
       row.title && h("strong", row.title, row.note && ": "),
       row.note,
     );
@@ -30,11 +30,11 @@ function caseColumns() {
     " ",
     bar(share, share > 1 ? row.outcome : "best"),
   ];
-  return present([
+  const names = [
     textColumn(
       "Outcome",
       (row) => report.outcomes.indexOf(row.outcome),
-      (row) => badge(row.outcome),
+      (row) => (row.upgrade ? badge(row.upgrade[1], row.upgrade[0]) : badge(row.outcome)),
     ),
     textColumn(
       "Case",
@@ -42,7 +42,12 @@ function caseColumns() {
       (row) => h("button.case.name", breakable(row.id)),
     ),
     skuColumn((row) => row),
-    textColumn("Notes", (row) => row.title ?? row.note, note),
+  ];
+  const notes = textColumn("Notes", (row) => row.title ?? row.note, note);
+  if (overview.upgrade) return present([names, overview.upgrade.titles.map(upgradeColumn), notes]);
+  return present([
+    names,
+    notes,
     rows.some((row) => row.judge || row.used != null) && {
       title: "Tolerance used",
       number: true,
@@ -65,6 +70,18 @@ function caseColumns() {
       (seconds) => `${seconds.toFixed(1)} s`,
     ),
   ]);
+}
+
+// A metric under both versions of IREE. It sorts by how much it has changed.
+function upgradeColumn(title, place) {
+  const cell = (row) => {
+    const [text, verdict] = row.upgrade[2][place];
+    const parts = text.split(/ (?=[→(])/).map((part) => [h("span.unbroken", part), " "]);
+    return (
+      text && h(verdict ? "strong.delta.sides" : "span.sides", { "data-kind": verdict }, parts)
+    );
+  };
+  return { title, number: true, value: (row) => row.upgrade[2][place][2], cell };
 }
 
 // `open` holds the rows whose detail shows, so that it survives sorting and filtering.
@@ -96,8 +113,9 @@ function casesTable(shown, open, { ontoggle, ...options } = {}) {
 
 function mentions(row, word) {
   if (report.outcomes.includes(word)) return row.outcome === word; // or "fail" would find xfail
-  const reason = report.details[row.index]?.reason;
+  const { reason, triage } = report.details[row.index] ?? {};
   const parts = [row.id, row.sku, row.stage, row.title, row.judge, tagsOf(row), row.note, reason];
+  parts.push(triage?.culprit);
   return (row.text ??= present(parts).join(" ").toLowerCase()).includes(word);
 }
 
@@ -135,7 +153,8 @@ function casesView(address) {
   const names = [...Object.keys(FILTERS), "sort"];
   const state = Object.fromEntries(names.map((name) => [name, address.get(name) ?? ""]));
   const linked = linkedCases(address);
-  const open = new Set(present(linked.map(({ row }) => row)));
+  const isTriage = rows.length === 1 && report.details[0]?.triage && !report.run.fuzz;
+  const open = new Set(isTriage ? rows : present(linked.map(({ row }) => row)));
   const save = (isStep) =>
     writeAddress("cases", [...Object.entries(state), ...[...open].flatMap(casePairs)], isStep);
   const table = casesTable([], open, {
@@ -163,7 +182,14 @@ function casesView(address) {
   }
   draw();
   const absent = linked.filter(({ row }) => !row).map(absentCase);
-  return [absent, overviewView(showCases), controls, table];
+  if (isTriage) return [absent, controls, table, overviewView(showCases)];
+  return [absent, overviewView(showCases), overview.upgrade && upgradeHeading(), controls, table];
+}
+
+function upgradeHeading() {
+  const { title, bisections } = overview.upgrade;
+  const lines = bisections.join("\n");
+  return [h("h2", title), lines && command(lines, "Find where each one broke")];
 }
 
 function filterControls(state, update) {

@@ -1,6 +1,7 @@
 // Everything about one case, drawn when its row is opened.
 
 const KERNELS_IN_VIEW = 10;
+const STAGE_LABELS = { fail: "failed at", xfail: "failed at", xpass: "expected to fail at" };
 
 function caseDetail(row) {
   const detail = report.details[row.index];
@@ -16,11 +17,12 @@ function caseDetail(row) {
     h("p.reason", badge(row.outcome, row.title ?? row.outcome), " ", detail.reason),
     factLines(detail.facts ?? []),
     detail.versus && factLines([["On the base", detail.versus.base_outcome ?? "no such case"]]),
+    detail.triage && triagePanels(detail.triage),
     detail.log && h("pre.log", { tabindex: 0, "aria-label": "Log" }, detail.log),
     (detail.warnings ?? []).map((warning) => callout("warning", warning)),
     stopped && callout("warning", `These matchers stopped firing: ${stopped.join(", ")}`),
     (detail.changes ?? []).map(([verdict, summary]) => h("p", badge(verdict), " ", summary)),
-    dispatchChanges(detail.versus?.dispatches),
+    dispatchChanges(detail.versus?.dispatches, row.verdict === "improved"),
     detail.kept?.map(keptTensor),
     detail.repro && command(detail.fromCheckout ?? detail.repro),
     h(
@@ -52,16 +54,22 @@ function caseDetail(row) {
 
 const callout = (kind, text) => h("p.callout", { "data-kind": kind }, text);
 
+// A link to a file beside the page. A path that could lead anywhere else stays text.
+function fileLink(path, text = path) {
+  const folders = path.split("/");
+  const isBeside = !report.parts.length && !folders.some((name) => ["", ".."].includes(name));
+  return isBeside
+    ? h("a", { href: folders.map(encodeURIComponent).join("/") }, text)
+    : h("code", path);
+}
+
 // Links to a tensor that the case gave, or names the run whose results hold it.
 function keptTensor({ type, path, run: id }) {
-  const folders = path.split("/");
-  const isInside = folders[0] === "kept-outputs" && !folders.includes("..");
-  const lead = h("span.muted", `The ${type} that it gave: `);
-  if (isInside && !report.parts.length)
-    return h("p", lead, h("a", { href: folders.map(encodeURIComponent).join("/") }, path));
   const run = report.parts.find((part) => part.id === id);
   const job = run ? `the run on ${runName(run)}, started ${moment(run.started)}` : "its own job";
-  return h("p", lead, h("code", path), isInside && `, in the results of ${job}`);
+  const isElsewhere = report.parts.length > 0 && path.startsWith("kept-outputs/");
+  const lead = h("span.muted", `The ${type} that it gave: `);
+  return h("p", lead, fileLink(path), isElsewhere && `, in the results of ${job}`);
 }
 
 function caseKernels(kernels) {
@@ -179,7 +187,7 @@ function measurements(row, detail) {
       .filter((result) => result.passed)
       .map((result) => [`result ${result.output}`, `${result.type} ${result.summary}`]),
     ["took", duration(row.seconds * 1000) + (detail.cached ? ", with modules from the cache" : "")],
-    [row.outcome === "xpass" ? "expected to fail at" : "last stage", row.stage],
+    [STAGE_LABELS[row.outcome] ?? "last stage", row.stage],
     ["device", detail.device],
     ["spec", detail.spec && !detail.spec.file && `untuned (${detail.spec.why})`],
     ["source", location && present([location.file, location.line]).join(":")],

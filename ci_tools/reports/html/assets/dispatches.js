@@ -20,7 +20,7 @@ function addedTime(change) {
   return Number.isNaN(added) ? null : added;
 }
 
-function dispatchChanges(changes) {
+function dispatchChanges(changes, isFaster = false) {
   const side = (title, calls, ms) => ({
     title,
     number: true,
@@ -46,12 +46,11 @@ function dispatchChanges(changes) {
       (change) => (change.details ?? [change.change]).map((text) => h("div", breakable(text))),
     ),
   ];
-  return (
-    changes &&
-    section(
-      "Dispatches that differ from the base, the costliest first",
-      dataTable(columns, changes, { size: CHANGES_IN_VIEW }),
-    )
+  if (!changes) return null;
+  const sorted = isFaster ? [...changes].sort((a, b) => addedTime(a) - addedTime(b)) : changes;
+  return section(
+    `Dispatches that differ from the base, the ${isFaster ? "largest saving" : "costliest"} first`,
+    dataTable(columns, sorted, { size: CHANGES_IN_VIEW }),
   );
 }
 

@@ -7,7 +7,8 @@ const VIEWS = [
     "changes",
     "Changes",
     changesView,
-    rows.some((row) => row.delta != null) || report.baselines.some((base) => base.removed),
+    (!overview.upgrade && rows.some((row) => row.delta != null)) ||
+      report.baselines.some((base) => base.removed),
   ],
   ["variants", "Variants", variantsView, report.variants.length],
   ["specs", "Specs", specsView, report.skus.some(({ specs }) => specs.length)],

@@ -1,8 +1,8 @@
 // The overview: each cause of failure with its next steps, and then all that fails nothing.
 
-const OPEN_CAUSES = innerWidth < 600 ? 1 : 3;
-const ENTRIES_IN_VIEW = 10;
 const { overview } = report;
+const OPEN_CAUSES = overview.upgrade ? 0 : innerWidth < 600 ? 1 : 3;
+const ENTRIES_IN_VIEW = 10;
 const entries = [...overview.failures, ...overview.remarks];
 entries.forEach((entry, index) => (entry.index = index));
 
@@ -31,7 +31,8 @@ function entryView(entry, showCases) {
   const body = [
     memberList(entry, showCases),
     factLines(entry.facts),
-    dispatchChanges(report.details[entry.example]?.versus?.dispatches),
+    entry.triaged.map((index) => h("p", caseLink(report.rows[index], triageTitle(index)))),
+    entry.dispatches.length > 0 && dispatchChanges(entry.dispatches),
     entry.steps.map(([purpose, text]) => command(text, purpose)),
   ];
   if (entry.tone !== "bad")

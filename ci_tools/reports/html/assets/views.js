@@ -20,7 +20,7 @@ const nameColumn = textColumn(
 
 function changesView(address) {
   const timed = rowsOnChosenSku()
-    .filter((row) => row.delta != null)
+    .filter((row) => row.delta != null && !row.upgrade)
     .sort((a, b) => b.delta - a.delta);
   const most = largest([0.1, ...timed.map((row) => Math.abs(row.delta))]);
   const columns = present([
