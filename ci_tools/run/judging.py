@@ -125,7 +125,8 @@ class Judging:
             return write_judged(folder, {}, {}, Judgement(gap=_IS_RANDOM))
         found = self._evaluate() if export.answer.elements < _EVALUATED_ELEMENTS else _Evaluation()
         tensors = {name: _in_own_type(exact) for name, exact in given.exact.items()}
-        allowances, hints, is_import_wrong = dict(given.allowances), found.hints, False
+        allowances, is_import_wrong = dict(given.allowances), False
+        hints = [*found.hints, *given.hints]
         for name in tensors.keys() & found.tensors.keys():
             if found.tensors[name].array.shape == tensors[name].array.shape:
                 # One run of PyTorch shows one way to round, and a right compiler may take another.
@@ -137,8 +138,6 @@ class Judging:
         if is_import_wrong:
             how = f"{EVALUATOR} already disagrees with PyTorch"
             hints = [f"The fault is in the export or the import, after which {how}", *hints]
-        if given.overflows:
-            hints = [*hints, "In the module's own types, PyTorch overflows too"]
         judgement = Judgement(
             given.judge, hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
         )

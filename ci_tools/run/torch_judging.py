@@ -24,7 +24,7 @@ class TorchValues(NamedTuple):
     judge: str
     exact: dict[str, Tensor]
     allowances: dict[str, Allowance]
-    overflows: bool  # whether PyTorch's own result has infinity or NaN where the exact one has none
+    hints: list[str]  # likely causes, should a result be wrong
     is_random: bool
 
 
@@ -57,6 +57,8 @@ def ask_pytorch(plan: Plan, script: Script, export: TorchExport) -> TorchValues:
         tensors[name] = Tensor(wider, type_of(name))
         allowances[name] = allowance_for(tensors[name], [Tensor(noisy, type_of(name))])
         overflows |= bool(np.any(np.isfinite(array) & ~np.isfinite(noisy)))
-    return TorchValues(
-        f"PyTorch {answer.version}", tensors, allowances, overflows, answer.is_random
-    )
+    hints = ["In the module's own types, PyTorch overflows too"] if overflows else []
+    if answer.not_widened:
+        problem = f"PyTorch cannot run the module in wider types ({answer.not_widened})"
+        hints.append(f"{problem}, so its tolerance may be too tight. If so, give one")
+    return TorchValues(f"PyTorch {answer.version}", tensors, allowances, hints, answer.is_random)

@@ -59,6 +59,7 @@ class Answer(msgspec.Struct, frozen=True):
     version: str = ""
     types: tuple[str, ...] = ()  # of the module's results, by NumPy's names
     is_random: bool = False
+    not_widened: str = ""  # why it could not be run in wider types
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,18 @@ class WideLayerNorm(nn.LayerNorm):
         return functional.layer_norm(input.float(), scale.shape, scale, bias, self.eps).half()
 
 
-WIDER = {nn.GroupNorm: WideGroupNorm, nn.LayerNorm: WideLayerNorm}
+class PlainConv2d(nn.Conv2d):
+    """Spells a 1x1 convolution as a matmul whose result is not transposed: see `shortcut`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.kernel_size != (1, 1):
+            return super().forward(input)
+        mixed = self.weight.flatten(1) @ input.flatten(2) + self.bias[:, None]
+        return mixed.unflatten(2, input.shape[2:])
+
+
+# Each computes what the layer that it replaces does, in a form that IREE 3.14 gets right.
+WORKAROUNDS = {nn.GroupNorm: WideGroupNorm, nn.LayerNorm: WideLayerNorm, nn.Conv2d: PlainConv2d}
 
 
 class Calling(nn.Module):
@@ -77,7 +88,7 @@ def seeded(make: Callable[[], nn.Module]) -> nn.Module:
         if parameter.ndim == 1:
             parameter += torch.randn_like(parameter) / 10
     for layer in model.modules():
-        layer.__class__ = WIDER.get(type(layer), type(layer))
+        layer.__class__ = WORKAROUNDS.get(type(layer), type(layer))
     return model
 
 
@@ -190,8 +201,18 @@ def vae_decoder(size: Size) -> Part:
 
 
 def group_norm() -> Part:
-    """Return one of the UNet's group norms as it is, without `WideGroupNorm`."""
+    """Return one of the UNet's group norms as it is, without its workaround."""
     return nn.GroupNorm(32, 320).half(), (torch.randn(1, 320, 64, 64).half(),)
+
+
+def large_group_norm() -> Part:
+    """Return the VAE's first group norm. Neither its count nor its sum fits in f16."""
+    return nn.GroupNorm(32, 512).half(), ((torch.randn(1, 512, *FULL.latents) + 0.5).half(),)
+
+
+def shortcut() -> Part:
+    """Return the UNet's first 1x1 convolution as it is."""
+    return nn.Conv2d(320, 640, 1).half(), (torch.randn(BATCH, 320, 60, 64).half(),)
 
 
 mini_text_encoder, full_text_encoder = (partial(text_encoder, size, 0) for size in (MINI, FULL))

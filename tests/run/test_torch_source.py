@@ -157,9 +157,35 @@ def test_a_mistake_in_the_source_is_refused_with_its_line(keys, told):
 @pytest.mark.slow
 def test_a_norm_that_iree_sums_in_f16_is_wrong_and_the_sum_is_named():
     pytest.importorskip("iree.turbine")
-    done = iree_ci("run", "sdxl-mini", "-k", "group-norm")
+    done = iree_ci("run", "sdxl-full", "--only", "sdxl-full/faults/group-norm")
     assert done.case["outcome"] == "xfail", done.text
     assert "keeps a sum of 40,960 terms in f16" in json.dumps(done.case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "step"), [("float16", 2**-11), ("float32", 2**-24)])
+def test_pytorchs_noise_is_that_of_the_modules_own_types_despite_its_casts(dtype, step, tmp_path):
+    torch = pytest.importorskip("torch")
+    from ci_tools.run.child.torch_judge import judge
+    from ci_tools.run.child.torch_model import save_tensors
+
+    class Casting(torch.nn.Conv2d):
+        def forward(self, x):
+            return super().forward(super().forward(x).float().tanh().to(getattr(torch, dtype)))
+
+    x = np.random.default_rng(0).normal(size=(1, 4, 16, 16)).astype(dtype)
+    np.save(tmp_path / "x.npy", x)
+    save_tensors({}, weights := tmp_path / "none.safetensors")
+    call = {"function": None, "inputs": ["x"], "results": [], "repeat": 1}
+    request = {"weights": weights, "values": {"x": "x.npy"}, "steps": [call]}
+
+    def build():
+        return Casting(4, 4, 3).to(getattr(torch, dtype)), torch.from_numpy(x)
+
+    answer = judge(lambda: build, request, tmp_path)
+    exact, own = (np.load(tmp_path / f"{name}.npz")["result 0 0"] for name in ("exact", "own"))
+    assert (answer["not_widened"], answer["types"]) == ("", [dtype])
+    assert step / 10 < np.abs(exact - own).max() / np.abs(exact).max() < step * 10
 
 
 @pytest.mark.exhaustive
@@ -174,7 +200,7 @@ def test_ordinary_modules_pass(name):
 @pytest.mark.exhaustive
 def test_sdxl_mini_passes():
     done = iree_ci("run", "sdxl-mini")
-    assert sorted(done.outcomes.values()) == [*["pass"] * 5, "xfail"], done.text
+    assert list(done.outcomes.values()) == ["pass"] * 5, done.text
 
 
 def reads_of(code):

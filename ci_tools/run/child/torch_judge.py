@@ -15,6 +15,7 @@ from .calls import MistakeError, as_array, make_calls
 from .torch_model import Model, saved_tensors
 
 _HALVES = (torch.float16, torch.bfloat16)
+_NARROW: tuple[Any, ...] = (*_HALVES, torch.float32)
 _CONTRACTIONS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
 _ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 
@@ -35,13 +36,19 @@ def judge(load: Callable[[], Any], request: dict[str, Any], folder: Path) -> dic
         for name, buffer in buffers.items():
             parent, _, leaf = name.rpartition(".")
             setattr(model.module.get_submodule(parent), leaf, buffer)
-        wide = _InWiderTypes(torch.float32 if own.has_halves else torch.float64)
+        wide, not_widened = _InWiderTypes(torch.float32 if own.has_halves else torch.float64), ""
+        wide.widen(model)
         try:
             make_calls(lambda _: partial(_call, model, wide), request, folder / "exact.npz")
-        except RuntimeError:  # an operation has no wider form, so no noise is allowed for
+        except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+            not_widened = str(error).partition("\n")[0] or type(error).__name__
             (folder / "exact.npz").symlink_to("own.npz")
-    is_random = not torch.equal(drawn, torch.get_rng_state())
-    return {"version": str(torch.__version__), "is_random": is_random, "types": types}
+    return {
+        "version": str(torch.__version__),
+        "types": types,
+        "is_random": not torch.equal(drawn, torch.get_rng_state()),
+        "not_widened": not_widened,
+    }
 
 
 def _call(model: Model, mode: Any, *arrays: Any) -> Any:
@@ -96,9 +103,16 @@ class _InWiderTypes(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._wide = wide
 
+    def widen(self, model: Model) -> None:
+        """Widen what it holds and takes, since some functions check types before they reach us."""
+        held = [*model.module.parameters(), *model.module.buffers(), *model.examples]
+        for layer in model.module.modules():
+            held += filter(torch.is_tensor, vars(layer).values())
+        for tensor in held:
+            tensor.data = _converted(tensor.data, _NARROW, self._wide)
+
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        narrow: tuple[Any, ...] = (*_HALVES, torch.float32)
-        wide = self._wide
+        narrow, wide = _NARROW, self._wide
         if operation._schema.is_mutable:  # it must write to the very tensor that it was given
             target = getattr(next(iter(args), None), "dtype", None)
             narrow, wide = ((*narrow, wide), target) if target in (*narrow, wide) else ((), wide)
