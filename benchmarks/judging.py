@@ -50,7 +50,10 @@ def run(*words: object) -> tuple[list[dict], float, float]:
 def cost_of_judging(name: str, suite: Path, sku: str) -> bool:
     """Print the verdict and the times, and return whether the model passes."""
     unjudged = suite.with_name("unjudged.yaml")
-    unjudged.write_text(suite.read_text().replace("    reference: auto", "    reference: none"))
+    (case,) = yaml.safe_load(suite.read_text())["cases"]
+    unjudged.write_text(
+        yaml.safe_dump({"cases": [case | {"reference": "none", "verify": "results"}]})
+    )
     seconds = []
     for file in (unjudged, suite):
         cache = tempfile.mkdtemp(dir=".")

@@ -32,6 +32,9 @@ class Noisy(OwnTypes):
 
     With a `direction` of 1 or -1, each inexact value is also pushed up or down. The two directions
     make opposite moves, so one of them crosses any rounding boundary that a device might cross.
+
+    These errors are of a typical size. `Perturbed` makes the worst ones, which suits one dispatch,
+    but would outgrow the values within a few layers of a model.
     """
 
     def __init__(self, direction: int = 0) -> None:
