@@ -3,17 +3,18 @@
 The importer writes one `torch.operator` for each node and converts nothing, so this loses nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from ci_tools.judge.values import Parameters
 from ci_tools.mlir.constants import ParameterName, literal_attributes, read_constant
 from ci_tools.mlir.parse import Block, Module, Operation
-from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.mlir.syntax import UnreadableError, reading
 from ci_tools.mlir.types import element_of, sizes_of
 from ci_tools.model.tensors.dtypes import numpy_dtype
 from ci_tools.model.tensors.tensor import Array
@@ -22,15 +23,21 @@ _LATEST_IR_VERSION = 10  # that every supported ONNX Runtime reads
 _SUBGRAPHS = {"If": ("else_branch", "then_branch")}  # in the importer's order; others have a `body`
 
 
-def onnx_model(module: Module, name: str | None, parameters: Parameters) -> ModelProto:
+@reading("its ONNX graph")
+def write_onnx_model(
+    printed: str, name: str | None, weights: Sequence[tuple[str, Path]], path: Path
+) -> None:
+    """Write the function of that name, from a module as iree-opt prints it."""
+    module = Module.parse(printed)
     function = module.function(name)
     opset = function.integers("torch.onnx_meta.opset_version")[0]
-    graph = _GraphWriter(module, parameters).graph(
+    graph = _GraphWriter(module, Parameters(weights)).graph(
         function.regions[0][0], function.signature()[0].values(), {}
     )
-    return helper.make_model(
+    model = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=_LATEST_IR_VERSION
     )
+    path.write_bytes(model.SerializeToString())
 
 
 class _GraphWriter:

@@ -19,12 +19,11 @@ from ci_tools.judge.precision import Precision
 from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
 from ci_tools.judge.values import (
     EvaluationError,
-    Parameters,
     UndefinedBehaviourError,
     UnspecifiedError,
 )
 from ci_tools.mlir.parse import Module
-from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, reading, source_dialect
+from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, source_dialect
 from ci_tools.model.case import GeneratedFile, Location, is_exported
 from ci_tools.model.tensors.dtypes import TensorError, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Tensor
@@ -37,7 +36,7 @@ from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import LOCATED, CompileJob
-from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel
 
 EVALUATOR = "the NumPy evaluator"
@@ -199,23 +198,18 @@ class Judging:
         with self.plan.config.cache.scratch() as folder:
             model = self.original.path
             if frontend is not XLA and not self._is_onnx_file:
-                model = self._as_onnx(step.function, budget, folder)
+                model = folder / "model.onnx"
+                self._write_as_onnx(step.function, budget, model)
             results = frontend.results(model, step.function or "", inputs, budget, folder)
         return {f"result 0 {index}": tensor for index, tensor in enumerate(results)}
 
-    def _as_onnx(self, function: str | None, budget: Budget, folder: Path) -> Path:
-        from ci_tools.judge.onnx_model import onnx_model  # ONNX is optional, and slow to import
+    def _write_as_onnx(self, function: str | None, budget: Budget, path: Path) -> None:
+        from ci_tools.judge.onnx_model import write_onnx_model  # optional, and slow to import
 
-        if not (tool := self.plan.config.toolchain.find("iree-opt")):
+        if not self.plan.config.toolchain.find("iree-opt"):
             raise ToolError("setup", "the toolchain has no iree-opt to read it with")
-        finished = budget.run([tool, self.original.path, "-o", "printed.mlir"], folder)
-        if not finished.ok:
-            raise explain(finished, "iree-opt")
-        with reading("its ONNX graph"):
-            module = Module.parse((folder / "printed.mlir").read_text(errors="replace"))
-            model = onnx_model(module, function, Parameters(self.weights))
-            (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return folder / "model.onnx"
+        printed = self.plan.compiler.optimised(self.original, budget)
+        write_onnx_model(printed, function, self.weights, path)
 
     def imported(self) -> str:
         """Return the program that the evaluator reads."""

@@ -58,6 +58,10 @@ _AFTER_FLOW = "iree-stream-verify-input"
 _AFTER_ALLOCATION = "iree-stream-verify-lowering-to-cmd"
 _AFTER_CONFIGURATION = "iree-hal-translate-target-executable-variants"
 LOCATED = ("--mlir-print-debuginfo",)
+WITHOUT_DATA = (
+    "--mlir-elide-elementsattrs-if-larger=8",
+    "--mlir-elide-resource-strings-if-larger=8",
+)
 # Weights are left out. The limits are above what the compiler puts inside a dispatch.
 _FLOW_PRINTING = (
     *LOCATED,
@@ -190,6 +194,16 @@ class Compiler:
             # Stopped early, IREE 3.14 fails on a portable artifact whose type it must detect.
             extra += ("--iree-input-type=stablehlo",)
         return self._printed("input", job, budget, extra)
+
+    def optimised(self, source: Artifact, budget: Budget, *flags: str, label: str = "") -> str:
+        """Return what iree-opt prints. An error calls the source `label`, or else by its path."""
+        # Under the name that the compiler knows it by, so that their locations agree.
+        name, tool = CompileJob(source, ()).source_name, self.toolchain.tool("iree-opt")
+        with self._cache.scratch() as folder, _linked(folder / name, source.path):
+            finished = budget.run([tool, name, *flags, "-o", "printed.mlir"], folder)
+            if not finished.ok:
+                raise explain(finished, "iree-opt", {name: label or str(source.path)})
+            return (folder / "printed.mlir").read_text(errors="replace")
 
     def _printed(self, phase: str, job: CompileJob, budget: Budget, extra: Sequence[str]) -> str:
         with self._unchanged(self._files_read(job)), self._cache.scratch() as folder:

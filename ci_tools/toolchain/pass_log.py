@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ci_tools.mlir.passes import Pass, Snapshot, snapshots_in
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.toolchain.compiler import LOCATED, CompileJob, Compiler
+from ci_tools.toolchain.compiler import LOCATED, WITHOUT_DATA, CompileJob, Compiler
 from ci_tools.util.process import Finished
 
 IMPORT, STREAM, CODE_GENERATION = "input", "stream", "executable-targets"
@@ -111,12 +111,9 @@ class PassLog:
         return PassTimes(None if finished.ok else running, times)
 
     def _banners(self, printing: str) -> tuple[Finished, list[_Banner]]:
-        flags = [
-            f"--mlir-elide-{what}-if-larger=8" for what in ("elementsattrs", "resource-strings")
-        ]
         clock = (sys.executable, "-I", "-S", "-c", _CLOCK)
         with self.cache.scratch() as folder:
-            finished = self._compile([printing, *flags], folder, clock)
+            finished = self._compile([printing, *WITHOUT_DATA], folder, clock)
             log = (folder / _LOG).read_text(errors="replace") if (folder / _LOG).exists() else ""
         rows = re.findall(r"^(\S+) (\S+) (.*)\n", log, re.MULTILINE)
         return finished, [

@@ -44,6 +44,7 @@ from ci_tools.suites.load import load_suites
 from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.selection import select
 from ci_tools.toolchain.budget import Budget
+from ci_tools.toolchain.compiler import WITHOUT_DATA
 from ci_tools.toolchain.failure import ToolError, signature_of, site_of
 from ci_tools.toolchain.pass_log import CODE_GENERATION, PassLog
 from ci_tools.util import cancel
@@ -59,9 +60,6 @@ _BATCH_FOR_A_JOB = 16  # programs. Only one batch is in memory
 _SECONDS_TO_REDUCE = 30.0  # kept back from the search for each new cause
 _REDUCING_SHARE = 0.75  # of the time that is left. The rest is for running the suites
 _MOST_SECONDS_TO_REDUCE = 300.0
-_WITHOUT_WEIGHTS = [
-    f"--mlir-elide-{what}-if-larger=8" for what in ("elementsattrs", "resource-strings")
-]
 _SUMMARY_CHARACTERS = 160
 _CLEARLY_WRONG = 10  # times the tolerance, in a program that rounds
 
@@ -298,7 +296,7 @@ def palette_like(name: str, config: Config) -> Palette:
     try:
         source, _ = import_source(plan, case.modules[-1], StageRecorder(plan, Trace()))
         job, budget = untuned_job(plan, source, -1), Budget(plan.timeout)
-        palette = palette_of(plan.compiler.input_phase(job, budget, *_WITHOUT_WEIGHTS))
+        palette = palette_of(plan.compiler.input_phase(job, budget, *WITHOUT_DATA))
     except (ToolError, UnreadableError) as error:
         raise UsageError(f"--like cannot read {name}: {error}") from None
     if palette is None:

@@ -22,7 +22,7 @@ from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Invocation, Outputs, Use
 from ci_tools.toolchain.compiler import LOCATED, CompiledModule, CompileJob
-from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.pass_log import PassLog
 from ci_tools.toolchain.toolchain import Toolchain
@@ -32,7 +32,6 @@ Input = Tensor | str  # text is passed to --input as it stands, as a bare number
 
 RUNS = 3  # of a program that may fail only now and then
 INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
-_PRINTED = "printed.mlir"
 _KEPT_MODULES = 8
 _LEAST_SECONDS = 60.0  # a case's timeout may be too short for the extra work that is done here
 
@@ -240,17 +239,9 @@ class Builder:
         return sorted(names, key=lambda name: name != first)
 
     def optimised(self, source: Artifact, *flags: str) -> str:
-        """Return what iree-opt prints."""
-        cache, installed = self.plan.config.cache, self.plan.config.varied(toolchain=None).toolchain
-        tool = self.toolchain.find("iree-opt") or installed.tool("iree-opt")
-        # Under the name that the compiler knows it by, so that their locations agree.
-        name = replace(self.job, source=source).source_name
-        with cache.scratch() as folder:
-            (folder / name).symlink_to(source.path)
-            finished = Budget(self.seconds_to()).run([tool, name, *flags, "-o", _PRINTED], folder)
-            if not finished.ok:
-                raise explain(finished, "iree-opt", {name: str(source.path)})
-            return (folder / _PRINTED).read_text(errors="replace")
+        """Return what iree-opt prints: this side's, or the installed one if it has none."""
+        plan = self.plan if self.toolchain.find("iree-opt") else self.plan.with_toolchain(None)
+        return plan.compiler.optimised(source, Budget(self.seconds_to()), *flags)
 
 
 def _argument(value: Input, path: Path) -> str:

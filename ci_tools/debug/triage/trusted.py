@@ -13,9 +13,9 @@ from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
 from ci_tools.judge.interpreter import Observer
 from ci_tools.judge.precision import WIDE, Precision
 from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
-from ci_tools.judge.values import EvaluationError, Parameters, UndefinedBehaviourError
+from ci_tools.judge.values import EvaluationError, UndefinedBehaviourError
 from ci_tools.mlir.parse import Module
-from ci_tools.mlir.syntax import UnreadableError, reading, source_dialect
+from ci_tools.mlir.syntax import UnreadableError, source_dialect
 from ci_tools.model.tensors.dtypes import TensorError, numpy_dtype
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.judging import EVALUATOR
@@ -140,12 +140,10 @@ class TrustedFrontend(Trusted):
             raise ToolError("setup", "the program is not one call in the frontend's dialect")
         with side.plan.config.cache.scratch() as folder:
             if frontend is ONNX_RUNTIME:
-                from ci_tools.judge.onnx_model import onnx_model  # optional, and slow to import
+                from ci_tools.judge.onnx_model import write_onnx_model  # optional, and slow
 
-                with reading("its ONNX graph"):
-                    module = Module.parse(side.optimised(candidate.source))
-                    graph = onnx_model(module, candidate.function, Parameters(side.weight_paths))
-                    (model := folder / "model.onnx").write_bytes(graph.SerializeToString())
+                printed, model = side.optimised(candidate.source), folder / "model.onnx"
+                write_onnx_model(printed, candidate.function, side.weight_paths, model)
             inputs, budget = evaluation.tensors(), Budget(side.seconds_to())
             name = candidate.function or ""
             results = frontend.results(model, name, [*inputs.values()], budget, folder)

@@ -1,7 +1,6 @@
 """What a model offers and needs: its functions with their signatures, and its parameters."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from ci_tools.mlir.interface import parameter_declarations, parameter_names, signatures
 from ci_tools.mlir.parse import Module
@@ -12,15 +11,11 @@ from ci_tools.model.tensors.values import same_elements
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
 from ci_tools.toolchain.cache.store import Cache
-from ci_tools.toolchain.compiler import CompileJob, Compiler
-from ci_tools.toolchain.failure import ToolError, explain
+from ci_tools.toolchain.compiler import WITHOUT_DATA, CompileJob, Compiler
+from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.onnx_import import import_onnx
 from ci_tools.util.errors import UsageError
 
-_WITHOUT_DATA = (
-    "--mlir-elide-elementsattrs-if-larger=8",
-    "--mlir-elide-resource-strings-if-larger=8",
-)
 _SPELLINGS = {"complex<f32>": "cf64", "complex<f64>": "cf128", "!torch.tensor<": "!torch.vtensor<"}
 _NUMBERS = {"index": "i64", "!torch.int": "i64", "!torch.float": "f64", "!torch.bool": "i1"}
 
@@ -65,23 +60,12 @@ def outline_of(
         if is_onnx:
             imported = import_onnx(source, None, toolchain, cache, budget)
             source, weights = imported.source, imported.weights
-        with cache.scratch() as folder:
-            printed = folder / "printed.mlir"
-            command: list[str | Path] = [
-                toolchain.tool("iree-opt"),
-                source.path,
-                *_WITHOUT_DATA,
-                "-o",
-                printed,
-            ]
-            if not (finished := budget.run(command, folder)).ok:
-                raise explain(finished, "iree-opt", {str(source.path): label})
-            text = printed.read_text(errors="replace")
+        text = compiler.optimised(source, budget, *WITHOUT_DATA, label=label)
         with reading("it"):
             module = Module.parse(text)
             if any(operation.name.startswith("vhlo.") for operation in module.operations):
                 # Only the compiler's import turns portable StableHLO into plain functions.
-                text = compiler.input_phase(CompileJob(source, ()), budget, *_WITHOUT_DATA)
+                text = compiler.input_phase(CompileJob(source, ()), budget, *WITHOUT_DATA)
                 module = Module.parse(text)
             functions = tuple(
                 Signature(name, tuple(map(_slot, arguments)), tuple(map(_slot, results)))
