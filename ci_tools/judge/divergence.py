@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ci_tools.judge.evaluator import Evaluator
-from ci_tools.judge.interpreter import Observer
 from ci_tools.judge.precision import OWN_TYPES, WIDE, NarrowSum, Precision
+from ci_tools.judge.sequence import CallSequence
 from ci_tools.judge.values import EvaluationError, Poisoned
 from ci_tools.mlir.origins import is_plumbing
 from ci_tools.mlir.parse import Module, Operation
@@ -19,9 +18,6 @@ from ci_tools.model.tensors.tensor import Array
 _ROUNDING, _IMPRECISE = 1e-6, 0.01  # how far a norm may move in f64, and in a program's own types
 _MASK = 1e30  # a value this large stands for infinity
 _SKETCH = (8, 61)  # a prime number of columns, so that no axis of a tensor lines up with them
-
-# It makes the program's calls on a module, and returns the evaluator that made them.
-Run = Callable[[Module, Precision, Observer], Evaluator]
 
 
 class Summary(NamedTuple):
@@ -52,9 +48,9 @@ def summary_of(operation: Operation, array: Array) -> Summary:
     return Summary(operation, values.size, int(infinite), float(np.linalg.norm(finite)), sketch)
 
 
-def across_pass(run: Run, before: Module, after: Module) -> Divergence:
+def across_pass(calls: CallSequence, before: Module, after: Module) -> Divergence:
     """Find the first operation after a pass that gives what none from its source line gave."""
-    pairs = list(_with_peers(_observe(run, before, WIDE)[0], _observe(run, after, WIDE)[0]))
+    pairs = list(_with_peers(_observe(calls, before, WIDE)[0], _observe(calls, after, WIDE)[0]))
     # One with the right norm is taken to be right, since the pass may have transposed it.
     errors = [(pair[0].operation, 0.0 if _agrees(*pair) else _error(*pair)) for pair in pairs]
     return Divergence(
@@ -62,10 +58,10 @@ def across_pass(run: Run, before: Module, after: Module) -> Divergence:
     )
 
 
-def in_own_types(run: Run, module: Module) -> Divergence:
+def in_own_types(calls: CallSequence, module: Module) -> Divergence:
     """Find the first operation that its own types cannot hold."""
-    exact, narrow_sums = _observe(run, module, WIDE)
-    pairs = list(_with_peers(exact, _observe(run, module, OWN_TYPES)[0]))
+    exact, narrow_sums = _observe(calls, module, WIDE)
+    pairs = list(_with_peers(exact, _observe(calls, module, OWN_TYPES)[0]))
     errors = [(pair[0].operation, _error(*pair)) for pair in pairs]
     for found in (pair[0] for pair in pairs if not _agrees(*pair, _IMPRECISE)):
         effect = "overflows" if found.infinite else f"is over {_IMPRECISE:.0%} off"
@@ -78,10 +74,10 @@ def in_own_types(run: Run, module: Module) -> Divergence:
 
 
 def dispatch_errors(
-    run: Run, module: Module, seen: Iterable[Summary]
+    calls: CallSequence, module: Module, seen: Iterable[Summary]
 ) -> list[tuple[Operation, float | None]]:
     """Hold what a device's dispatches wrote against an evaluation of the whole module."""
-    exact = _observe(run, module, WIDE, lambda operation: operation.name == "flow.dispatch")[0]
+    exact = _observe(calls, module, WIDE, lambda operation: operation.name == "flow.dispatch")[0]
     return [(pair[0].operation, _error(*pair)) for pair in _with_peers(exact, seen)]
 
 
@@ -90,7 +86,7 @@ def error_between(right: Summary, found: Summary) -> float | None:
 
 
 def _observe(
-    run: Run,
+    calls: CallSequence,
     module: Module,
     precision: Precision,
     is_wanted: Callable[[Operation], bool] = lambda operation: not is_plumbing(operation),
@@ -105,7 +101,7 @@ def _observe(
                 found.append(summary_of(operation, value))
 
     with suppress(EvaluationError):  # what came before that still counts
-        return found, run(module, precision, observe).narrow_sums
+        return found, calls.run(module, precision, observe).narrow_sums
     return found, []
 
 

@@ -30,7 +30,7 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Module, Operation
 from ci_tools.mlir.types import element_of, numpy_type, read_type
-from ci_tools.model.tensors.dtypes import NAMES, TensorType, is_integer
+from ci_tools.model.tensors.dtypes import NAMES, TensorType, is_integer, numpy_dtype
 from ci_tools.model.tensors.tensor import Array, Tensor
 
 _VIEW, _BUFFER, _FENCE = "!hal.buffer_view", "!hal.buffer", "!hal.fence"
@@ -140,6 +140,12 @@ def held(tensor: Tensor) -> Array:
     if is_integer(tensor.dtype):
         return wrapped(tensor.array, _signless(tensor.dtype))
     return np.asarray(tensor.array)
+
+
+def in_own_type(exact: Tensor) -> Tensor:
+    """Round a result, which the evaluator holds wider, to the program's type."""
+    with np.errstate(all="ignore"):
+        return Tensor(exact.array.astype(numpy_dtype(exact.dtype)), exact.dtype)
 
 
 def _signless(dtype: str) -> str:

@@ -5,7 +5,7 @@ is its noise, and a result may be off by a multiple of the noise around each of 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,11 +89,11 @@ def _typical(array: Array) -> float:
     return float(np.nan_to_num(np.median(sample))) if sample.size else 0.0
 
 
-def needs_both_directions(module: Module, results: Sequence[Tensor]) -> bool:
-    """Tell whether one noisy evaluation could miss, by luck, an error that a device may make."""
-    if any(is_integer(result.dtype) or result.array.size < ENOUGH for result in results):
-        return True
-    return count_quantisations(module) > 0
+def noisy_precisions(module: Module, results: Collection[Tensor]) -> list[Noisy]:
+    """Return one, or also both directions where it could miss by luck what a device may do."""
+    is_few = any(is_integer(result.dtype) or result.array.size < ENOUGH for result in results)
+    directions = (0, 1, -1) if is_few or count_quantisations(module) else (0,)
+    return [Noisy(direction) for direction in directions]
 
 
 def count_quantisations(module: Module) -> int:

@@ -5,13 +5,12 @@ evaluated in f64 there is no such noise, so a fault in any pass up to the `flow`
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from ci_tools.judge.compare import compare_within
 from ci_tools.judge.folding import Folded
-from ci_tools.judge.precision import WIDE
+from ci_tools.judge.sequence import Called
 from ci_tools.judge.tolerance import allowance_for
-from ci_tools.judge.values import EvaluationError, UndefinedBehaviourError
+from ci_tools.judge.values import EvaluationError
 from ci_tools.mlir.parse import Module, resources_in
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.tensors.dtypes import TensorError
@@ -44,14 +43,12 @@ def fault_in_forming(judging: Judging, exact: Tensors, job: CompileJob, flow: Ar
 
 
 def _fault(judging: Judging, exact: Tensors, flow: Module) -> str:
-    formed = judging.run(flow, WIDE, "evaluating its dispatches in f64")[0]
+    formed = judging.calls.run(flow, doing="evaluating its dispatches in f64").named
     if not _difference(formed, exact, ()):
         return ""
-    source, samples = Module.parse(judging.imported()), []
-    for direction in (0, 1, -1):
-        with suppress(UndefinedBehaviourError):  # rounding has moved an index out of range
-            doing = "finding what folded constants explain"
-            samples.append(judging.run(source, Folded(source, direction), doing)[0])
+    source = Module.parse(judging.imported())
+    folded = [Folded(source, direction) for direction in (0, 1, -1)]
+    samples = judging.calls.samples(source, folded, "finding what folded constants explain")
     if not (difference := _difference(formed, exact, samples)):
         return ""
     return (
@@ -60,12 +57,12 @@ def _fault(judging: Judging, exact: Tensors, flow: Module) -> str:
     )
 
 
-def _difference(formed: Tensors, exact: Tensors, samples: Sequence[Tensors]) -> str:
+def _difference(formed: Tensors, exact: Tensors, samples: Sequence[Called]) -> str:
     """Describe the first value that is further off than an f32 program's result may be."""
     for name, right in exact.items():
         if name not in formed:  # an argument that only the source writes in place
             continue
-        noisy = [in_f32(sample[name]) for sample in samples if name in sample]
+        noisy = [in_f32(sample.named[name]) for sample in samples if name in sample.named]
         # The compiler may have demoted a result's type.
         got = Tensor(in_f32(formed[name]).array.astype(right.array.dtype), right.dtype)
         comparison = compare_within(got, right, allowance_for(right, noisy))

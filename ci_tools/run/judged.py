@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance, Loaded
 from ci_tools.run.config import Resolve, load
 from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.call import Call
+from ci_tools.toolchain.call import Call, ScriptedCall
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.util.files import key_of
 from ci_tools.util.packages import installed_version
@@ -29,13 +29,6 @@ from ci_tools.util.text import counted
 
 FILE = "outputs.npz"
 _JUDGEMENT, _EXACT = "judgement", "exact "
-
-
-class ScriptedCall(NamedTuple):
-    function: str | None
-    inputs: tuple[str, ...]  # names of tensors
-    results: tuple[str, ...]
-    repeat: int
 
 
 @dataclass(frozen=True)

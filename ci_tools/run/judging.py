@@ -7,16 +7,18 @@ judges alone otherwise. All this needs no device, so it is cached and goes into 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from ci_tools.judge.compare import compare_within, relative_distance
-from ci_tools.judge.evaluator import Evaluator
+from ci_tools.judge.evaluator import in_own_type
 from ci_tools.judge.frontends import FRONTENDS, ONNX_REFERENCE, ONNX_RUNTIME, XLA, Frontend
 from ci_tools.judge.precision import Precision
-from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
+from ci_tools.judge.sequence import CallSequence
+from ci_tools.judge.tolerance import allowance_for, noisy_precisions
 from ci_tools.judge.values import (
     EvaluationError,
     UndefinedBehaviourError,
@@ -25,7 +27,7 @@ from ci_tools.judge.values import (
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, source_dialect
 from ci_tools.model.case import GeneratedFile, Location, is_exported
-from ci_tools.model.tensors.dtypes import TensorError, is_integer, numpy_dtype
+from ci_tools.model.tensors.dtypes import TensorError, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance
 from ci_tools.run.judged import Judgement, Script, write_judged
@@ -123,7 +125,7 @@ class Judging:
         if given.is_random:
             return write_judged(folder, {}, {}, Judgement(gap=_IS_RANDOM))
         found = self._evaluate() if export.answer.elements < _EVALUATED_ELEMENTS else _Evaluation()
-        tensors = {name: _in_own_type(exact) for name, exact in given.exact.items()}
+        tensors = {name: _as_stored(exact) for name, exact in given.exact.items()}
         allowances, is_import_wrong = dict(given.allowances), False
         hints = [*found.hints, *given.hints]
         for name in tensors.keys() & found.tensors.keys():
@@ -249,26 +251,24 @@ class Judging:
         return bool(is_vouched) and not self.job.flags
 
     def _evaluate_all(self, module: Module) -> _Evaluation:
-        exact, evaluator = self.run(module, wide := Precision(), "evaluating in f64")
-        directions: tuple[int, ...] = ()
-        if wide.has_rounded and not self._is_known("is_exact"):
-            directions = (0, 1, -1) if needs_both_directions(module, [*exact.values()]) else (0,)
-        samples = []
-        for number, direction in enumerate(directions, 1):
-            doing = f"deriving the tolerance (evaluation {number} of {len(directions)})"
-            try:
-                samples.append(self.run(module, Noisy(direction), doing)[0])
-            except UndefinedBehaviourError:
-                continue  # rounding has moved an index or a cast out of range, so this is no sample
+        _, exact, narrow_sums = self.calls.run(
+            module, wide := Precision(), doing="evaluating in f64"
+        )
+        is_noisy = wide.has_rounded and not self._is_known("is_exact")
+        precisions = noisy_precisions(module, exact.values()) if is_noisy else []
+        samples = [
+            sample.named
+            for sample in self.calls.samples(module, precisions, "deriving the tolerance")
+        ]
         allowances = {
             name: allowance_for(tensor, [sample[name] for sample in samples if name in sample])
             for name, tensor in exact.items()
         }
-        found = _Evaluation({name: _in_own_type(exact[name]) for name in exact}, allowances)
+        found = _Evaluation({name: _as_stored(exact[name]) for name in exact}, allowances)
         pairs = ((one[name], exact[name]) for one in samples for name in one.keys() & exact.keys())
         if any(relative_distance(noisy.array, right.array) > _COARSE for noisy, right in pairs):
             found.exact = {name: in_f32(tensor) for name, tensor in exact.items()}
-        if narrow := max(evaluator.narrow_sums, key=lambda narrow: narrow.lost, default=None):
+        if narrow := max(narrow_sums, key=lambda narrow: narrow.lost, default=None):
             wider = "f64" if narrow.element == "f32" else "f32"
             hint = f"{self._with_real_path(str(narrow))}; accumulate in {wider}"
             found.narrow_sum = hint, narrow.explains
@@ -276,28 +276,10 @@ class Judging:
             found.hints.append("Evaluated in the program's own types, it overflows too")
         return found
 
-    def run(
-        self, module: Module, precision: Precision, doing: str
-    ) -> tuple[dict[str, Tensor], Evaluator]:
-        """Make the case's calls, and return their results and all that they wrote or replaced."""
-
-        def progress(done: int, total: int) -> None:
-            self.plan.config.listener.progressed(self.plan.case.id, doing, done, total)
-
-        evaluator = Evaluator(module, precision, weights=self.weights, progress=progress)
-        values, found = dict(self.script.tensors), {}
-        for place, step in enumerate(self.script.steps):
-            for _ in range(step.repeat):
-                outcome = evaluator.call(step.function, [values[name] for name in step.inputs])
-                for index, tensor in outcome.written.items():
-                    values[step.inputs[index]] = found[f"written {step.inputs[index]}"] = tensor
-                for name, tensor in zip(step.results, outcome.results, strict=False):
-                    found.pop(f"written {name}", None)
-                    values[name] = tensor
-                    if name in self.script.tensors:
-                        found[f"replaced {name}"] = tensor
-            found |= {f"result {place} {at}": tensor for at, tensor in enumerate(outcome.results)}
-        return found, evaluator
+    @property
+    def calls(self) -> CallSequence:
+        progress = partial(self.plan.config.listener.progressed, self.plan.case.id)
+        return CallSequence(self.script.steps, self.script.tensors, self.weights, progress=progress)
 
     def _with_real_path(self, text: str) -> str:
         shown = "the imported model" if self._is_onnx_file else self.original.path.name
@@ -314,12 +296,11 @@ def _name_of(frontend: Frontend) -> str:
     return f"{frontend.title} {frontend.version}"
 
 
-def _in_own_type(exact: Tensor) -> Tensor:
+def _as_stored(exact: Tensor) -> Tensor:
     """Round an exact result to its type, held in one that a .npz file can store."""
     if is_integer(exact.dtype):
         return exact
-    with np.errstate(all="ignore"):
-        array = exact.array.astype(numpy_dtype(exact.dtype))
+    array = in_own_type(exact).array
     return Tensor.of(array if array.dtype.isbuiltin == 1 else array.astype("float32"))
 
 
@@ -334,4 +315,4 @@ def in_f32(exact: Tensor) -> Tensor:
 def _overflows(noisy: Tensor | None, exact: Tensor) -> bool:
     if noisy is None or noisy.array.shape != exact.array.shape:
         return False
-    return bool(np.any(np.isfinite(_in_own_type(exact).array) & ~np.isfinite(noisy.array)))
+    return bool(np.any(np.isfinite(_as_stored(exact).array) & ~np.isfinite(noisy.array)))

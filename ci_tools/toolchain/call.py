@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -37,6 +38,15 @@ class Invocation:
     function: Function
     inputs: tuple[str | Use, ...]
     results: tuple[str, ...] = ()
+    repeat: int = 1
+
+
+class ScriptedCall(NamedTuple):
+    """One call of a sequence, by names alone, so that it needs no compiled module."""
+
+    function: str | None
+    inputs: tuple[str, ...]  # names of tensors
+    results: tuple[str, ...] = ()  # names for its first results
     repeat: int = 1
 
 

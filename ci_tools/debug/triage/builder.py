@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_tools.debug.triage.record import SideRecord
+from ci_tools.judge.sequence import CallSequence
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.program import Program, read_program
 from ci_tools.mlir.syntax import UnreadableError
@@ -20,12 +21,13 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
-from ci_tools.toolchain.call import Call, Invocation, Outputs, Use
+from ci_tools.toolchain.call import Call, Invocation, Outputs, ScriptedCall, Use
 from ci_tools.toolchain.compiler import LOCATED, CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.launcher import SimulatorError
 from ci_tools.toolchain.pass_log import PassLog
 from ci_tools.toolchain.toolchain import Toolchain
+from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util.flags import without
 
 Input = Tensor | str  # text is passed to --input as it stands, as a bare number is
@@ -34,16 +36,6 @@ RUNS = 3  # of a program that may fail only now and then
 INLINE = "--inline=default-pipeline="  # with no folding, which could be where the fault lies
 _KEPT_MODULES = 8
 _LEAST_SECONDS = 60.0  # a case's timeout may be too short for the extra work that is done here
-
-
-@dataclass(frozen=True)
-class Step:
-    """One of several calls. Its first results get the names in `results`."""
-
-    function: str | None
-    inputs: tuple[Use, ...]
-    results: tuple[str, ...] = ()
-    repeat: int = 1
 
 
 @dataclass(frozen=True)
@@ -56,7 +48,7 @@ class Candidate:
     program: Program | None = None  # None for a source as it stands
     read: tuple[str, ...] = ()
     focus: int | None = None  # the one output that counts, where not all do
-    steps: tuple[Step, ...] = ()  # instead of `inputs`
+    steps: tuple[ScriptedCall, ...] = ()  # instead of `inputs`
     values: Mapping[str, Input] = field(default_factory=dict)
 
     @property
@@ -65,8 +57,8 @@ class Candidate:
         return {**self.values, **{input_name(at): value for at, value in enumerate(self.inputs)}}
 
     @property
-    def sequence(self) -> tuple[Step, ...]:
-        return self.steps or (Step(self.function, tuple(map(Use, self.given))),)
+    def sequence(self) -> tuple[ScriptedCall, ...]:
+        return self.steps or (ScriptedCall(self.function, tuple(self.given)),)
 
     def with_inputs(self, change: Callable[[Input], Input]) -> "Candidate":
         values = {name: change(value) for name, value in self.values.items()}
@@ -154,6 +146,15 @@ class Builder:
     def outputs(self, candidate: Candidate) -> list[Tensor]:
         return self.call(self.compile(candidate.source), candidate)
 
+    def evaluation(self, candidate: Candidate) -> CallSequence:
+        """Return the candidate's calls, to be made in NumPy on any form of its program."""
+        tensors = {}
+        for name, value in candidate.given.items():
+            if not (tensor := loaded(value).tensor if isinstance(value, str) else value):
+                raise UnreadableError(f"{name} has no value")
+            tensors[name] = tensor
+        return CallSequence(candidate.sequence, tensors, self.weight_paths, candidate.read)
+
     def call(self, compiled: CompiledModule, candidate: Candidate) -> list[Tensor]:
         outputs = self._call(compiled, candidate, watch=False)
         return [*outputs.results, *(outputs.values[name] for name in candidate.read)]
@@ -173,7 +174,9 @@ class Builder:
             function = self.plan.runtime.function(compiled.artifact, step.function, budget)
             if function.arguments != len(step.inputs):
                 raise ToolError("setup", f"{function.name} takes {function.arguments} inputs")
-            steps.append(Invocation(function, step.inputs, step.results, step.repeat))
+            steps.append(
+                Invocation(function, tuple(map(Use, step.inputs)), step.results, step.repeat)
+            )
         weights = self.weights + written_weights(self.plan.modules[0].module, compiled)
         flags = without(self.plan.case.run_flags, "--device")
         call = Call((compiled.artifact,), steps[-1].function, weights, (), flags)

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ci_tools.debug.triage.builder import Candidate, Input, Step, as_input
+from ci_tools.debug.triage.builder import Candidate, Input, as_input
 from ci_tools.debug.triage.classify import needed
 from ci_tools.debug.triage.oracle import Oracle, Trial, about_one_output
 from ci_tools.debug.triage.record import CallRecord
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.program import GETTER, with_getter, without_state
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.toolchain.call import ScriptedCall
 from ci_tools.toolchain.failure import ToolError
 
 
@@ -62,20 +63,20 @@ def _start_of(case: Candidate, count: int, symbols: Sequence[str] = ()) -> Candi
     steps = []
     for step in case.steps:
         if count > 0:
-            steps.append(replace(step, repeat=min(step.repeat, count)))
+            steps.append(step._replace(repeat=min(step.repeat, count)))
         count -= step.repeat
     if symbols:
-        steps.append(Step(GETTER, (), tuple(f"@{symbol}" for symbol in symbols)))
+        steps.append(ScriptedCall(GETTER, (), tuple(f"@{symbol}" for symbol in symbols)))
     return replace(case, steps=tuple(steps)).reading_all()
 
 
-def _alone(oracle: Oracle, case: Candidate, step: Step, before: Candidate) -> Candidate:
+def _alone(oracle: Oracle, case: Candidate, step: ScriptedCall, before: Candidate) -> Candidate:
     """Make one turn on what the trusted side holds. Globals become arguments and results."""
     values = dict(case.values)
     if before.steps and before.read:
         outputs = oracle.outputs(before)
         values.update(zip(before.read, outputs[-len(before.read) :], strict=True))
-    inputs = [values[use.name] for use in step.inputs]
+    inputs = [values[name] for name in step.inputs]
     if any(earlier.function == GETTER for earlier in before.steps):
         function = without_state(oracle.failing.read_as_linalg(case.source, step.function))
         if function.loads or function.stores:
@@ -106,7 +107,7 @@ def _fewest(oracle: Oracle, whole: Trial, count: int) -> Trial:
         steps = tuple(step for at, step in enumerate(case.steps) if str(at) in kept)
         names = set(case.values)
         for step in steps:
-            if any(use.name not in names for use in step.inputs):
+            if not names.issuperset(step.inputs):
                 return False
             names.update(step.results)
         trial = oracle.attempt(replace(case, steps=steps).reading_all()) if steps else None

@@ -13,11 +13,13 @@ from pathlib import Path
 from ci_tools.debug.triage.builder import Builder, Candidate
 from ci_tools.debug.triage.record import Culprit
 from ci_tools.debug.triage.symptom import RightOutputs
-from ci_tools.debug.triage.trusted import NO_VALUE, Evaluation, in_own_type
+from ci_tools.debug.triage.trusted import NO_VALUE
 from ci_tools.judge.checking import check_dispatch
 from ci_tools.judge.compare import relative_distance
 from ci_tools.judge.divergence import Divergence, dispatch_errors, summary_of
+from ci_tools.judge.evaluator import in_own_type
 from ci_tools.judge.precision import OWN_TYPES, WIDE, Precision
+from ci_tools.judge.sequence import CallSequence
 from ci_tools.judge.values import UndefinedBehaviourError
 from ci_tools.mlir import probes
 from ci_tools.mlir.dispatch_programs import FROM_FLOW, program_alone
@@ -60,8 +62,8 @@ class CulpritSearch:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def evaluation(self) -> Evaluation:
-        return Evaluation(self.side, self.candidate)
+    def evaluation(self) -> CallSequence:
+        return self.side.evaluation(self.candidate)
 
     def find(self) -> Culprit | None:
         """Return the culprit, or None if none was shown."""
@@ -90,7 +92,7 @@ class CulpritSearch:
     def is_wrong(self, module: Module, precision: Precision = WIDE) -> bool | None:
         """Evaluate a form of the program. None if the evaluator cannot."""
         try:
-            outputs = self.evaluation.outputs(module, precision)
+            outputs = self.evaluation.run(module, precision).outputs
         except UndefinedBehaviourError:  # the trusted side had a value, so the compiler has lost it
             return True
         except NO_VALUE as error:
@@ -108,7 +110,7 @@ class CulpritSearch:
             for one in self._watch(module, [site for site in sites if site.is_observable])
             for result in one.results
         )
-        errors = dispatch_errors(self.evaluation.run, module, seen)
+        errors = dispatch_errors(self.evaluation, module, seen)
         return Divergence(errors, operations[wrong.index])
 
     def _is_wrong_at(self, phase: str, precision: Precision = WIDE) -> bool | None:
@@ -181,15 +183,15 @@ class CulpritSearch:
     def _is_off_by_a_narrow_sum(self, module: Module, seen: Seen) -> bool:
         check = check_dispatch(seen.dispatch, seen.operands, seen.results, blames_program=True)
         with suppress(*NO_VALUE):
-            return check.verdict == "wrong" and bool(self.evaluation.run(module, WIDE).narrow_sums)
+            return check.verdict == "wrong" and bool(self.evaluation.run(module).narrow_sums)
         return False
 
     def _watch(self, module: Module, sites: Sequence[Dispatch]) -> Iterator[Seen]:
         """Run copies of the program that also return what their dispatches read and wrote."""
         side = self._from_flow
         *earlier, last = self.candidate.sequence
-        earlier += [replace(last, repeat=last.repeat - 1)] if last.repeat > 1 else []
-        steps = (*earlier, replace(last, function=probes.FUNCTION, repeat=1))
+        earlier += [last._replace(repeat=last.repeat - 1)] if last.repeat > 1 else []
+        steps = (*earlier, last._replace(function=probes.FUNCTION, repeat=1))
         public = [step.function or "" for step in earlier]
         launches = (Launch(site, {}, 1, True, last.function) for site in sites)
         for batch in batches([distinct_dispatches(module, [launch])[0] for launch in launches]):
@@ -245,5 +247,5 @@ class HiddenFaultSearch(CulpritSearch):
         return self._distance(self.side.module_at("flow", self.candidate.source))
 
     def _distance(self, module: Module) -> float:
-        pairs = zip(self.evaluation.outputs(module), self.right.tensors, strict=False)
+        pairs = zip(self.evaluation.run(module).outputs, self.right.tensors, strict=False)
         return max((relative_distance(got.array, right.array) for got, right in pairs), default=0)

@@ -23,7 +23,7 @@ from ci_tools.debug.triage.record import (
     PassChange,
 )
 from ci_tools.debug.triage.symptom import Symptom
-from ci_tools.debug.triage.trusted import NO_VALUE, Evaluation, in_own_type
+from ci_tools.debug.triage.trusted import NO_VALUE
 from ci_tools.judge.divergence import (
     Divergence,
     across_pass,
@@ -31,6 +31,7 @@ from ci_tools.judge.divergence import (
     in_own_types,
     summary_of,
 )
+from ci_tools.judge.evaluator import in_own_type
 from ci_tools.mlir import origins
 from ci_tools.mlir.dispatches import Dispatch, find_dispatches
 from ci_tools.mlir.parse import Module, Operation
@@ -130,13 +131,13 @@ class Locator:
         if search.guilty:
             self.show_change(self._call)
             modules = (search.guilty.before, search.guilty.after)
-            self._record_errors("pass", found := across_pass(search.evaluation.run, *modules))
+            self._record_errors("pass", found := across_pass(search.evaluation, *modules))
             if operation := found.first:
                 self._name_layer(operation.places, operation)
                 self.oracle = replace(self.oracle, suspects=operation.places)
         elif search.is_imprecise:
             imported = self._side.module_at(IMPORT, search.candidate.source)
-            self._record_errors("types", found := in_own_types(search.evaluation.run, imported))
+            self._record_errors("types", found := in_own_types(search.evaluation, imported))
             if found.first:
                 self._findings.update(precision=found.effect)
                 self._name_layer(found.first.places, found.first)
@@ -247,8 +248,8 @@ def _across_import(oracle: Oracle, call: Trial) -> tuple[Divergence, Trial | Non
     owners = {name: operation for operation in program.ops for name in operation.results}
     exposed = program.sliced(list(owners))
     candidate = oracle.candidate(exposed, [given[name] for name in exposed.arguments])
-    right, evaluation = oracle.trusted.right(candidate), Evaluation(side, candidate)
-    outputs = evaluation.outputs(side.module_at("input", candidate.source))
+    right = oracle.trusted.right(candidate)
+    outputs = side.evaluation(candidate).run(side.module_at("input", candidate.source)).outputs
     given |= dict(zip(owners, right.tensors, strict=False))
     errors = [
         (operation, error_between(*(summary_of(operation, tensor.array) for tensor in pair)))

@@ -4,24 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from ci_tools.debug.triage.builder import Builder, Candidate
 from ci_tools.debug.triage.symptom import Kind, RightOutputs
-from ci_tools.judge.evaluator import Evaluator
+from ci_tools.judge.evaluator import in_own_type
 from ci_tools.judge.frontends import FRONTENDS, ONNX_RUNTIME, Frontend
-from ci_tools.judge.interpreter import Observer
-from ci_tools.judge.precision import WIDE, Precision
-from ci_tools.judge.tolerance import Noisy, allowance_for, needs_both_directions
-from ci_tools.judge.values import EvaluationError, UndefinedBehaviourError
-from ci_tools.mlir.parse import Module
+from ci_tools.judge.tolerance import allowance_for, noisy_precisions
+from ci_tools.judge.values import EvaluationError
 from ci_tools.mlir.syntax import UnreadableError, source_dialect
-from ci_tools.model.tensors.dtypes import TensorError, numpy_dtype
+from ci_tools.model.tensors.dtypes import TensorError
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.judging import EVALUATOR
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util.flags import name_of, without
 
 NO_VALUE = (EvaluationError, UnreadableError, TensorError)  # what an evaluation may raise
@@ -48,55 +42,6 @@ class Trust:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """A candidate's calls, to be made in NumPy on its module at any stage of the compile."""
-
-    side: Builder
-    candidate: Candidate
-
-    def outputs(self, module: Module, precision: Precision = WIDE) -> list[Tensor]:
-        """Make the calls. Floats come back as wide as the evaluator holds them."""
-        return self._call(Evaluator(module, precision, weights=self.side.weight_paths))
-
-    def run(
-        self, module: Module, precision: Precision, observe: Observer | None = None
-    ) -> Evaluator:
-        """Make the calls for the sake of what the evaluator sees on the way."""
-        evaluator = Evaluator(module, precision, weights=self.side.weight_paths, observe=observe)
-        self._call(evaluator)
-        return evaluator
-
-    def _call(self, evaluator: Evaluator) -> list[Tensor]:
-        values, results = self.tensors(), list[Tensor]()
-        for step in self.candidate.sequence:
-            for _ in range(step.repeat):
-                outcome = evaluator.call(step.function, [values[use.name] for use in step.inputs])
-                values |= {step.inputs[at].name: tensor for at, tensor in outcome.written.items()}
-                values.update(zip(step.results, outcome.results, strict=False))
-            results += outcome.results
-        return [*results, *(values[name] for name in self.candidate.read)]
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Load all that the candidate is given."""
-        tensors = {}
-        for name, value in self.candidate.given.items():
-            if not (tensor := loaded(value).tensor if isinstance(value, str) else value):
-                raise UnreadableError(f"{name} has no value")
-            tensors[name] = tensor
-        return tensors
-
-    def right(self) -> RightOutputs:
-        """Evaluate the imported program, and derive its tolerance as `reference: auto` does."""
-        module = self.side.module_at("input", self.candidate.source)
-        exact, samples = self.outputs(module), []
-        for direction in (0, 1, -1) if needs_both_directions(module, exact) else (0,):
-            with suppress(UndefinedBehaviourError):  # rounding has moved an index out of range
-                samples.append(self.outputs(module, Noisy(direction)))
-        allowances = [*map(allowance_for, exact, zip(*samples, strict=True))]
-        return RightOutputs([*map(in_own_type, exact)], allowances)
-
-
-@dataclass(frozen=True)
 class Trusted:
     """The evaluator, which reads what `side` imports. Subclasses take their values elsewhere."""
 
@@ -108,33 +53,33 @@ class Trusted:
         """Return what a program should give. Raises ToolError if this side cannot say."""
         if not (self._latest and self._latest[0][0] is candidate):
             try:
-                self._latest[:] = [(candidate, self._judge(Evaluation(self.side, candidate)))]
+                self._latest[:] = [(candidate, self._judge(candidate))]
             except NO_VALUE as error:
                 raise ToolError("setup", str(error)) from error
         return self._latest[0][1]
 
-    def _judge(self, evaluation: Evaluation) -> RightOutputs:
-        return evaluation.right()
+    def _judge(self, candidate: Candidate) -> RightOutputs:
+        return _evaluated(self.side, candidate)
 
-    def _with_tolerance(self, tensors: list[Tensor], evaluation: Evaluation) -> RightOutputs:
+    def _with_tolerance(self, tensors: list[Tensor], candidate: Candidate) -> RightOutputs:
         """Add the evaluator's tolerance to values from elsewhere, as far as it has one."""
         with suppress(ToolError, *NO_VALUE):
-            own = evaluation.right()
+            own = _evaluated(self.side, candidate)
             if [one.array.shape for one in own.tensors] == [one.array.shape for one in tensors]:
                 return RightOutputs(tensors, own.allowances)
         return RightOutputs(tensors)
 
 
 class TrustedCompile(Trusted):
-    def _judge(self, evaluation: Evaluation) -> RightOutputs:
-        return self._with_tolerance(self.side.outputs(evaluation.candidate), evaluation)
+    def _judge(self, candidate: Candidate) -> RightOutputs:
+        return self._with_tolerance(self.side.outputs(candidate), candidate)
 
 
 class TrustedFrontend(Trusted):
     """ONNX Runtime or XLA, which alone can show a fault in the import."""
 
-    def _judge(self, evaluation: Evaluation) -> RightOutputs:
-        side, candidate = self.side, evaluation.candidate
+    def _judge(self, candidate: Candidate) -> RightOutputs:
+        side = self.side
         frontend, model = _frontend_of(candidate), candidate.source.path
         if not frontend:
             raise ToolError("setup", "the program is not one call in the frontend's dialect")
@@ -144,22 +89,21 @@ class TrustedFrontend(Trusted):
 
                 printed, model = side.optimised(candidate.source), folder / "model.onnx"
                 write_onnx_model(printed, candidate.function, side.weight_paths, model)
-            inputs, budget = evaluation.tensors(), Budget(side.seconds_to())
+            inputs, budget = side.evaluation(candidate).tensors, Budget(side.seconds_to())
             name = candidate.function or ""
             results = frontend.results(model, name, [*inputs.values()], budget, folder)
             results = [Tensor(result.array.copy(), result.dtype) for result in results]
-        return self._with_tolerance(
-            [*results, *map(inputs.__getitem__, candidate.read)], evaluation
-        )
+        return self._with_tolerance([*results, *map(inputs.__getitem__, candidate.read)], candidate)
 
 
-def in_own_type(exact: Tensor) -> Tensor:
-    with np.errstate(all="ignore"):
-        return Tensor(exact.array.astype(numpy_dtype(exact.dtype)), exact.dtype)
-
-
-def evaluator_of(failing: Builder) -> Trusted:
-    return Trusted(EVALUATOR, failing)
+def _evaluated(side: Builder, candidate: Candidate) -> RightOutputs:
+    """Evaluate the imported program, and derive its tolerance as `reference: auto` does."""
+    module = side.module_at("input", candidate.source)
+    calls = side.evaluation(candidate)
+    exact = calls.run(module).outputs
+    samples = [one.outputs for one in calls.samples(module, noisy_precisions(module, exact))]
+    allowances = [*map(allowance_for, exact, zip(*samples, strict=True))]
+    return RightOutputs([*map(in_own_type, exact)], allowances)
 
 
 def trusted_sides(
@@ -175,7 +119,7 @@ def trusted_sides(
         for driver, side in other_drivers(failing).items():
             yield TrustedCompile(f"the same module on {driver}", side)
     if kind != "compile":
-        yield evaluator_of(failing)
+        yield Trusted(EVALUATOR, failing)
         if frontend := _frontend_of(whole):
             yield TrustedFrontend(frontend.title, failing)
     seen = [_identity(failing)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ci_tools import __version__
-from ci_tools.debug.triage.builder import RUNS, Builder, Candidate, Input, Step
+from ci_tools.debug.triage.builder import RUNS, Builder, Candidate, Input
 from ci_tools.debug.triage.culprit import CulpritSearch, HiddenFaultSearch
 from ci_tools.debug.triage.folder import Folder
 from ci_tools.debug.triage.investigation import Investigation
@@ -19,7 +19,7 @@ from ci_tools.debug.triage.oracle import InitialFailure
 from ci_tools.debug.triage.record import Culprit, Findings, SideRecord, Triage
 from ci_tools.debug.triage.symptom import RightOutputs
 from ci_tools.debug.triage.tool_failure import find_tool_failure
-from ci_tools.debug.triage.trusted import Evaluation, Trust
+from ci_tools.debug.triage.trusted import Trust
 from ci_tools.debug.triage.wrong_values import find_wrong_values
 from ci_tools.model.case import Case
 from ci_tools.model.results import CaseResult
@@ -31,7 +31,7 @@ from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, check_tools, plan_case
 from ci_tools.run.state import CaseState
 from ci_tools.run.trace import StageRecorder, Trace
-from ci_tools.toolchain.call import Use
+from ci_tools.toolchain.call import ScriptedCall, Use
 from ci_tools.toolchain.pass_log import IMPORT
 from ci_tools.toolchain.worker.client import loaded
 from ci_tools.util import cancel
@@ -139,7 +139,7 @@ def _initial_failure(
     side, whole = _failing_side(state, scratch)
     plan.config.listener.working(plan.case.id, "triage")
     if state.built and state.built.fault_in_forming and not state.comparisons:
-        exact = Evaluation(side, whole).outputs(side.module_at(IMPORT, whole.source))
+        exact = side.evaluation(whole).run(side.module_at(IMPORT, whole.source)).outputs
         findings.update(culprit=HiddenFaultSearch(side, whole, RightOutputs(exact)).find())
         findings.note("Rounding hides it on the device, so it is not reduced.")
         return state, None
@@ -211,11 +211,11 @@ def _failing_side(state: CaseState, scratch: Path) -> tuple[Builder, Candidate]:
         return side, Candidate(source, call.function.name, tuple(given.values()))
     steps = []
     for place, step in enumerate(call.steps):
-        uses = (
-            item if isinstance(item, Use) else Use(call.name_of_input(place, index))
+        names = (
+            item.name if isinstance(item, Use) else call.name_of_input(place, index)
             for index, item in enumerate(step.inputs)
         )
-        steps.append(Step(step.function.name, tuple(uses), step.results, step.repeat))
+        steps.append(ScriptedCall(step.function.name, tuple(names), step.results, step.repeat))
     return side, Candidate(source, call.function.name, (), steps=tuple(steps), values=given)
 
 
