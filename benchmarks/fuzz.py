@@ -21,7 +21,8 @@ from measuring import IREE_CI, at_least, at_most
 
 from ci_tools.debug.fuzz import search
 from ci_tools.model.options import RunOptions
-from ci_tools.run.build import judged_values
+from ci_tools.run.build import untuned_job
+from ci_tools.run.cached_judging import judged_values
 from ci_tools.run.config import open_config
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.suites.generators.fuzz.cases import USUAL
@@ -56,7 +57,7 @@ class JudgingOnly(Pipeline):
     def build(self, state):
         def judge(recorder):
             source = recorder.resolve(state.plan.case.modules[0].source)
-            judged_values(state.plan, source, (), recorder.resolve)
+            judged_values(state.plan, untuned_job(state.plan, source), (), recorder.resolve)
 
         return state.then(judge)
 

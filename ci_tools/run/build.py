@@ -7,27 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ci_tools.mlir.syntax import takes_or_holds_f64
-from ci_tools.model.case import Module, PythonReference, is_exported, label_of
+from ci_tools.model.case import Module, PythonReference, is_exported
 from ci_tools.model.results import Kernel
 from ci_tools.run.bundle_format import Bundle
+from ci_tools.run.cached_judging import hidden_fault, judged_values
 from ci_tools.run.commands import compile_command
 from ci_tools.run.config import Resolve
 from ci_tools.run.dispatch_records import BuiltDispatches, covered_share, peak_memory, records_of
-from ci_tools.run.judged import (
-    FILE,
-    Judgement,
-    Script,
-    input_hashes,
-    judges_identity,
-    read_exact,
-    write_judged,
-)
-from ci_tools.run.plan import ModulePlan, Plan
+from ci_tools.run.plan import ModulePlan, Plan, ScopedWeights
 from ci_tools.run.python_reference import compute_reference
 from ci_tools.run.spec_proof import Spec
 from ci_tools.run.trace import Failure, StageRecorder, Trace
@@ -35,34 +26,19 @@ from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.backends.registry import generic_flags
 from ci_tools.toolchain.budget import Budget
-from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import CompiledModule, CompileJob
 from ci_tools.toolchain.failure import ToolError, explain
 from ci_tools.toolchain.flags import DEMOTE_F64
 from ci_tools.util import cancel
 from ci_tools.util.errors import InfrastructureError
-from ci_tools.util.files import key_of
 from ci_tools.util.flags import flag_value
-from ci_tools.util.packages import require_onnx
 from ci_tools.util.workers import Workers
 
-if TYPE_CHECKING:
-    from ci_tools.run.judging import Judging
-
-# The flags that change what a source means, or how it is read.
-_FRONTEND_FLAGS = ("--iree-input-", "--iree-torch-", "--iree-stablehlo-", "--compile-from")
-# With these, the compiler may round constants to a narrower type, or fold a file's weights.
-_LOSSY_FLAGS = (
-    "--iree-input-demote-f32",
-    "--iree-global-opt-demote-contraction",
-    "--iree-global-opt-enable-demote-contraction",  # as older releases spell it
-    "--iree-opt-import-parameters",
-)
 _KERNEL_PEAKS = ("vgprs", "sgprs", "lds_bytes", "scratch_bytes")
 _KERNEL_TOTALS = ("spills", "matrix_instructions")
 
 
-ScopedWeights = tuple[tuple[str, Artifact], ...]
 _LEAST_SECONDS_TO_PARSE = 60
 _BYTECODE_MAGIC = b"ML\xefR"
 
@@ -107,7 +83,8 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
         work = partial(_compile, plan, index, source, recorder)
         is_last = index == len(plan.modules) - 1
         if is_last and is_judged and not outputs and plan.case.is_judged_ahead:
-            judge = partial(judged_values, plan, source, imported, recorder.resolve)
+            job = untuned_job(plan, source, index, recorder.resolve)
+            judge = partial(judged_values, plan, job, imported, recorder.resolve)
             module, outputs = _compile_and_judge(plan, work, judge)
         else:
             module = work()
@@ -121,7 +98,8 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
     dispatches = _dispatches(plan, sources, compiled, recorder)
     fault = ""
     if outputs and plan.case.reference == "auto":
-        fault = _fault_in_forming(plan, sources[-1], compiled[-1], weights, outputs, recorder)
+        job = untuned_job(plan, sources[-1], -1, recorder.resolve)
+        fault = hidden_fault(plan, job, compiled[-1], weights, outputs, recorder)
     metrics = _metrics(compiled, kernels)
     if (peak := peak_memory(plan, compiled, recorder.resolve)) is not None:
         metrics["peak_memory_bytes"] = peak
@@ -141,99 +119,12 @@ def build(plan: Plan, recorder: StageRecorder) -> Built:
     )
 
 
-def judged_values(
-    plan: Plan, source: Artifact, imported: ScopedWeights, resolve: Resolve
-) -> Artifact:
-    """Return what the case should give. Every SKU, spec and optimisation level shares this."""
-    case, cache, module = plan.case, plan.config.cache, plan.case.modules[-1]
-    original, weights = resolve(module.source), with_given_weights(plan, imported, resolve)
-    job = CompileJob(source, ())
-    if case.reference == "auto":
-        job = _reading_job(untuned_job(plan, source, -1, resolve))
-    else:
-        require_onnx("onnxruntime")
-    key = key_of(
-        plan.compiler.key(job, "judged") if case.reference == "auto" else None,
-        onnx_import.content_of(original, cache) if is_onnx(module) else original.path.name,
-        [(scope, file.sha256) for scope, file in weights],
-        (case.function, input_hashes(plan.case, resolve), judges_identity()),
-        bool(plan.config.toolchain.find("iree-opt")),  # ONNX Runtime needs it for an imported file
-        plan.config.export(module.source).key if is_exported(module.source) else None,
-    )
-
-    def write(folder: Path) -> None:
-        _judging(plan, job, weights, resolve).write(folder)
-
-    def write_gap(folder: Path) -> None:
-        gap = f"its judge did not finish in {plan.timeout:g} s. Raise --timeout"
-        write_judged(folder, {}, {}, Judgement(gap=gap))
-
-    try:
-        return Artifact.in_entry(cache.ensure("references", key, write), FILE)
-    except TimeoutError:
-        entry = cache.ensure("references", key_of("out of time", plan.timeout), write_gap)
-        return Artifact.in_entry(entry, FILE)
-
-
-def with_given_weights(plan: Plan, written: ScopedWeights, resolve: Resolve) -> ScopedWeights:
-    return (*written, *((given.scope, resolve(given.file)) for given in plan.case.weights))
-
-
-def _reading_job(job: CompileJob) -> CompileJob:
-    flags = tuple(flag for flag in job.flags if flag.startswith(_FRONTEND_FLAGS))
-    return CompileJob(job.source, flags)
-
-
-def _judging(plan: Plan, job: CompileJob, weights: ScopedWeights, resolve: Resolve) -> "Judging":
-    from ci_tools.run.judging import Judging  # slow to import, and a warm run needs none of it
-
-    paths = [(scope, file.path) for scope, file in weights]
-    original = resolve(plan.case.modules[-1].source)
-    return Judging(plan, Script.of(plan.case, resolve), job, original, paths)
-
-
-def _fault_in_forming(
-    plan: Plan,
-    source: Artifact,
-    module: CompiledModule,
-    written: ScopedWeights,
-    judged: Artifact,
-    recorder: StageRecorder,
-) -> str:
-    """Look for a fault that the derived tolerance would hide, in a module of several dispatches."""
-    if plan.case.tolerances or not module.flow or module.facts.dispatch_count == 1:
-        return ""
-    cache, resolve = plan.config.cache, recorder.resolve
-    job, weights = (
-        untuned_job(plan, source, -1, resolve),
-        with_given_weights(plan, written, resolve),
-    )
-    if any(flag.startswith(_LOSSY_FLAGS) for flag in job.flags):
-        return ""
-    hashes = [
-        file.sha256 for file in (judged, module.artifact, module.flow, *dict(weights).values())
-    ]
-    note = key_of("forming", hashes, input_hashes(plan.case, resolve), judges_identity())
-    if (fault := cache.recall(note, str)) is not None:
-        return fault
-    if not (exact := read_exact(judged)):
-        return ""
-    from ci_tools.run.forming import fault_in_forming  # slow to import
-
-    try:
-        judging = _judging(plan, _reading_job(job), weights, resolve)
-        cache.note(note, fault := fault_in_forming(judging, exact, job, module.flow))
-    except ToolError as error:
-        recorder.warnings.append(f"its flow phase was not compared with its source: {error.reason}")
-    return fault or ""
-
-
 def import_source(
     plan: Plan, module: Module, recorder: StageRecorder
 ) -> tuple[Artifact, ScopedWeights]:
     """Return the module's source as MLIR, and any weights that importing split off."""
     source = recorder.resolve(module.source)
-    if suffix_of(label_of(module.source)) != ".onnx":
+    if not is_onnx(module):
         return source, ()
     recorder.enter("import")
     imported = onnx_import.import_onnx(

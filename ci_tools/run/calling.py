@@ -10,12 +10,12 @@ from typing import Literal
 from ci_tools.model.tensors.dtypes import NAMES, TensorError
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Loaded, parse_number
-from ci_tools.run.build import Built, with_given_weights
+from ci_tools.run.build import Built
 from ci_tools.run.commands import as_argument
 from ci_tools.run.config import Resolve, load
 from ci_tools.run.control import check_reader, run_control
 from ci_tools.run.leases import ROUTINE_FAILURE, OnDevice, held_device, says_gpu_is_lost
-from ci_tools.run.plan import Plan
+from ci_tools.run.plan import Plan, with_given_weights
 from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call, Function, Invocation, Outputs, Use

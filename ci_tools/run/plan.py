@@ -23,7 +23,7 @@ from ci_tools.model.case import (
 from ci_tools.model.results import SpecRecord, label_of_sku
 from ci_tools.model.target import CPU, Device, Target, largest_of
 from ci_tools.run.bundle_format import ModuleRecipe, check_bundle_runs_here
-from ci_tools.run.config import Config
+from ci_tools.run.config import Config, Resolve
 from ci_tools.run.keeping import OutputKeeper
 from ci_tools.run.spec_choice import choose_spec
 from ci_tools.toolchain.backends.registry import (
@@ -36,6 +36,7 @@ from ci_tools.toolchain.backends.registry import (
     with_target,
 )
 from ci_tools.toolchain.budget import DEFAULT_TIMEOUT_SECONDS
+from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.compiler import Compiler
 from ci_tools.toolchain.launcher import Launcher
 from ci_tools.toolchain.runtime import Runtime
@@ -48,6 +49,7 @@ from ci_tools.util.secrets import with_variables
 
 # These change the function's signature, its dialect or its weights, so a reference needs them too.
 _ABOUT_INPUT = ("--iree-input-", "--iree-parameter-import", "--iree-opt-import-parameter")
+ScopedWeights = tuple[tuple[str, Artifact], ...]
 
 
 @dataclass(frozen=True)
@@ -284,6 +286,10 @@ def files_needed(plan: Plan) -> list[File]:
     to_build = [] if plan.is_prebuilt else list(files_of(plan.case.modules))
     to_run = files_to_run(plan.case) if plan.runs or plan.bundling else []
     return to_build + [file for file in to_run if plan.runs or isinstance(file, LocalFile)]
+
+
+def with_given_weights(plan: Plan, written: ScopedWeights, resolve: Resolve) -> ScopedWeights:
+    return (*written, *((given.scope, resolve(given.file)) for given in plan.case.weights))
 
 
 def _recipes_of(case: Case, config: Config) -> tuple[ModuleRecipe, ...]:

@@ -9,13 +9,15 @@ from ci_tools.model.case import PythonReference, label_of
 from ci_tools.model.tensors.dtypes import TensorType
 from ci_tools.model.tensors.tensor import read_raw, write_raw
 from ci_tools.model.tensors.values import Loaded
-from ci_tools.run.build import Built, judged_values
+from ci_tools.run.build import Built
+from ci_tools.run.cached_judging import judged_values
 from ci_tools.run.calling import Way, call_outputs
 from ci_tools.run.config import Resolve, load
 from ci_tools.run.judged import Expected, Judgement, input_hashes, read_judged
 from ci_tools.run.plan import Plan
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.call import Call
+from ci_tools.toolchain.compiler import CompileJob
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.worker.pool import find_bindings
 from ci_tools.util.files import key_of
@@ -39,8 +41,9 @@ def expected_values(
         return _from_suite(plan, call, resolve)
     if case.reference == "cpu":
         return _from_cpu(plan, built, call, resolve, budget)
-    # Bundles of earlier releases hold no values for `reference: onnxruntime`.
-    judged = built.reference_outputs or judged_values(plan, built.modules[-1], (), resolve)
+    if not (judged := built.reference_outputs):
+        # Bundles of earlier releases hold no values for `reference: onnxruntime`.
+        judged = judged_values(plan, CompileJob(built.modules[-1], ()), (), resolve)
     expected = read_judged(judged, call)
     if isinstance(case.reference, PythonReference):
         name = f"{Path(label_of(case.reference.file)).name}:{case.reference.name}"

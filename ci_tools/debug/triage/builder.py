@@ -15,9 +15,9 @@ from ci_tools.mlir.program import Program, read_program
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.mlir.types import element_of
 from ci_tools.model.tensors.tensor import Tensor, write_raw
-from ci_tools.run.build import ScopedWeights, untuned_job, written_weights
+from ci_tools.run.build import untuned_job, written_weights
 from ci_tools.run.calling import Way, call_outputs
-from ci_tools.run.plan import Plan
+from ci_tools.run.plan import Plan, ScopedWeights
 from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
