@@ -1,10 +1,8 @@
 """Settles the options, the baseline and the matrix of a workflow run in one plan."""
 
 import dataclasses
-import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,8 +10,14 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from ci_tools.github.comment import NAME as REPORT_NAME
+from ci_tools.github.matrix import (
+    HOSTED_RUNNER,
+    Job,
+    as_matrix,
+    split_into_jobs,
+    targets_named,
+)
 from ci_tools.github.step import set_outputs
-from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import Results
@@ -30,8 +34,7 @@ from ci_tools.reports.terminal import open_request, print_json
 from ci_tools.run.config import Config
 from ci_tools.run.request import Request
 from ci_tools.run.weights import is_upload_asked_for, private_files
-from ci_tools.suites.selection import costs_of, save_durations, split
-from ci_tools.toolchain.backends.registry import backend_of, canonical_name, target_named
+from ci_tools.suites.selection import save_durations
 from ci_tools.toolchain.backends.rocm import Rocm
 from ci_tools.toolchain.github_api.artifacts import artifact_named
 from ci_tools.toolchain.github_api.runs import MERGE_BASE, run_name
@@ -55,19 +58,6 @@ Mode = Literal[
     "compile-only",
 ]
 Weights = Literal["none", "checkout", "setup"]  # where a GPU job gets weights that are not bundled
-_MOST_JOBS = 256  # GitHub's limit for a matrix
-_HOSTED_RUNNER = ("ubuntu-latest",)
-Labels = Mapping[str, tuple[str, ...]]
-
-
-class Job(msgspec.Struct):
-    name: str  # fit to be part of an artifact's name
-    sku: str
-    shard: str  # as --shard takes it
-    runner: tuple[str, ...]  # for runs-on
-    gpu: bool
-    cases: int
-    seconds: float | None  # expected, where there are durations
 
 
 class PlannedJob(Job, rename="kebab"):
@@ -134,93 +124,6 @@ def read_plan(folder: Path) -> JobPlan:
     return replace(plan, request=request)
 
 
-def targets_named(skus: Iterable[str]) -> list[Target]:
-    names = " ".join(skus).replace(",", " ").split() or ["cpu"]
-    return list(dict.fromkeys(map(target_named, names)))
-
-
-def split_into_jobs(
-    request: Request,
-    targets: Sequence[Target],
-    runners: Sequence[str],
-    shards: int | None,
-    shard_seconds: float | None,
-    durations: str | None,
-) -> list[Job]:
-    if request.selection.shard:
-        raise UsageError("a matrix holds every shard. Give --shards N, not --shard.")
-    labels = _parse_runners(runners)
-    most = shards or (_MOST_JOBS // len(targets) if shard_seconds and durations else 1)
-    jobs = [
-        job
-        for target in targets
-        for job in _jobs_for(
-            target,
-            request.cases(target),
-            labels,
-            most_shards=most,
-            shard_seconds=shard_seconds,
-            durations=durations,
-        )
-    ]
-    if len(jobs) > _MOST_JOBS:
-        problem = f"that makes {len(jobs)} jobs, and GitHub allows {_MOST_JOBS}"
-        raise UsageError(f"{problem}. Lower --shards.")
-    return jobs
-
-
-def _parse_runners(given: Sequence[str]) -> Labels:
-    """Read each NAME=LABEL,LABEL, where NAME is a SKU, a gfx target, rocm, cuda or all."""
-    runners = {}
-    for text in given:
-        name, _, listed = text.partition("=")
-        if not (labels := tuple(filter(None, map(str.strip, listed.split(","))))):
-            raise UsageError(f"--runner {text} names no labels. Write mi300x=self-hosted,mi300.")
-        runners[canonical_name(name)] = labels
-    return runners
-
-
-def _jobs_for(
-    target: Target,
-    cases: Sequence[Case],
-    runners: Labels,
-    *,
-    most_shards: int,
-    shard_seconds: float | None,
-    durations: str | None,
-) -> list[Job]:
-    """Return a target's jobs. None is empty: there are fewer shards where there are few cases."""
-    costs = costs_of(cases, durations)
-    if shard_seconds and durations:
-        most_shards = min(most_shards, math.ceil(sum(costs.values()) / 1000 / shard_seconds))
-    shards = split(cases, most_shards, costs)
-    return [
-        Job(
-            name=f"{target.sku}-{index}-of-{len(shards)}",
-            sku=target.sku,
-            shard=f"{index}/{len(shards)}",
-            runner=_labels(target, runners),
-            gpu=target.is_gpu,
-            cases=len(shard),
-            seconds=sum(costs[case.id] for case in shard) / 1000 if durations else None,
-        )
-        for index, shard in enumerate(shards, 1)
-    ]
-
-
-def _labels(target: Target, runners: Labels) -> tuple[str, ...]:
-    for name in target.names:
-        if name in runners:
-            return runners[name]
-    if not target.is_gpu:
-        return _HOSTED_RUNNER
-    return ("self-hosted", backend_of(target).platform, target.sku)
-
-
-def as_matrix(jobs: Sequence[Job]) -> str:
-    return msgspec.json.encode({"include": jobs}).decode()
-
-
 def plan_jobs(
     request: Request,
     plan: Path,
@@ -263,7 +166,7 @@ def plan_jobs(
                 PlannedJob(
                     **asdict(job),
                     mode=mode,
-                    has_own_runner=mode == "run" and job.runner != _HOSTED_RUNNER,
+                    has_own_runner=mode == "run" and job.runner != HOSTED_RUNNER,
                     rebuilds_base=rebuilds,
                     weights=weights,
                 )

@@ -67,7 +67,7 @@ def command(
       iree-ci matrix smoke dispatch --sku cpu --sku mi300x --shards 4
     """
     from ci_tools.cli.request import request_from
-    from ci_tools.github.job_plan import as_matrix, split_into_jobs, targets_named
+    from ci_tools.github.matrix import as_matrix, split_into_jobs, targets_named
     from ci_tools.github.step import set_outputs
     from ci_tools.regression.results_source import locate_baseline
     from ci_tools.reports.terminal import open_request
