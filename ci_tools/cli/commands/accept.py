@@ -1,6 +1,5 @@
 """The `iree-ci accept` command."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +59,7 @@ def command(
     from ci_tools.regression.accepted import accept_changes, accepted_path, default_path
     from ci_tools.regression.results_source import locate_results
     from ci_tools.reports.causes import cases_like
+    from ci_tools.reports.next_steps import as_typed
     from ci_tools.reports.terminal import open_request, print_json
     from ci_tools.suites.selection import select
     from ci_tools.toolchain.backends.registry import find_target
@@ -76,7 +76,7 @@ def command(
             print_json({"written": bool(added) and not dry_run, "files": [*map(str, files)]})
         else:
             verb = "Would add" if dry_run else "Added"
-            click.echo(f"{verb} {', '.join(added) or 'nothing'} to {_shown(path)}.")
+            click.echo(f"{verb} {', '.join(added) or 'nothing'} to {as_typed(path)}.")
         return
     with open_request(request) as (config, _):
         results = read_results(path := locate_results(recorded, config))
@@ -91,7 +91,7 @@ def command(
     chosen = [result for result in alike if result.id in ids]
     acceptance = Acceptance(results, chosen, workspace, path.parent if record else None)
     notes = acceptance.notes
-    diff = "".join(source.diff(_shown(source.path)) for source in acceptance.changed)
+    diff = "".join(source.diff(as_typed(source.path)) for source in acceptance.changed)
     files = [source.path for source in acceptance.changed] + [
         data.target for data in acceptance.data
     ]
@@ -121,11 +121,7 @@ def command(
     lines = [f"{note.id} on {note.sku}: {note.text}" for note in notes.accepted] + levels
     declined = [f"not accepted: {note.id} on {note.sku}: {note.text}" for note in notes.declined]
     verb = "Would update" if dry_run else "Updated"
-    ending = f"{verb} {', '.join(map(_shown, files))}." if files else "Nothing to update."
+    ending = f"{verb} {', '.join(map(as_typed, files))}." if files else "Nothing to update."
     left = f" Not accepted: {len(declined)}." if declined else ""
     for line in (*lines, *declined, ending + left):
         click.echo("".join(character if character.isprintable() else " " for character in line))
-
-
-def _shown(path: Path) -> str:
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
