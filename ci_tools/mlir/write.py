@@ -40,11 +40,14 @@ def constant(number: float, dtype: str) -> str:
 
 
 def conversion(value: str, source: str, result: str) -> str:
-    if is_integer(source):
-        verb = "extsi" if is_integer(result) else "sitofp"
-    else:
-        verb = "extf" if bits_of(result) > bits_of(source) else "truncf"
-    return f"arith.{verb} {value} : {source} to {result}"
+    is_wider = bits_of(result) > bits_of(source)
+    verbs = {
+        (True, True): "extsi" if is_wider else "trunci",
+        (True, False): "sitofp",
+        (False, True): "fptosi",
+        (False, False): "extf" if is_wider else "truncf",
+    }
+    return f"arith.{verbs[is_integer(source), is_integer(result)]} {value} : {source} to {result}"
 
 
 def row_and_column(row: int, column: int) -> list[str]:

@@ -10,8 +10,8 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ci_tools.mlir.write import FunctionWriter, Node, Shape, listing
-from ci_tools.model.tensors.dtypes import TensorType, bits_of, is_integer
+from ci_tools.mlir.write import FunctionWriter, Node, Shape, conversion, listing
+from ci_tools.model.tensors.dtypes import TensorType, is_integer
 
 T = TypeVar("T")
 
@@ -199,7 +199,7 @@ class Graph(FunctionWriter):
             x = self.clamped(x, -(limit := min(WHOLE_UP_TO[dtype], 100)), limit)
         if {x.dtype, dtype} == {"f16", "bf16"}:
             x = self.cast(x, "f32")
-        body = [f"%r = {converted('%a', x.dtype, dtype)}"]
+        body = [f"%r = {conversion('%a', x.dtype, dtype)}"]
         return self.nest([(x, loops(x))], self.empty(x.shape, dtype), body, self.bounds[x])
 
     def module(self, results: Sequence[Node]) -> str:
@@ -219,14 +219,3 @@ def loops(x: Node) -> list[str]:
 def extreme(side: str, dtype: str) -> str:
     """Return the operation that takes the `max` or the `min`."""
     return f"arith.{side}{'si' if is_integer(dtype) else 'imumf'}"
-
-
-def converted(value: str, source: str, result: str) -> str:
-    is_wider = bits_of(result) > bits_of(source)
-    verbs = {
-        (True, True): "extsi" if is_wider else "trunci",
-        (True, False): "sitofp",
-        (False, True): "fptosi",
-        (False, False): "extf" if is_wider else "truncf",
-    }
-    return f"arith.{verbs[is_integer(source), is_integer(result)]} {value} : {source} to {result}"

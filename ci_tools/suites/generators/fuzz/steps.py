@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ci_tools.mlir.write import Node, Shape, arithmetic, listing
+from ci_tools.mlir.write import Node, Shape, arithmetic, conversion, listing
 from ci_tools.model.tensors.dtypes import is_integer
 from ci_tools.suites.generators.dispatch.element_types import Types
 from ci_tools.suites.generators.dispatch.operations.attention import Attention, Mask
 from ci_tools.suites.generators.fuzz.graph import (
     WHOLE_UP_TO,
     Graph,
-    converted,
     extreme,
     loops,
     region,
@@ -111,7 +110,7 @@ def matmul(graph: Graph, x: Node) -> Node:
     inner = [column, "k"] if is_transposed else ["k", column]
     body, factors = [], ["%a", "%b"]
     if x.dtype != start.dtype:
-        body = [f"{name}_wide = {converted(name, x.dtype, start.dtype)}" for name in factors]
+        body = [f"{name}_wide = {conversion(name, x.dtype, start.dtype)}" for name in factors]
         factors = ["%a_wide", "%b_wide"]
     body.append(f"%product = {arithmetic('mul', start.dtype)} {', '.join(factors)} : {start.dtype}")
     body.append(f"%r = {arithmetic('add', start.dtype)} %out, %product : {start.dtype}")
