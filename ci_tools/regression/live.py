@@ -40,6 +40,7 @@ from ci_tools.util.errors import CancelledError
 _ERRORS = ("max_error", "tolerance_used", *QUALITY_RULES)
 _GOOD = ("pass", "unchecked")
 _MOST_EXPLAINED = 10  # regressions whose dispatches are timed; the rest only have them listed
+_MOST_GAINS_EXPLAINED = 3  # of an upgrade; each costs two compiles of every dispatch
 
 
 class LiveComparison(Pipeline):
@@ -114,10 +115,13 @@ class LiveComparison(Pipeline):
         regressed.sort(key=lambda case: case.stage != "benchmark")
         # Only now, since it compiles, which would disturb the cases that are being timed.
         explained = {case.id: self._explained(case) for case in regressed[:_MOST_EXPLAINED]}
-        results = replace(
-            results, cases=tuple(explained.get(case.id, case) for case in results.cases)
-        )
-        return with_kept_baselines(results, self.comparer, self._out)
+        cases = [explained.get(case.id, case) for case in results.cases]
+        if any(base.upgrade for base in results.baselines):
+            faster = [case for case in cases if _saving(case) and case.id in self._heads]
+            faster.sort(key=_saving, reverse=True)
+            explained = {case.id: self._explained(case) for case in faster[:_MOST_GAINS_EXPLAINED]}
+            cases = [explained.get(case.id, case) for case in cases]
+        return with_kept_baselines(replace(results, cases=tuple(cases)), self.comparer, self._out)
 
     def _explained(self, result: CaseResult) -> CaseResult:
         """Return the result with the times of the dispatches that differ from the base's."""
@@ -225,3 +229,11 @@ def comparison_for_repro(
         no_shortcut=recorded.no_shortcut,
     )
     return LiveComparison(Comparer(baseline, options, Accepted()), config)
+
+
+def _saving(case: CaseResult) -> float:
+    """Return the milliseconds that it has gained, unless its dispatches have been timed already."""
+    time = (
+        case.versus.change("time_ms") if case.versus and not case.versus.base_fingerprint else None
+    )
+    return time.base - time.head if time and time.verdict == "improved" else 0

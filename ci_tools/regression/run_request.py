@@ -60,7 +60,7 @@ def _comparison(options: BaselineOptions, config: Config, out: Path) -> "LiveCom
         return None
     # Imported only now, so that a run with no baseline starts sooner.
     from ci_tools.regression.baseline_source import open_comparer
-    from ci_tools.regression.gains import ComparisonWithGains
+    from ci_tools.regression.live import LiveComparison
 
     comparer = open_comparer(options, config)
-    return ComparisonWithGains(comparer, config, out) if comparer else None
+    return LiveComparison(comparer, config, out) if comparer else None
