@@ -24,6 +24,7 @@ class Location(Frozen, frozen=True):
 class LocalFile(Frozen, frozen=True, tag="local"):
     path: str  # absolute
     sha256: str | None = None
+    may_be_pickle: bool = False  # since only the user's own Python reads it
 
 
 class RemoteFile(Frozen, frozen=True, tag="remote"):

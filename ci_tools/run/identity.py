@@ -29,6 +29,7 @@ from ci_tools.run.judged import input_hashes, judges_identity
 from ci_tools.run.plan import Plan, files_needed
 from ci_tools.toolchain import onnx_import
 from ci_tools.toolchain.backends.cpu import cpu_identity
+from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact, suffix_of, watched
 from ci_tools.toolchain.cache.store import Cache
 from ci_tools.toolchain.call import Call
@@ -176,7 +177,7 @@ def _exports(plan: Plan) -> list[object]:
         return []
     if bundled := plan.config.bundle and plan.config.bundle.built.get(plan.case.id):
         return [bundled.exported, bundled.reference_outputs]
-    return [plan.config.export(source).key]
+    return [plan.config.export(source, Budget(plan.timeout)).key]
 
 
 def _judge_version(case: Case) -> str | None:

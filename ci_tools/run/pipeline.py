@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ci_tools.model.case import File, GeneratedFile, files_of
+from ci_tools.model.case import File, GeneratedFile, files_of, is_exported
 from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.results import CaseResult
 from ci_tools.run.build import Built, build
@@ -37,7 +37,7 @@ class Pipeline:
             recorder.enter("fetch")
             needed = files_needed(plan)
             for file in needed:
-                if not isinstance(file, GeneratedFile):
+                if not isinstance(file, GeneratedFile) or is_exported(file):
                     recorder.resolve(file)
             identity = case_identity(plan, recorder.resolve)
             recorder.identity = identity.key

@@ -44,7 +44,7 @@ def export_module(
     python: UserPython, needs: list[Artifact], cache: Cache, budget: Budget
 ) -> TorchExport:
     """Return the export. The cases of one job share it, even one that is not kept for the next."""
-    variables = python.hub_variables | dict(python.variables)
+    variables = {"HOME": os.environ.get("HOME")} | python.hub_variables | dict(python.variables)
     request = key_of(
         (str(python.file), python.name, str(python.interpreter)),
         {name: value for name, value in variables.items() if not is_secret(name)},
@@ -86,7 +86,9 @@ def _export(python: UserPython, request: str, cache: Cache, budget: Budget) -> C
 def _key_of_reads(request: str, answer: Answer, cache: Cache) -> str:
     def content(path: Path) -> str | bool:
         with suppress(OSError):
-            return cache.digest(path) if path.is_file() else path.exists()
+            if path.is_file():
+                return cache.digest(path)
+            return str(path.readlink()) if path.is_symlink() else path.exists()
         return False
 
     def names(folder: Path) -> list[str] | None:

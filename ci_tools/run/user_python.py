@@ -48,7 +48,7 @@ class Answer(msgspec.Struct, frozen=True):
     problem: str | None = None
     file: str | None = None  # with `line`, the last of the user's code before the problem
     line: int | None = None
-    log: str = ""  # the traceback, without the frames inside of packages
+    log: str | None = None  # the traceback, without the frames inside of packages
     missing: str | None = None  # a package that could not be imported
     # Of an export: the paths that it opened or looked for, and the folders that it listed.
     read: tuple[str, ...] = ()
@@ -113,5 +113,5 @@ class UserPython:
         problem = f"{_DOING[task]} failed: {place}: {answer.problem}"
         if answer.missing:
             problem += f" in {command[0]}. Install it, or name another `environment`"
-        log = finished.output if task == "reference" else answer.log or finished.output
+        log = finished.output if task == "reference" or answer.log is None else answer.log
         raise ToolError("setup", problem, log, Location(str(file), answer.line))

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import venv
 import zipfile
+from collections import deque
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,21 @@ MODEL = """
 
     def branching():
         return Branching(), torch.ones(2)
+
+    class Counting(torch.nn.Module):
+        def forward(self, x):
+            return x, x.sum().item()
+
+    def counting():
+        return Counting(), torch.ones(2)
+
+    class Routing(torch.nn.Module):
+        def forward(self, x):
+            rows, columns = torch.where(x > 0)
+            return x[rows] * x[rows, columns, None]
+
+    def routing():
+        return Routing(), torch.randn(4, 2)
     """
 ORDINARY = """
     import numpy as np
@@ -49,8 +66,8 @@ ORDINARY = """
     from torch import nn
 
     def llama():
-        sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4}
-        config = transformers.LlamaConfig(100, num_hidden_layers=1, tie_word_embeddings=True, **sizes)
+        sizes = {"vocab_size": 100, "hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4}
+        config = transformers.LlamaConfig(num_hidden_layers=1, tie_word_embeddings=True, **sizes)
         inputs = {"input_ids": torch.randint(100, (1, 8)), "attention_mask": torch.ones(1, 8).long()}
         return transformers.LlamaForCausalLM(config).half(), inputs
 
@@ -76,6 +93,23 @@ ORDINARY = """
 
     def stateful():
         return Stateful(), (torch.randn(4), torch.randn(3, 4))
+
+    class Past:
+        def __init__(self):
+            self.keys, self.dtype = [torch.randn(3, 4)], torch.float32
+
+    class Decoder(nn.Module):
+        def forward(self, x, past):
+            past.keys[0] = torch.cat([past.keys[0], x.to(past.dtype)])
+            return past.keys[0].sum(0), past
+
+    def cached():
+        return Decoder(), (torch.randn(1, 4), Past()), {"x": None, "past": [{0: "length"}]}
+
+    def padded():
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+        mask = torch.tensor([[False, False, True]])
+        return encoder, {"src": torch.randn(1, 3, 8), "src_key_padding_mask": mask}
     """
 
 
@@ -97,7 +131,7 @@ def members(bundle):
 
 @pytest.mark.slow
 def test_a_module_is_drafted_judged_cached_and_bundled(model, monkeypatch):
-    assert "judged by PyTorch" in iree_ci("init", "model.py:build").text
+    assert "takes ?x4xf32, 2xi1; returns ?x7xf32" in iree_ci("init", "model.py:build").text
     with Path("suite.yaml").open("a") as suite:
         suite.write('    inputs: [{random: 7x4xf32}, "2xi1=1 0"]\n')
     done = iree_ci("run", "suite.yaml")
@@ -134,6 +168,26 @@ def test_a_failed_export_shows_the_users_own_line(model):
     assert "return x if x.sum() > 0 else -x" in done.text
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("name", "told"), [("counting", "as from .item()"), ("routing", "torch.aten.index.Tensor")]
+)
+def test_what_cannot_be_checked_is_named_as_the_user_wrote_it(model, name, told):
+    done = iree_ci(
+        "run", write("s.yaml", f'cases: [{{id: it, source: {{torch: "{model}:{name}"}}}}]')
+    )
+    assert (done.case["outcome"], told in done.case["reason"]) == ("fail", True), done.text
+
+
+def test_an_export_obeys_the_cases_timeout_and_may_need_a_checkpoint():
+    write("slow.py", "import time; time.sleep(60)")
+    with zipfile.ZipFile("weights.pt", "w") as checkpoint:
+        checkpoint.writestr("weights/data.pkl", "")
+    source = '{torch: "slow.py:build", needs: [weights.pt]}'
+    done = iree_ci("run", write("s.yaml", f"cases: [{{id: it, timeout: 0.2, source: {source}}}]"))
+    assert (done.case["stage"], "limit of 0.2 s" in done.case["reason"]) == ("import", True)
+
+
 def test_an_environment_without_pytorch_gets_the_line_that_installs_it():
     venv.create("bare")
     done = iree_ci("run", "sdxl-mini", "-k", "unet", "--reference-python", "bare")
@@ -162,34 +216,94 @@ def test_a_norm_that_iree_sums_in_f16_is_wrong_and_the_sum_is_named():
     assert "keeps a sum of 40,960 terms in f16" in json.dumps(done.case)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "step"), [("float16", 2**-11), ("float32", 2**-24)])
-def test_pytorchs_noise_is_that_of_the_modules_own_types_despite_its_casts(dtype, step, tmp_path):
-    torch = pytest.importorskip("torch")
+def judged(module, examples, *arrays):
+    """Have PyTorch call the module on the arrays. Return its answer and its two lists of results."""
     from ci_tools.run.child.torch_judge import judge
     from ci_tools.run.child.torch_model import save_tensors
+
+    values = {str(at): f"{at}.npy" for at in range(len(arrays))}
+    for name, array in zip(values.values(), arrays, strict=True):
+        np.save(name, array)
+    save_tensors({}, weights := Path("none.safetensors"))
+    call = {"function": None, "inputs": list(values), "results": [], "repeat": 1}
+    request = {"weights": weights, "values": values, "steps": [call]}
+    answer = judge(lambda: lambda: (module, examples), request, Path.cwd())
+    assert not answer["not_widened"]
+    return answer, *(list(np.load(f"{name}.npz").values()) for name in ("exact", "own"))
+
+
+@pytest.mark.slow
+def test_only_rounding_differs_between_pytorchs_two_runs():
+    torch = pytest.importorskip("torch")
+
+    class Drifting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.seen = 0, []
+
+        def forward(self, x):
+            self.calls += 1
+            self.seen.append(x)
+            lowest = torch.full_like(x, torch.finfo(x.dtype).min)
+            return x * self.calls, sum(self.seen), lowest, x * np.random.randint(1000)
+
+    _, exact, own = judged(Drifting(), torch.ones(1).half(), np.ones(1, "float16"))
+    assert np.ravel(exact).tolist() == np.ravel(own).tolist() == [1, 1, -65504, 684]
+
+
+@pytest.mark.slow
+def test_an_f32_result_has_noise_though_its_input_is_f16():
+    torch = pytest.importorskip("torch")
+
+    class Upcasting(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward((x * 2).float())
+
+    x = np.linspace(0, 1, 64, dtype="float16")
+    _, (exact,), (own,) = judged(Upcasting(64, 64), torch.from_numpy(x), x)
+    assert 0 < np.abs(exact - own).max() < 1e-5
+
+
+@pytest.mark.slow
+def test_tensors_are_found_in_any_object_that_a_module_takes_or_gives():
+    torch = pytest.importorskip("torch")
+
+    @dataclass(slots=True)
+    class Box:
+        held: object
+
+    class Unboxing(torch.nn.Module):
+        def train(self, mode=True):  # as some libraries write it, with no result
+            super().train(mode)
+
+        def forward(self, boxes):
+            return Box(boxes[0].held), deque([boxes[1].held]), {"": boxes[0].held + 2}.values()
+
+    examples = [Box(torch.zeros(1)), Box(torch.zeros(1))]
+    _, exact, _ = judged(Unboxing(), examples, np.float32([1]), np.float32([2]))
+    assert np.ravel(exact).tolist() == [1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "step"), [("float16", 2**-11), ("float32", 2**-24)])
+def test_pytorchs_noise_is_that_of_the_modules_own_types_despite_its_casts(dtype, step):
+    torch = pytest.importorskip("torch")
 
     class Casting(torch.nn.Conv2d):
         def forward(self, x):
             return super().forward(super().forward(x).float().tanh().to(getattr(torch, dtype)))
 
     x = np.random.default_rng(0).normal(size=(1, 4, 16, 16)).astype(dtype)
-    np.save(tmp_path / "x.npy", x)
-    save_tensors({}, weights := tmp_path / "none.safetensors")
-    call = {"function": None, "inputs": ["x"], "results": [], "repeat": 1}
-    request = {"weights": weights, "values": {"x": "x.npy"}, "steps": [call]}
-
-    def build():
-        return Casting(4, 4, 3).to(getattr(torch, dtype)), torch.from_numpy(x)
-
-    answer = judge(lambda: build, request, tmp_path)
-    exact, own = (np.load(tmp_path / f"{name}.npz")["result 0 0"] for name in ("exact", "own"))
-    assert (answer["not_widened"], answer["types"]) == ("", [dtype])
+    module = Casting(4, 4, 3).to(getattr(torch, dtype))
+    answer, (exact,), (own,) = judged(module, torch.from_numpy(x), x)
+    assert answer["types"] == [dtype]
     assert step / 10 < np.abs(exact - own).max() / np.abs(exact).max() < step * 10
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", ["llama", "attention", "weight_norm", "double", "stateful"])
+@pytest.mark.parametrize(
+    "name", ["llama", "attention", "weight_norm", "double", "stateful", "cached", "padded"]
+)
 def test_ordinary_modules_pass(name):
     write("ordinary.py", ORDINARY)
     write("s.yaml", f'cases: [{{id: it, source: {{torch: "ordinary.py:{name}"}}}}]')
@@ -210,7 +324,7 @@ def reads_of(code):
 import json, pathlib, sys
 sys.path.insert(1, {str(CHILD)!r})
 from reads import Reads
-reads = Reads(pathlib.Path.cwd(), pathlib.Path("/absent"))
+reads = Reads(pathlib.Path("/absent"))
 import user
 print(json.dumps(reads.summary()))
 """
@@ -226,12 +340,16 @@ print(json.dumps(reads.summary()))
         ("import ctypes; ctypes.CDLL(None).open('data.bin'.encode(), 0)", "read", "data.bin"),
         ("import helpers.layers", "read", "helpers/layers.py"),
         ("import colorsys", "read", "colorsys.py"),  # which would hide Python's own
+        ("import importlib.util as util; util.find_spec('helpers.new')", "read", "helpers/new.py"),
+        ("import os; os.path.realpath('latest')", "read", "latest"),
+        ("open('new', 'w').close(); open('new').read()", "read", "new"),
         ("import glob; glob.glob('helpers/*.pt')", "listed", "helpers"),
     ],
 )
 def test_an_export_depends_on_all_that_it_reads_or_looks_for(code, kind, name):
     write("data.bin", "1")
     write("helpers/layers.py", "")
+    Path("latest").symlink_to("helpers")
     found = reads_of(code)
     assert (str(Path(name).absolute()) in found[kind], found["is_complete"]) == (True, True)
 

@@ -22,28 +22,36 @@ def main(folder: Path) -> None:
     request = json.loads((folder / "request.json").read_text())
     file, task = Path(request["file"]), request["task"]
     answer: dict[str, Any] = {}
+    definition: dict[str, Any] = {}  # the place of a problem that is on no line of the user's
+
+    def load() -> Any:
+        target = _load(file, request["name"])
+        if inspect.isfunction(target) and is_own(target.__code__.co_filename):
+            definition.update(file=target.__code__.co_filename, line=target.__code__.co_firstlineno)
+        return target
+
     try:
         if task == "reference":
             if find_spec("numpy") is None:
                 raise MistakeError(f"{sys.executable} has no NumPy. Install it there")
-            make_calls(methods_of(_load(file, request["name"])), request, folder / "outputs.npz")
+            make_calls(methods_of(load()), request, folder / "outputs.npz")
         elif task == "export":
-            reads = Reads(file.parent, folder)
+            reads = Reads(folder)
             from .torch_export import export
 
-            answer = export(lambda: _load(file, request["name"]), folder)
+            answer = export(load, folder)
             answer |= reads.summary()
         else:
             from .torch_judge import judge
 
-            answer = judge(lambda: _load(file, request["name"]), request, folder)
+            answer = judge(load, request, folder)
         answer["imported"] = sorted(filter(is_own, module_files()))
     except MistakeError as error:
         answer = {"problem": str(error)}
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         answer = _failure(error)
-    (folder / "answer.json").write_text(json.dumps(answer))
+    (folder / "answer.json").write_text(json.dumps(definition | answer))
 
 
 def _load(file: Path, name: str) -> Any:
@@ -71,19 +79,24 @@ def _load(file: Path, name: str) -> Any:
     if not hasattr(module, name):
         own = (key for key, value in vars(module).items() if inspect.getmodule(value) is module)
         listed = ", ".join(own) or "nothing"
-        raise MistakeError(f"{file.name} has no {name!r}. It defines: {listed}")
+        raise MistakeError(f"it has no {name!r}. It defines: {listed}")
     return getattr(module, name)
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
     """Describe an exception by its first paragraph, and the last of the user's lines before it."""
-    summary = " ".join(str(error).strip().split("\n\n")[0].split())
+    text = str(error.msg if isinstance(error, SyntaxError) else error).strip()
+    first, _, rest = text.partition("\n\n")
+    summary = " ".join(first.split())
     answer: dict[str, Any] = {"problem": f"{type(error).__name__}: {summary[:400]}"}
     if isinstance(error, ModuleNotFoundError):
         answer["missing"] = (error.name or "").partition(".")[0]
     frames = traceback.extract_tb(error.__traceback__)
-    shown = [frame for frame in frames if is_own(frame.filename) or frame is frames[-1]]
-    answer["log"] = "".join([*traceback.format_list(shown), str(error)])
+    last = [frame for frame in frames[-1:] if "/torch/" not in frame.filename]
+    shown = traceback.format_list([one for one in frames if is_own(one.filename)] or last)
+    if isinstance(error, SyntaxError):
+        shown = traceback.format_exception_only(type(error), error)[:-1]
+    answer["log"] = "".join(shown) + (text if summary[400:] else rest)
     cause: BaseException | None = error
     while cause and "line" not in answer:  # PyTorch wraps some errors in its own
         frames = traceback.extract_tb(cause.__traceback__)

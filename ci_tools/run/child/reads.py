@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,18 +33,27 @@ def module_files() -> set[str]:
 class Reads:
     """From its creation on, notes each path that is opened, looked for or listed."""
 
-    def __init__(self, home: Path, scratch: Path) -> None:
-        self._home, self._scratch = home, str(scratch)
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = str(scratch)
         self._opened: set[str] = set()
         self._read: set[str] = set()  # in other ways, or only looked for
         self._listed = {path for path in sys.path if _INSTALLED.search(path)}
         self._written: set[str] = set()
         self._is_complete = True
         sys.addaudithook(self._on_event)
-        # Python reports neither a test for a file's existence, nor what native code opens.
-        self._watch(os, "stat")
+        sys.meta_path.insert(0, self)
+        # Python reports neither a test for a file, nor a link, nor what native code opens.
+        _watch(os, "stat", self._read.update)
+        _watch(os, "readlink", self._read.update)
         with suppress(ImportError):
-            self._watch(__import__("safetensors"), "safe_open")
+            _watch(__import__("safetensors"), "safe_open", self._on_open)
+
+    def find_spec(self, name: str, folders: Any = None, _: Any = None, /) -> None:
+        """Note each place where a new file of the user's would change what an import finds."""
+        for folder in folders or sys.path:
+            for stem in _absolute(Path(folder, name.rpartition(".")[2])):
+                if not (_INSTALLED.search(stem) or stem.startswith(_STANDARD_LIBRARY)):
+                    self._read.update((f"{stem}.py", f"{stem}/__init__.py"))
 
     def summary(self) -> dict[str, Any]:
         """Return the paths, and whether nothing else can have swayed the process."""
@@ -63,29 +73,18 @@ class Reads:
         kept = (path for path in paths - self._written if not _VOLATILE.search(path))
         return sorted(path for path in kept if not path.startswith(self._scratch))
 
-    def _watch(self, module: Any, name: str) -> None:
-        function = getattr(module, name)
-
-        def watched(*arguments: Any, **keywords: Any) -> Any:
-            self._read |= _absolute(next(iter((*arguments, *keywords.values())), None))
-            return function(*arguments, **keywords)
-
-        setattr(module, name, watched)
-
-    def _on_open(self, paths: set[str], flags: int) -> None:
+    def _on_open(self, paths: set[str], flags: int = os.O_RDONLY) -> None:
         if flags & (os.O_WRONLY | os.O_CREAT):
             # What it writes is its own doing, unless it first read what an earlier run had written.
             self._is_complete &= not self._lasting(paths & self._opened)
             self._written |= paths
-        else:
-            self._opened |= paths - self._written
+        else:  # even if it wrote the file, since a later run may find it there and only read it
+            self._opened |= paths
+            self._written -= paths
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             self._on_open(_absolute(arguments[0]), arguments[2])
-        elif event == "import":  # a new file beside the user's would hide an installed package
-            name = self._home / arguments[0].partition(".")[0]
-            self._read |= {f"{name}.py", f"{name}/__init__.py"}
         elif event in ("os.listdir", "os.scandir") and "importlib" not in _callers()[0]:
             self._listed |= _absolute(arguments[0] or ".")
         elif event == "socket.connect":  # what a hub's client fetches is then read from a file
@@ -97,6 +96,16 @@ class Reads:
                 if _INSTALLED.search(caller) or not caller.startswith((_STANDARD_LIBRARY, "<"))
             )
             self._is_complete &= bool(_INSTALLED.search(next(outside, "")))
+
+
+def _watch(module: Any, name: str, note: Callable[[set[str]], None]) -> None:
+    function = getattr(module, name)
+
+    def watched(*arguments: Any, **keywords: Any) -> Any:
+        note(_absolute(next(iter((*arguments, *keywords.values())), None)))
+        return function(*arguments, **keywords)
+
+    setattr(module, name, watched)
 
 
 def _absolute(path: object) -> set[str]:

@@ -1,6 +1,5 @@
 """Exports a PyTorch module with iree-turbine: its program, its weights and its example inputs."""
 
-import inspect
 import os
 import re
 from collections.abc import Callable
@@ -22,11 +21,6 @@ def export(load: Callable[[], Any], folder: Path) -> dict[str, Any]:
     copies = [_copy_of(example) for example in model.examples]
     save_tensors({str(at): copy for at, copy in enumerate(copies)}, folder / "inputs.safetensors")
     arguments, keywords = model.arguments(copies)
-    try:
-        inspect.signature(model.module.forward).bind(*arguments, **keywords)
-    except TypeError as error:
-        name = type(model.module).__name__
-        raise MistakeError(f"the example inputs do not fit {name}.forward: {error}") from None
     with torch.no_grad():
         program = torch.export.export(
             model.module, arguments, keywords, dynamic_shapes=model.dynamic_shapes, strict=False
@@ -38,7 +32,9 @@ def export(load: Callable[[], Any], folder: Path) -> dict[str, Any]:
     save_tensors(_externalised(program), folder / "weights.safetensors")
     values = (node.meta.get("val") for node in program.graph.nodes)
     sizes = (value.numel() for value in values if isinstance(value, torch.Tensor))
-    return {"elements": sum(size if isinstance(size, int) else 0 for size in sizes)}
+    # A dynamic size counts as the example's, and one that depends on the data as none.
+    examples = (size if isinstance(size, int) else size.node.hint or 0 for size in sizes)
+    return {"elements": sum(examples)}
 
 
 def _copy_of(example: Any) -> Any:
@@ -62,13 +58,17 @@ def _write_mlir(program: Any, path: Path) -> Any:
     def unknown() -> set[str]:
         return {name for name in decomposable() if not context.is_registered_operation(name)}
 
-    unwanted = unknown()
+    unwanted, written = unknown(), None
     while True:
         table |= {op: available[op] for name, op in decomposable().items() if name in unwanted}
         program = program.run_decompositions(table)
         if unwanted := unknown():
             continue
-        _externalised(program)
+        names = (f"torch.{node.target}".removesuffix(".default") for node in program.graph.nodes)
+        primitives = (name for name in names if name.startswith("torch.prims."))
+        if written and not all(map(context.is_registered_operation, primitives)):
+            return written  # IREE's error should name the user's operation, and not a piece of it
+        _externalised(written := program)
         aot.export(program).save_mlir(path)
         if not (unwanted := _refused_in(path) & decomposable().keys()):
             return program

@@ -1,18 +1,22 @@
 """Runs a PyTorch module in wider types for the right answer, and in its own for the noise."""
 
+import copy
+import sys
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from .calls import MistakeError, as_array, make_calls
-from .torch_model import Model, saved_tensors
+from .torch_model import Model, saved_tensors, seed_generators
 
 _HALVES = (torch.float16, torch.bfloat16)
 _NARROW: tuple[Any, ...] = (*_HALVES, torch.float32)
@@ -28,27 +32,55 @@ def judge(load: Callable[[], Any], request: dict[str, Any], folder: Path) -> dic
             with suppress(AttributeError):  # a constant that `forward` makes has no such name
                 if not torch.equal(held := attrgetter(name)(model.module), exported):
                     held.copy_(exported)
-        buffers = {name: buffer.clone() for name, buffer in model.module.named_buffers()}
+        states = _states_of(model)
         drawn = torch.get_rng_state()
-        own = _InOwnTypes()
-        make_calls(lambda _: partial(_call, model, own), request, folder / "own.npz")
+        own, limits = _InOwnTypes(), dict[Any, Any]()
+        with _same_limits(limits):
+            make_calls(lambda _: partial(_call, model, own), request, folder / "own.npz")
         types = [str(dtype).removeprefix("torch.") for dtype in model.result_types]
-        for name, buffer in buffers.items():
-            parent, _, leaf = name.rpartition(".")
-            setattr(model.module.get_submodule(parent), leaf, buffer)
-        wide, not_widened = _InWiderTypes(torch.float32 if own.has_halves else torch.float64), ""
+        is_random = not torch.equal(drawn, torch.get_rng_state())
+        # Whatever else differed between the two runs would be taken for noise, and be tolerated.
+        seed_generators()
+        for layer, state in states:
+            layer.__dict__ = state
+        wide, not_widened = _InWiderTypes(own.wider), ""
         wide.widen(model)
         try:
-            make_calls(lambda _: partial(_call, model, wide), request, folder / "exact.npz")
+            with _same_limits(limits):
+                make_calls(lambda _: partial(_call, model, wide), request, folder / "exact.npz")
         except (RuntimeError, AssertionError, TypeError, ValueError) as error:
             not_widened = str(error).partition("\n")[0] or type(error).__name__
             (folder / "exact.npz").symlink_to("own.npz")
     return {
         "version": str(torch.__version__),
         "types": types,
-        "is_random": not torch.equal(drawn, torch.get_rng_state()),
+        "is_random": is_random,
         "not_widened": not_widened,
     }
+
+
+def _states_of(model: Model) -> list[tuple[Any, dict[str, Any]]]:
+    """Copy each layer's attributes, which `forward` may change. The parameters are shared."""
+    layers = list(model.module.modules())
+    copies = {id(one): one for one in (model, *layers, *model.module.parameters())}
+    states = [(layer, dict(vars(layer))) for layer in layers]
+    for _, state in states:
+        for name, value in state.items():
+            with suppress(Exception):  # such as a lock
+                state[name] = copy.deepcopy(value, copies)
+    return states
+
+
+def _same_limits(limits: dict[Any, Any]) -> Any:
+    """Have `torch.finfo` answer as in the first run, since a mask or an epsilon is not rounding."""
+    finfo, calls = torch.finfo, Counter[Any]()
+
+    def as_before(*arguments: Any, **keywords: Any) -> Any:
+        place = sys._getframe(1).f_code, sys._getframe(1).f_lasti
+        calls[place] += 1
+        return limits.setdefault((place, calls[place]), finfo(*arguments, **keywords))
+
+    return patch("torch.finfo", as_before)
 
 
 def _call(model: Model, mode: Any, *arrays: Any) -> Any:
@@ -82,18 +114,23 @@ def _converted(values: Any, old: tuple[Any, ...], new: Any) -> Any:
 class _InOwnTypes(TorchDispatchMode):  # type: ignore[misc]
     """Sums 16-bit products in f32 and rounds once, as PyTorch does, but at the speed of f32."""
 
-    has_halves = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._sums = Counter[bool]()  # how many it has made, by whether they were of halves
+
+    @property
+    def wider(self) -> Any:
+        """Return a type that shows the error of most of its sums. f64 is slow, and large."""
+        return torch.float32 if self._sums[True] > self._sums[False] else torch.float64
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        first = getattr(next(iter(args), None), "dtype", None)
-        name = operation.overloadpacket.__name__
-        if first in _HALVES and name in (*_CONTRACTIONS, _ATTENTION):
-            args, kwargs = _converted((args, kwargs or {}), _HALVES, torch.float32)
-            result = _converted(operation(*args, **kwargs), (torch.float32,), first)
-        else:
-            result = operation(*args, **kwargs or {})
-        self.has_halves |= any(getattr(one, "dtype", 0) in _HALVES for one in tree_leaves(result))
-        return result
+        if operation.overloadpacket.__name__ not in (*_CONTRACTIONS, _ATTENTION):
+            return operation(*args, **kwargs or {})
+        own = args[0].dtype
+        args, kwargs = _converted((args, kwargs or {}), _HALVES, torch.float32)
+        result = operation(*args, **kwargs)
+        self._sums[own in _HALVES] += tree_leaves(result)[0].numel()
+        return _converted(result, (torch.float32,), own)
 
 
 class _InWiderTypes(TorchDispatchMode):  # type: ignore[misc]

@@ -1,9 +1,12 @@
 """A user's PyTorch module with its example inputs, and the files that hold its tensors."""
 
+import copy
+import inspect
 import json
 import random
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from pathlib import Path
 from typing import Any
 
@@ -27,37 +30,77 @@ _TYPES = {
     **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
 }
 _ALIGNMENT = 64
+_TRACEABLE = (torch.Tensor, int, float, str, type(None))  # the inputs that torch.export takes
 
 
 class Model:
     """What `NAME()` returned. IREE sees only tensors, so any other input is a constant."""
 
     def __init__(self, load: Callable[[], Any]) -> None:
-        for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(0)
+        # No export takes this path, which gives other values where the input is padded.
+        torch.backends.mha.set_fastpath_enabled(False)
+        seed_generators()
         make = load()
         is_function = callable(make) and not isinstance(make, (type, torch.nn.Module))
-        made = make() if is_function else None
-        parts: list[Any] = list(made) if isinstance(made, (tuple, list)) else []
+        made = make() if is_function else make
+        parts: list[Any] = list(made) if is_function and isinstance(made, (tuple, list)) else []
         if len(parts) not in (2, 3) or not isinstance(parts[0], torch.nn.Module):
-            raise MistakeError("name a function that returns (module, example_inputs)")
-        module, examples = parts[:2]
-        self.dynamic_shapes = parts[2] if parts[2:] else None
-        self.module = getattr(module, "_orig_mod", module).eval()  # without any torch.compile
-        self.module.register_forward_hook(lambda _, __, result: tuple(_tensors_in(result, set())))
-        if isinstance(examples, Mapping):
-            arguments: tuple[Any, Any] = (), dict(examples)
-        else:
-            arguments = tuple(examples) if isinstance(examples, (tuple, list)) else (examples,), {}
-        self._leaves, self._layout = pytree.tree_flatten(arguments)
+            kinds = ", ".join(type(part).__name__ for part in parts)
+            found = f"({kinds})" if parts else type(made).__name__
+            problem = f"it returns {found}" if is_function else "it is not a function"
+            raise MistakeError(f"{problem}. Name a function that returns (module, example_inputs)")
+        shapes = parts[2] if parts[2:] else None  # where a name stands for any size, as for ONNX
+        self.dynamic_shapes = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, shapes)
+        self.module = getattr(parts[0], "_orig_mod", parts[0])  # without any torch.compile
+        self.module.eval()
+        # The module is given each other object, such as a KV cache, as a list of its tensors.
+        self._given, self._given_layout = pytree.tree_flatten(_bound(self.module, parts[1]))
+        opened = [one if isinstance(one, _TRACEABLE) else _tensors_in(one) for one in self._given]
+        self._leaves, self._layout = pytree.tree_flatten(self._given_layout.unflatten(opened))
+        self.module.register_forward_pre_hook(self._with_objects, prepend=True, with_kwargs=True)
+        self.module.register_forward_hook(lambda _, __, result: tuple(_tensors_in(result)))
         self.examples = [leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
         self.result_types: list[Any] = []  # of its latest call
+        seed_generators()
 
     def arguments(self, tensors: Sequence[Any]) -> Any:
         """Return the positional and keyword arguments, with these tensors for the examples."""
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
         return pytree.tree_unflatten(leaves, self._layout)
+
+    def _with_objects(self, _: Any, *arguments: Any) -> Any:
+        """Replace each list that stands for an object by a copy of it that holds those tensors."""
+        leaves = self._given_layout.flatten_up_to(arguments)
+        for at, example in enumerate(self._given):
+            if not isinstance(example, _TRACEABLE):
+                tensors = zip(map(id, _tensors_in(example)), leaves[at])  # noqa: B905 (Python 3.9)
+                leaves[at] = copy.deepcopy(example, dict(tensors))
+        return self._given_layout.unflatten(leaves)
+
+
+def seed_generators() -> None:
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+
+
+def _bound(module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return the examples as `forward`'s arguments, or as its only one if they fit only so."""
+    readings: list[Any] = [((examples,), {})]
+    if isinstance(examples, Mapping):
+        readings.insert(0, ((), dict(examples)))
+    elif isinstance(examples, (tuple, list)):
+        readings.insert(0, (tuple(examples), {}))
+    problems = []
+    for arguments, keywords in readings:
+        try:
+            inspect.signature(module.forward).bind(*arguments, **keywords)
+        except TypeError as error:
+            problems.append(error)
+        else:
+            return arguments, keywords
+    name = type(module).__name__
+    raise MistakeError(f"the example inputs do not fit {name}.forward: {problems[0]}")
 
 
 def save_tensors(tensors: Mapping[str, Any], path: Path) -> None:
@@ -93,17 +136,24 @@ def saved_tensors(path: Path) -> Iterator[tuple[str, Any]]:
             yield name, tensor
 
 
-def _tensors_in(result: Any, parents: set[int]) -> Iterator[Any]:
-    """Yield every tensor in a result, also those in objects such as a KV cache."""
-    if isinstance(result, torch.Tensor):
-        yield result
-    elif id(result) not in parents and not callable(result):
-        if isinstance(result, Mapping):
-            parts = list(result.values())
-        elif isinstance(result, (tuple, list)):
-            parts = list(result)
-        else:
-            is_size = isinstance(result, (torch.SymInt, torch.SymFloat, torch.SymBool))
-            parts = [] if is_size else list(getattr(result, "__dict__", {}).values())
-        for part in parts:
-            yield from _tensors_in(part, parents | {id(result)})
+def _tensors_in(value: Any, parents: tuple[int, ...] = ()) -> list[Any]:
+    """List every tensor in a value, also those in objects such as a KV cache."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        if value.node.has_hint():  # it is a size
+            return []
+        problem = "the module returns a number, as from .item(), which would go unchecked"
+        raise MistakeError(f"{problem}. Return it as a tensor")
+    if id(value) in parents or callable(value):
+        return []
+    if isinstance(value, Mapping):
+        parts = list(value.values())
+    elif isinstance(value, (tuple, list, deque, ValuesView)):
+        parts = list(value)
+    else:
+        slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
+        names = (name for name in slots if not name.startswith("__"))
+        parts = [getattr(value, name, None) for name in names]
+        parts += getattr(value, "__dict__", {}).values()
+    return [tensor for part in parts for tensor in _tensors_in(part, (*parents, id(value)))]

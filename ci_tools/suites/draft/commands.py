@@ -38,7 +38,7 @@ def cases_from(sources: Sequence[str], python: str | None = None) -> tuple[list[
 
     `python` is the environment in which PyTorch modules are exported.
     """
-    modules = [source for source in sources if re.search(r"\.py::?\w+$", source)]
+    modules = [source for source in sources if re.search(r"\.py::?[\w.]+$", source)]
     cases, notes = _cases_of_files([source for source in sources if source not in modules])
     entries = (SourceEntry(torch=source, environment=python) for source in modules)
     return [*cases, *(torch_case(entry, {}, Path.cwd()) for entry in entries)], notes

@@ -28,6 +28,11 @@ class Slot:
     dtype: str | None  # None where no value of a suite can have this type
     sizes: tuple[int | None, ...] | None  # None for a plain number, and within for a dynamic size
 
+    def __str__(self) -> str:
+        if self.dtype is None or self.sizes is None:
+            return self.declared
+        return "x".join([*("?" if size is None else str(size) for size in self.sizes), self.dtype])
+
     def fits(self, kind: TensorType) -> bool:
         if self.dtype is None or self.sizes is None or len(self.sizes) != len(kind.shape):
             return False

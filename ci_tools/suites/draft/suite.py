@@ -202,7 +202,7 @@ class Draft:
         if environment:
             spelt["environment"] = self._place(Path(environment), None)
         takes, gives = (
-            ", ".join(slot.declared for slot in slots) or "nothing"
+            ", ".join(map(str, slots)) or "nothing"
             for slots in (function.arguments, function.results)
         )
         keys, self._has_module = {"source": _Noted(spelt)}, True

@@ -17,6 +17,7 @@ from ci_tools.model.case import (
     File,
     GeneratedFile,
     Golden,
+    LocalFile,
     Module,
     PythonReference,
     SpecRequest,
@@ -29,6 +30,7 @@ from ci_tools.model.tensors.values import holds_named_tensors, parse_number, par
 from ci_tools.suites.resolve import file_at, random_weights
 from ci_tools.suites.yaml import schema
 from ci_tools.toolchain.backends.registry import canonical_name
+from ci_tools.toolchain.cache.artifacts import is_url
 from ci_tools.util.documents.tree import listed
 from ci_tools.util.environment import VARIABLE_NAME
 from ci_tools.util.errors import UsageError, suggest
@@ -151,7 +153,7 @@ def tolerance(entry: schema.ToleranceEntry, *, is_computed: bool = False) -> Tol
 def python_reference(entry: schema.ReferenceEntry, base: Path) -> PythonReference:
     path, name = python_name(entry.python, "reference.py:forward")
     environment = entry.environment and str(absolute(entry.environment, base))
-    needs = tuple(file(need, base) for need in entry.needs)
+    needs = tuple(_needed(need, base) for need in entry.needs)
     return PythonReference(file(path, base), name, environment, needs)
 
 
@@ -160,12 +162,18 @@ def torch_case(entry: schema.SourceEntry, env: dict[str, str], base: Path) -> Ca
     path, name = python_name(entry.torch or "", "model.py:build")
     environment = entry.environment and str(absolute(entry.environment, base))
     params = {"name": name, "environment": environment, "env": env}
-    needs = tuple(file(need, base) for need in (path, *entry.needs))
+    needs = (file(path, base), *(_needed(need, base) for need in entry.needs))
     source, weights, inputs = (
         GeneratedFile(TORCH_EXPORT, part, params, needs) for part in EXPORTED_FILES
     )
     case = Case("", (Module(source),), "main", weights=(Weights("model", weights),))
     return replace(case, inputs=(Value(file=inputs, mode="*"),))
+
+
+def _needed(entry: str | schema.FileEntry, base: Path) -> File:
+    if isinstance(entry, str) and not is_url(entry):
+        return LocalFile(str(absolute(entry, base)), may_be_pickle=True)
+    return file(entry, base)
 
 
 def python_name(text: str, example: str) -> tuple[str, str]:

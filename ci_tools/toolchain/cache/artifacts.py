@@ -78,7 +78,7 @@ class ArtifactStore:
 
     def get(self, file: LocalFile | RemoteFile) -> Artifact:
         if isinstance(file, LocalFile):
-            return self._local(Path(file.path), file.sha256)
+            return self._local(Path(file.path), file.sha256, may_be_pickle=file.may_be_pickle)
         url = self._mirrored(file.url)
         if not is_url(url):
             return self._local(Path(unquote(url.removeprefix("file://"))), file.sha256)
@@ -95,12 +95,12 @@ class ArtifactStore:
                 return replacement + url.removeprefix(prefix)
         return url
 
-    def _local(self, path: Path, pin: str | None) -> Artifact:
+    def _local(self, path: Path, pin: str | None, *, may_be_pickle: bool = False) -> Artifact:
         if not path.is_file():
             problem = "is not a file" if path.exists() else "does not exist"
             raise InfrastructureError(f"{path} {problem}. Put it there, or correct the suite.")
         stamp, digest = _stamp_of(path), self._cache.digest(path)
-        _check_content(path, str(path), digest, pin)
+        _check_content(path, str(path), digest, pin, may_be_pickle=may_be_pickle)
         return Artifact(path, digest, stamp)
 
     def _cached(self, url: str, pin: str | None, name: str) -> CacheEntry | None:
@@ -148,7 +148,9 @@ def check_unchanged(files: Iterable[Artifact], cache: Cache) -> None:
         raise InfrastructureError(f"{problem}. Run again.")
 
 
-def _check_content(path: Path, label: str, digest: str, pin: str | None) -> None:
+def _check_content(
+    path: Path, label: str, digest: str, pin: str | None, *, may_be_pickle: bool = False
+) -> None:
     start = _start_of(path)
     if _LFS_POINTER.match(start):
         fix = "Run `git lfs pull`, or on Hugging Face use a /resolve/ URL."
@@ -156,7 +158,7 @@ def _check_content(path: Path, label: str, digest: str, pin: str | None) -> None
     if _WEB_PAGE.match(start):
         fix = "Use the file's direct URL, and check for a login or error page."
         raise InfrastructureError(f"{label} is an HTML or XML error page, not the data. {fix}")
-    if tensor.is_torch_pickle(start):
+    if tensor.is_torch_pickle(start) and not may_be_pickle:
         raise InfrastructureError(tensor.pickle_refusal(label))
     if not start and path.suffix in (".mlir", *_BINARY):
         raise InfrastructureError(f"{label} is empty. Export or upload it again.")
