@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ci_tools.run.child.calls import MistakeError
 from ci_tools.run.user_python import CHILD
 from tests.support.cli import iree_ci, write
 
@@ -262,6 +263,14 @@ def test_an_f32_result_has_noise_though_its_input_is_f16():
     x = np.linspace(0, 1, 64, dtype="float16")
     _, (exact,), (own,) = judged(Upcasting(64, 64), torch.from_numpy(x), x)
     assert 0 < np.abs(exact - own).max() < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("examples", [(), [], {}, (1, 2)])
+def test_too_few_or_too_many_examples_are_not_taken_for_one_argument(examples):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(MistakeError, match=r"do not fit ReLU\.forward"):
+        judged(torch.nn.ReLU(), examples)
 
 
 @pytest.mark.slow

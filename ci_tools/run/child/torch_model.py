@@ -91,6 +91,8 @@ def _bound(module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[str, Any]]
         readings.insert(0, ((), dict(examples)))
     elif isinstance(examples, (tuple, list)):
         readings.insert(0, (tuple(examples), {}))
+    if type(examples) is tuple or (readings[1:] and not examples):  # these have one meaning
+        del readings[1:]
     problems = []
     for arguments, keywords in readings:
         try:
