@@ -17,7 +17,7 @@ from ci_tools.reports.streams import guarded_streams, in_actions
 from ci_tools.util import cancel
 from ci_tools.util.errors import CancelledError, CiError, ExitCode, as_ci_errors, suggest
 
-_OBJECTS_PER_COLLECTION = 20_000  # at Python's 700, collecting takes a tenth of a warm run
+_OBJECTS_PER_COLLECTION = 20_000  # at Python's 700, a short run looks for cycles far too often
 
 
 class _Commands(click.Group):

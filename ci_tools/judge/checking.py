@@ -38,7 +38,7 @@ from ci_tools.util.environment import helper_environment
 
 _LEAST_TELLING = 0.25  # the share of the elements whose tolerance must be able to show an error
 _TYPICAL_FROM = 1 << 14  # elements
-# Or glibc gives each temporary array's pages back, and a quarter of the time goes on page faults.
+# Or glibc gives each temporary array's pages back, and faulting them in again is slow.
 _KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 28),

@@ -321,12 +321,10 @@ def available_bytes() -> int:
 
 
 def in_memory(path: Path, piece: int = 1 << 26) -> mmap.mmap:
-    """Read a file on several cores, into huge pages where the kernel has them."""
+    """Read a file on several cores, into memory that is this process's own."""
     from concurrent.futures import ThreadPoolExecutor
 
     memory = mmap.mmap(-1, path.stat().st_size, mmap.MAP_PRIVATE)
-    with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
 
     def read(start: int) -> None:
         with path.open("rb") as stream, memoryview(memory)[start : start + piece] as part:
