@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=suite.schema.json
 name: sdxl-full
-description: All of SDXL in f16 at 960x1024, with seeded weights, verified and timed. Needs PyTorch.
+description: All of SDXL in f16 at 960x1024, with seeded weights, checked and timed. Needs PyTorch.
 defaults:
   timeout: 3600
   markers: [sdxl]
@@ -22,11 +22,13 @@ cases:
   - id: vae-decoder
     source: {torch: "sdxl/parts.py:full_vae_decoder"}
     <<: *part
+    verify: results # its dispatches' operands are tens of gigabytes, too slow to check one by one
 
   # One layer each, as PyTorch exports it. The parts above work around these faults of IREE 3.14.
   - id: faults/group-norm
     source: {torch: "sdxl/parts.py:group_norm"}
     xfail:
+      skus: cpu # an H200 adds in a tree, which loses less
       stage: compare
       reason: IREE imports an f16 group norm with its sum in f16, where PyTorch keeps it in f32
   - id: faults/large-group-norm
