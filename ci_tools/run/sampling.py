@@ -28,6 +28,7 @@ Pairing = Literal["one process", "two live processes", "separate processes"]
 _TURN_MS = 5.0
 _ROUNDS_PER_WORKER = 5  # so that no change is believed on the word of one process
 _REPETITIONS = 3
+_LONG_LOAD_SECONDS = 1.0  # with the call that warms up
 
 
 @dataclass(eq=False)
@@ -83,7 +84,10 @@ class Sampler:
         self._rounds = 0
 
     def take(self, side: Side, count: int) -> None:
-        """Give a side that is compared with no other that many samples, from one load."""
+        """Give a side that is compared with no other that many samples.
+
+        Each has its own process, whose luck nothing here cancels, unless loading takes long.
+        """
         self._sample([side], count)
 
     def rounds(self, *sides: Side) -> Iterator[None]:
@@ -118,11 +122,14 @@ class Sampler:
         """Try the workers first. IREE's own tool has the last word on what fails there."""
         if not self.worker_failure and all(_may_use_a_worker(side.plan) for side in sides):
             try:
-                for calls in self._in_workers(sides, count):
-                    count -= 1
-                    for side in sides:
-                        side.add_calls(calls[side])
-                return
+                while True:
+                    for calls in self._in_workers(sides, count):
+                        count -= 1
+                        for side in sides:
+                            side.add_calls(calls[side])
+                    if not count:
+                        return
+                    self.close()
             except (NoWorkerError, ToolError) as error:  # such as for want of memory for both
                 self.close()
                 if isinstance(error, ToolError) and error.cause == "timeout":
@@ -134,11 +141,12 @@ class Sampler:
     def _in_workers(
         self, sides: Sequence[Side], count: int
     ) -> Iterator[dict[Side, list[list[float]]]]:
-        """Load the sides, and yield each one's calls that many times."""
+        """Load the sides, and yield each one's calls: once, or `count` times after a long load."""
         asked = {side: side.plan.worker_on(self._device_of(side)) for side in sides}
         kinds = {side: asked[side].kind_for_timing(side.call_for_worker) for side in sides}
         self.pairing = "one process" if len(set(kinds.values())) == 1 else "two live processes"
         budgets, workers = {side: side.budget() for side in sides}, {}
+        loaded_by = {side: budget.spent + _LONG_LOAD_SECONDS for side, budget in budgets.items()}
         for side, kind in kinds.items():
             if not (kind in self._workers and self._workers[kind].process.is_alive):
                 self._workers[kind] = asked[side].start_timing(kind, budgets[side])
@@ -147,7 +155,8 @@ class Sampler:
                 worker.load(
                     id(side), side.call, budgets[side], self.folder, has_parts=side.has_parts
                 )
-        for _ in range(count):
+        was_long = any(budgets[side].spent > loaded_by[side] for side in sides)
+        for _ in range(count if was_long else 1):
             with self.timing_lock:
                 calls = _take_turns(workers, budgets)
             yield calls

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from junitparser import Failure, JUnitXml
 
-from ci_tools.run.sampling import Side
+from ci_tools.run import sampling
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.worker.client import TimingWorker
 from tests.support.cli import iree_ci, write
@@ -151,7 +151,7 @@ def starts(monkeypatch):
         real(worker, side, *given, **more)
 
     monkeypatch.setattr(TimingWorker, "load", load)
-    monkeypatch.setattr(Side, "round_ms", 10.0)
+    monkeypatch.setattr(sampling.Side, "round_ms", 10.0)
     return loads
 
 
@@ -169,6 +169,16 @@ def plain_base():
     chain(5_000)
     write("suite.yaml", SUITE.replace("{flags: [--benchmark_min_time=1x]}", "true"))
     assert run(out="base").code == 0
+
+
+@pytest.mark.parametrize(("long_load", "workers"), [(1e9, 3), (0, 1)])
+def test_a_lone_sample_has_its_own_worker_unless_loading_takes_long(
+    starts, monkeypatch, long_load, workers
+):
+    monkeypatch.setattr(sampling, "_LONG_LOAD_SECONDS", long_load)
+    chain(5_000)
+    write("suite.yaml", SUITE.replace("{flags: [--benchmark_min_time=1x]}", "{samples: 3}"))
+    assert (len(run().case["timing"]["samples_ms"]), len(starts)) == (3, workers)
 
 
 @pytest.mark.slow
