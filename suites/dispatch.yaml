@@ -204,6 +204,7 @@ cases:
         - {value: dequantize}
         - {key: dequantize, value: dequantize}
 
+  # Bias, activations and masks. A mask by index shows a lost tile offset.
   - id: epilogue
     markers: [epilogue, simulation]
     generate: {kind: dispatch, op: matmul, shapes: 65x129x33, dtype: [f16, i8], epilogue: [bias, relu], data_tiling: [false, true]}
@@ -220,6 +221,7 @@ cases:
     markers: [epilogue]
     generate: {kind: dispatch, op: conv, shapes: 1x17x15x16x33, padding: 1, layout: [nhwc_hwcf, nchw_fchw], dtype: f16, epilogue: [bias, relu, stripes]}
 
+  # A result joined to other tensors, which shows misplaced parts.
   - id: concat
     markers: [concat]
     generate: {kind: dispatch, op: matmul, shapes: [64x64x64, 33x65x17], dtype: f16, epilogue: [concat_rows, concat_columns], data_tiling: [false, true]}
@@ -230,6 +232,7 @@ cases:
     markers: [concat, simulation]
     generate: {kind: dispatch, op: conv, shapes: 1x9x9x16x31, layout: [nhwc_hwcf, nchw_fchw], epilogue: concat_columns}
 
+  # Attention with masks, which may be ignored, be shifted or give NaN.
   - id: masked
     markers: [masked]
     generate: {kind: dispatch, op: attention, shapes: [2x128x128x64, 1x65x129x64], dtype: f16, mask: [causal, boolean, additive]}

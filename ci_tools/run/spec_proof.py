@@ -1,4 +1,7 @@
-"""Proves that a spec loads, and counts how often each of its matchers fires. It needs no GPU."""
+"""Proves that a spec loads, and counts how often each of its matchers fires. It needs no GPU.
+
+The count is made with a marked copy of the spec. The module is built from the user's own file.
+"""
 
 import re
 from collections.abc import Mapping

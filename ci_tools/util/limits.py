@@ -1,4 +1,4 @@
-"""Bounds on input, well above real use. docs/reference.md lists them for users."""
+"""Bounds on input, well above real use. docs/reference.md gives those that users may meet."""
 
 DOCUMENT_BYTES = 64 << 20
 DOCUMENT_DEPTH = 50

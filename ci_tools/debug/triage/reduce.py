@@ -1,4 +1,8 @@
-"""Makes a failing program smaller for as long as it keeps failing in the same way."""
+"""Makes a failing program smaller for as long as it keeps failing in the same way.
+
+It drops operations, loop bodies and carried values, passes weights as inputs, fixes dynamic shapes
+and shrinks sizes. Equal sizes shrink together.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""The sides that triage can trust: the evaluator, a frontend's own judge, or another compile."""
+"""The sides that triage can trust: the evaluator, a frontend's own judge, or another compile.
+
+The first that gives the case's expected values counts. Compiles come last, with plain CPU flags:
+on the same toolchain, on the installed release, and for a generic CPU.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
