@@ -42,7 +42,7 @@ from ci_tools.toolchain.failure import ToolError
 from ci_tools.util import cancel
 
 EVALUATOR = "the NumPy evaluator"
-_TIE_BREAK_BYTES = 4 << 20  # of a model and its data, since ONNX's reference is plain Python
+_SMALL_MODEL_BYTES = 4 << 20  # of a model and its data, since ONNX's reference is plain Python
 _COARSE = 1e-4  # noise, as a share of a result, from which a small fault can hide in it
 _OTHER_JUDGES = "Give `expect`, or a Python `reference`"
 _IS_RANDOM = "nothing judged its values, since it draws random numbers. Give `expect`"
@@ -107,6 +107,10 @@ class Judging:
             except (ToolError, UnreadableError) as error:
                 _raise_if_of_the_machine(error)
                 absence = f"{frontend.title} cannot run it, so the import is unchecked: {error}"
+        if absence and frontend is ONNX_RUNTIME and found.tensors:
+            second = self._ask_onnx_reference()
+            if len(found.agreed(second)) < len(second):  # only this can still show a wrong import
+                frontend, given = ONNX_REFERENCE, second
         if frontend and given:
             return self._write_with(frontend, given, found, folder)
         judge = f"{EVALUATOR} ({absence})" if absence else EVALUATOR
@@ -150,7 +154,11 @@ class Judging:
         """Keep the evaluator's values where the frontend agrees, since they are the more exact."""
         agreed = found.agreed(given)
         is_tied = frontend is ONNX_RUNTIME and found.tensors and len(agreed) < len(given)
-        if is_tied and (third := self._tie_break()) and len(found.agreed(third)) == len(third):
+        if (
+            is_tied
+            and (third := self._ask_onnx_reference())
+            and len(found.agreed(third)) == len(third)
+        ):
             frontend, given, agreed = ONNX_REFERENCE, third, set(third)
         tensors, hints = dict(given), found.hints
         allowances = {
@@ -168,15 +176,18 @@ class Judging:
         )
         write_judged(folder, tensors, allowances, judgement, found.exact)
 
-    def _tie_break(self) -> dict[str, Tensor]:
-        """Ask a third judge about a small model, since ONNX Runtime has faults too."""
+    def _ask_onnx_reference(self) -> dict[str, Tensor]:
+        """Ask about a small model, since ONNX Runtime has faults and gaps. It may give nothing."""
         files = (self.original.path, *(path for _, path in self.weights))
         size = sum(path.stat().st_size for path in files)
-        if size + sum(one.array.nbytes for one in self.script.tensors.values()) > _TIE_BREAK_BYTES:
+        if (
+            size + sum(one.array.nbytes for one in self.script.tensors.values())
+            > _SMALL_MODEL_BYTES
+        ):
             return {}
         try:
-            return self._ask(ONNX_REFERENCE)
-        except ToolError as error:
+            return self._ask(ONNX_REFERENCE) if ONNX_REFERENCE.version else {}
+        except (ToolError, UnreadableError) as error:
             _raise_if_of_the_machine(error)
             return {}
 

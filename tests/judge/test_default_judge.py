@@ -76,6 +76,18 @@ def test_onnx_runtime_sees_a_wrong_import_also_in_the_imported_file():
 
 
 @pytest.mark.slow
+def test_without_onnx_runtime_a_wrong_import_is_still_red(monkeypatch, own_cache):
+    monkeypatch.setattr(
+        Frontend, "version", property(lambda self: self is not ONNX_RUNTIME and "1")
+    )
+    onnx.save(onnx.parser.parse_model(DEPTH_TO_SPACE), "model.onnx")
+    case = iree_ci(
+        "run", suite({"source": "model.onnx", "inputs": [{"random": "1x9x2x2xf32"}]})
+    ).case
+    assert case["outcome"] == "fail" and case["judge"].startswith("ONNX's reference")
+
+
+@pytest.mark.slow
 def test_xla_judges_stablehlo_and_the_evaluator_says_when_it_stands_in(monkeypatch, own_cache):
     program = (CASES / "gather_clamp.mlir").read_text()
     table = "5x2xf32=1 2 3 4 5 6 7 8 9 10"
