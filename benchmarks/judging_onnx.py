@@ -15,6 +15,11 @@ from measuring import at_least, at_most
 
 # A module that is None in sys.modules counts as not installed.
 START = "import sys; sys.modules.update({hidden}); from ci_tools.cli.main import main; main()"
+HIDDEN = {
+    "the evaluator alone": {"onnxruntime": None, "onnx": None},
+    "without ONNX Runtime": {"onnxruntime": None},
+    "by default": {},
+}
 
 
 def verdicts(suite: Path, config: str, out: Path, hidden: dict[str, None]) -> dict[str, dict]:
@@ -31,7 +36,7 @@ def main(suite: Path, config: str) -> bool:
     known = verdicts(suite, config, folder / "known", {})
     compiled = [name for name, case in known.items() if case["stage"] in ("run", "compare")]
     met = []
-    for title, hidden in (("the evaluator alone", {"onnxruntime": None}), ("by default", {})):
+    for title, hidden in HIDDEN.items():
         judged = verdicts(stripped, config, folder / title, hidden)
         differing = [name for name in compiled if judged[name]["outcome"] != known[name]["outcome"]]
         for name in differing:

@@ -96,7 +96,7 @@ def slowdowns(model: str, folder: Path, places: int) -> bool:
 
     suite, out, base = folder / "timed.yaml", folder / "slow", ("--baseline", folder / "base")
     text = (ROOT / "suites" / f"{SUITES[model]}.yaml").read_text()
-    suite.write_text(text.replace("verify: dispatches", "benchmark: true"))
+    suite.write_text(text.replace("verify: dispatches", "verify: results"))
     records = run(suite, folder / "base")["dispatches"]
     run(suite, out, *base, "--no-shortcut")
     falsely, hits = len(named(out)), 0
