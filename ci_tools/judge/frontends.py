@@ -46,6 +46,8 @@ if b"Dropout" in open(path, "rb").read():  # which is random only in training mo
 """
 _ONNX_REFERENCE = """
 import onnx.reference
+if b"Dropout" in open(path, "rb").read():  # with a seed, even two runs would not show it
+    sys.exit("it may draw random numbers")
 model = onnx.load(path)
 weights = {tensor.name for tensor in model.graph.initializer}
 feed = {}
