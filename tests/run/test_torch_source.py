@@ -314,6 +314,7 @@ def test_pytorchs_noise_is_that_of_the_modules_own_types_despite_its_casts(dtype
     "name", ["llama", "attention", "weight_norm", "double", "stateful", "cached", "padded"]
 )
 def test_ordinary_modules_pass(name):
+    pytest.importorskip("transformers")
     write("ordinary.py", ORDINARY)
     write("s.yaml", f'cases: [{{id: it, source: {{torch: "ordinary.py:{name}"}}}}]')
     done = iree_ci("run", "s.yaml")
@@ -322,6 +323,7 @@ def test_ordinary_modules_pass(name):
 
 @pytest.mark.exhaustive
 def test_sdxl_mini_passes():
+    pytest.importorskip("diffusers")
     done = iree_ci("run", "sdxl-mini")
     assert list(done.outcomes.values()) == ["pass"] * 5, done.text
 
