@@ -12,12 +12,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ci_tools.model.case import File, GeneratedFile, LocalFile, Value, is_exported
+from ci_tools.model.case import Case, File, GeneratedFile, LocalFile, Value, is_exported
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import CaseResult, RunRecord
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.values import Loaded, load_values
-from ci_tools.run.bundle_format import Bundle, bundle_target, open_bundle
+from ci_tools.run.bundle_format import Bundle, BundledCase, bundle_target, open_bundle
 from ci_tools.run.torch_export import TorchExport, export_module
 from ci_tools.run.user_python import UserPython
 from ci_tools.suites.generators.recipes import generate
@@ -119,6 +119,10 @@ class Config:
     @cached_property
     def bundle(self) -> Bundle | None:
         return open_bundle(Path(self.options.bundle), self.cache) if self.options.bundle else None
+
+    def bundled(self, case: Case) -> BundledCase | None:
+        """Return the bundle's record of the case, if the run has a bundle that holds it."""
+        return self.bundle.built.get(case.id) if self.bundle else None
 
     @cached_property
     def target(self) -> Target:

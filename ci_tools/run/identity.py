@@ -175,7 +175,7 @@ def _exports(plan: Plan) -> list[object]:
     """Hash all that a PyTorch module was exported from, or else the bundle's record of it."""
     if not is_exported(source := plan.case.modules[0].source):
         return []
-    if bundled := plan.config.bundle and plan.config.bundle.built.get(plan.case.id):
+    if bundled := plan.config.bundled(plan.case):
         return [bundled.exported, bundled.reference_outputs]
     return [plan.config.export(source, Budget(plan.timeout)).key]
 

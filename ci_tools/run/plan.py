@@ -140,8 +140,8 @@ class Plan:
     @property
     def compiled_for(self) -> list[str | None]:
         """Return the compiler's target for each module. None stands for its default."""
-        names, bundle = target_flag_names(backend_of(self.target)), self.config.bundle
-        if bundle and (bundled := bundle.built.get(self.case.id)):
+        names = target_flag_names(backend_of(self.target))
+        if bundled := self.config.bundled(self.case):
             return [flag_value(target_flags_in(bundled.commands), *names)]
         adapted = (self.config.toolchain.adapted(module.flags)[0] for module in self.modules)
         return [flag_value(flags, *names) for flags in adapted]
@@ -280,7 +280,7 @@ def files_to_run(case: Case) -> list[File]:
 def files_needed(plan: Plan) -> list[File]:
     if plan.skip or plan.obstacle:
         return []
-    bundled = plan.config.bundle and plan.config.bundle.built.get(plan.case.id)
+    bundled = plan.config.bundled(plan.case)
     if bundled and bundled.failure and is_exported(plan.case.modules[0].source):
         return []  # it may have failed for want of an export
     to_build = [] if plan.is_prebuilt else list(files_of(plan.case.modules))
@@ -293,7 +293,7 @@ def with_given_weights(plan: Plan, written: ScopedWeights, resolve: Resolve) -> 
 
 
 def _recipes_of(case: Case, config: Config) -> tuple[ModuleRecipe, ...]:
-    bundled = config.bundle.built.get(case.id) if config.bundle else None
+    bundled = config.bundled(case)
     return bundled.recipes if bundled else ()
 
 

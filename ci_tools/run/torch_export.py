@@ -4,6 +4,7 @@ Only running the user's code shows what it reads. So one note in the cache lists
 last export read, and the export itself is kept under a hash of what those paths hold.
 """
 
+import functools
 import os
 import time
 from contextlib import suppress
@@ -17,7 +18,7 @@ from ci_tools.run.user_python import CHILD, Answer, UserPython
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.cache.store import Cache, CacheEntry
-from ci_tools.util.files import key_of
+from ci_tools.util.files import key_of, sha256_of_file
 from ci_tools.util.secrets import is_secret
 
 _KIND = "exports"
@@ -49,7 +50,7 @@ def export_module(
         (str(python.file), python.name, str(python.interpreter)),
         {name: value for name, value in variables.items() if not is_secret(name)},
         [need.sha256 for need in needs],
-        [cache.digest(path) for path in sorted(CHILD.glob("*.py"))],
+        _exporter_code(),
     )
 
     def find_or_export(folder: Path) -> None:
@@ -62,6 +63,11 @@ def export_module(
     entry = cache.find(_KIND, (cache.for_this_job(request, find_or_export) / "key").read_text())
     assert entry  # trimming spares what a running job has used
     return TorchExport(python, entry, entry.facts(Answer))
+
+
+@functools.cache
+def _exporter_code() -> list[str]:
+    return [sha256_of_file(path) for path in sorted(CHILD.glob("*.py"))]
 
 
 def _export(python: UserPython, request: str, cache: Cache, budget: Budget) -> CacheEntry:

@@ -53,7 +53,7 @@ def _write_mlir(program: Any, path: Path) -> Any:
     def decomposable() -> dict[str, Any]:
         used = {node.target for node in program.graph.nodes if node.op == "call_function"}
         left = (used & available.keys()) - table.keys()
-        return {f"torch.{operation}".removesuffix(".default"): operation for operation in left}
+        return {_mlir_name(operation): operation for operation in left}
 
     def unknown() -> set[str]:
         return {name for name in decomposable() if not context.is_registered_operation(name)}
@@ -64,7 +64,7 @@ def _write_mlir(program: Any, path: Path) -> Any:
         program = program.run_decompositions(table)
         if unwanted := unknown():
             continue
-        names = (f"torch.{node.target}".removesuffix(".default") for node in program.graph.nodes)
+        names = (_mlir_name(node.target) for node in program.graph.nodes)
         primitives = (name for name in names if name.startswith("torch.prims."))
         if written and not all(map(context.is_registered_operation, primitives)):
             return written  # IREE's error should name the user's operation, and not a piece of it
@@ -72,6 +72,10 @@ def _write_mlir(program: Any, path: Path) -> Any:
         aot.export(program).save_mlir(path)
         if not (unwanted := _refused_in(path) & decomposable().keys()):
             return program
+
+
+def _mlir_name(operation: Any) -> str:
+    return f"torch.{operation}".removesuffix(".default")
 
 
 def _refused_in(path: Path) -> set[str]:
