@@ -114,7 +114,10 @@ def test_a_run_that_raises_does_not_affect_the_next(monkeypatch):
     assert outcomes(api.run(path)) == {"demo/c0": "pass"}
 
 
-def test_an_interrupt_stops_the_tools_and_does_not_affect_the_next_run():
+def test_an_interrupt_stops_the_tools_and_does_not_affect_the_next_run(request):
+    # A shell starts its background jobs with SIGINT ignored, and the tests may be one.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     path, pids, processes = suite(RIGHT), Path("pids").absolute(), children()
     hanging = build_tree("build", iree_compile=on_models(f"echo $$ > {pids}; exec sleep 600"))
 
