@@ -13,7 +13,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from measuring import IREE_CI, at_least, at_most, cost_of
+from measuring import IREE_CI, at_least, at_most, cost_of, gpus_leased
 
 M, N, K = 3456, 1024, 2048
 LEAST_SPEEDUP = 1.45
@@ -38,6 +38,7 @@ def configuration_in(spec: Path) -> str:
     return re.findall(r"// (tile_config_\w+):", spec.read_text())[0]
 
 
+@gpus_leased()
 def cublas_ms() -> tuple[float, str]:
     """As IREE is timed: the median, over batches of launches, on random whole numbers."""
     import torch

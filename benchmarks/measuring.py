@@ -3,8 +3,13 @@
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from ci_tools.toolchain.backends.machine import lease_folder
+from ci_tools.util.locks import locked
 
 IREE_CI = str(Path(sys.executable).with_name("iree-ci"))
 
@@ -30,6 +35,15 @@ def cost_of(*argv: object, codes: tuple[int, ...] = (0,), watch_memory: bool = F
     if child.wait() not in codes:
         sys.exit(f"{' '.join(map(str, argv))} exited with {child.returncode}")
     return Cost(time.perf_counter() - start, *(size * 1024 / 1e6 for size in peaks.values()))
+
+
+@contextmanager
+def gpus_leased() -> Iterator[None]:
+    """Keep other jobs off the GPUs that iree-ci has used, while another program is timed there."""
+    with ExitStack() as leases:
+        for path in sorted(lease_folder().glob("GPU-*")):
+            leases.enter_context(locked(path))
+        yield
 
 
 def at_most(what: str, figure: float, target: float, unit: str) -> bool:

@@ -80,6 +80,10 @@ class Run:
     seconds: float  # of timing, for which the device was held
 
 
+def chain(elements: int, steps: int, first: int = 2) -> str:
+    return MODEL.format(tensor=f"tensor<{elements}xf32>", steps=steps, first=first)
+
+
 class Bench:
     def __init__(self, folder: Path, sku: str, elements: int, *, apart: bool) -> None:
         self._folder, self._sku, self._elements, self._apart = folder, sku, elements, apart
@@ -94,8 +98,7 @@ class Bench:
         LiveComparison.sample = clocked
 
     def case(self, steps: int, first: int, out: str, **options: object) -> CaseResult:
-        model = MODEL.format(tensor=f"tensor<{self._elements}xf32>", steps=steps, first=first)
-        (self._folder / "chain.mlir").write_text(model)
+        (self._folder / "chain.mlir").write_text(chain(self._elements, steps, first))
         suite, results = self._folder / "noise.yaml", self._folder / out
         # Sides with different variables cannot share a process, any more than two runtimes can.
         suite.write_text(SUITE.format(elements=self._elements, side=out if self._apart else "any"))

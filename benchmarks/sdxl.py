@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import torch
-from measuring import IREE_CI
+from measuring import IREE_CI, gpus_leased
 
 sys.path.append(str(Path(__file__).parents[1] / "suites" / "sdxl"))
 import parts
@@ -22,6 +22,7 @@ NAMES = ("text-encoder", "text-encoder-2", "unet", "scheduler", "vae-decoder")
 WARM_UPS, CALLS = 3, 10
 
 
+@gpus_leased()
 @torch.no_grad()
 def pytorch_ms(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> float:
     module, inputs = module.cuda().eval(), tuple(tensor.cuda() for tensor in inputs)

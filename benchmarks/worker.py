@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import json5
-from measuring import IREE_CI, at_least, at_most, cost_of
+from measuring import IREE_CI, at_least, at_most, cost_of, gpus_leased
 from onnx_speed import baseline
 
 from ci_tools.model.options import RunOptions
@@ -95,7 +95,8 @@ def onnx(suite: str, config_path: str) -> bool:
         print(f"cold {cold:.2f} s; warm {sorted(round(it, 2) for it in warm)}; without {plain:.2f}")
     folders = [Path(suite, it.id) for it in runs[0].cases if it.outcome != "skip"]
     skip_run = {Path(suite, name) for name in config.get("skip_run_tests", ())}
-    old = baseline(folders, config, skip_run, native=False, workers=4)
+    with gpus_leased():
+        old = baseline(folders, config, skip_run, native=False, workers=4)
     print(f"old procedure {old:.2f} s")
     return all(
         [

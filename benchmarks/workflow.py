@@ -29,7 +29,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measuring import at_least, at_most
-from noise import MODEL
+from noise import chain
 
 PROJECT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(PROJECT))
@@ -38,7 +38,6 @@ from tests.support.github import FakeGitHub  # noqa: E402
 
 FEWEST_CAUGHT = 0.9
 STEPS = 30_000
-# Repetitions last 10 ms, not the default 50, which saves time and adds noise.
 SUITE = """\
 name: workflow
 cases:
@@ -46,7 +45,7 @@ cases:
     source: chain.mlir
     inputs: ["{elements}xf32=0.5"]
     expect: ["{elements}xf32=1"]
-    benchmark: {{flags: [--benchmark_min_time=0.01s]}}
+    benchmark: true
 """
 
 
@@ -60,7 +59,7 @@ class Repository:
     prepared: Path | None  # where each commit's bundle is, if they are compiled already
 
     def commit(self, steps: int) -> str:
-        model = MODEL.format(tensor=f"tensor<{self.elements}xf32>", steps=steps)
+        model = chain(self.elements, steps)
         (self.folder / "chain.mlir").write_text(model)
         (self.folder / "suite.yaml").write_text(SUITE.format(elements=self.elements))
         commit = hashlib.sha1(model.encode()).hexdigest()
