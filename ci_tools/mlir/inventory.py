@@ -17,8 +17,6 @@ from ci_tools.util.files import key_of
 
 Shape = tuple[int, ...]
 
-# About the ratio of arithmetic to memory traffic at which a GPU is limited by both.
-_FLOPS_PER_BYTE = 30
 _SOFTMAX_FLOPS = 5  # per element
 _PLUMBING = re.compile(r"\.dispatch\.|\.(?:empty|constant|yield|fill|dim|index)$|^util\.")
 _FREE = re.compile(r"arith\.(?:ext|trunc|index_cast|bitcast)|tensor\.extract")
@@ -118,16 +116,6 @@ def _work_of(kernel: SizedKernel) -> Work:
     shape = loops.sizes if (loops := kernel.loops(root)) else kernel.shapes.get(root.outs[0][0])
     flops = None if None in counts else sum(count or 0 for count in counts)
     return Work(ops[first], root, shape, flops, fused)
-
-
-def estimated_work(record: DispatchRecord) -> int:
-    """Return one call's FLOPs, or their equivalent in memory traffic if that takes longer."""
-    return max(record.flops or 0, _FLOPS_PER_BYTE * (record.bytes or 0))
-
-
-def work_per_run(record: DispatchRecord) -> int:
-    """Return the estimated work of all its calls."""
-    return estimated_work(record) * record.calls
 
 
 def _op(step: Operation, kernel: SizedKernel) -> str:

@@ -11,10 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ci_tools.mlir.affine import AffineMap, maps_in
-from ci_tools.mlir.inventory import work_per_run
 from ci_tools.mlir.syntax import attribute, symbols_in, without_comments
 from ci_tools.mlir.tuning_spec import Edit, edited, match_lists, named_sequences
-from ci_tools.model.dispatches import DispatchRecord, NearMiss
+from ci_tools.model.dispatches import DispatchRecord, NearMiss, work_per_run
 
 _MARK = "iree_ci.fired."
 _HANDLE = re.compile(r'(%[\w$.-]+)\s*:\s*(!transform\.(?:any_op|op<"[^"]*">))')

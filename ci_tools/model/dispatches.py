@@ -1,5 +1,6 @@
 """What results keep about a case's dispatches, and about those that `iree-ci profile` generates."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import convert, to_builtins
@@ -7,6 +8,8 @@ from msgspec import convert, to_builtins
 from ci_tools.model.case import Case, Frozen, Location
 
 DEFAULT_TILE_CONFIG = "tile_config_default"  # the compiler's own choice
+# About the ratio of arithmetic to memory traffic at which a GPU is limited by both.
+_FLOPS_PER_BYTE = 30
 
 
 class DispatchRecord(Frozen, frozen=True):
@@ -34,6 +37,22 @@ class DispatchRecord(Frozen, frozen=True):
         With dynamic shapes, several share a name.
         """
         return f"{self.name}:{self.identity}"
+
+
+def estimated_work(record: DispatchRecord) -> int:
+    """Return one call's FLOPs, or their equivalent in memory traffic if that takes longer."""
+    return max(record.flops or 0, _FLOPS_PER_BYTE * (record.bytes or 0))
+
+
+def work_per_run(record: DispatchRecord) -> int:
+    """Return the estimated work of all its calls."""
+    return estimated_work(record) * record.calls
+
+
+def covered_share(records: Sequence[DispatchRecord]) -> float:
+    """Return the share of a run's estimated work that a spec's matchers configure."""
+    covered = sum(work_per_run(record) for record in records if record.matcher)
+    return covered / (sum(map(work_per_run, records)) or 1)
 
 
 class DispatchChange(Frozen, frozen=True):

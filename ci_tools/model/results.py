@@ -44,6 +44,11 @@ Cause = Literal[
 ]
 WORTH_TRIAGE: tuple[Cause, ...] = ("mismatch", "refused", "crash", "timeout", "race")
 
+# Of the metrics that may have a golden.
+HIGHER_IS_BETTER = ("matrix_instructions",)
+TIMES = ("time_ms", "compile_seconds")
+TIME_NOISE = 1.1  # a new golden leaves this margin, unless its tolerance factor already does
+
 
 def label_of_sku(sku: str, *, simulated: bool) -> str:
     """Return the name under which reports and baselines keep a simulated SKU apart."""
@@ -183,6 +188,15 @@ class GoldenCheck(Frozen, frozen=True):
     golden: float
     limit: float
     passed: bool
+
+    @property
+    def is_beaten(self) -> bool:
+        """Return whether the measurement is so much better that the golden should follow it."""
+        if self.metric in HIGHER_IS_BETTER:
+            return self.passed and self.measured > max(self.golden, self.limit)
+        if self.metric in TIMES:  # no two timings are equal, so only a clear gain counts
+            return self.measured * TIME_NOISE < min(self.golden, self.limit / TIME_NOISE)
+        return self.measured < min(self.golden, self.limit)
 
 
 class Versus(Frozen, frozen=True):

@@ -17,8 +17,8 @@ from ci_tools.regression.compare import Comparer
 from ci_tools.regression.merge import merge
 from ci_tools.regression.results_source import locate_baseline, read_fetched
 from ci_tools.reports.search import Found
-from ci_tools.run.commands import as_flags
 from ci_tools.run.config import Config
+from ci_tools.run.rerun import as_flags
 from ci_tools.toolchain.github_api.runs import run_name
 from ci_tools.toolchain.locate import RELEASE
 from ci_tools.util.errors import UsageError

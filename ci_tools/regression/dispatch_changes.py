@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from ci_tools.mlir.inventory import work_per_run
-from ci_tools.model.dispatches import DispatchChange, DispatchRecord
+from ci_tools.model.dispatches import DispatchChange, DispatchRecord, work_per_run
 from ci_tools.model.results import CaseResult, Kernel
 from ci_tools.regression.slowdown import LOOKS, paired
 from ci_tools.run.build import Built

@@ -14,8 +14,8 @@ from ci_tools.model.results import FORMAT as RESULTS_FORMAT
 from ci_tools.model.results import CaseResult, Results, RunRecord, Versus
 from ci_tools.regression.baseline import Baseline
 from ci_tools.regression.compare import Comparer
-from ci_tools.run.commands import as_flags
 from ci_tools.run.recorded import FOLDER as FILES_FOLDER
+from ci_tools.run.rerun import as_flags
 from ci_tools.util import limits
 from ci_tools.util.documents.text import read_stored
 from ci_tools.util.files import key_of, replacing, write_atomically

@@ -14,7 +14,6 @@ from ci_tools.reports.wording import (
     measure_of,
     worst_first,
 )
-from ci_tools.run.goldens import is_beaten
 from ci_tools.util.errors import NothingSelectedError, suggest
 from ci_tools.util.text import counted
 
@@ -159,7 +158,7 @@ def failure_notes(case: CaseResult, but: Collection[str]) -> list[str]:
 def _other_goldens(case: CaseResult) -> Iterator[str]:
     """Describe the goldens that `accept` would tighten or add."""
     for check in case.goldens:
-        if is_beaten(check):
+        if check.is_beaten:
             measure = measure_of(check.metric)
             measured, golden = measure.show(check.measured), measure.show(check.golden)
             yield f"{measure.name} {measured}, which beats its golden of {golden}"

@@ -17,7 +17,7 @@ from ci_tools.model.results import WORTH_TRIAGE, CaseResult, Results
 from ci_tools.model.results_file import TRIAGES
 from ci_tools.reports.causes import CaseGroup
 from ci_tools.reports.streams import in_actions
-from ci_tools.run.commands import repro_command
+from ci_tools.run.rerun import repro_command
 from ci_tools.toolchain.github_api.environment import this_run_url
 from ci_tools.util.files import safe_name
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
+from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss, covered_share
 from ci_tools.model.results import CaseResult, SpecRecord
 from ci_tools.reports.wording import share_of_work
-from ci_tools.run.dispatch_records import covered_share
 from ci_tools.util.text import counted
 
 

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from ci_tools.mlir.syntax import takes_or_holds_f64
 from ci_tools.model.case import Module, PythonReference, is_exported
+from ci_tools.model.dispatches import covered_share
 from ci_tools.model.results import Kernel
 from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.cached_judging import hidden_fault, judged_values
 from ci_tools.run.commands import compile_command
 from ci_tools.run.config import Resolve
-from ci_tools.run.dispatch_records import BuiltDispatches, covered_share, peak_memory, records_of
+from ci_tools.run.dispatch_records import BuiltDispatches, peak_memory, records_of
 from ci_tools.run.plan import ModulePlan, Plan, ScopedWeights
 from ci_tools.run.python_reference import compute_reference
 from ci_tools.run.spec_proof import Spec

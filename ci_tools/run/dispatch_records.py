@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ci_tools.mlir.host import Argument, Launch, find_launches, peak_bytes, reads_input_sizes
-from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches, work_per_run
+from ci_tools.mlir.inventory import DistinctDispatch, distinct_dispatches
 from ci_tools.mlir.parse import ASYNC, Module
 from ci_tools.mlir.root_op import Configuration
 from ci_tools.mlir.syntax import UnreadableError
@@ -129,12 +129,6 @@ def peak_memory(plan: Plan, compiled: Sequence[CompiledModule], resolve: Resolve
             cache.note(note, peak)
         total += peak
     return total
-
-
-def covered_share(records: Sequence[DispatchRecord]) -> float:
-    """Return the share of a run's estimated work that a spec's matchers configure."""
-    covered = sum(work_per_run(record) for record in records if record.matcher)
-    return covered / (sum(map(work_per_run, records)) or 1)
 
 
 def _public(module: Module) -> list[str]:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from ci_tools.mlir.inventory import work_per_run
 from ci_tools.model.case import Benchmark, Case
-from ci_tools.model.dispatches import DispatchRecord, DispatchRow
+from ci_tools.model.dispatches import DispatchRecord, DispatchRow, work_per_run
 from ci_tools.model.results import CaseResult, Kernel, Sample
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import inventory_of

@@ -12,13 +12,10 @@ from msgspec.structs import replace
 
 from ci_tools.model.case import Conditions, ErrorLimit, Golden
 from ci_tools.model.dispatches import DispatchCheck
-from ci_tools.model.results import Comparison, GoldenCheck, SpecRecord
+from ci_tools.model.results import HIGHER_IS_BETTER, Comparison, GoldenCheck, SpecRecord
 from ci_tools.model.target import Target
 from ci_tools.run.plan import Plan
 
-_HIGHER_IS_BETTER = ("matrix_instructions",)
-TIMES = ("time_ms", "compile_seconds")
-TIME_NOISE = 1.1  # a new golden leaves this margin, unless its tolerance factor already does
 _ZEROS = re.compile(r"[^=]+(=0)?")
 
 _ROOM = 1.5  # a wrong result often varies from run to run, and from compiler to compiler
@@ -58,7 +55,7 @@ def check_goldens(
             warnings.append(f"{metric} has no golden for {plan.target.sku}, so it was not checked")
         elif measured is not None:
             limit = golden.value * golden.factor
-            passed = measured >= limit if metric in _HIGHER_IS_BETTER else measured <= limit
+            passed = measured >= limit if metric in HIGHER_IS_BETTER else measured <= limit
             checks.append(GoldenCheck(metric, measured, golden.value, limit, passed))
         elif metric == "time_ms" and plan.case.compile_only:
             warnings.append("the case is `compile_only`, so time_ms was not checked")
@@ -67,17 +64,8 @@ def check_goldens(
     return checks, warnings
 
 
-def is_beaten(check: GoldenCheck) -> bool:
-    """Return whether the measurement is so much better that the golden should follow it."""
-    if check.metric in _HIGHER_IS_BETTER:
-        return check.passed and check.measured > max(check.golden, check.limit)
-    if check.metric in TIMES:  # no two timings are equal, so only a clear gain counts
-        return check.measured * TIME_NOISE < min(check.golden, check.limit / TIME_NOISE)
-    return check.measured < min(check.golden, check.limit)
-
-
 def describe_miss(check: GoldenCheck) -> str:
-    side = "under" if check.metric in _HIGHER_IS_BETTER else "over"
+    side = "under" if check.metric in HIGHER_IS_BETTER else "over"
     slack = f" (limit {check.limit:.8g})" if check.limit != check.golden else ""
     return f"{check.metric} is {check.measured:.8g}, {side} its golden of {check.golden:.8g}{slack}"
 

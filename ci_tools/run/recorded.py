@@ -24,8 +24,8 @@ from ci_tools.model.case import (
 from ci_tools.model.options import RunOptions
 from ci_tools.model.results import RED, WORST_FIRST, CaseResult, Results, RunRecord
 from ci_tools.run.bundle_format import open_bundle
-from ci_tools.run.commands import as_flags
 from ci_tools.run.identity import LOCAL_OPTIONS
+from ci_tools.run.rerun import as_flags
 from ci_tools.run.weights import may_write_weights, public_files
 from ci_tools.toolchain.backends.registry import find_target, sku_to_repeat
 from ci_tools.toolchain.cache.artifacts import is_url

@@ -17,13 +17,13 @@ from ci_tools.model.case import Case
 from ci_tools.model.options import Selection, SuiteOptions
 from ci_tools.model.results import RED, CaseResult, Results, RunRecord
 from ci_tools.model.results_file import JOURNAL
-from ci_tools.run.commands import repro_command
 from ci_tools.run.config import Config
 from ci_tools.run.identity import case_identity, run_identity
 from ci_tools.run.keeping import OutputKeeper
 from ci_tools.run.outcome import after_retry, not_reached, result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import Plan, check_tools, plan_case
+from ci_tools.run.rerun import repro_command
 from ci_tools.run.schedule import execute
 from ci_tools.run.state import CaseState
 from ci_tools.toolchain.backends.cpu import describe_host

@@ -6,14 +6,19 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_tools.mlir.inventory import work_per_run
 from ci_tools.mlir.matchers import nearest_dispatch
 from ci_tools.model.case import Case
-from ci_tools.model.dispatches import DispatchRecord, MissedDispatch, NearMiss
+from ci_tools.model.dispatches import (
+    DispatchRecord,
+    MissedDispatch,
+    NearMiss,
+    covered_share,
+    work_per_run,
+)
 from ci_tools.model.results import CaseResult, SpecRecord
 from ci_tools.run.build import chosen_spec, import_source, tuned_job, untuned_job
 from ci_tools.run.config import Config
-from ci_tools.run.dispatch_records import covered_share, records_of
+from ci_tools.run.dispatch_records import records_of
 from ci_tools.run.outcome import Verdict, result_of
 from ci_tools.run.plan import Plan, plan_case
 from ci_tools.run.state import CaseState

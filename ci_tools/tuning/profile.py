@@ -20,12 +20,12 @@ from ci_tools.regression import slowdown
 from ci_tools.reports.folder import hold_folder
 from ci_tools.reports.terminal import Terminal, print_json
 from ci_tools.run.bundling import write_bundle
-from ci_tools.run.commands import as_flags
 from ci_tools.run.config import Config, open_config
 from ci_tools.run.outcome import result_of
 from ci_tools.run.pipeline import Pipeline
 from ci_tools.run.plan import plan_case
 from ci_tools.run.request import Request
+from ci_tools.run.rerun import as_flags
 from ci_tools.run.runner import ended, run_cases
 from ci_tools.run.sampling import Sampler
 from ci_tools.run.state import CaseState

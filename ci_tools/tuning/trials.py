@@ -13,10 +13,11 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from ci_tools.mlir.dispatch_programs import program_alone, trial_program
-from ci_tools.mlir.inventory import DistinctDispatch, estimated_work
+from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.root_op import RootOp, read_reductions, read_root_op
 from ci_tools.mlir.syntax import UnreadableError
 from ci_tools.model.case import Case, Frozen
+from ci_tools.model.dispatches import estimated_work
 from ci_tools.model.results import Sample
 from ci_tools.run.bundle_format import Bundle
 from ci_tools.run.bundling import write_bundle

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ci_tools.mlir.inventory import estimated_work
 from ci_tools.model.case import Case, Frozen
+from ci_tools.model.dispatches import work_per_run
 from ci_tools.run.config import Config
 from ci_tools.run.dispatches.inventory import Inventory, inventory_of, on_every_core
 from ci_tools.run.outcome import raise_unless_about_the_case, result_of
@@ -216,6 +216,6 @@ def _tunable_dispatches(start: CaseState) -> Inventory:
     if not found:
         problem = f"has no {named} whose sizes follow from its inputs"
         raise NothingSelectedError(f"{plan.case.id} {problem}. See `iree-ci dispatches`.")
-    found.sort(key=lambda dispatch: -estimated_work(dispatch.record) * dispatch.record.calls)
+    found.sort(key=lambda dispatch: -work_per_run(dispatch.record))
     own = tuple(dispatch for dispatch in found if dispatch.module_index == found[0].module_index)
     return replace(inventory, dispatches=own)

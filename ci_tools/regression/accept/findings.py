@@ -11,10 +11,10 @@ from functools import cached_property
 from msgspec import Struct
 
 from ci_tools.model.case import STAGES, Case, Conditions, ExpectedFailure, Golden, Stage
-from ci_tools.model.results import CaseResult, GoldenCheck, Results, RunRecord
+from ci_tools.model.results import TIME_NOISE, TIMES, CaseResult, GoldenCheck, Results, RunRecord
 from ci_tools.model.target import Target, largest_of
 from ci_tools.reports.causes import lasting_part
-from ci_tools.run.goldens import TIME_NOISE, TIMES, golden_for, is_beaten, measure_errors, with_room
+from ci_tools.run.goldens import golden_for, measure_errors, with_room
 from ci_tools.toolchain.backends.registry import find_target
 from ci_tools.toolchain.failure import has_crash_report
 
@@ -265,7 +265,7 @@ def first_goldens(finding: Finding) -> Iterator[NewGolden]:
 
 def _moved(old: Golden, checks: Sequence[GoldenCheck]) -> float | None:
     """Return the golden's new value, if a report showed that it was missed or beaten."""
-    if all(check.passed for check in checks) and not all(map(is_beaten, checks)):
+    if all(check.passed for check in checks) and not all(check.is_beaten for check in checks):
         return None
     measured = [check.measured for check in checks]
     worst = min(measured) if old.metric == "matrix_instructions" else max(measured)

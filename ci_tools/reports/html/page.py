@@ -12,8 +12,12 @@ from typing import Any
 
 import msgspec
 
-from ci_tools.mlir.inventory import work_per_run
-from ci_tools.model.dispatches import DEFAULT_TILE_CONFIG, DispatchRecord, profile_details
+from ci_tools.model.dispatches import (
+    DEFAULT_TILE_CONFIG,
+    DispatchRecord,
+    profile_details,
+    work_per_run,
+)
 from ci_tools.model.results import RED, WORST_FIRST, CaseResult, Results
 from ci_tools.reports.blind_spots import time_change
 from ci_tools.reports.causes import fails_on_the_base_too, failure_of

@@ -20,8 +20,9 @@ from ci_tools.mlir.dispatch_programs import (
     timed_function,
     timing_program,
 )
-from ci_tools.mlir.inventory import DistinctDispatch, estimated_work
+from ci_tools.mlir.inventory import DistinctDispatch
 from ci_tools.mlir.syntax import UnreadableError
+from ci_tools.model.dispatches import estimated_work
 from ci_tools.model.results import Sample
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.run.build import Built
