@@ -130,9 +130,7 @@ def run_silently(request: Request, out: Path, chosen: Sequence[Case] | None = No
 
     def run() -> Results:
         with run_request(request, out, _Log(), chosen) as (results, folder):
-            results = scrubbed(results)
-            folder.finish(results)
-            keep_files(results, out)
+            keep_files(folder.finish(results), out)
             return read_results(out)
 
     return isolated(run)

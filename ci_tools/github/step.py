@@ -71,11 +71,14 @@ def publish(
     results: Results, folder: ResultsFolder, terminal: Terminal, *, as_json: bool = False
 ) -> int:
     """Write and show the reports, and return the exit code."""
-    out, results = folder.path, scrubbed(replace(results, annotated=_will_annotate()))
+    out, results = folder.path, replace(results, annotated=_will_annotate())
     with cancel.deferred():
         try:
-            folder.finish(results)
+            results = folder.finish(results)
             keep_files(results, out)
+        except BaseException:
+            results = scrubbed(results)  # they are shown even if they cannot be written
+            raise
         finally:
             terminal.conclude(results, out)
             _report_to_step(results, out, terminal.stream)

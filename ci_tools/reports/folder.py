@@ -75,8 +75,8 @@ class ResultsFolder:
             (self.path / JOURNAL).unlink(missing_ok=True)
             shutil.rmtree(self.path / KEPT_OUTPUTS, ignore_errors=True)
 
-    def finish(self, results: Results) -> None:
-        """Write every report, and only then say that the run has finished."""
+    def finish(self, results: Results) -> Results:
+        """Write every report, only then say that the run has finished, and return it scrubbed."""
         job = os.environ.get("GITHUB_RUN_ID", "")
         results = scrubbed(replace(results, run=replace(results.run, workflow_run=job)))
         is_kept = results_file.outlives(results, self.path)
@@ -84,6 +84,7 @@ class ResultsFolder:
         if not is_kept:
             (self.path / results_file.SET_ASIDE).unlink(missing_ok=True)
         (self.path / UNFINISHED).unlink(missing_ok=True)
+        return results
 
 
 @contextmanager

@@ -38,9 +38,9 @@ _TENSOR_DATA = re.compile(
 _TOKEN = re.compile(
     r"(?<=Bearer )[\w.~+/=-]{16,}|(?<=: Basic )[\w+/=]{8,}|\b(?:hf|gh[pousr])_[A-Za-z0-9]{30,}"
 )
-# Each of the patterns above needs one of these.
-_SIGNS: tuple[str, ...] = ("://", "url: /", '"0x', "<[", " left out]", "Bearer ", ": Basic ", "hf_")
-_SIGNS += tuple(f"gh{kind}_" for kind in "pousr")
+# Each of the patterns above needs one of these. Searching for each is quicker than for their union.
+_SIGNS = ("://", "url: /", '"0x', r"<\[", " left out]", "B(earer|asic) ", "hf_", "gh[pousr]_")
+_MANY = 100  # items in one field
 _TOKEN_CHARACTER = r"[\w+=-]"
 _ORDINARY = re.compile(r".{0,3}|[\d.,-]{0,5}|true|false|none|null|auto", re.IGNORECASE)
 _END = 12  # characters at either end by which a long value is known, where a log was cut short
@@ -127,10 +127,8 @@ class _Scrubber:
             form for value in credentials for form in _spellings(value) if _is_credential(form)
         )
         signs = {part for form in self._marks for part in (form[:_END], form[-_END:])}
-        self._signs = [
-            json.dumps(sign, ensure_ascii=False)[1:-1].encode(errors="replace")
-            for sign in (*_SIGNS, *signs)
-        ]
+        in_json = (re.escape(json.dumps(sign, ensure_ascii=False)[1:-1]) for sign in signs)
+        self._signs = [re.compile(sign.encode(errors="replace")) for sign in (*_SIGNS, *in_json)]
 
     def prose(self, text: str) -> str:
         return _TENSOR_DATA.sub("...", _TOKEN.sub("***", self._without(self._in_prose, text)))
@@ -170,11 +168,14 @@ class _Scrubber:
         """Say whether the item's JSON has nothing to scrub, which is far quicker than a walk."""
         import msgspec
 
+        fields = msgspec.structs.astuple(item) if isinstance(item, msgspec.Struct) else ()
+        if any(type(field) is tuple and len(field) > _MANY for field in fields):
+            return False  # each is asked in turn, so that a large run's JSON is never in memory
         try:
             data = msgspec.json.encode(item)
         except (TypeError, UnicodeEncodeError):
             return False
-        return not any(sign in data for sign in self._signs)
+        return not any(sign.search(data) for sign in self._signs)
 
     def _without(self, values: re.Pattern[str] | None, text: str) -> str:
         # URLs first, so that what stands for a query does not depend on which values are known.

@@ -78,9 +78,14 @@ def test_urls_that_differ_in_their_query_stay_apart():
     assert scrub(one) == one
 
 
-def test_a_token_that_no_variable_holds_is_known_by_its_form():
-    said = f"Authorization: Bearer {'a1' * 10}, then hf_{'b2' * 17}"
-    assert scrubbed(results_saying(said)).cases[0].log == "Authorization: Bearer ***, then ***"
+@pytest.mark.parametrize("others", [0, 500])
+@pytest.mark.parametrize(
+    ("lead", "start"), [("Bearer ", ""), ("Authorization: Basic ", ""), ("", "hf_"), ("", "ghs_")]
+)
+def test_a_token_that_no_variable_holds_is_known_by_its_form(lead, start, others):
+    leaking, clean = results_saying(f"{lead}{start}{'a1' * 17}"), results_saying("no secret")
+    results = msgspec.structs.replace(clean, cases=clean.cases * others + leaking.cases)
+    assert [case.log for case in scrubbed(results).cases] == ["no secret"] * others + [f"{lead}***"]
 
 
 def test_a_plan_refuses_a_secret_that_it_cannot_name():
