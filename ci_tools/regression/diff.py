@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_tools.model.changes import BaselineOptions
+from ci_tools.model.changes import BaselineOptions, Change
 from ci_tools.model.dispatches import DispatchChange
 from ci_tools.model.results import CaseResult, Results
 from ci_tools.regression.base_build import BaseBuild, BaseBuilds
 from ci_tools.regression.dispatch_changes import Side, recorded_changes, timed_changes
+from ci_tools.regression.in_turns import compare_in_turns
+from ci_tools.regression.slowdown import METRIC
 from ci_tools.run.config import Config
+from ci_tools.run.timing import TimedCall, held_sampler
+from ci_tools.toolchain.failure import ToolError
+from ci_tools.util.errors import InfrastructureError
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class CaseDiff:
     base: CaseResult
     head: CaseResult
     dispatches: tuple[DispatchChange, ...]  # the costliest first
+    time: Change | None  # of the whole call, if the two sides were compared
 
     @property
     def cost_ms(self) -> float:
@@ -42,15 +48,17 @@ def diff_runs(base: StoredRun, head: StoredRun, config: Config, *, timed: bool) 
     """Return the cases whose dispatches differ, the costliest first. `timed` lets it run them."""
     found = []
     for before, after in shared_cases(base.results, head.results):
-        changes = recorded_changes(before, after)
+        changes, time = recorded_changes(before, after), None
         is_other_code = before.fingerprint != after.fingerprint and len(after.dispatches) > 1
         has_run = before.fingerprint and after.fingerprint and not after.simulated
         if measured := _as_timed_by_the_run(changes, before, after):
-            changes = measured
+            changes, time = measured, after.versus.change(METRIC) if after.versus else None
         elif timed and has_run and (changes or is_other_code):
-            changes = timed_changes(_side(base, before, config), _side(head, after, config))
+            old, new = _build_of(base, before, config), _build_of(head, after, config)
+            changes = timed_changes(Side.of(before, old), Side.of(after, new))
+            time = _whole_call(old, new) if changes and before.timing and after.timing else None
         if changes:
-            found.append(CaseDiff(before, after, changes))
+            found.append(CaseDiff(before, after, changes, time))
     return sorted(found, key=lambda diff: -diff.cost_ms)
 
 
@@ -64,8 +72,21 @@ def _as_timed_by_the_run(
     return kept if is_its_base and is_whole else ()
 
 
-def _side(run: StoredRun, result: CaseResult, config: Config) -> Side:
-    """Return the result with its build, where that can be brought back on this machine."""
+def _whole_call(base: BaseBuild | str, head: BaseBuild | str) -> Change | None:
+    """Time the sides in turns, since the machine's speed has moved between their own runs."""
+    if isinstance(base, str) or isinstance(head, str):
+        return None
+    sides = TimedCall(base.plan, base.call), TimedCall(head.plan, head.call)
+    try:
+        with held_sampler(head.plan) as sampler:
+            return compare_in_turns(sampler, *sides, BaselineOptions())
+    except (ToolError, InfrastructureError) as error:
+        head.plan.config.listener.notice(f"{head.plan.case.id}: timing it failed: {error}")
+        return None
+
+
+def _build_of(run: StoredRun, result: CaseResult, config: Config) -> BaseBuild | str:
+    """Bring the result's build back on this machine, or say why that cannot be done."""
     options = BaselineOptions(baseline=str(run.folder))
     builds = BaseBuilds(config.varied(sku=result.sku), options, advises_options=False)
     found: BaseBuild | str = "it has no case"
@@ -73,5 +94,4 @@ def _side(run: StoredRun, result: CaseResult, config: Config) -> Side:
         found = builds.find(run.results.run_of(result), result, result.case, same_machine=False)
     if isinstance(found, str):
         config.listener.notice(f"{result.id} of {run.folder} is not timed, as {found}")
-        return Side(result)
-    return Side(result, found.plan, found.built)
+    return found

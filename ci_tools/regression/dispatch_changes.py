@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 
 from ci_tools.model.dispatches import DispatchChange, DispatchRecord, work_per_run
 from ci_tools.model.results import CaseResult, Kernel
+from ci_tools.regression.base_build import BaseBuild
 from ci_tools.regression.slowdown import LOOKS, paired
 from ci_tools.run.build import Built
 from ci_tools.run.dispatches.inventory import inventory_of
@@ -130,6 +131,11 @@ class Side:
     result: CaseResult
     plan: Plan | None = None
     built: Built | None = None
+
+    @classmethod
+    def of(cls, result: CaseResult, found: BaseBuild | str) -> "Side":
+        """`found` is the result's build, or why it is not at hand."""
+        return cls(result) if isinstance(found, str) else cls(result, found.plan, found.built)
 
 
 def recorded_changes(base: CaseResult, head: CaseResult) -> tuple[DispatchChange, ...]:

@@ -136,12 +136,7 @@ class LiveComparison(Pipeline):
             found = self._base_builds.find(
                 row.run, row.result, plan.case, same_machine=row.machine == machine
             )
-            base = (
-                Side(row.result, found.plan, found.built)
-                if isinstance(found, BaseBuild)
-                else Side(row.result)
-            )
-            changes = timed_changes(base, Side(result, plan, built))
+            changes = timed_changes(Side.of(row.result, found), Side(result, plan, built))
         except CancelledError:  # the verdicts are in, and must still be written
             return result
         timed = replace(result.versus, dispatches=changes, base_fingerprint=row.result.fingerprint)

@@ -1,5 +1,6 @@
 """dispatches, diff, verify and peak memory, through the real tools."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -103,6 +104,14 @@ def test_an_added_dispatch_is_found_although_the_numbers_shift():
     ]
     forgotten = iree_ci("diff", "head", "base", "--cache-dir", "empty")
     assert "is not timed" in forgotten.text and "--base-" not in forgotten.text
+
+
+def test_diff_times_the_whole_call_in_turns_and_draws_nothing_from_recorded_times():
+    for out, extra in (("base", False), ("head", True)):
+        iree_ci("run", suite("benchmark: {samples: 1}", extra=extra), *CPU, "--out", out)
+    assert re.search(r"time_ms .* rounds, in turns in one", iree_ci("diff", "base", "head").text)
+    untimed = iree_ci("diff", "base", "head", "--no-timing").text
+    assert re.search(r"time_ms was recorded as \S+ and \S+, by runs that did not take", untimed)
 
 
 def test_peak_memory_follows_the_inputs_and_has_goldens_and_regressions():

@@ -15,7 +15,7 @@ from ci_tools.util.text import counted
 if TYPE_CHECKING:
     from ci_tools.regression.diff import CaseDiff
 
-_METRICS = ("time_ms", "dispatch_count", "peak_memory_bytes", "spills")
+_METRICS = ("dispatch_count", "peak_memory_bytes", "spills")
 
 
 @click.command("diff", cls=Command, section="Investigate", settings=())
@@ -83,6 +83,11 @@ def _lines(case: CaseDiff, top: int) -> Iterator[str]:
 
     base, head = case.base.metrics, case.head.metrics
     yield f"{case.head.id} on {case.head.label}"
+    if case.time:
+        yield case.time.summary
+    elif "time_ms" in base and "time_ms" in head:
+        recorded = f"{base['time_ms']:.4g} and {head['time_ms']:.4g}"
+        yield f"time_ms was recorded as {recorded}, by runs that did not take turns"
     for metric in _METRICS:
         if metric in base and metric in head and base[metric] != head[metric]:
             yield movement(metric, base[metric], head[metric])
