@@ -107,3 +107,9 @@ def test_a_module_that_cannot_be_pickled_is_no_verdict():
     net.lock = threading.Lock()
     with pytest.raises(api.CiError, match=r"Linear or its inputs cannot be pickled.*lock"):
         api.check(net, X)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_no_verdict():
+    with pytest.raises(api.CiError, match="the module is TorchScript"):
+        api.check(torch.jit.script(torch.nn.ReLU()), X)

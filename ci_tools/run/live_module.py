@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from ci_tools.run.child.calls import MistakeError
 from ci_tools.run.child.reads import is_own
 from ci_tools.util.errors import InfrastructureError, UsageError
 from ci_tools.util.files import key_of
@@ -66,8 +67,14 @@ def save_module(module: Any, inputs: Any, dynamic_shapes: Any, folder: Path) -> 
     import torch
     from torch.utils import _pytree as pytree
 
+    from ci_tools.run.child.torch_model import refuse_torchscript
+
     module = getattr(module, "_orig_mod", module)  # without any torch.compile
     name = type(module).__name__
+    try:
+        refuse_torchscript(module)
+    except MistakeError as error:
+        raise UsageError(f"{error}.") from None
     try:
         inputs = pytree.tree_map_only(np.ndarray, lambda x: torch.from_numpy(x.copy()), inputs)
     except (TypeError, ValueError) as error:

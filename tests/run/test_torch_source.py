@@ -1,5 +1,6 @@
 """`source: {torch: ...}`: the export, what it is cached by, PyTorch as its judge, and its bundle."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -52,6 +53,13 @@ MODEL = """
     def counting():
         return Counting(), torch.ones(2)
 
+    class Drawing(torch.nn.Module):
+        def forward(self, x):
+            return x + torch.from_numpy(np.random.default_rng().random(64, "float32")) / 20
+
+    def drawing():
+        return Drawing(), torch.randn(64)
+
     class Routing(torch.nn.Module):
         def forward(self, x):
             rows, columns = torch.where(x > 0)
@@ -78,6 +86,9 @@ ORDINARY = """
     def weight_norm():
         layer = nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 4, 3))
         return layer, (torch.randn(2, 3, 8, 8),), ({0: torch.export.Dim("batch", max=64)},)
+
+    def lazy():
+        return nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d()), torch.randn(2, 8)
 
     def double():
         return nn.Linear(4, 4).double(), torch.randn(2, 4).double()
@@ -253,6 +264,62 @@ def test_only_rounding_differs_between_pytorchs_two_runs():
 
 
 @pytest.mark.slow
+def test_state_outside_the_module_or_a_branch_on_a_type_is_not_taken_for_noise():
+    torch = pytest.importorskip("torch")
+    counter, total, array = itertools.count(2), torch.zeros(2), np.ones(1, "float32")
+    second, shared = total[1:], torch.from_numpy(array)
+
+    class Drifting(torch.nn.Module):
+        def forward(self, x):
+            total.add_(x)
+            before = shared * x
+            array[0] += 1
+            unseeded = int(np.random.default_rng().integers(1000))
+            by_type = 5 if x.dtype == torch.float16 else 6
+            return x * next(counter), second * 3, before, x * by_type, x * unseeded
+
+    _, exact, own = judged(Drifting(), torch.ones(1).half(), np.ones(1, "float16"))
+    assert np.ravel(exact).tolist() == np.ravel(own).tolist()
+    assert np.ravel(exact).tolist()[:4] == [2, 3, 1, 5]
+
+
+@pytest.mark.slow
+def test_a_module_with_its_own_generator_is_known_to_be_random():
+    torch = pytest.importorskip("torch")
+
+    class Noisy(torch.nn.Module):
+        def forward(self, x):
+            return x + torch.rand(1, generator=torch.Generator())
+
+    assert judged(Noisy(), torch.ones(1), np.ones(1, "float32"))[0]["is_random"]
+
+
+@pytest.mark.slow
+def test_an_lstm_is_replayed_in_f64():
+    torch = pytest.importorskip("torch")
+    x = np.ones((3, 1, 8), "float32")
+    _, (exact, *_), (own, *_) = judged(torch.nn.LSTM(8, 8), torch.from_numpy(x), x)
+    assert 0 < np.abs(exact - own).max() < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_named_as_the_cause():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(MistakeError, match="the module is TorchScript"):
+        judged(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), torch.ones(1))
+    with pytest.raises(MistakeError, match="its layer '0' is TorchScript"):
+        judged(torch.nn.Sequential(torch.jit.script(torch.nn.ReLU())), torch.ones(1))
+
+
+@pytest.mark.exhaustive
+def test_a_value_that_the_export_froze_fails_and_the_export_is_named(model):
+    write("s.yaml", 'cases: [{id: it, source: {torch: "model.py:drawing"}}]')
+    done = iree_ci("run", "s.yaml")
+    assert (done.case["outcome"], "The fault is in the export" in done.text) == ("fail", True)
+
+
+@pytest.mark.slow
 def test_an_f32_result_has_noise_though_its_input_is_f16():
     torch = pytest.importorskip("torch")
 
@@ -311,7 +378,7 @@ def test_pytorchs_noise_is_that_of_the_modules_own_types_despite_its_casts(dtype
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    "name", ["llama", "attention", "weight_norm", "double", "stateful", "cached", "padded"]
+    "name", ["llama", "attention", "weight_norm", "lazy", "double", "stateful", "cached", "padded"]
 )
 def test_ordinary_modules_pass(name):
     pytest.importorskip("transformers")

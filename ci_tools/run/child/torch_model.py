@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
 from .calls import MistakeError
@@ -39,7 +40,7 @@ class Model:
     def __init__(self, load: Callable[[], Any]) -> None:
         # No export takes this path, which gives other values where the input is padded.
         torch.backends.mha.set_fastpath_enabled(False)
-        seed_generators()
+        _seed_generators()
         make = load()
         is_function = callable(make) and not isinstance(make, (type, torch.nn.Module))
         made = make() if is_function else make
@@ -52,6 +53,7 @@ class Model:
         shapes = parts[2] if parts[2:] else None  # where a name stands for any size, as for ONNX
         self.dynamic_shapes = pytree.tree_map_only(str, lambda _: torch.export.Dim.DYNAMIC, shapes)
         self.module = getattr(parts[0], "_orig_mod", parts[0])  # without any torch.compile
+        refuse_torchscript(self.module)
         self.module.eval()
         # The module is given each other object, such as a KV cache, as a list of its tensors.
         self._given, self._given_layout = pytree.tree_flatten(_bound(self.module, parts[1]))
@@ -60,8 +62,11 @@ class Model:
         self.module.register_forward_pre_hook(self._with_objects, prepend=True, with_kwargs=True)
         self.module.register_forward_hook(lambda _, __, result: tuple(_tensors_in(result)))
         self.examples = [leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
-        self.result_types: list[Any] = []  # of its latest call
-        seed_generators()
+        if any(map(is_lazy, (*self.module.parameters(), *self.module.buffers()))):
+            arguments, keywords = self.arguments([one.detach().clone() for one in self.examples])
+            with torch.no_grad():
+                self.module(*arguments, **keywords)  # its first call gives the weights their sizes
+        _seed_generators()
 
     def arguments(self, tensors: Sequence[Any]) -> Any:
         """Return the positional and keyword arguments, with these tensors for the examples."""
@@ -79,7 +84,16 @@ class Model:
         return self._given_layout.unflatten(leaves)
 
 
-def seed_generators() -> None:
+def refuse_torchscript(module: Any) -> None:
+    """Raise if torch.export could not take it. That does take a traced layer in a plain module."""
+    for name, layer in module.named_modules():
+        if isinstance(layer, torch.jit.RecursiveScriptModule if name else torch.jit.ScriptModule):
+            what = f"its layer {name!r}" if name else "the module"
+            fix = "Give the torch.nn.Module that it was made from, or its export to ONNX"
+            raise MistakeError(f"{what} is TorchScript, which torch.export cannot read. {fix}")
+
+
+def _seed_generators() -> None:
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
 
