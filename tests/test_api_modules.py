@@ -83,7 +83,9 @@ def test_a_failed_export_shows_the_line_even_of_a_notebooks_cell(monkeypatch):
     monkeypatch.setitem(linecache.cache, "<cell>", (0, None, CELL.splitlines(True), "<cell>"))
     notebook = {"__name__": "__main__", "torch": torch}
     exec(compile(CELL, "<cell>", "exec"), notebook)
-    with pytest.raises(AssertionError, match=r"line 5\n.*return x if x.sum\(\) > 0 else -x"):
+    with pytest.raises(
+        AssertionError, match=r"line 5, in branch\n.*return x if x.sum\(\) > 0 else -x"
+    ):
         api.check(notebook["Branching"](), X, out="results")
 
 

@@ -3,7 +3,6 @@
 The keywords go through the command's own options and iree-ci.toml, so the two cannot differ.
 """
 
-import linecache
 import logging
 import os
 import shutil
@@ -182,21 +181,10 @@ def temporary_results(keep: Callable[[], bool] = lambda: False) -> Iterator[Path
 def describe_failure(case: CaseResult, results: Results, out: Path) -> str:
     """Say why a case did not pass, where its results are, and what to run next."""
     lines = [f"{case.id}: {case.outcome} at {case.stage}: {case.reason}"]
-    shown = _python_at_fault(case) or shorten(case.log, _LOG_CHARACTERS)
-    lines += [f"  | {line}" for line in shown.splitlines()]
+    lines += [f"  | {line}" for line in shorten(case.log, _LOG_CHARACTERS).splitlines()]
     lines += [f"warning: {warning}" for warning in case.warnings]
     lines.append(f"The results are kept in {out}")
     reader = Reader(results, str(out), is_on_this_machine=True)
     for group in failure_groups([case]):
         lines += [f"{step.purpose}:\n  {step.command}" for step in reader.steps(group)]
     return "\n".join(lines)
-
-
-def _python_at_fault(case: CaseResult) -> str:
-    """Quote the user's line that raised, which PyTorch's long tracebacks would bury."""
-    place = case.location
-    if not (place and place.line and place.file.endswith(".py")):
-        return ""
-    linecache.checkcache(place.file)
-    text = linecache.getline(place.file, place.line).strip()
-    return text and scrubbed(f'File "{place.file}", line {place.line}\n  {text}')

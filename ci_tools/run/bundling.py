@@ -15,7 +15,7 @@ from ci_tools.model.results import CaseResult, Results
 from ci_tools.model.target import Target
 from ci_tools.run import bundle_format as bundle
 from ci_tools.run.build import Built
-from ci_tools.run.bundle_format import shaping_options
+from ci_tools.run.bundle_fit import shaping_options
 from ci_tools.run.config import Config
 from ci_tools.run.control import control_module
 from ci_tools.run.dispatches.timing import with_timing

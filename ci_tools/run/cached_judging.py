@@ -47,17 +47,21 @@ def judged_values(
     job = _reading_job(untuned)
     if case.reference != "auto":
         require_onnx("onnxruntime")
+    export = plan.config.export(module.source) if is_exported(module.source) else None
     key = key_of(
         plan.compiler.key(job, "judged") if case.reference == "auto" else None,
         onnx_import.content_of(original, cache) if is_onnx(module) else original.path.name,
         [(scope, file.sha256) for scope, file in weights],
         (case.function, input_hashes(plan.case, resolve), judges_identity()),
         bool(plan.config.toolchain.find("iree-opt")),  # ONNX Runtime needs it for an imported file
-        plan.config.export(module.source).key if is_exported(module.source) else None,
+        export.key if export else None,
     )
 
     def write(folder: Path) -> None:
-        _judging(plan, job, weights, resolve).write(folder)
+        from ci_tools.run.torch_judging import write_by_pytorch  # slow to import
+
+        judging = _judging(plan, job, weights, resolve)
+        return write_by_pytorch(judging, export, folder) if export else judging.write(folder)
 
     def write_gap(folder: Path) -> None:
         gap = f"its judge did not finish in {plan.timeout:g} s. Raise --timeout"

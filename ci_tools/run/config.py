@@ -17,7 +17,8 @@ from ci_tools.model.options import RunOptions
 from ci_tools.model.results import CaseResult, RunRecord
 from ci_tools.model.target import Target
 from ci_tools.model.tensors.values import Loaded, load_values
-from ci_tools.run.bundle_format import Bundle, BundledCase, bundle_target, open_bundle
+from ci_tools.run.bundle_fit import bundle_target
+from ci_tools.run.bundle_format import Bundle, BundledCase, open_bundle
 from ci_tools.run.torch_export import TorchExport, export_module
 from ci_tools.run.user_python import UserPython
 from ci_tools.suites.generators.recipes import generate

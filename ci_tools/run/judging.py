@@ -26,14 +26,12 @@ from ci_tools.judge.values import (
 )
 from ci_tools.mlir.parse import Module
 from ci_tools.mlir.syntax import UnreadableError, draws_random_numbers, source_dialect
-from ci_tools.model.case import GeneratedFile, Location, is_exported
+from ci_tools.model.case import GeneratedFile, Location
 from ci_tools.model.tensors.dtypes import TensorError, is_integer
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance
 from ci_tools.run.judged import Judgement, Script, write_judged
 from ci_tools.run.plan import Plan
-from ci_tools.run.torch_export import TorchExport
-from ci_tools.run.torch_judging import ask_pytorch
 from ci_tools.run.weights import is_onnx
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
@@ -45,12 +43,11 @@ EVALUATOR = "the NumPy evaluator"
 _SMALL_MODEL_BYTES = 4 << 20  # of a model and its data, since ONNX's reference is plain Python
 _COARSE = 1e-4  # noise, as a share of a result, from which a small fault can hide in it
 _OTHER_JUDGES = "Give `expect`, or a Python `reference`"
-_IS_RANDOM = "nothing judged its values, since it draws random numbers. Give `expect`"
-_EVALUATED_ELEMENTS = 3e7  # in a PyTorch module's tensors; above this, PyTorch judges alone
+IS_RANDOM = "nothing judged its values, since it draws random numbers. Give `expect`"
 
 
 @dataclass
-class _Evaluation:
+class Evaluation:
     """What the evaluator made of a case. Tensors have the names that `write_judged` takes."""
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
@@ -85,8 +82,6 @@ class Judging:
 
     def write(self, folder: Path) -> None:
         """Write the judged values into a folder. Raises TimeoutError, which must not be cached."""
-        if is_exported(source := self.plan.case.modules[-1].source):
-            return self._write_by_pytorch(self.plan.config.export(source), folder)
         frontend = self._frontend()
         if self.plan.case.reference == "onnxruntime":
             try:
@@ -96,8 +91,8 @@ class Judging:
                 raise ToolError("setup", problem, error.log) from None
             return write_judged(folder, given, {}, Judgement(_name_of(ONNX_RUNTIME)))
         if frontend and draws_random_numbers(self.job.source.path):
-            return write_judged(folder, {}, {}, Judgement(gap=_IS_RANDOM))
-        found, given, absence = self._evaluate(), {}, ""
+            return write_judged(folder, {}, {}, Judgement(gap=IS_RANDOM))
+        found, given, absence = self.evaluate(), {}, ""
         if frontend and not frontend.version:
             absence = f"{frontend.title} is not installed, so the import is unchecked"
             absence += f": install iree-ci's [{frontend.extra}] extra"
@@ -105,7 +100,7 @@ class Judging:
             try:
                 given = self._ask(frontend)
             except (ToolError, UnreadableError) as error:
-                _raise_if_of_the_machine(error)
+                raise_if_of_the_machine(error)
                 absence = f"{frontend.title} cannot run it, so the import is unchecked: {error}"
         if absence and frontend is ONNX_RUNTIME and found.tensors:
             second = self._ask_onnx_reference()
@@ -123,33 +118,8 @@ class Judging:
             judgement = Judgement("", gap=f"{gap} ({absence})" if absence else gap)
         return write_judged(folder, found.tensors, found.allowances, judgement, found.exact)
 
-    def _write_by_pytorch(self, export: TorchExport, folder: Path) -> None:
-        """Take PyTorch's values. On a small module, the evaluator adds its tolerance and hints."""
-        given = ask_pytorch(self.plan, self.script, export)
-        if given.is_random:
-            return write_judged(folder, {}, {}, Judgement(gap=_IS_RANDOM))
-        found = self._evaluate() if export.answer.elements < _EVALUATED_ELEMENTS else _Evaluation()
-        tensors = {name: _as_stored(exact) for name, exact in given.exact.items()}
-        allowances, is_import_wrong = dict(given.allowances), False
-        hints = [*found.hints, *given.hints]
-        for name in tensors.keys() & found.tensors.keys():
-            if found.tensors[name].array.shape == tensors[name].array.shape:
-                # One run of PyTorch shows one way to round, and a right compiler may take another.
-                ours, theirs = found.allowances[name], allowances[name]
-                bound = np.maximum(ours.bound, theirs.bound)
-                allowances[name] = Allowance(bound, *map(max, ours[1:], theirs[1:]))
-                found.allowances[name] = allowances[name]
-            is_import_wrong |= not found.agrees_on(name, tensors[name])
-        if is_import_wrong:
-            how = f"{EVALUATOR} already disagrees with PyTorch"
-            hints = [f"The fault is in the export or the import, after which {how}", *hints]
-        judgement = Judgement(
-            given.judge, hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
-        )
-        return write_judged(folder, tensors, allowances, judgement, found.exact)
-
     def _write_with(
-        self, frontend: Frontend, given: dict[str, Tensor], found: _Evaluation, folder: Path
+        self, frontend: Frontend, given: dict[str, Tensor], found: Evaluation, folder: Path
     ) -> None:
         """Keep the evaluator's values where the frontend agrees, since they are the more exact."""
         agreed = found.agreed(given)
@@ -188,7 +158,7 @@ class Judging:
         try:
             return self._ask(ONNX_REFERENCE) if ONNX_REFERENCE.version else {}
         except (ToolError, UnreadableError) as error:
-            _raise_if_of_the_machine(error)
+            raise_if_of_the_machine(error)
             return {}
 
     def _frontend(self) -> Frontend | None:
@@ -230,7 +200,7 @@ class Judging:
             return self.job.source.path.read_text()
         return self.plan.compiler.input_phase(self.job, Budget(self.plan.timeout), *LOCATED)
 
-    def _evaluate(self) -> _Evaluation:
+    def evaluate(self) -> Evaluation:
         started = time.monotonic()
         try:
             text = self.imported()
@@ -239,7 +209,7 @@ class Judging:
         except EvaluationError as error:
             place = error.operation.location
             is_own = place and place.file == self.job.source_name and not self._is_onnx_file
-            return _Evaluation(
+            return Evaluation(
                 problem=self._with_real_path(str(error)),
                 is_undefined=isinstance(error, UndefinedBehaviourError)
                 and not isinstance(error, UnspecifiedError),
@@ -250,9 +220,9 @@ class Judging:
         except ToolError as error:
             if error.cause != "refused":
                 raise
-            return _Evaluation(problem=f"it does not reach the input phase ({error.reason})")
+            return Evaluation(problem=f"it does not reach the input phase ({error.reason})")
         except (UnreadableError, TensorError) as error:
-            return _Evaluation(problem=f"{EVALUATOR} cannot read it ({error})")
+            return Evaluation(problem=f"{EVALUATOR} cannot read it ({error})")
         raise TimeoutError
 
     def _is_known(self, fact: str) -> bool:
@@ -261,7 +231,7 @@ class Judging:
         is_vouched = isinstance(source, GeneratedFile) and source.params.get(fact)
         return bool(is_vouched) and not self.job.flags
 
-    def _evaluate_all(self, module: Module) -> _Evaluation:
+    def _evaluate_all(self, module: Module) -> Evaluation:
         _, exact, narrow_sums = self.calls.run(
             module, wide := Precision(), doing="evaluating in f64"
         )
@@ -275,7 +245,7 @@ class Judging:
             name: allowance_for(tensor, [sample[name] for sample in samples if name in sample])
             for name, tensor in exact.items()
         }
-        found = _Evaluation({name: _as_stored(exact[name]) for name in exact}, allowances)
+        found = Evaluation({name: as_stored(exact[name]) for name in exact}, allowances)
         pairs = ((one[name], exact[name]) for one in samples for name in one.keys() & exact.keys())
         if any(relative_distance(noisy.array, right.array) > _COARSE for noisy, right in pairs):
             found.exact = {name: in_f32(tensor) for name, tensor in exact.items()}
@@ -297,7 +267,7 @@ class Judging:
         return text.replace(f" at {self.job.source_name}:", f" at {shown}:")
 
 
-def _raise_if_of_the_machine(error: Exception) -> None:
+def raise_if_of_the_machine(error: Exception) -> None:
     """Keep a judge's absence out of the cache, if it may not be absent next time."""
     if isinstance(error, ToolError) and error.cause in ("timeout", "memory"):
         raise TimeoutError if error.cause == "timeout" else error from None
@@ -307,7 +277,7 @@ def _name_of(frontend: Frontend) -> str:
     return f"{frontend.title} {frontend.version}"
 
 
-def _as_stored(exact: Tensor) -> Tensor:
+def as_stored(exact: Tensor) -> Tensor:
     """Round an exact result to its type, held in one that a .npz file can store."""
     if is_integer(exact.dtype):
         return exact
@@ -326,4 +296,4 @@ def in_f32(exact: Tensor) -> Tensor:
 def _overflows(noisy: Tensor | None, exact: Tensor) -> bool:
     if noisy is None or noisy.array.shape != exact.array.shape:
         return False
-    return bool(np.any(np.isfinite(_as_stored(exact).array) & ~np.isfinite(noisy.array)))
+    return bool(np.any(np.isfinite(as_stored(exact).array) & ~np.isfinite(noisy.array)))

@@ -22,7 +22,8 @@ from ci_tools.model.case import (
 )
 from ci_tools.model.results import SpecRecord, label_of_sku
 from ci_tools.model.target import CPU, Device, Target, largest_of
-from ci_tools.run.bundle_format import ModuleRecipe, check_bundle_runs_here
+from ci_tools.run.bundle_fit import check_bundle_runs_here
+from ci_tools.run.bundle_format import ModuleRecipe
 from ci_tools.run.config import Config, Resolve
 from ci_tools.run.keeping import OutputKeeper
 from ci_tools.run.spec_choice import choose_spec

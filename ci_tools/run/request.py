@@ -7,7 +7,8 @@ from ci_tools.model.case import Case
 from ci_tools.model.changes import BaselineOptions
 from ci_tools.model.options import RunOptions, Selection, SuiteOptions
 from ci_tools.model.target import Target
-from ci_tools.run.bundle_format import check_options_fit, open_bundle
+from ci_tools.run.bundle_fit import check_options_fit
+from ci_tools.run.bundle_format import open_bundle
 from ci_tools.suites.load import as_asked, load_suites, with_whole_urls
 from ci_tools.suites.resolve import LoadContext
 from ci_tools.suites.selection import select

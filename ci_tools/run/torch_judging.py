@@ -1,5 +1,6 @@
 """Has PyTorch work out what an exported module should give, and how far its own types stray."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the names of bf16 and fp8)
@@ -10,15 +11,25 @@ from ci_tools.model.case import EXPORTED_FILES
 from ci_tools.model.tensors.dtypes import dtype_name
 from ci_tools.model.tensors.tensor import Tensor
 from ci_tools.model.tensors.values import Allowance
-from ci_tools.run.judged import Script
+from ci_tools.run.judged import Judgement, Script, write_judged
+from ci_tools.run.judging import (
+    EVALUATOR,
+    IS_RANDOM,
+    Evaluation,
+    Judging,
+    as_stored,
+    raise_if_of_the_machine,
+)
 from ci_tools.run.plan import Plan
 from ci_tools.run.python_reference import calls_request
 from ci_tools.run.torch_export import TorchExport
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.failure import ToolError
 
+_EVALUATED_ELEMENTS = 3e7  # in a module's tensors; above this, PyTorch judges alone
 
-class TorchValues(NamedTuple):
+
+class _Values(NamedTuple):
     """Tensors have the names that `write_judged` takes, and wider arrays than their types."""
 
     judge: str
@@ -28,8 +39,33 @@ class TorchValues(NamedTuple):
     is_random: bool
 
 
-def ask_pytorch(plan: Plan, script: Script, export: TorchExport) -> TorchValues:
-    """Make the case's calls on the module. Raises TimeoutError, which must not be cached."""
+def write_by_pytorch(judging: Judging, export: TorchExport, folder: Path) -> None:
+    """Do as `Judging.write` does. On a small module, the evaluator adds its tolerance and hints."""
+    given = _ask_pytorch(judging.plan, judging.script, export)
+    if given.is_random:
+        return write_judged(folder, {}, {}, Judgement(gap=IS_RANDOM))
+    found = judging.evaluate() if export.answer.elements < _EVALUATED_ELEMENTS else Evaluation()
+    tensors = {name: as_stored(exact) for name, exact in given.exact.items()}
+    allowances, is_import_wrong = dict(given.allowances), False
+    hints = [*found.hints, *given.hints]
+    for name in tensors.keys() & found.tensors.keys():
+        if found.tensors[name].array.shape == tensors[name].array.shape:
+            # One run of PyTorch shows one way to round, and a right compiler may take another.
+            ours, theirs = found.allowances[name], allowances[name]
+            bound = np.maximum(ours.bound, theirs.bound)
+            allowances[name] = Allowance(bound, *map(max, ours[1:], theirs[1:]))
+            found.allowances[name] = allowances[name]
+        is_import_wrong |= not found.agrees_on(name, tensors[name])
+    if is_import_wrong:
+        how = f"{EVALUATOR} already disagrees with PyTorch"
+        hints = [f"The fault is in the export or the import, after which {how}", *hints]
+    judgement = Judgement(
+        given.judge, hints, is_import_wrong=is_import_wrong, narrow_sum=found.narrow_sum
+    )
+    return write_judged(folder, tensors, allowances, judgement, found.exact)
+
+
+def _ask_pytorch(plan: Plan, script: Script, export: TorchExport) -> _Values:
     plan.config.listener.working(plan.case.id, "PyTorch")
     with plan.config.cache.scratch() as folder:
         request = calls_request(script, folder)
@@ -37,7 +73,8 @@ def ask_pytorch(plan: Plan, script: Script, export: TorchExport) -> TorchValues:
         try:
             answer = export.python.run("judge", request, folder, Budget(plan.timeout))
         except ToolError as error:
-            raise TimeoutError if error.cause == "timeout" else error from None
+            raise_if_of_the_machine(error)
+            raise
         with np.load(folder / "exact.npz") as wide, np.load(folder / "own.npz") as narrow:
             exact, own = dict(wide), dict(narrow)
 
@@ -61,4 +98,4 @@ def ask_pytorch(plan: Plan, script: Script, export: TorchExport) -> TorchValues:
     if answer.not_widened:
         problem = f"PyTorch cannot run the module in wider types ({answer.not_widened})"
         hints.append(f"{problem}, so its tolerance may be too tight. If so, give one")
-    return TorchValues(f"PyTorch {answer.version}", tensors, allowances, hints, answer.is_random)
+    return _Values(f"PyTorch {answer.version}", tensors, allowances, hints, answer.is_random)

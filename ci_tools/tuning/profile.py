@@ -32,7 +32,7 @@ from ci_tools.run.state import CaseState
 from ci_tools.run.timing import TimedCall, held_sampler
 from ci_tools.run.trace import StageRecorder
 from ci_tools.toolchain.failure import ToolError
-from ci_tools.tuning.candidates import BinaryScreen, Breadth, Sweep
+from ci_tools.tuning.candidates import Breadth, Sweep
 from ci_tools.tuning.profile_cases import (
     Choice,
     ProblemOptions,
@@ -249,7 +249,7 @@ def _screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) 
 
     A default that does not compile is left to fail.
     """
-    binaries: BinaryScreen[Case] = BinaryScreen()
+    owners: dict[tuple[str, str], Case] = {}  # the first with each binary of each problem
     screened = []
     for state in compile_all(cases, config):
         case, built, failure = state.plan.case, state.built, state.trace.failure
@@ -263,7 +263,7 @@ def _screen(cases: Sequence[Case], config: Config, keep_in: Path | None = None) 
         elif built:
             module = built.modules[0]
             label = dataclasses.replace(label, binary=module.sha256)
-            if first := binaries.earlier(label.problem.name, module, case):
+            if (first := owners.setdefault((label.problem.name, module.sha256), case)) != case:
                 label = dataclasses.replace(label, same_as=first.id)
                 case = left_out(case, f"the same binary as {label_on(first).configuration}")
             case = label.put_on(case)

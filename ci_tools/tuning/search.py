@@ -22,7 +22,7 @@ from ci_tools.run.plan import Plan
 from ci_tools.run.spec_proof import Spec
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.budget import Schedule, TimeBudget
-from ci_tools.tuning.candidates import BinaryScreen, Candidate, candidate_of, distance
+from ci_tools.tuning.candidates import Candidate, candidate_of, distance
 from ci_tools.tuning.spec_file import noted_configurations
 from ci_tools.tuning.tiles import compilers_own, parse_config
 from ci_tools.tuning.trials import (
@@ -62,7 +62,7 @@ class Search:
     budget: TimeBudget
     say: Callable[[str], None]
     resume: bool = False
-    _screen: BinaryScreen[str] = field(default_factory=BinaryScreen)
+    _owners: dict[tuple[str, str], str] = field(default_factory=dict)  # of each dispatch's binaries
     _seconds_each: float = 0.0  # of a trial, going by the last round
 
     def time_start(self, groups: Sequence[RootOpGroup]) -> None:
@@ -121,8 +121,10 @@ class Search:
         finally:  # the budget may have cut it off
             for task in tasks:
                 trial, module = task.trial, task.trial.modules.get(task.key)
-                if module and (twin := self._screen.earlier(task.key, module, trial.name)):
-                    trial.rejected = Rejection("repeats a binary", f"that of {twin}")
+                if module:
+                    first = self._owners.setdefault((task.key, module.sha256), trial.name)
+                    if first != trial.name:
+                        trial.rejected = Rejection("repeats a binary", f"that of {first}")
                 if trial.candidate and (module or trial.rejected):
                     task.group.trials[trial.name] = trial
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ci_tools.run import bundle_format
+from ci_tools.run import bundle_fit
 from tests.support.cli import iree_ci, write
 from tests.support.gpus import plug_in_mi300x
 from tests.support.programs import RIGHT, WRONG, suite
@@ -109,7 +109,7 @@ def test_the_wrong_runtime_or_processor_is_refused(monkeypatch):
     iree_ci("bundle", suite(RIGHT), "--out", "a.bundle")
     done = iree_ci("run", "--bundle", "a.bundle", "--toolchain", "3.9.0")
     assert done.code == 4 and "the runtime here is 3.9.0" in done.stderr
-    monkeypatch.setattr(bundle_format, "cpu_features", set)
+    monkeypatch.setattr(bundle_fit, "cpu_features", set)
     assert "which this lacks" in iree_ci("run", "--bundle", "a.bundle").stderr
 
 

@@ -6,7 +6,8 @@ A replay runs none of the module's Python, so only the types differ.
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,8 +58,7 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
     def record(self, function: Callable[[], Any], inputs: Sequence[Any]) -> Any:
         """Call a function of these tensors, which returns a tuple of tensors."""
         self._calls.append(call := _Call(self._new_slots(inputs), deque(), []))
-        # With oneDNN, an LSTM would be one operation, which has no f64.
-        with self, mkldnn.flags(enabled=False):
+        with self, _one_dnn(enabled=False):  # or an LSTM would be one operation, which has no f64
             results = function()
         call.results.extend(map(self._slot_of, results))
         return results
@@ -92,7 +92,7 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         self.has_own_generator |= kwargs.get("generator") is not None
         arguments = tree_map_only(torch.Tensor, self._slot_of, (args, kwargs))
-        with mkldnn.flags(enabled=True):
+        with _one_dnn(enabled=True):
             result = self._in_own_types(operation, args, kwargs)
         if (slots := self._new_slots(result)) or operation._schema.is_mutable:
             self._calls[-1].steps.append(_Step(operation, arguments, slots))
@@ -152,3 +152,12 @@ def _converted(values: Any, types: Mapping[Any, Any]) -> Any:
         return types.get(value, value) if isinstance(value, torch.dtype) else value
 
     return tree_map(convert, values)
+
+
+@contextmanager
+def _one_dnn(*, enabled: bool) -> Iterator[None]:
+    before, mkldnn.enabled = mkldnn.enabled, enabled
+    try:
+        yield
+    finally:
+        mkldnn.enabled = before
