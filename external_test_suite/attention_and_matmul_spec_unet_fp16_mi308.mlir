@@ -158,7 +158,7 @@ transform.named_sequence @match_attention_f16_folded_plain_v(%op: !transform.any
   transform.yield %op, %tiles, %products : !transform.any_op, !transform.any_param, !transform.any_param
 }
 
-// Attention that IREE imports from PyTorch has its scale in f32.
+// Attention that comes from PyTorch has its scale in f32.
 
 transform.named_sequence @match_attention_f16_f32_scale(%op: !transform.any_op {transform.readonly})
     -> (!transform.any_op, !transform.any_param, !transform.any_param) {
@@ -179,6 +179,25 @@ transform.named_sequence @match_attention_f16_f32_scale(%op: !transform.any_op {
   transform.yield %op, %tiles, %products : !transform.any_op, !transform.any_param, !transform.any_param
 }
 
+transform.named_sequence @match_attention_f16_plain_v_f32_scale(%op: !transform.any_op {transform.readonly})
+    -> (!transform.any_op, !transform.any_param, !transform.any_param) {
+  %sizes:5 = transform.iree.match.online_attention %op,
+    query_type = f16, key_type = f16, value_type = f16, scale_type = f32,
+    output_type = f32, max_type = f32, sum_type = f32,
+    indexing_maps = [
+      affine_map<(b, h, m, n, d, t) -> (b, h, m, d)>,
+      affine_map<(b, h, m, n, d, t) -> (b, h, t, d)>,
+      affine_map<(b, h, m, n, d, t) -> (b, h, t, n)>,
+      affine_map<(b, h, m, n, d, t) -> ()>,
+      affine_map<(b, h, m, n, d, t) -> (b, h, m, n)>,
+      affine_map<(b, h, m, n, d, t) -> (b, h, m)>,
+      affine_map<(b, h, m, n, d, t) -> (b, h, m)>]
+    : !transform.any_op -> !transform.param<i64>
+  %tiles, %products = transform.include @attention_f16_config failures(propagate) (%op)
+    : (!transform.any_op) -> (!transform.any_param, !transform.any_param)
+  transform.yield %op, %tiles, %products : !transform.any_op, !transform.any_param, !transform.any_param
+}
+
 transform.named_sequence @match_attention_f16_folded_f32_scale(%op: !transform.any_op {transform.readonly})
     -> (!transform.any_op, !transform.any_param, !transform.any_param) {
   %sizes:5 = transform.iree.match.online_attention %op,
@@ -188,6 +207,25 @@ transform.named_sequence @match_attention_f16_folded_f32_scale(%op: !transform.a
       affine_map<(b, m, n, d, t) -> (b, m, d)>,
       affine_map<(b, m, n, d, t) -> (b, t, d)>,
       affine_map<(b, m, n, d, t) -> (b, n, t)>,
+      affine_map<(b, m, n, d, t) -> ()>,
+      affine_map<(b, m, n, d, t) -> (b, m, n)>,
+      affine_map<(b, m, n, d, t) -> (b, m)>,
+      affine_map<(b, m, n, d, t) -> (b, m)>]
+    : !transform.any_op -> !transform.param<i64>
+  %tiles, %products = transform.include @attention_f16_folded_config failures(propagate) (%op)
+    : (!transform.any_op) -> (!transform.any_param, !transform.any_param)
+  transform.yield %op, %tiles, %products : !transform.any_op, !transform.any_param, !transform.any_param
+}
+
+transform.named_sequence @match_attention_f16_folded_plain_v_f32_scale(%op: !transform.any_op {transform.readonly})
+    -> (!transform.any_op, !transform.any_param, !transform.any_param) {
+  %sizes:5 = transform.iree.match.online_attention %op,
+    query_type = f16, key_type = f16, value_type = f16, scale_type = f32,
+    output_type = f32, max_type = f32, sum_type = f32,
+    indexing_maps = [
+      affine_map<(b, m, n, d, t) -> (b, m, d)>,
+      affine_map<(b, m, n, d, t) -> (b, t, d)>,
+      affine_map<(b, m, n, d, t) -> (b, t, n)>,
       affine_map<(b, m, n, d, t) -> ()>,
       affine_map<(b, m, n, d, t) -> (b, m, n)>,
       affine_map<(b, m, n, d, t) -> (b, m)>,
@@ -515,7 +553,9 @@ transform.named_sequence @__kernel_config(%variant: !transform.any_op {transform
     @match_attention_f16_folded -> @configure_attention,
     @match_attention_f16_folded_plain_v -> @configure_attention,
     @match_attention_f16_f32_scale -> @configure_attention,
+    @match_attention_f16_plain_v_f32_scale -> @configure_attention,
     @match_attention_f16_folded_f32_scale -> @configure_attention,
+    @match_attention_f16_folded_plain_v_f32_scale -> @configure_attention,
     @match_mmt_f16_1920x10240x1280 -> @configure_matmul,
     @match_mmt_f16_2x960x10240x1280 -> @configure_matmul,
     @match_mmt_f16_1920x1280x1280 -> @configure_matmul,

@@ -1,5 +1,6 @@
 """Every matcher of the shipped specs fires, and what it configures compiles for gfx942."""
 
+import itertools
 import re
 
 import pytest
@@ -56,8 +57,8 @@ def each_matcher_once(family, folder):
 )
 def test_every_matcher_fires_and_compiles(family):
     functions = list(one_of_each(family))
-    for folded in (False, True) if family == "unet_fp16" else ():
-        functions.append(attention(f"from_pytorch_{folded}", "f16", folded, "nt", scale="f32"))
+    for folded, axes in itertools.product((False, True), ("nt", "tn")):
+        functions.append(attention(f"pytorch_{folded}_{axes}", "f16", folded, axes, scale="f32"))
     done = iree_ci("run", suite_for(family, functions), "--sku", SPECS[family][0], "--compile-only")
     assert done.code == 0, done.text
     assert done.case["spec"]["matched"] == each_matcher_once(family, shipped.SPECS)
