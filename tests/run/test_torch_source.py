@@ -276,11 +276,12 @@ def test_state_outside_the_module_or_a_branch_on_a_type_is_not_taken_for_noise()
             array[0] += 1
             unseeded = int(np.random.default_rng().integers(1000))
             by_type = 5 if x.dtype == torch.float16 else 6
-            return x * next(counter), second * 3, before, x * by_type, x * unseeded
+            largest = torch.nan_to_num(x / 0)
+            return x * next(counter), second * 3, before, x * by_type, largest, x * unseeded
 
     _, exact, own = judged(Drifting(), torch.ones(1).half(), np.ones(1, "float16"))
     assert np.ravel(exact).tolist() == np.ravel(own).tolist()
-    assert np.ravel(exact).tolist()[:4] == [2, 3, 1, 5]
+    assert np.ravel(exact).tolist()[:5] == [2, 3, 1, 5, 65504]
 
 
 @pytest.mark.slow

@@ -91,6 +91,8 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
             return NotImplemented  # so that a subclass turns it into operations on plain tensors
         kwargs = kwargs or {}
         self.has_own_generator |= kwargs.get("generator") is not None
+        if operation.__name__.startswith("nan_to_num") and args[0].is_floating_point():
+            args = _with_own_limits(*args)
         arguments = tree_map_only(torch.Tensor, self._slot_of, (args, kwargs))
         with _one_dnn(enabled=True):
             result = self._in_own_types(operation, args, kwargs)
@@ -129,6 +131,12 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
                 steps.append(_Step(torch.conj, (slots, {}), slots))
         slot: _Slot = self._slots[tensor]
         return slot
+
+
+def _with_own_limits(tensor: Any, nan: Any = None, most: Any = None, least: Any = None) -> Any:
+    """Spell out the arguments of `nan_to_num`, whose defaults would grow with the type."""
+    limits = torch.finfo(tensor.dtype)
+    return tensor, nan, limits.max if most is None else most, limits.min if least is None else least
 
 
 def _fill(slots: Sequence[_Slot], made: Any) -> None:
