@@ -31,7 +31,7 @@ _DOING = {
 }
 # What differs between two reports of one fault: places, paths, types, names of values, numbers.
 _PARTICULARS = re.compile(
-    r"\S+:\d+:? |\S*/\S+|\w+<[^ ]*>|[%@][\w.$-]+|\b0x[0-9a-f]+\b"
+    r"\S+:\d+:? |\S*/\S+|\w+<[^ ]*>|[%@][\w.$-]+|\b0x[0-9a-f]+\b| loc\(.*"
     r"|(?<![\w.])\d+(,\d{3})*(\.\d+)?\b"
 )
 

@@ -152,7 +152,8 @@ def _failure(
     example = next((case for case in cases if case.dispatch_changes), group.first)
     triaged = [case for case in cases if case.triage][:_NAMED_TRIAGES]
     facts = [Fact("Found in", found_in[example.id])] if example.id in found_in else []
-    facts += _reason(group) + facts_of(example, with_judge=example.cause == "mismatch")
+    is_wrong = not all(comparison.passed for comparison in example.comparisons)
+    facts += _reason(group) + facts_of(example, with_judge=is_wrong)
     facts += [fact for case in triaged for fact in _triage(case, is_named=len(cases) > 1)]
     return Entry(
         "bad",

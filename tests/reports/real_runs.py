@@ -57,7 +57,7 @@ def make_runs():
     amd = suite(_NET, RIGHT | {"id": "double"}, path="amd.yaml")
     iree_ci("run", amd, "--sku", "mi300x", "--compile-only", "--spec", "tuned.mlir", "--out", "amd")
     sizes = ("--m", 64, "--n", 64, "--k", 32, "--dtype", "f32")
-    tiles = "32x32_8,32x32_8_v8x16,512x512_8"
+    tiles = "8x64_16_v8x16,32x32_8,32x32_8_v8x16,512x512_8"
     iree_ci("profile", "matmul", *sizes, "--tile-config", tiles, "--samples", 2, "--out", "sweep")
     iree_ci("report", "head", "amd", "sweep", "--out", "merged")
 

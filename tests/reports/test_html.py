@@ -112,12 +112,16 @@ def test_the_page_says_all_that_the_summary_says(show, runs):
     top = (runs / "head/summary.md").read_text().partition("\n### ")[0].replace("`", "")
     text = page.locator("body").text_content().replace("`", "")
     titles = re.findall(r"❌ (?:\*\*)?([^*<\n]+ in \d+ cases?[^*<\n]*)", top)
-    assert page.locator(".entry summary").all_text_contents() == titles and len(titles) == 7
+    assert page.locator(".entry summary span").all_text_contents() == titles and len(titles) == 7
     assert "An error from the compiler in 1 case, as on the base" in titles
     said = re.findall(r"\*\*(.+?)\*\*|(iree-ci .+)|\n((?:Why|Likely cause|Judged by): .+)", top)
     assert [line for line in map("".join, said) if line.strip() not in text] == []
     for part in ("Likely cause: narrow.mlir", "Nearest to failing: demo/net", "Give inputs and"):
         assert part in top and part in text
+    # A cause that is folded away, and its row, lead with what the tool said and not with a file.
+    error = "use of undeclared SSA value name"
+    expect(page.locator(".entry:not([open]) .gist", has_text=error)).to_be_visible()
+    expect(page.locator(".note", has_text=f"from the compiler: {error}")).to_have_count(1)
     page.get_by_label("Cause").select_option(label="Wrong results in 3 cases")
     assert sorted(names(page)) == ["demo/block", "demo/scalar", "demo/v2"]
 
@@ -169,9 +173,21 @@ def test_a_wrong_result_is_drawn_where_it_is_with_only_figures_that_mean_somethi
 def test_a_sweep_gives_each_ratio_to_the_default(show, runs):
     main = show(runs / "sweep").locator("main")
     expect(main).to_contain_text(re.compile("times as fast as the default|default is the fastest"))
-    expect(main.locator(".ratio")).to_have_count(3)
+    expect(main.locator(".ratio")).to_have_count(4)
     expect(main).to_contain_text(re.compile(r"tile_config_default compiler's choice[\d.,]+1\.00"))
     expect(main).to_contain_text("_v8x16 (the binary of tile_config_32x32_8x1_simd_vector)")
+    if "avx512f" in Path("/proc/cpuinfo").read_text():  # elsewhere the default has other tiles
+        expect(main).to_contain_text("8x64_16x1_simd_vector_v8x16 the default's binary")
+
+
+def test_a_command_is_copied_and_the_button_says_so_for_a_while(show, runs):
+    page = show(runs / "head")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    block = page.locator(".command").first
+    block.locator("button").click()
+    expect(block.locator("button")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == block.locator("pre").inner_text()
+    expect(block.locator("button")).to_have_text("Copy")
 
 
 def test_merged_results_show_work_coverage_and_kernels_for_the_chosen_sku(show, runs):
@@ -197,8 +213,9 @@ def test_merged_results_show_work_coverage_and_kernels_for_the_chosen_sku(show, 
     expect(page.locator(".detail")).to_contain_text("compiled, not run")
 
 
-def test_on_a_phone_nothing_is_off_the_screen_and_no_name_breaks_inside_a_word(show, runs, page):
-    page.set_viewport_size({"width": 360, "height": 740})
+@pytest.mark.parametrize("width", [360, 1280])
+def test_nothing_is_off_the_screen_and_no_name_breaks_inside_a_word(show, runs, page, width):
+    page.set_viewport_size({"width": width, "height": 740})
     show(runs / "merged", "#view=cases&sku=cpu&case=demo/split&sku=mi300x&case=demo/net")
     faults = """() => [...document.querySelectorAll("td, .name")].flatMap((node) => {
         const broken = [...node.matches(".name") ? node.childNodes : []].filter((part) => {
@@ -206,12 +223,12 @@ def test_on_a_phone_nothing_is_off_the_screen_and_no_name_breaks_inside_a_word(s
             range.selectNodeContents(part);
             return range.getClientRects().length > 1;
         });
-        return node.getBoundingClientRect().right > 360 ? [node] : broken;
+        return node.getBoundingClientRect().right > innerWidth ? [node] : broken;
     }).map((part) => part.textContent)"""
     for view in page.locator("nav a").all_inner_texts():
         go_to(page, view)
         assert page.evaluate(faults) == []
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_many_cases_are_paged_and_searched_and_an_address_leads_back(show, runs, monkeypatch):
@@ -222,8 +239,9 @@ def test_many_cases_are_paged_and_searched_and_an_address_leads_back(show, runs,
     assert len(names(page)) == 100
     page.get_by_role("button", name="See all 150").click()
     expect(page.get_by_role("status")).to_have_text("150 of 700 cases")
-    page.locator(".case-row .note").nth(2).select_text()
-    page.locator(".case-row").nth(2).dispatch_event("click", {"detail": 1})
+    name = page.locator('[data-title="Case"]').nth(2)
+    name.drag_to(name, source_position={"x": 12, "y": 15}, target_position={"x": 150, "y": 15})
+    assert page.evaluate("getSelection().toString()") == names(page)[2]
     expect(page.locator(".detail")).to_have_count(0)
     page.get_by_role("button", name="Show more (50 left)").click()
     expect(page.locator(".case-row").nth(100)).to_be_focused()

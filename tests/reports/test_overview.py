@@ -14,8 +14,9 @@ from markdown_it import MarkdownIt
 from ci_tools.cli.main import cli
 from ci_tools.github.pull_request import Report
 from ci_tools.model.changes import BaselineRecord, Change
+from ci_tools.model.dispatches import DispatchCheck
 from ci_tools.model.options import RunOptions
-from ci_tools.model.results import Versus
+from ci_tools.model.results import Comparison, Versus
 from ci_tools.reports.causes import failure_groups
 from ci_tools.reports.markdown import prose
 from ci_tools.reports.next_steps import Reader
@@ -101,8 +102,8 @@ def test_one_fault_is_one_group_wherever_it_is_met():
 
     groups = failure_groups(
         [
-            refused("a", "a.mlir:3: cannot tile tensor<4x8xf32> by 3"),
-            refused("b", "b.mlir:70: cannot tile tensor<16xf16> by 5"),
+            refused("a", "a.mlir:3: cannot tile tensor<4x8xf32> by 3 loc(unknown)"),
+            refused("b", "b.mlir:70: cannot tile tensor<16xf16> by 5 loc(fused[])"),
             refused("c", "c.mlir:3: failed to legalize 'tosa.add'"),
             refused("d", "c.mlir:3: failed to legalize 'tosa.mul'"),
         ]
@@ -112,6 +113,13 @@ def test_one_fault_is_one_group_wherever_it_is_met():
         ["c"],
         ["d"],
     ]
+
+
+def test_a_wrong_dispatch_is_not_put_down_to_the_judge_of_results_that_match():
+    right = {"comparisons": (Comparison(0, True, "4xf32", "matches"),), "judge": "PyTorch"}
+    checks = (DispatchCheck("main_dispatch_1", "wrong"),)
+    comment = comment_on(case("a", "fail", cause="mismatch", dispatch_checks=checks, **right))
+    assert "A wrong dispatch" in comment and "PyTorch" not in comment
 
 
 def test_a_failure_that_the_base_has_too_is_told_apart():

@@ -1,6 +1,8 @@
 // The table of cases, with its filters.
 
 const RED = ["fail", "xpass", "error"];
+const MENU_CHARACTERS = 80;
+const DRAG_PIXELS = 4;
 const rows = report.rows;
 rows.forEach((row, index) => (row.index = index));
 
@@ -23,7 +25,7 @@ function caseColumns() {
       { title: row.note },
       !row.upgrade && tagsOf(row).map((tag) => [badge(tag), " "]),
       row.title && h("strong", row.title, row.note && ": "),
-      row.note,
+      withoutPlace(row.note),
     );
   const used = (share, row) => [
     share < 10 ? portion(share) : `${amount(Number(share.toPrecision(2)))}×`,
@@ -53,7 +55,7 @@ function caseColumns() {
       number: true,
       value: (row) => row.used,
       cell: (row) => [
-        row.used != null && used(row.used, row),
+        row.used != null ? used(row.used, row) : row.judge && "n/a",
         row.judge && h("div.aside", { title: `Judged by ${row.judge}` }, `by ${row.judge}`),
       ],
     },
@@ -92,10 +94,11 @@ function casesTable(shown, open, { ontoggle, ...options } = {}) {
     const mark = () => line.querySelector("button").setAttribute("aria-expanded", open.has(row));
     line.className = "case-row";
     line.dataset.index = row.index;
-    line.addEventListener("click", (event) => {
-      const selection = getSelection();
-      const hasSelected = !selection.isCollapsed && line.contains(selection.anchorNode);
-      if (hasSelected && event.detail) return; // a click by the keyboard has no detail
+    let pressed;
+    line.addEventListener("mousedown", (event) => (pressed = event));
+    line.addEventListener("click", ({ detail, x, y }) => {
+      // A drag selects text. A click by the keyboard has no detail.
+      if (detail && pressed && Math.hypot(x - pressed.x, y - pressed.y) > DRAG_PIXELS) return;
       if (open.delete(row)) {
         line.nextSibling.remove();
       } else {
@@ -217,7 +220,10 @@ function filterControls(state, update) {
   const labels = menu("Label", tags, state.label, (label) => update({ label }));
   const titles = entries
     .filter((entry) => entry.rows[0] != null)
-    .map((entry) => [String(entry.index), entry.title]);
+    .map((entry) => [
+      String(entry.index),
+      present([entry.title, gistOf(entry)?.slice(0, MENU_CHARACTERS)]).join(": "),
+    ]);
   const causes = menu("Cause", titles, state.cause, (cause) => update({ cause }));
   const count = h("span.muted.count", { role: "status" });
 

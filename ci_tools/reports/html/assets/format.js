@@ -8,6 +8,8 @@ const portion = (share) => (share && share < 0.001 ? "<0.1%" : `${+(share * 100)
 const shortCommit = (commit) => commit?.slice(0, 10);
 const moment = (iso) => iso.replace(/T(\d\d:\d\d).*(Z|\+00:00)$/, " $1 UTC");
 const fileName = (path) => path.split("/").at(-1);
+// A tool's message starts with a file, whose name is often the case's own and leaves no room.
+const withoutPlace = (message) => message.replace(/^\S+:\d+: /, "");
 const largest = (values) => values.reduce((a, b) => Math.max(a, b ?? a), -Infinity);
 const smallest = (values) => values.reduce((a, b) => Math.min(a, b ?? a), Infinity);
 

@@ -53,7 +53,8 @@ function profileBars(title, points, metric, nameOf, best) {
   const more = paged(points, holder, (point) => {
     const row = rows[point.row];
     const name = h("span", caseLink(row, nameOf(point)), " ", markOf(point));
-    if (!drawn(point)) return [name, h("span.muted.note", row.note), badge(row.outcome)];
+    if (!drawn(point))
+      return [name, h("span.note", { title: row.note }, row.note), badge(row.outcome)];
     const range = point.samples.length > 1 && [
       smallest(spread(point)) / most,
       largest(spread(point)) / most,

@@ -50,21 +50,19 @@ function changesView(address) {
 }
 
 function specsView() {
-  const columns = [
-    linkColumn((row) => row),
-    numberColumn(
-      "Work covered",
-      (row) => row.coverage,
-      (share) => (share ? [portion(share), " ", bar(share, "pass")] : badge("warning", "none")),
-    ),
-  ];
+  const covered = numberColumn(
+    "Work covered",
+    (row) => row.coverage,
+    (share) => (share ? [portion(share), " ", bar(share, "pass")] : badge("warning", "none")),
+  );
   function card(sku, use) {
-    const measured = use.rows.map((index) => rows[index]).filter((row) => row.coverage != null);
-    measured.sort((a, b) => a.coverage - b.coverage);
+    const cases = use.rows.map((index) => rows[index]);
+    cases.sort((a, b) => (a.coverage ?? 1) - (b.coverage ?? 1));
+    const columns = present([linkColumn((row) => row), use.coverage && covered]);
     return section(
-      `${sku}: ${counted(use.rows.length, "case")}`,
+      `${sku}: ${counted(cases.length, "case")}`,
       specPanel(use.spec, use.coverage),
-      use.coverage && dataTable(columns, measured, { size: KERNELS_IN_VIEW }),
+      dataTable(columns, cases, { size: KERNELS_IN_VIEW }),
     );
   }
   const skus = onChosenSku(report.skus);
