@@ -141,6 +141,8 @@ def test_search_finds_what_the_reports_call_a_failure(show, runs):
         assert sorted(names(page)) == [f"demo/{name}" for name in cases]
     page.go_back()
     expect(page.get_by_role("status")).to_have_text("14 cases")
+    page.get_by_label("Label").select_option("regressed")
+    assert names(page) == ["demo/split"]  # as the header counts, without a wrong result's figures
     page.get_by_label("Label").select_option("as on the base")
     assert names(page) == ["demo/broken"]
     expect(page.locator(".chip", has_text=re.compile("^fail"))).to_have_text("fail 1")

@@ -31,6 +31,7 @@ from ci_tools.reports.wording import (
     carried_phrase,
     changes_of,
     is_in_reason,
+    main_news,
     named_amount,
     news_of,
     tally,
@@ -43,6 +44,7 @@ _MOST_DISPATCHES = 100  # of one case
 _NAMED_CASES = 5
 _NOTE_CHARACTERS = 1000  # the filter searches these
 _AS_ON_THE_BASE = "as on the base"
+_OF_FIGURES = ("regressed", "improved", "notice")
 _DETAIL_FIELDS = (
     "repro", "commands", "warnings", "log", "location", "device", "cached", "comparisons",
     "goldens", "kernels", "spec", "versus", "dispatch_checks", "triage",
@@ -176,6 +178,8 @@ def _row(case: CaseResult, upgraded: UpgradeRow | None, run_sku: str) -> _Row:
     title, notes = "", [*(change.summary for change in changes_of(case)), *case.warnings]
     tags = news_of(case)
     if case.outcome in RED:
+        # As in the header's count, a change in its figures is news only if that is why it is red.
+        tags = [tag for tag in tags if tag not in _OF_FIGURES or tag == main_news(case)]
         finding = failure_of(case)
         title, notes = finding.title, [finding.figures or finding.reason, *case.warnings]
         if case.likely_cause:
