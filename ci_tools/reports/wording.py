@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -93,11 +94,7 @@ def news_tally(cases: Iterable[CaseResult]) -> str:
 def differences_of(results: Results) -> list[Difference] | None:
     """Return what differs from the base on any SKU, or None where that is not on record."""
     known = [base.differences for base in results.baselines if base.differences is not None]
-    return (
-        list(dict.fromkeys(difference for found in known for difference in found))
-        if known
-        else None
-    )
+    return list(dict.fromkeys(chain.from_iterable(known))) if known else None
 
 
 def tally(cases: Iterable[CaseResult | CarriedCase]) -> str:

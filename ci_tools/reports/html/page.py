@@ -171,7 +171,8 @@ def _sku(sku: str, cases: Sequence[CaseResult], places: _Places) -> dict[str, An
         }
         for use in spec_uses(cases)
     ]
-    return {"sku": sku, "counts": Counter(case.outcome for case in cases), "specs": specs}
+    counts = Counter(case.outcome for case in cases)
+    return {"sku": sku, "counts": counts, "tally": tally(cases), "specs": specs}
 
 
 def _row(case: CaseResult, upgraded: UpgradeRow | None, run_sku: str) -> _Row:

@@ -231,13 +231,13 @@ function filterControls(state, update) {
     if (search.value !== state.words) search.value = state.words;
     if (labels) labels.value = state.label;
     if (causes) causes.value = state.cause;
-    const byOutcome = grouped(filtered(state, "outcomes"), (row) => row.outcome);
+    const byOutcome = Map.groupBy(filtered(state, "outcomes"), (row) => row.outcome);
     for (const chip of chips) {
       const outcome = chip.dataset.kind;
       chip.textContent = `${outcome} ${whole(byOutcome.get(outcome)?.length ?? 0)}`;
       chip.setAttribute("aria-pressed", pressed().includes(outcome));
     }
-    const byTag = grouped(filtered(state, "label").flatMap(tagsOf), (tag) => tag);
+    const byTag = Map.groupBy(filtered(state, "label").flatMap(tagsOf), (tag) => tag);
     for (const option of labels ? [...labels.options].slice(1) : [])
       option.textContent = `${option.value} (${whole(byTag.get(option.value)?.length ?? 0)})`;
     const all = rowsOnChosenSku().length;

@@ -18,19 +18,9 @@ const VIEWS = [
 ].filter((view) => view[3]);
 const drawn = new Map(); // so that a view keeps its order and its pages
 
-function skuCard({ sku, counts, specs }) {
-  const tally = report.outcomes
-    .filter((outcome) => counts[outcome])
-    .map((outcome) => `${whole(counts[outcome])} ${outcome}`);
+function skuCard({ sku, counts, tally, specs }) {
   const fallback = specs.some((use) => use.spec.fallback) && badge("fallback spec");
-  return h(
-    "div.card",
-    h("strong", sku),
-    " ",
-    fallback,
-    outcomeBar(counts),
-    h("span.muted", tally.join(", ")),
-  );
+  return h("div.card", h("strong", sku), " ", fallback, outcomeBar(counts), h("span.muted", tally));
 }
 
 // The browser may refuse a page its storage, and then the theme lasts only until a reload.

@@ -75,7 +75,8 @@ function profileBars(title, points, metric, nameOf, best) {
 }
 
 function skuProfile(sku, points, metric) {
-  const operations = [...grouped(points, (point) => point.operation).values()].map(fastestFirst);
+  const byOperation = Map.groupBy(points, (point) => point.operation);
+  const operations = [...byOperation.values()].map(fastestFirst);
   for (const group of operations) {
     const usual = group.find((point) => isDefault(point) && isSound(point) && point.time_ms > 0);
     for (const point of group) point.default = group.length > 1 && usual;
@@ -105,7 +106,7 @@ function skuProfile(sku, points, metric) {
 }
 
 function profileView(address) {
-  const bySku = [...grouped(report.profile, (point) => rows[point.row].sku)].filter(([sku]) =>
+  const bySku = [...Map.groupBy(report.profile, (point) => rows[point.row].sku)].filter(([sku]) =>
     isOnChosenSku(sku),
   );
   const metrics = [...PROFILE_METRICS].filter(([name]) =>
