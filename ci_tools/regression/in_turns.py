@@ -8,7 +8,8 @@ from ci_tools.regression.slowdown import Pair, interleaved, paired
 from ci_tools.run.sampling import Sampler
 from ci_tools.run.timing import TimedCall
 
-_GPU_MIN_EFFECT = 0.01  # half of the slowdown that must not be missed
+# Half of what must not be missed: a millisecond's kernel that is 2% slower adds 1.5% to its call.
+_GPU_MIN_EFFECT = 0.0075
 _GPU_LEAST_MS = 0.005  # of a whole call; less may be the host's doing
 
 

@@ -28,11 +28,12 @@ _SIGMAS = 5
 CPU_DRIFT, GPU_DRIFT = 0.30, 0.10
 
 # The numbers of rounds at which the evidence is weighed. The first can only rule a slowdown out.
-LOOKS = (5, 10, 16, 26, 44, 80)
+# Each is a whole number of workers' lives, since starting one takes as long as three rounds.
+LOOKS = (5, 10, 15, 25, 45, 80)
 # Each later look makes two tests. They share ALPHA, so that it bounds the error of all together.
 _LOOK_ALPHA = ALPHA / (2 * len(LOOKS[1:]))
 _BOUND_ALPHA = 0.035  # five pairs are enough for a bound
-_HOPEFUL_ROUNDS = 26  # from here on, it stops if the rest would hardly settle the matter
+_HOPEFUL_ROUNDS = 25  # from here on, it stops if the rest would hardly settle the matter
 _MOST_SECONDS = 120.0
 _NOT_REPEATED = "it did not hold when measured again"
 
@@ -120,7 +121,9 @@ def _weigh(pairs: Sequence[Pair], min_effect: float) -> tuple[ChangeVerdict, _Se
     fastest = _Series("fastest calls", [(base.fastest_ms, head.fastest_ms) for base, head in pairs])
     typical = _Series("typical calls", [(base.ms, head.ms) for base, head in pairs])
     for series in (fastest, typical):
-        if min(series.shift.estimate, *series.halves) > least and series.p_value <= _LOOK_ALPHA:
+        # Half of the rounds are the noisier, so they need show only half of the minimum effect.
+        is_large = series.shift.estimate > least and min(series.halves) > least / 2
+        if is_large and series.p_value <= _LOOK_ALPHA:
             return "regressed", series
     if typical.shift.low > 0 and typical.shift.estimate > least:
         return "inconclusive", typical

@@ -28,6 +28,9 @@ Pairing = Literal["one process", "two live processes", "separate processes"]
 _TURN_MS = 5.0
 _ROUNDS_PER_WORKER = 5  # so that no change is believed on the word of one process
 _REPETITIONS = 3
+# A call this much longer than a round's fastest was held up by other work. The rest are averaged,
+# since the host's part of a GPU's call varies both ways, which makes the very fastest one luck.
+_HELD_UP = 1.15
 _LONG_LOAD_SECONDS = 1.0  # with the call that warms up
 
 
@@ -203,4 +206,6 @@ def sample_of(calls: Sequence[float]) -> Sample:
     """Sum up consecutive calls as iree-benchmark-module would: a repetition is a mean of many."""
     size = -(-len(calls) // _REPETITIONS)
     means = [statistics.fmean(calls[at : at + size]) for at in range(0, len(calls), size)]
-    return Sample(statistics.median(means), min(calls), tuple(means))
+    limit = min(calls) * _HELD_UP
+    fastest = statistics.fmean(ms for ms in calls if ms <= limit)
+    return Sample(statistics.median(means), fastest, tuple(means))
