@@ -96,6 +96,8 @@ class Bench:
             self._seconds += time.monotonic() - started
 
         LiveComparison.sample = clocked
+        # Naming the dispatch follows the verdict, and would only use up the GPU's time here.
+        LiveComparison._explained = lambda _, result: result
 
     def case(self, steps: int, first: int, out: str, **options: object) -> CaseResult:
         (self._folder / "chain.mlir").write_text(chain(self._elements, steps, first))
