@@ -28,12 +28,11 @@ _SIGMAS = 5
 CPU_DRIFT, GPU_DRIFT = 0.30, 0.10
 
 # The numbers of rounds at which the evidence is weighed. The first can only rule a slowdown out.
-# Each is a whole number of workers' lives, since starting one takes as long as three rounds.
-LOOKS = (5, 10, 15, 25, 45, 80)
+LOOKS = (5, 10, 15, 20, 40, 80)
 # Each later look makes two tests. They share ALPHA, so that it bounds the error of all together.
 _LOOK_ALPHA = ALPHA / (2 * len(LOOKS[1:]))
 _BOUND_ALPHA = 0.035  # five pairs are enough for a bound
-_HOPEFUL_ROUNDS = 25  # from here on, it stops if the rest would hardly settle the matter
+_HOPEFUL_ROUNDS = 20  # from here on, it stops if the rest would hardly settle the matter
 _MOST_SECONDS = 120.0
 _NOT_REPEATED = "it did not hold when measured again"
 

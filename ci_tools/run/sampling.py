@@ -94,16 +94,20 @@ class Sampler:
         self._sample([side], count)
 
     def rounds(self, *sides: Side) -> Iterator[None]:
-        """Give each side one more sample for each item that is taken."""
-        order = list(sides)
+        """Give each side one more sample for each item that is taken.
+
+        Starting a worker is slow, so each one lasts for as many rounds as all before it.
+        """
+        order, taken = list(sides), 0
         while True:
             # Whatever going first is worth, each side gets it equally often.
             random.shuffle(order)
             for _ in range(2):
-                if self._rounds >= _ROUNDS_PER_WORKER:
+                if self._rounds >= max(_ROUNDS_PER_WORKER, taken / 2):
                     self.close()
                 self._sample(order, 1)
                 self._rounds += 1
+                taken += 1
                 if len(self._workers) > 1:  # a side has its process's luck too
                     self.close()
                 order.reverse()
