@@ -32,6 +32,7 @@ from ci_tools.suites.generators.dispatch.cases import case_of
 from ci_tools.suites.generators.dispatch.description import Data, Dispatch
 from ci_tools.suites.generators.dispatch.element_types import least_size, parse_sizes
 from ci_tools.suites.generators.dispatch.operations import OPERATIONS, AnyOperation, Matmul
+from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
 from ci_tools.tuning.candidates import Sweep
@@ -315,10 +316,13 @@ def _cases_of(
     if default.problem.slices and (reason := _why_not_split(default.problem, root)):
         yield left_out(plain, reason)
         return
-    if root is None or _is_rebuilt(root):
+    is_tunable = backend_of(config.target).is_tunable
+    if root is None or _is_rebuilt(root) or not is_tunable:
         if choice.default:
             yield plain
         reason = _REBUILT if root else "the compiler leaves no operation to give tiles to"
+        if not is_tunable:
+            reason = f"iree-ci has no configurations for {config.target.backend}"
         names = [tiles.name for tiles in choice.named]
         if choice.sweep:
             names.append(f"{PREFIX}sweep")

@@ -16,6 +16,7 @@ from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.spec_choice import spec_place
 from ci_tools.run.spec_proof import stored_spec
 from ci_tools.run.state import CaseState
+from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.budget import TimeBudget
 from ci_tools.tuning.candidates import candidates_for
@@ -33,7 +34,7 @@ from ci_tools.tuning.trials import (
 from ci_tools.tuning.tune_report import TunedCase, findings_on_spec, rows_of
 from ci_tools.util import cancel
 from ci_tools.util.documents.text import read_text
-from ci_tools.util.errors import CancelledError, CiError, ExitCode, NothingSelectedError
+from ci_tools.util.errors import CancelledError, CiError, ExitCode, NothingSelectedError, UsageError
 from ci_tools.util.text import and_more, counted
 
 
@@ -60,6 +61,9 @@ class Tuning:
     def __init__(
         self, case: Case, config: Config, options: TuneOptions, say: Callable[[str], None]
     ) -> None:
+        if not backend_of(config.target).is_tunable:
+            problem = f"iree-ci has no configurations for {config.target.backend}"
+            raise UsageError(f"{problem}. Tune for a CPU, AMD or NVIDIA --sku.")
         self._case, self._options, self._tell = case, options, say
         self._path = spec_place(options.emit_spec or options.out, options.family, config.target.sku)
         self._bundled = BundledCandidates(config.bundle) if config.bundle else None

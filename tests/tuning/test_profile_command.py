@@ -279,3 +279,12 @@ def test_bad_options_are_refused_with_the_fix(options, message):
 def test_help_loads_no_numpy():
     code = "import sys, ci_tools.cli.commands.profile; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_vulkan_is_told_that_it_has_no_configurations():
+    vulkan = ("--sku", "vulkan-ampere", "--compile-only")
+    cases = by_configuration(iree_ci("profile", *SMALL, "--sweep", *vulkan))
+    assert cases["default"]["outcome"] == "unchecked"
+    assert cases["sweep"]["reason"] == "iree-ci has no configurations for vulkan"
+    tuned = iree_ci("tune", "smoke", "--only", "smoke/punet-mini", *vulkan)
+    assert tuned.code == 2 and "no configurations for vulkan" in tuned.text

@@ -56,6 +56,7 @@ class Backend(Protocol):
     arch_flags: tuple[str, ...] = ()  # where one is needed to compile; the current spelling first
     family_flag: str = ""  # in their place, one that is optional and names no SKU
     is_automatic: bool = True  # whether `--sku auto` may choose it
+    is_tunable: bool = True  # whether `tune` and `profile` can configure its code generator
     reads_tuning_spec_path: bool = False  # whether that flag's file is always applied
     compiles_on_load: bool = False  # whether its driver finishes compiling kernels, and caches that
     kernel_flags: tuple[str, ...] = ()  # make the compiler write what `kernels_in` reads

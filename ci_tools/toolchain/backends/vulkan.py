@@ -66,6 +66,7 @@ class Vulkan(Backend):
     }
     family_flag = "--iree-vulkan-target"
     is_automatic = False  # its cards have a native backend, and lavapipe is no GPU
+    is_tunable = False
     lost_device = r"VK_ERROR_(INCOMPATIBLE_DRIVER|INITIALIZATION_FAILED)"
 
     def detect(self, probe: Probe) -> list[Device]:
