@@ -1,10 +1,14 @@
 """What the benchmarks share: running a command under watch, and saying whether a target is met."""
 
+import math
+import multiprocessing
+import os
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +39,36 @@ def cost_of(*argv: object, codes: tuple[int, ...] = (0,), watch_memory: bool = F
     if child.wait() not in codes:
         sys.exit(f"{' '.join(map(str, argv))} exited with {child.returncode}")
     return Cost(time.perf_counter() - start, *(size * 1024 / 1e6 for size in peaks.values()))
+
+
+def seconds_in_turns(jobs: dict[str, Callable[[], object]], turn: float = 1.0) -> dict[str, float]:
+    """Time whole jobs, pausing each while the others have a turn, so that drift favours none."""
+    fork = multiprocessing.get_context("fork")
+    running = {name: fork.Process(target=job) for name, job in jobs.items()}
+    seconds = dict.fromkeys(jobs, 0.0)
+    while running:
+        for name, process in list(running.items()):
+            start = time.perf_counter()
+            if process.pid:
+                _signal_tree(process.pid, signal.SIGCONT)
+            else:
+                process.start()
+            process.join(turn)
+            if process.is_alive():
+                _signal_tree(process.pid, signal.SIGSTOP)
+            elif running.pop(name).exitcode:
+                print(f"{name} failed", file=sys.stderr)
+                seconds[name] = math.nan  # the others must still be let go on
+            seconds[name] += time.perf_counter() - start
+    return seconds
+
+
+def _signal_tree(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, FileNotFoundError):  # it has just ended
+        os.kill(pid, number)
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in children.read_text().split():
+                _signal_tree(int(child), number)
 
 
 @contextmanager

@@ -2,25 +2,23 @@
 
 The old procedure compiles and runs each case through pip's launchers, as IREE's pytest harness
 does, but with none of pytest's own cost. The floor is the native tools alone, threading off.
-Each baseline does half of the cases before iree-ci's run and half after it, so that a machine whose
-speed drifts favours none. `--floor-only` leaves out the old procedure, which takes the longest.
+The three take turns of a second. `--floor-only` leaves out the old procedure, which takes the longest.
 
     python benchmarks/onnx_speed.py SUITE_FOLDER CONFIG [--floor-only]
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import json5
-from measuring import IREE_CI, at_least, at_most, cost_of
+from measuring import IREE_CI, at_least, at_most, cost_of, seconds_in_turns
 
 from ci_tools.toolchain.locate import locate
 
@@ -57,8 +55,6 @@ def baseline(
 def main(suite: Path, config_path: Path, *, floor_only: bool) -> bool:
     config = json5.loads(config_path.read_text())
     skip_run = {suite / name for name in config.get("skip_run_tests", ())}
-    baselines = ["floor"] if floor_only else ["old procedure", "floor"]
-    seconds, on_cores = defaultdict[str, float](float), defaultdict[str, float](float)
     with tempfile.TemporaryDirectory() as scratch:
         choice = [suite, "--config", config_path, "--sku", "cpu"]
         listing = [IREE_CI, "list", *choice, "--cache-dir", f"{scratch}/other", "--json"]
@@ -66,31 +62,23 @@ def main(suite: Path, config_path: Path, *, floor_only: bool) -> bool:
         cases = [suite / case["id"] for case in listed if not case["skip"]]
         run = [IREE_CI, "run", *choice, "-j", WORKERS, "--cache-dir", f"{scratch}/cache"]
         run += ["--out", f"{scratch}/out"]
-        for name in (*baselines, "cold", *reversed(baselines)):
-            before = _processor_seconds()
-            if name == "cold":
-                seconds[name] = cost_of(*run, codes=(0, 1)).seconds
-            else:
-                half = cases[int("cold" in seconds) :: 2]
-                seconds[name] += baseline(half, config, skip_run, native=name == "floor")
-            on_cores[name] += _processor_seconds() - before
+        whole = partial(baseline, cases, config, skip_run)
+        jobs = {"cold": partial(cost_of, *run, codes=(0, 1)), "floor": partial(whole, native=True)}
+        if not floor_only:
+            jobs["old procedure"] = partial(whole, native=False)
+        seconds = seconds_in_turns(jobs)
         warm = statistics.median(cost_of(*run, codes=(0, 1)).seconds for _ in range(WARM_RUNS))
         results = json.loads(Path(f"{scratch}/out/results.json").read_text())["cases"]
     compared = sum(bool(case["comparisons"]) for case in results)
     print(f"{len(results)} cases, {compared} run and compared when warm, in {warm:.2f} s")
     for name, taken in seconds.items():
-        print(f"{name}: {taken:.1f} s, and {on_cores[name]:.1f} s of processor time")
+        print(f"{name}: {taken:.1f} s")
     cold = seconds["cold"]
     met = [at_most("cold, against the floor", cold / seconds["floor"], 1.1, "times as long")]
     if old := seconds.get("old procedure"):
         met.append(at_least("cold, against the old procedure", old / cold, 1.6, "times as fast"))
         met.append(at_least("warm, against the old procedure", old / warm, 40, "times as fast"))
     return all(met)
-
-
-def _processor_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
 
 
 if __name__ == "__main__":

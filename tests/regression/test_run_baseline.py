@@ -193,6 +193,12 @@ def test_both_sides_share_each_worker_and_are_loaded_afresh_in_each_order(plain_
 
 
 @pytest.mark.slow
+def test_a_worker_lasts_as_long_as_all_before_it(plain_base, starts):
+    slowed("{samples: 22}")
+    assert [len(sides) // 2 for sides in starts.values()][:4] == [5, 5, 10, 2]
+
+
+@pytest.mark.slow
 def test_sides_that_cannot_share_a_worker_get_new_ones_for_each_round(plain_base, starts):
     done = slowed("{flags: [--benchmark_min_time=1x, --device_allocator=caching]}")
     assert "in turns in two live processes" in time_of(done)["summary"]

@@ -1,0 +1,26 @@
+"""What a round's calls come to. The microseconds are an H200's, for two binaries that do the same."""
+
+import pytest
+
+from ci_tools.run.sampling import sample_of
+
+# The fastest calls are 6% apart.
+IDLE_HOST = (
+    "1518 1389 1453 1472 1367 1447 1449 1417 1400 1452 1550 1487 1433 1435 1457 1365 1446 1392 "
+    "1398 1374 1443 1403 1435 1442 1374 1498 1708 1608 1376 1439 1373 1371 1390 1431 1438 1456",
+    "1528 1457 1468 1501 1456 1406 1505 1493 1489 1448 1421 1449 1413 1402 1464 1470 1453 1383 "
+    "1425 1365 1461 1415 1428 1420 1454 1448 1413 1447 1376 1291 1285 1308 1467 1458 1474",
+)
+# The means are 60% apart.
+BUSY_HOST = (
+    "1371 1310 1296 1291 7358 1438 1339 1363 1342 1409 1297 1284 1286 1445 1347 1401 1293 1428 "
+    "1338 1368 1317 1390 1357 6570 1604 1587 1434 1599 1609 1448",
+    "1475 1389 1348 1317 1368 1386 1280 1263 1391 6728 1360 7315 4450 1415 1400 1350 6347 4435 "
+    "1376 1519 6659 1504 6676",
+)
+
+
+@pytest.mark.parametrize("sides", [IDLE_HOST, BUSY_HOST], ids=["idle", "busy"])
+def test_neither_a_lucky_call_nor_a_held_up_one_tells_equal_sides_apart(sides):
+    base, head = (sample_of([int(word) / 1000 for word in side.split()]) for side in sides)
+    assert head.fastest_ms == pytest.approx(base.fastest_ms, rel=0.01)
