@@ -28,9 +28,9 @@ Pairing = Literal["one process", "two live processes", "separate processes"]
 _TURN_MS = 5.0
 _ROUNDS_PER_WORKER = 5  # so that no change is believed on the word of one process
 _REPETITIONS = 3
-# A call this much longer than a round's fastest was held up by other work. The rest are averaged,
-# since the host's part of a GPU's call varies both ways, which makes the very fastest one luck.
-_HELD_UP = 1.15
+# The host's part of a GPU's call varies both ways, which makes the very fastest one luck. So those
+# up to this much longer are averaged. A CPU's are only ever delayed, so its fastest says most.
+_SPREAD_ON_GPU = 1.15
 _LONG_LOAD_SECONDS = 1.0  # with the call that warms up
 
 
@@ -206,10 +206,10 @@ def _blaming(side: Side) -> Iterator[None]:
         raise
 
 
-def sample_of(calls: Sequence[float]) -> Sample:
+def sample_of(calls: Sequence[float], *, on_gpu: bool) -> Sample:
     """Sum up consecutive calls as iree-benchmark-module would: a repetition is a mean of many."""
     size = -(-len(calls) // _REPETITIONS)
     means = [statistics.fmean(calls[at : at + size]) for at in range(0, len(calls), size)]
-    limit = min(calls) * _HELD_UP
+    limit = min(calls) * (_SPREAD_ON_GPU if on_gpu else 1)
     fastest = statistics.fmean(ms for ms in calls if ms <= limit)
     return Sample(statistics.median(means), fastest, tuple(means))

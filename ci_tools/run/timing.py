@@ -76,7 +76,8 @@ class TimedCall(Side):
         return self.case_budget if self.case_budget and is_planned else Budget(self.plan.timeout)
 
     def add_calls(self, parts: Sequence[Sequence[float]]) -> None:
-        sample = sample_of([ms / self.benchmark.batch_size for ms in parts[0]])
+        calls = [ms / self.benchmark.batch_size for ms in parts[0]]
+        sample = sample_of(calls, on_gpu=bool(self.plan.devices))
         self._add(sample.repetitions_ms, sample.fastest_ms)
 
     def sample_alone(self, device: str, folder: Path) -> None:

@@ -46,7 +46,7 @@ _VERIFY_EVERY_SECONDS = 60.0  # from the first round on, so that a stop finds so
 _PATIENCE = 30  # trials since its fastest, after which a group is left alone
 _DIMINISHING = 1.5  # how fast each further trial of a group loses its worth
 _NEARLY_BEST = 0.95
-_MOST_ROUNDS = 16  # of a finalist against the start
+_MOST_ROUNDS = 15  # of a finalist against the start
 
 
 class _NotedTime(Frozen, frozen=True):

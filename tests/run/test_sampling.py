@@ -20,7 +20,15 @@ BUSY_HOST = (
 )
 
 
+def milliseconds(side):
+    return [int(word) / 1000 for word in side.split()]
+
+
 @pytest.mark.parametrize("sides", [IDLE_HOST, BUSY_HOST], ids=["idle", "busy"])
 def test_neither_a_lucky_call_nor_a_held_up_one_tells_equal_sides_apart(sides):
-    base, head = (sample_of([int(word) / 1000 for word in side.split()]) for side in sides)
+    base, head = (sample_of(milliseconds(side), on_gpu=True) for side in sides)
     assert head.fastest_ms == pytest.approx(base.fastest_ms, rel=0.01)
+
+
+def test_on_a_cpu_the_fastest_call_counts_alone():
+    assert sample_of([1.1, 1.0, 1.05, 3.0], on_gpu=False).fastest_ms == 1.0

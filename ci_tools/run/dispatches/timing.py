@@ -103,7 +103,7 @@ class TimedDispatches(Side):
         return self.limit or _trial_budget(self.plan, has_failed=bool(self.failure))
 
     def add_calls(self, parts: Sequence[Sequence[float]]) -> None:
-        self._add(self.keys, [sample_of(calls) for calls in parts])
+        self._add(self.keys, parts)
 
     def sample_alone(self, device: str, folder: Path) -> None:
         self._with_tool([key for key in self.keys if key not in self.times.untimed], device, folder)
@@ -127,10 +127,10 @@ class TimedDispatches(Side):
                     self._with_tool(half, device, folder)
             return
         starts = range(0, len(taken), _REPETITIONS)
-        self._add(keys, [sample_of(taken[at : at + _REPETITIONS]) for at in starts])
+        self._add(keys, [taken[at : at + _REPETITIONS] for at in starts])
 
-    def _add(self, keys: Sequence[str], samples: Sequence[Sample]) -> None:
-        *wholes, idle = samples
+    def _add(self, keys: Sequence[str], parts: Sequence[Sequence[float]]) -> None:
+        *wholes, idle = (sample_of(calls, on_gpu=bool(self.plan.devices)) for calls in parts)
         for key, whole in zip(keys, wholes, strict=True):
             ms = launch_ms(whole.ms, idle.ms, self.module.repeats)
             fastest = launch_ms(whole.fastest_ms, idle.fastest_ms, self.module.repeats)
