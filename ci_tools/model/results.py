@@ -169,7 +169,7 @@ class Sample(NamedTuple):
     """What one round of timing found for one call."""
 
     ms: float  # the figure that is reported
-    fastest_ms: float  # of the calls that other work did not hold up; for a tool, of a repetition
+    fastest_ms: float  # on a GPU, the mean of the calls near it; for a tool, of a repetition
     repetitions_ms: tuple[float, ...] = ()
 
 

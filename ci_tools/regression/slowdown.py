@@ -120,7 +120,7 @@ def _weigh(pairs: Sequence[Pair], min_effect: float) -> tuple[ChangeVerdict, _Se
     fastest = _Series("fastest calls", [(base.fastest_ms, head.fastest_ms) for base, head in pairs])
     typical = _Series("typical calls", [(base.ms, head.ms) for base, head in pairs])
     for series in (fastest, typical):
-        # Half of the rounds are the noisier, so they need show only half of the minimum effect.
+        # Each half is noisier than the whole, so it need show only half of the minimum effect.
         is_large = series.shift.estimate > least and min(series.halves) > least / 2
         if is_large and series.p_value <= _LOOK_ALPHA:
             return "regressed", series
