@@ -3,7 +3,6 @@
 A spec is proven when its matchers fire, the case's results are right, and the case is not slower.
 """
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -94,19 +93,16 @@ class WholeCase:
             return
         proof.matched = dict(tuned.trace.specs[self.module_index].matched)
         self.say("compiled the whole case with the spec")
-        began = time.monotonic()
         # A fault is for the check to explain. One pair now leaves a figure if that takes too long.
         with suppress(ToolError):
-            self._time(tuned, proof, 1)
-        a_pair = time.monotonic() - began
+            self._time(tuned, proof, fewest=1, seconds=0)
         checked = Pipeline().check(tuned)
         proof.result = _result_of(checked)
         proof.wrong = {check.name for check in checked.dispatch_checks if check.verdict == "wrong"}
         self.say(f"checked the whole case: {proof.result.outcome}, {proof.result.reason}")
         if proof.result.outcome == "pass":
             # Half of what is left stays for another proof, in case this one fails.
-            affordable = int(self.budget.left / 2 / a_pair)
-            self._time(tuned, proof, max(affordable, slowdown.FEWEST_SAMPLES))
+            self._time(tuned, proof, fewest=slowdown.FEWEST_SAMPLES, seconds=self.budget.left / 2)
 
     def failure_at_start(self) -> str | None:
         result = _result_of(Pipeline().check(self.start))
@@ -132,9 +128,13 @@ class WholeCase:
                 early.submit(with_watching, plan, built, Budget(plan.timeout))
             return Pipeline().build(CaseState.start(plan))
 
-    def _time(self, tuned: CaseState, proof: Proof, most: int) -> None:
-        """Time both builds in turns, until it is clear or there are that many pairs in all."""
+    def _time(self, tuned: CaseState, proof: Proof, *, fewest: int, seconds: float) -> None:
+        """Time both builds in turns, until it is clear or the seconds have passed.
+
+        The proof then has at least the `fewest` pairs.
+        """
         assert self.start.call and tuned.call
+        end = self.budget.spent + seconds
         base = TimedCall(self._for_timing(self.start.plan), self.start.call)
         head = TimedCall(self._for_timing(tuned.plan), tuned.call)
 
@@ -143,9 +143,11 @@ class WholeCase:
             for pair in pairs_of(sampler, base, head):
                 proof.pairs.append(pair)
                 yield pair
+                if len(proof.pairs) >= fewest and self.budget.spent >= end:
+                    return
 
         with held_sampler(base.plan) as sampler:
-            slowdown.interleaved(rounds(sampler), _MIN_EFFECT, most=most)
+            slowdown.interleaved(rounds(sampler), _MIN_EFFECT)
         change = proof.timing
         assert change
         self.say(f"timed the whole case: {change.base:.4g} ms before, {change.head:.4g} after")

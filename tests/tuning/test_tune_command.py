@@ -1,5 +1,6 @@
 """`iree-ci tune` through the real tools. Only times are made up, where a test needs a winner."""
 
+import time
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
@@ -117,6 +118,28 @@ def test_a_matcher_that_slows_the_whole_case_is_dropped(model_ms):
     done = tune("--no-worker")  # so that IREE's own tools time and verify the candidates
     assert (done.code, done.json["spec"], SPEC.exists()) == (1, None, False)
     assert "the whole case is slower with it" in done.json["dispatches"][0]["note"]
+
+
+@pytest.mark.parametrize(
+    ("later_seconds", "verdict", "rounds"), [(5, "fell", 10), (90, "is inconclusive:", 5)]
+)
+def test_the_proof_takes_the_rounds_that_fit_however_long_the_first_was(
+    monkeypatch, later_seconds, verdict, rounds
+):
+    """A GPU's driver compiles the module in the first round, so that one predicts no other."""
+    clock, pairs_of, added = time.monotonic, proof.pairs_of, []
+
+    def slow_pairs(*arguments):
+        for pair in pairs_of(*arguments):
+            added.append(later_seconds if added else 90)
+            yield pair
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(added))
+    monkeypatch.setattr(proof, "pairs_of", slow_pairs)
+    done = tune()
+    assert done.json["status"] == "proven", done.text
+    assert done.json["timing"].startswith(f"time_ms {verdict} from 10 to 5, -50.0%")
+    assert f"of {rounds} rounds" in done.json["timing"]
 
 
 def test_a_stop_keeps_the_best_and_resuming_proves_it(monkeypatch):
