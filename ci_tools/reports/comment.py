@@ -101,7 +101,7 @@ def _failure(entry: Entry, overview: Overview, reader: Reader, *, is_open: bool)
         blocks.append(fence(first.command, "sh"))
         blocks.append(_BREAK.join(f"{step.purpose}: {code(step.command, 2000)}" for step in others))
     body = "\n\n".join(filter(None, blocks))
-    return body if is_open else folded(f"❌ {entry.title}", body)
+    return body if is_open else folded(f"❌ {entry.title}", body, reader.local(entry.gist))
 
 
 def _remark(entry: Entry, overview: Overview, reader: Reader) -> str:

@@ -1,5 +1,6 @@
 """Markdown in which untrusted text stays text: all but its plain words goes into code spans."""
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 
@@ -12,12 +13,12 @@ _WORD = re.compile(r"(\(?)(`[^`]+`|\[[\d., ]+\]|\S+?)([.,;:)]*)(?: |$)")
 _PLAIN = re.compile(r"[A-Za-z]+(['/-][a-z]+)*|[a-z]{1,3}\d{1,4}[a-z]?|[+-]?\d[\d.,/e+-]{0,11}%?|→")
 _MARKUP = re.compile(r"[<>@#&*|\\]|\]\(")
 _NOTE_BYTES = 400
+_GIST_CHARACTERS = 120
 _GAP = "\n\n"
 
 
 def code(text: str, most: int = 300) -> str:
-    line = " ".join(_printable(text).split())
-    line = line if len(line) <= most else f"{line[: most - 1]}…"
+    line = _one_line(text, most)
     ticks = "`" * (_longest_backtick_run(line) + 1)
     padding = " " if "`" in line else ""
     return f"{ticks}{padding}{line}{padding}{ticks}" if line else ""
@@ -48,7 +49,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(map(_row, (titles, rule, *rows)))
 
 
-def folded(summary_html: str, body: str) -> str:
+def folded(summary_html: str, body: str, gist: str = "") -> str:
+    """Fold the body away under a title. The gist follows the title, and may be any text."""
+    if line := _one_line(gist, _GIST_CHARACTERS):
+        summary_html += f": <code>{html.escape(line, quote=False)}</code>"
     return f"<details><summary>{summary_html}</summary>\n\n{body}\n\n</details>"
 
 
@@ -142,6 +146,11 @@ def _size(block: str) -> int:
 def _row(cells: Sequence[str]) -> str:
     """Join cells into a row. A pipe ends a cell even inside a code span, so it is escaped."""
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _one_line(text: str, most: int) -> str:
+    line = " ".join(_printable(text).split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
 def _printable(text: str) -> str:

@@ -7,6 +7,7 @@ nothing themselves. To report something new:
 - about cases that are not red, or about the run, yield an `Entry` from `_notices`.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from ci_tools.util.text import and_more, counted
 
 _MOST_CAUSES = 100
 _NAMED_JUDGES = _NAMED_TRIAGES = 3
+_LEADING_PLACE = re.compile(r"^\S+:\d+: ")
 
 
 class Member(NamedTuple):
@@ -54,6 +56,16 @@ class Fact(NamedTuple):
     is_quoted: bool = False  # whether a tool wrote it
 
 
+class _Found(NamedTuple):
+    """A cause that `fuzz` found."""
+
+    programs: str  # how many showed it, such as "3 of 90 programs"
+    summary: str
+
+    def __str__(self) -> str:
+        return f"{self.programs}: {self.summary}"
+
+
 @dataclass(frozen=True)
 class Entry:
     """One thing that a reader should know. Only its title is free of users' text."""
@@ -61,6 +73,7 @@ class Entry:
     tone: Tone
     title: str = ""
     text: str = ""  # a sentence, for an entry that has no title
+    gist: str = ""  # what tells it from others with its title, where it is folded away
     members: Sequence[Member] = ()  # worst first
     facts: Sequence[Fact] = ()
     steps: Sequence[NextStep] = ()  # the first is the one to start with
@@ -146,18 +159,21 @@ def _tone(results: Results, spots: Sequence[BlindSpot]) -> Tone:
 
 
 def _failure(
-    group: CaseGroup, reader: Reader, found_in: Mapping[str, str], *, is_upgrade: bool
+    group: CaseGroup, reader: Reader, found_in: Mapping[str, _Found], *, is_upgrade: bool
 ) -> Entry:
     cases = [case for case, _ in group.members]
     example = next((case for case in cases if case.dispatch_changes), group.first)
     triaged = [case for case in cases if case.triage][:_NAMED_TRIAGES]
-    facts = [Fact("Found in", found_in[example.id])] if example.id in found_in else []
+    found = found_in.get(example.id)
+    facts = [Fact("Found in", str(found))] if found else []
     is_wrong = not all(comparison.passed for comparison in example.comparisons)
     facts += _reason(group) + facts_of(example, with_judge=is_wrong)
     facts += [fact for case in triaged for fact in _triage(case, is_named=len(cases) > 1)]
+    gist = found.summary if found else next((fact.text for fact in facts if fact.is_quoted), "")
     return Entry(
         "bad",
         group.title,
+        gist=_LEADING_PLACE.sub("", gist),
         members=_members(group),
         facts=facts,
         steps=reader.steps(group),
@@ -176,17 +192,19 @@ def _triage(case: CaseResult, *, is_named: bool) -> Iterator[Fact]:
         yield Fact("Bug report", f"{report}, with the results")
 
 
-def _fuzz_causes(results: Results) -> dict[str, str]:
+def _fuzz_causes(results: Results) -> dict[str, _Found]:
     """Say how many programs showed each cause that `fuzz` found, by the id of its case."""
     runs, counts, summaries = results.fuzz_runs(), Counter[str](), {}
     for cause in (cause for run in runs for cause in run.causes):
         counts[cause.id] += cause.count
         summaries[cause.id] = cause.summary + (" (known)" if cause.known else "")
     programs = counted(sum(run.programs for run in runs), "program")
-    return {name: f"{count:,} of {programs}: {summaries[name]}" for name, count in counts.items()}
+    return {
+        name: _Found(f"{count:,} of {programs}", summaries[name]) for name, count in counts.items()
+    }
 
 
-def _other_causes(found_in: Mapping[str, str], groups: Sequence[CaseGroup]) -> Iterator[Entry]:
+def _other_causes(found_in: Mapping[str, _Found], groups: Sequence[CaseGroup]) -> Iterator[Entry]:
     """Yield the causes that `fuzz` found and that have no red case, such as the known ones."""
     red = {group.first.id for group in groups}
     for name in (name for name in found_in if name not in red):

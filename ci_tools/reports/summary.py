@@ -68,7 +68,7 @@ def render_summary(
         _add_carried(page, carried, 1 / (shares - index))
     details = (
         ("" if place else "### Details\n\n")
-        + folded(group.title, "\n\n".join(_details(group, reader)))
+        + folded(group.title, "\n\n".join(_details(group, reader)), group.first.id)
         for place, group in enumerate(failures)
     )
     page.add_blocks(details, len(failures), "details of failures")

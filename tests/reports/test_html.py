@@ -17,6 +17,7 @@ from ci_tools.model.results_file import read_results
 from ci_tools.regression.slowdown import paired
 from ci_tools.reports.html import page as data
 from ci_tools.reports.html.page import render_html
+from ci_tools.reports.markdown import folded
 from ci_tools.reports.summary import render_summary
 from tests.reports.real_runs import LAYERS, make_history, make_runs, make_upgrade
 from tests.support import faults
@@ -111,7 +112,7 @@ def test_the_page_says_all_that_the_summary_says(show, runs):
     page = show(runs / "head")
     top = (runs / "head/summary.md").read_text().partition("\n### ")[0].replace("`", "")
     text = page.locator("body").text_content().replace("`", "")
-    titles = re.findall(r"❌ (?:\*\*)?([^*<\n]+ in \d+ cases?[^*<\n]*)", top)
+    titles = re.findall(r"❌ (?:\*\*)?([^*<\n]+ in \d+ cases?[^:*<\n]*)", top)
     assert page.locator(".entry summary span").all_text_contents() == titles and len(titles) == 7
     assert "An error from the compiler in 1 case, as on the base" in titles
     said = re.findall(r"\*\*(.+?)\*\*|(iree-ci .+)|\n((?:Why|Likely cause|Judged by): .+)", top)
@@ -121,6 +122,7 @@ def test_the_page_says_all_that_the_summary_says(show, runs):
     # A cause that is folded away, and its row, lead with what the tool said and not with a file.
     error = "use of undeclared SSA value name"
     expect(page.locator(".entry:not([open]) .gist", has_text=error)).to_be_visible()
+    assert f": <code>{error}</code></summary>" in top
     expect(page.locator(".note", has_text=f"from the compiler: {error}")).to_have_count(1)
     page.get_by_label("Cause").select_option(label="Wrong results in 3 cases")
     assert sorted(names(page)) == ["demo/block", "demo/scalar", "demo/v2"]
@@ -282,6 +284,8 @@ def test_hostile_versions_and_causes_stay_text(show):
     expect(page.locator("h2")).to_contain_text("EVIL<script>")
     assert page.locator("script, img").count() == 2
     assert_inert(render_summary(results))
+    for text in HOSTILE:
+        assert_inert(folded("A title", "A body.", gist=text))
 
 
 def test_the_printed_triage_puts_the_culprit_and_its_ir_on_the_page_of_the_run(show):
@@ -338,6 +342,23 @@ def test_a_fuzz_run_has_an_entry_for_each_cause_and_names_those_that_are_known(s
     expect(page.locator(".entry")).to_have_text(
         "fuzz/wrong-stream was found in 1 of 2 programs: wrong values from stream (known)"
     )
+
+
+def test_fuzz_causes_with_one_symptom_are_told_apart_while_they_are_folded(show):
+    """Crashes all say `SIGSEGV`, and wrong values say nothing, so the culprit has to."""
+    iree_ci("fuzz", "--sku", "cpu", "--seed=3", "--count=2", "--out", "found")
+    found = read_results(Path("found"))
+    (case,), (cause,) = found.cases, found.run.fuzz.causes
+    passes = [f"Pass{number}" for number in range(4)]
+    causes = (cause, *(replace(cause, id=f"fuzz/{name}", summary=name) for name in passes))
+    results = replace(
+        found,
+        cases=tuple(replace(case, id=cause.id) for cause in causes),
+        run=replace(found.run, fuzz=replace(found.run.fuzz, causes=causes)),
+    )
+    expect(show(results).locator(".gist")).to_have_text(["wrong values from stream", *passes])
+    comment = render_summary(results).partition("\n### ")[0]
+    assert re.findall("<code>(.*)</code></summary>", comment) == passes[2:]
 
 
 def test_an_upgrade_is_one_table_in_the_terminal_the_comment_and_the_page(show):

@@ -18,6 +18,7 @@ HOSTILE = (
     "__proto__",
 )
 _OUR_HTML = re.compile(r"<details><summary>[^<>]*</summary>\s*|</details>\s*")
+_GIST = re.compile(r"<code>[^<>\n]*</code>(?=</summary>)")
 
 
 def assert_inert(markdown):
@@ -25,6 +26,8 @@ def assert_inert(markdown):
     blocks = MarkdownIt("commonmark").enable("table").parse(markdown)
     tokens = [token for block in blocks for token in block.children or [block]]
     for token in tokens:
+        if token.type == "html_block":
+            token.content = _GIST.sub("", token.content)
         assert token.type in ("code_inline", "fence") or "EVIL" not in token.content, token
         assert token.type not in ("link_open", "image", "html_inline"), token
     html = [token.content for token in tokens if token.type == "html_block"]

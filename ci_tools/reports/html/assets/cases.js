@@ -222,7 +222,7 @@ function filterControls(state, update) {
     .filter((entry) => entry.rows[0] != null)
     .map((entry) => [
       String(entry.index),
-      present([entry.title, gistOf(entry)?.slice(0, MENU_CHARACTERS)]).join(": "),
+      present([entry.title, entry.gist.slice(0, MENU_CHARACTERS)]).join(": "),
     ]);
   const causes = menu("Cause", titles, state.cause, (cause) => update({ cause }));
   const count = h("span.muted.count", { role: "status" });

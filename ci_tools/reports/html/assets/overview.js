@@ -11,12 +11,6 @@ const factLines = (lines) =>
     h("p.fact", h("span.muted", `${name}: `), isQuoted ? h("code", text) : text),
   );
 
-// What a tool said, which tells apart the causes that have one title.
-function gistOf(entry) {
-  const quoted = entry.facts.find(([, , isQuoted]) => isQuoted);
-  return quoted && withoutPlace(quoted[1]);
-}
-
 // `showCases(entry)` narrows the table of cases to those of an entry.
 function overviewView(showCases) {
   const [failures, remarks] = [h("div"), h("div")];
@@ -44,7 +38,7 @@ function entryView(entry, showCases) {
   if (entry.tone !== "bad")
     return h("div.entry", kind, entry.title ? h("strong", entry.title) : entry.text, body);
   const open = entry.index < OPEN_CAUSES ? "" : null;
-  const title = h("summary", h("span", entry.title), h("code.gist", gistOf(entry)));
+  const title = h("summary", h("span", entry.title), h("code.gist", entry.gist));
   return h("details.entry", { ...kind, open }, title, body);
 }
 
