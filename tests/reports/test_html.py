@@ -220,7 +220,10 @@ def test_merged_results_show_work_coverage_and_kernels_for_the_chosen_sku(show, 
 @pytest.mark.parametrize("width", [360, 1280])
 def test_nothing_is_off_the_screen_and_no_name_breaks_inside_a_word(show, runs, page, width):
     page.set_viewport_size({"width": width, "height": 740})
-    show(runs / "merged", "#view=cases&sku=cpu&case=demo/split&sku=mi300x&case=demo/net")
+    merged = read_results(runs / "merged")
+    long = replace(merged.cases[0], id="fuzz/wrong-" + "FuseMultiUseElementwiseProducerPass" * 2)
+    opened = "#view=cases&sku=cpu&case=demo/split&sku=mi300x&case=demo/net"
+    show(replace(merged, cases=(*merged.cases, long)), opened)
     faults = """() => [...document.querySelectorAll("td, .name")].flatMap((node) => {
         const broken = [...node.matches(".name") ? node.childNodes : []].filter((part) => {
             const range = document.createRange();

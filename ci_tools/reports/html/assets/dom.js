@@ -32,8 +32,10 @@ function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// A name that may wrap after its separators, and nowhere else.
-const breakable = (name) => name.split(/(?<=[/_:,-])/).map((part, i) => [i > 0 && h("wbr"), part]);
+// A name that may wrap after its separators. Only a very long word may wrap inside, since its
+// column would otherwise push the others off the screen.
+const breakable = (name) =>
+  (name.match(/[^/_:,-]{1,24}[/_:,-]?|./gu) ?? []).map((part, i) => [i > 0 && h("wbr"), part]);
 
 const section = (title, ...body) => h("section", h("h3", title), body);
 const badge = (word, text = word) => h("span.badge", { "data-kind": word }, text);
