@@ -137,7 +137,11 @@ def leases(suite: str) -> bool:
 
     DevicePool.lease = timed
     outcomes = []
-    for name, no_worker in (("with the worker", False), ("without", True)):
+    for name, no_worker in (
+        ("to fill the cache", False),
+        ("with the worker", False),
+        ("without", True),
+    ):
         held.clear()
         with open_config(RunOptions(no_worker=no_worker)) as config:
             results = run_cases(load_suites([suite], LoadContext(config.target)), config)
@@ -147,7 +151,7 @@ def leases(suite: str) -> bool:
         for case in results.cases:
             if case.outcome in ("fail", "error", "flaky", "xpass") or case.warnings:
                 print(f"  {case.id}: {case.outcome}: {case.reason[:300]} {case.warnings}")
-    return outcomes[0] == outcomes[1]
+    return outcomes[1] == outcomes[2]
 
 
 def memory(count: str = "10000") -> bool:
