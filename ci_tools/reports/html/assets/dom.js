@@ -35,7 +35,7 @@ function svg(tag, attributes, ...children) {
 // A name that may wrap after its separators. Only a very long word may wrap inside, since its
 // column would otherwise push the others off the screen.
 const breakable = (name) =>
-  (name.match(/[^/_:,-]{1,24}[/_:,-]?|./gu) ?? []).map((part, i) => [i > 0 && h("wbr"), part]);
+  (name.match(/[^/_:,\s-]{1,24}[/_:,\s-]?|./gsu) ?? []).map((part, i) => [i > 0 && h("wbr"), part]);
 
 const section = (title, ...body) => h("section", h("h3", title), body);
 const badge = (word, text = word) => h("span.badge", { "data-kind": word }, text);
