@@ -68,7 +68,7 @@ class Sampler:
 
     device: str
     folder: Path
-    # Samplers that share a device load side by side, and time one after another.
+    # Samplers that share a device load side by side, and call one after another.
     timing_lock: AbstractContextManager[object] = field(default_factory=nullcontext)
     pairing: Pairing = "one process"  # of the latest round
     worker_failure: ToolError | NoWorkerError | None = None
@@ -162,6 +162,8 @@ class Sampler:
                 worker.load(
                     id(side), side.call, budgets[side], self.folder, has_parts=side.has_parts
                 )
+                with self.timing_lock:  # or its kernels would slow those that another is timing
+                    worker.warm_up(id(side), budgets[side])
         was_long = any(budgets[side].spent > loaded_by[side] for side in sides)
         for _ in range(count if was_long else 1):
             with self.timing_lock:

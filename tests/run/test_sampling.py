@@ -1,10 +1,14 @@
-"""What a round's calls come to. The microseconds are an H200's, for two binaries that do the same."""
+"""How a round's calls are made, and what they come to."""
 
 import pytest
 
-from ci_tools.run.sampling import sample_of
+from ci_tools.run import timing
+from ci_tools.run.sampling import Sampler, sample_of
+from tests.support.cli import iree_ci
+from tests.support.gpus import MI300X, plug_in
+from tests.support.programs import RIGHT, suite
 
-# The fastest calls are 6% apart.
+# The microseconds are an H200's, for two binaries that do the same. The fastest are 6% apart.
 IDLE_HOST = (
     "1518 1389 1453 1472 1367 1447 1449 1417 1400 1452 1550 1487 1433 1435 1457 1365 1446 1392 "
     "1398 1374 1443 1403 1435 1442 1374 1498 1708 1608 1376 1439 1373 1371 1390 1431 1438 1456",
@@ -32,3 +36,25 @@ def test_neither_a_lucky_call_nor_a_held_up_one_tells_equal_sides_apart(sides):
 
 def test_on_a_cpu_the_fastest_call_counts_alone():
     assert sample_of([1.1, 1.0, 1.05, 3.0], on_gpu=False).fastest_ms == 1.0
+
+
+def test_a_sampler_that_shares_a_gpu_launches_nothing_while_another_may_be_timing(monkeypatch):
+    hip, counts = plug_in(monkeypatch, MI300X), []
+
+    class Lock:
+        """Notes how many kernels have been launched whenever it changes hands."""
+
+        def __enter__(self, *_):
+            counts.append(len(hip.launches))
+
+        __exit__ = __enter__
+
+    def sharing(device, folder):
+        counts.append(len(hip.launches))
+        return Sampler(device, folder, Lock())
+
+    monkeypatch.setattr(timing, "Sampler", sharing)
+    assert iree_ci("run", suite(RIGHT | {"benchmark": {"samples": 2}})).code == 0
+    counts.append(len(hip.launches))
+    assert counts[-1] > counts[0]
+    assert counts[0::2] == counts[1::2]  # from each release to the next taking

@@ -181,6 +181,10 @@ class TimingWorker:
         (own := folder / f"side_{side}").mkdir(exist_ok=True)
         self._ask("load", side, budget, **_request(call, own), is_sequence=is_sequence)
 
+    def warm_up(self, side: int, budget: Budget) -> None:
+        """Call each part once, untimed, since a first call is slower than the rest."""
+        self.take_turn(side, 0, budget)
+
     def take_turn(self, side: int, ms: float, budget: Budget) -> list[list[float]]:
         """Call each part for about `ms` milliseconds, and return how long each call took."""
         return list(self._ask("take_turn", side, budget, ms=ms)["times"])
