@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ci_tools.mlir.root_op import Intrinsic, RootOp
+from ci_tools.model.target import Target
 from ci_tools.model.tensors.dtypes import bits_of
+from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.tuning.reductions import reduction_configurations
 from ci_tools.tuning.tiles import (
     PREFIX,
@@ -330,6 +332,12 @@ def candidate_of(config: TileConfig, op: RootOp) -> Candidate | None:
     with suppress(UnfitError):
         return Candidate(complete.name.removeprefix(PREFIX), attributes_of(complete, op), complete)
     return None
+
+
+def why_not_tunable(target: Target) -> str | None:
+    if backend_of(target).is_tunable:
+        return None
+    return f"iree-ci has no configurations for {target.backend}"
 
 
 def candidates_for(op: RootOp) -> list[Candidate]:

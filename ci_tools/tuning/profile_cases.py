@@ -32,10 +32,9 @@ from ci_tools.suites.generators.dispatch.cases import case_of
 from ci_tools.suites.generators.dispatch.description import Data, Dispatch
 from ci_tools.suites.generators.dispatch.element_types import least_size, parse_sizes
 from ci_tools.suites.generators.dispatch.operations import OPERATIONS, AnyOperation, Matmul
-from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.toolchain.flags import REPEAT_FLAG, STAGES_FLAG
-from ci_tools.tuning.candidates import Sweep
+from ci_tools.tuning.candidates import Sweep, why_not_tunable
 from ci_tools.tuning.spec_file import PROFILE, matcher_text, with_matchers
 from ci_tools.tuning.tiles import (
     DEFAULT_NAME,
@@ -316,13 +315,12 @@ def _cases_of(
     if default.problem.slices and (reason := _why_not_split(default.problem, root)):
         yield left_out(plain, reason)
         return
-    is_tunable = backend_of(config.target).is_tunable
-    if root is None or _is_rebuilt(root) or not is_tunable:
+    reason = why_not_tunable(config.target)
+    if reason or root is None or _is_rebuilt(root):
         if choice.default:
             yield plain
-        reason = _REBUILT if root else "the compiler leaves no operation to give tiles to"
-        if not is_tunable:
-            reason = f"iree-ci has no configurations for {config.target.backend}"
+        if not reason:
+            reason = _REBUILT if root else "the compiler leaves no operation to give tiles to"
         names = [tiles.name for tiles in choice.named]
         if choice.sweep:
             names.append(f"{PREFIX}sweep")

@@ -16,10 +16,9 @@ from ci_tools.run.plan import check_tools, plan_case
 from ci_tools.run.spec_choice import spec_place
 from ci_tools.run.spec_proof import stored_spec
 from ci_tools.run.state import CaseState
-from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.failure import ToolError
 from ci_tools.tuning.budget import TimeBudget
-from ci_tools.tuning.candidates import candidates_for
+from ci_tools.tuning.candidates import candidates_for, why_not_tunable
 from ci_tools.tuning.proof import SpecProver, Status, WholeCase
 from ci_tools.tuning.search import Search, next_round, pick_winners, seed_from_spec
 from ci_tools.tuning.spec_file import UNPROVEN, read_extensible, without_unproven
@@ -61,8 +60,7 @@ class Tuning:
     def __init__(
         self, case: Case, config: Config, options: TuneOptions, say: Callable[[str], None]
     ) -> None:
-        if not backend_of(config.target).is_tunable:
-            problem = f"iree-ci has no configurations for {config.target.backend}"
+        if problem := why_not_tunable(config.target):
             raise UsageError(f"{problem}. Tune for a CPU, AMD or NVIDIA --sku.")
         self._case, self._options, self._tell = case, options, say
         self._path = spec_place(options.emit_spec or options.out, options.family, config.target.sku)
