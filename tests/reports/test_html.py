@@ -17,7 +17,6 @@ from ci_tools.model.results_file import read_results
 from ci_tools.regression.slowdown import paired
 from ci_tools.reports.html import page as data
 from ci_tools.reports.html.page import render_html
-from ci_tools.reports.markdown import folded
 from ci_tools.reports.summary import render_summary
 from tests.reports.real_runs import LAYERS, make_history, make_runs, make_upgrade
 from tests.support import faults
@@ -287,8 +286,6 @@ def test_hostile_versions_and_causes_stay_text(show):
     expect(page.locator("h2")).to_contain_text("EVIL<script>")
     assert page.locator("script, img").count() == 2
     assert_inert(render_summary(results))
-    for text in HOSTILE:
-        assert_inert(folded("A title", "A body.", gist=text))
 
 
 def test_the_printed_triage_puts_the_culprit_and_its_ir_on_the_page_of_the_run(show):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from ci_tools.reports.markdown import code, table
+from ci_tools.reports.markdown import code, folded, table
 from ci_tools.reports.summary import render_summary
-from tests.support.rendered import assert_inert
+from tests.support.rendered import HOSTILE, assert_inert
 from tests.support.sample_results import case, everything, hostile, many, results_of, timed
 
 
@@ -81,6 +81,11 @@ def test_a_whole_hostile_page_stays_text():
     text = render_summary(hostile())
     assert "for length" not in text
     assert_inert(text)
+
+
+def test_a_hostile_gist_stays_text_in_the_title_of_a_fold():
+    for text in HOSTILE:
+        assert_inert(folded("A title", "A body.", gist=text))
 
 
 @given(st.text("`|\\<>&@* a", min_size=1).filter(str.strip))
