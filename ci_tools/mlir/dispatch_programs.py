@@ -17,6 +17,7 @@ FROM_FLOW = "--compile-from=flow"
 FUNCTION = "main"
 IDLE = "idle"  # the function that measures what a call costs besides its dispatch
 _VIEW = "!hal.buffer_view"
+_NEVER_INLINED = "inlining_policy = #util.inline.never"
 _DIVIDES = re.compile(r"arith\.(?:\w*div|rem)[su]i")
 _MOST_OVERHEAD = 0.9  # of a call's time; more can only be noise
 
@@ -101,20 +102,23 @@ class _Buffers:
         self._names: dict[tuple[str, str, bool, int], str] = {}
 
     def take(self, kind: str, content: str, taken: Counter[str], *, written: bool) -> str:
-        """Name a global that this dispatch has not `taken`. None reads what another has written."""
+        """Name a global that this dispatch has not `taken`. What some only read, none writes."""
         taken[kind] += 1
         key = (kind, content, written, taken[kind])
         return self._names.setdefault(key, f"buffer{len(self._names)}")
 
     def definitions(self) -> Iterator[str]:
+        """Fill each in a function of its own, as IREE gives equal fills in one the same memory."""
         for (kind, content, *_), name in self._names.items():
-            element = _element(kind)
             yield f"util.global private mutable @{name} : {_VIEW}"
-            yield "util.initializer {"
-            yield f"%value = arith.constant {_literal(content, element)}"
+            yield f"util.func private @new_{name}() -> {_VIEW} attributes {{{_NEVER_INLINED}}} {{"
+            yield f"%value = arith.constant {_literal(content, _element(kind))}"
             yield f"%filled = flow.tensor.splat %value : {kind}"
             yield f"%own = util.optimization_barrier %filled : {kind}"
             yield f"%view = hal.tensor.export %own : {kind} -> {_VIEW}"
+            yield f"util.return %view : {_VIEW}\n}}"
+            yield "util.initializer {"
+            yield f"%view = util.call @new_{name}() : () -> {_VIEW}"
             yield f"util.global.store %view, @{name} : {_VIEW}"
             yield "util.return\n}"
 
