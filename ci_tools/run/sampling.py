@@ -68,8 +68,9 @@ class Sampler:
 
     device: str
     folder: Path
-    # Samplers that share a device load side by side, and call one after another.
+    # Samplers that share a device take turns on it, since even a load slows what is being timed.
     timing_lock: AbstractContextManager[object] = field(default_factory=nullcontext)
+    compiles_ahead: bool = False  # whether the driver compiles the kernels before that turn
     pairing: Pairing = "one process"  # of the latest round
     worker_failure: ToolError | NoWorkerError | None = None
     _workers: dict[WorkerKind, TimingWorker] = field(default_factory=dict)
@@ -130,10 +131,13 @@ class Sampler:
         if not self.worker_failure and all(_may_use_a_worker(side.plan) for side in sides):
             try:
                 while True:
-                    for calls in self._in_workers(sides, count):
-                        count -= 1
-                        for side in sides:
-                            side.add_calls(calls[side])
+                    budgets = {side: side.budget() for side in sides}
+                    workers = self._workers_for(sides, budgets)
+                    with self.timing_lock:
+                        for calls in self._in_workers(workers, budgets, count):
+                            count -= 1
+                            for side in sides:
+                                side.add_calls(calls[side])
                     if not count:
                         return
                     self.close()
@@ -145,32 +149,35 @@ class Sampler:
         self.pairing = "separate processes"
         self.in_separate_processes([*sides] * count)
 
-    def _in_workers(
-        self, sides: Sequence[Side], count: int
-    ) -> Iterator[dict[Side, list[list[float]]]]:
-        """Load the sides, and yield each one's calls: once, or `count` times after a long load."""
+    def _workers_for(
+        self, sides: Sequence[Side], budgets: dict[Side, Budget]
+    ) -> dict[Side, TimingWorker]:
         asked = {side: side.plan.worker_on(self._device_of(side)) for side in sides}
         kinds = {side: asked[side].kind_for_timing(side.call_for_worker) for side in sides}
         self.pairing = "one process" if len(set(kinds.values())) == 1 else "two live processes"
-        budgets, workers = {side: side.budget() for side in sides}, {}
-        loaded_by = {side: budget.spent + _LONG_LOAD_SECONDS for side, budget in budgets.items()}
         for side, kind in kinds.items():
             if not (kind in self._workers and self._workers[kind].process.is_alive):
                 self._workers[kind] = asked[side].start_timing(kind, budgets[side])
-            worker = workers[side] = self._workers[kind]
+            if self.compiles_ahead:
+                with _blaming(side):
+                    self._workers[kind].compile_kernels(side.call, budgets[side])
+        return {side: self._workers[kind] for side, kind in kinds.items()}
+
+    def _in_workers(
+        self, workers: dict[Side, TimingWorker], budgets: dict[Side, Budget], count: int
+    ) -> Iterator[dict[Side, list[list[float]]]]:
+        """Load the sides, and yield each one's calls: once, or `count` times after a long load."""
+        loaded_by = {side: budget.spent + _LONG_LOAD_SECONDS for side, budget in budgets.items()}
+        for side, worker in workers.items():
             with _blaming(side):
                 worker.load(
                     id(side), side.call, budgets[side], self.folder, has_parts=side.has_parts
                 )
-                with self.timing_lock:  # or its kernels would slow those that another is timing
-                    worker.warm_up(id(side), budgets[side])
-        was_long = any(budgets[side].spent > loaded_by[side] for side in sides)
+        was_long = any(budgets[side].spent > loaded_by[side] for side in workers)
         for _ in range(count if was_long else 1):
-            with self.timing_lock:
-                calls = _take_turns(workers, budgets)
-            yield calls
-        for side in sides:
-            workers[side].unload(id(side), budgets[side])
+            yield _take_turns(workers, budgets)
+        for side, worker in workers.items():
+            worker.unload(id(side), budgets[side])
 
 
 def _may_use_a_worker(plan: Plan) -> bool:

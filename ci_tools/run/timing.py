@@ -90,7 +90,6 @@ class TimedCall(Side):
         asked = self.plan.worker_on(device)
         with closing(asked.start_timing(asked.kind_for_timing(self.call), budget)) as worker:
             worker.load(0, self.call, budget, folder, has_parts=False)
-            worker.warm_up(0, budget)
             self.add_calls(worker.take_turn(0, self.round_ms, budget))
 
     def take(self, sampler: Sampler, count: int) -> tuple[float, ...]:

@@ -1,9 +1,13 @@
 """How a round's calls are made, and what they come to."""
 
+import threading
+from functools import partial
+
 import pytest
 
 from ci_tools.run import timing
 from ci_tools.run.sampling import Sampler, sample_of
+from ci_tools.toolchain.worker.client import TimingWorker
 from tests.support.cli import iree_ci
 from tests.support.gpus import MI300X, plug_in
 from tests.support.programs import RIGHT, suite
@@ -38,23 +42,21 @@ def test_on_a_cpu_the_fastest_call_counts_alone():
     assert sample_of([1.1, 1.0, 1.05, 3.0], on_gpu=False).fastest_ms == 1.0
 
 
-def test_a_sampler_that_shares_a_gpu_launches_nothing_while_another_may_be_timing(monkeypatch):
-    hip, counts = plug_in(monkeypatch, MI300X), []
+def test_a_sampler_that_shares_a_gpu_only_compiles_while_another_may_be_timing(monkeypatch):
+    hip, lock, asked, ask = plug_in(monkeypatch, MI300X), threading.Lock(), [], TimingWorker._ask
 
-    class Lock:
-        """Notes how many kernels have been launched whenever it changes hands."""
+    def noting(worker, action, budget, **more):
+        before = len(hip.launches)
+        reply = ask(worker, action, budget, **more)
+        asked.append((action, lock.locked(), len(hip.launches) > before))
+        return reply
 
-        def __enter__(self, *_):
-            counts.append(len(hip.launches))
-
-        __exit__ = __enter__
-
-    def sharing(device, folder):
-        counts.append(len(hip.launches))
-        return Sampler(device, folder, Lock())
-
-    monkeypatch.setattr(timing, "Sampler", sharing)
-    assert iree_ci("run", suite(RIGHT | {"benchmark": {"samples": 2}})).code == 0
-    counts.append(len(hip.launches))
-    assert counts[-1] > counts[0]
-    assert counts[0::2] == counts[1::2]  # from each release to the next taking
+    monkeypatch.setattr(TimingWorker, "_ask", noting)
+    monkeypatch.setattr(timing, "Sampler", partial(Sampler, timing_lock=lock, compiles_ahead=True))
+    assert iree_ci("run", suite(RIGHT | {"benchmark": {"samples": 1}})).code == 0
+    assert asked == [  # the action, whether the lock was held, and whether a kernel ran
+        ("compile_kernels", False, False),
+        ("load", True, True),
+        ("take_turn", True, True),
+        ("unload", True, False),
+    ]

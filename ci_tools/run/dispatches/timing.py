@@ -31,6 +31,7 @@ from ci_tools.run.dispatches.inventory import Inventory, inventory_of, within_bu
 from ci_tools.run.plan import Plan
 from ci_tools.run.sampling import Sampler, Side, sample_of
 from ci_tools.run.timing import held_sampler
+from ci_tools.toolchain.backends.registry import backend_of
 from ci_tools.toolchain.budget import Budget
 from ci_tools.toolchain.cache.artifacts import Artifact
 from ci_tools.toolchain.call import Call, Function, Invocation
@@ -50,7 +51,7 @@ _EVERY_FUNCTION = Function("", (), 0)
 _REPETITIONS = 3
 _FLAGS = (f"--benchmark_repetitions={_REPETITIONS}", "--benchmark_min_time=0.005s")
 _SAMPLES_ON_CPU, _SAMPLES_ON_GPU = 3, 1
-# A GPU's driver compiles each module as it loads it, which takes far longer than timing it.
+# Starting a worker on a GPU, or its driver's compiling a module, takes far longer than timing it.
 _MOST_LOADERS = 8
 _ROUND_MS, _TRIAL_MS_ON_CPU = 10.0, 30.0
 _CALL_SECONDS, _SECOND_OPINION_SECONDS = 60.0, 8.0
@@ -210,6 +211,7 @@ def on_every_device(
     loaders = 1
     if plan.devices:
         loaders = max(1, min(_MOST_LOADERS, plan.config.jobs // devices, len(items)))
+    compiles_ahead = loaders > 1 and backend_of(plan.target).compiles_on_load
 
     def serve(sampler: Sampler) -> None:
         with sampler:
@@ -225,7 +227,9 @@ def on_every_device(
     def hold_a_device(_: int) -> None:
         with held_sampler(plan) as held, Workers(loaders) as threads:
             lock = threading.Lock()
-            samplers = [Sampler(held.device, held.folder, lock) for _ in range(loaders)]
+            samplers = [
+                Sampler(held.device, held.folder, lock, compiles_ahead) for _ in range(loaders)
+            ]
             list(threads.map(serve, samplers))
 
     with Workers(devices) as holders:

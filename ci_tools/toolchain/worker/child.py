@@ -211,7 +211,7 @@ class Worker:
         return {"results": results, "values": final, "written": written, "allocated": used}
 
     def load(self, request: Json) -> Json:
-        """Load a side for `take_turn`, without calling it."""
+        """Load a side for `take_turn`, and warm it up."""
 
         def loaded() -> tuple[object, Any, Any, Json]:
             context, module = self._load(request, poisoned=False)
@@ -227,6 +227,8 @@ class Worker:
             return 1000 * sum(self._repeat(context, module, step, values)[1] for step in steps)
 
         parts = [[step] for step in request["steps"]] if kept else [request["steps"]]
+        for steps in parts:
+            milliseconds(steps)
         self.sides[request["side"]] = [partial(milliseconds, steps) for steps in parts]
         return {}
 

@@ -106,8 +106,7 @@ class DeviceWorker:
 
     def compile_kernels(self, call: Call, budget: Budget) -> None:
         """Have the driver compile the modules' kernels into its cache. None of them is run."""
-        modules = [str(module.path) for module in call.modules]
-        request = {"action": "compile_kernels", "modules": modules, "weights": []}
+        request = {"action": "compile_kernels", **_without_weights(call)}
         self._ask(replace(call, weights=()), request, budget, fresh=False)
 
     def kind_for_timing(self, call: Call) -> WorkerKind:
@@ -175,28 +174,28 @@ class TimingWorker:
 
     process: WorkerProcess
 
+    def compile_kernels(self, call: Call, budget: Budget) -> None:
+        """Have the driver compile the call's kernels into its cache, so that `load` is quick."""
+        self._ask("compile_kernels", budget, **_without_weights(call))
+
     def load(self, side: int, call: Call, budget: Budget, folder: Path, *, has_parts: bool) -> None:
         """Load the call. With `has_parts`, its steps are timed apart, and are no sequence."""
         is_sequence = bool(call.steps) and not has_parts
         (own := folder / f"side_{side}").mkdir(exist_ok=True)
-        self._ask("load", side, budget, **_request(call, own), is_sequence=is_sequence)
-
-    def warm_up(self, side: int, budget: Budget) -> None:
-        """Call each part once, untimed, since a first call is slower than the rest."""
-        self.take_turn(side, 0, budget)
+        self._ask("load", budget, side=side, **_request(call, own), is_sequence=is_sequence)
 
     def take_turn(self, side: int, ms: float, budget: Budget) -> list[list[float]]:
         """Call each part for about `ms` milliseconds, and return how long each call took."""
-        return list(self._ask("take_turn", side, budget, ms=ms)["times"])
+        return list(self._ask("take_turn", budget, side=side, ms=ms)["times"])
 
     def unload(self, side: int, budget: Budget) -> None:
-        self._ask("unload", side, budget)
+        self._ask("unload", budget, side=side)
 
     def close(self) -> None:
         self.process.close()
 
-    def _ask(self, action: str, side: int, budget: Budget, **more: object) -> dict[str, Any]:
-        request = json.dumps({"action": action, "side": side, **more})
+    def _ask(self, action: str, budget: Budget, **more: object) -> dict[str, Any]:
+        request = json.dumps({"action": action, **more})
         answer, finished = self.process.ask(request.encode() + b"\n", budget.left)
         budget.spent += finished.seconds
         return _checked(None if answer is None else json.loads(answer), finished)
@@ -226,6 +225,10 @@ def _may_have_harmed_the_device(reply: dict[str, Any]) -> bool:
     by_runtime = "INVALID_ARGUMENT|NOT_FOUND|UNIMPLEMENTED|INCOMPATIBLE"
     turned_down = rf"[^;]*(: ({by_runtime})|<vm>:0: FAILED_PRECONDITION);"
     return "error" in reply and not re.match(turned_down, reply["error"])
+
+
+def _without_weights(call: Call) -> dict[str, Any]:
+    return {"modules": [str(module.path) for module in call.modules], "weights": []}
 
 
 def _request(call: Call, folder: Path) -> dict[str, Any]:
