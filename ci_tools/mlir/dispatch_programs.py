@@ -17,7 +17,6 @@ FROM_FLOW = "--compile-from=flow"
 FUNCTION = "main"
 IDLE = "idle"  # the function that measures what a call costs besides its dispatch
 _VIEW = "!hal.buffer_view"
-_NEVER_INLINED = "inlining_policy = #util.inline.never"
 _DIVIDES = re.compile(r"arith\.(?:\w*div|rem)[su]i")
 _MOST_OVERHEAD = 0.9  # of a call's time; more can only be noise
 
@@ -108,17 +107,17 @@ class _Buffers:
         return self._names.setdefault(key, f"buffer{len(self._names)}")
 
     def definitions(self) -> Iterator[str]:
-        """Fill each in a function of its own, as IREE gives equal fills in one the same memory."""
+        """Copy each fill into new memory, since IREE gives equal fills the same."""
         for (kind, content, *_), name in self._names.items():
             yield f"util.global private mutable @{name} : {_VIEW}"
-            yield f"util.func private @new_{name}() -> {_VIEW} attributes {{{_NEVER_INLINED}}} {{"
+            yield "util.initializer {"
             yield f"%value = arith.constant {_literal(content, _element(kind))}"
             yield f"%filled = flow.tensor.splat %value : {kind}"
-            yield f"%own = util.optimization_barrier %filled : {kind}"
-            yield f"%view = hal.tensor.export %own : {kind} -> {_VIEW}"
-            yield f"util.return %view : {_VIEW}\n}}"
-            yield "util.initializer {"
-            yield f"%view = util.call @new_{name}() : () -> {_VIEW}"
+            yield f"%shared = util.optimization_barrier %filled : {kind}"
+            yield f"%new = flow.tensor.alloca : {kind}"
+            yield f"%view = hal.tensor.export %new : {kind} -> {_VIEW}"
+            yield f"%copied = hal.tensor.alias %shared : {kind} to %view : {_VIEW}"
+            yield f"%kept = util.optimization_barrier %copied : {kind}"
             yield f"util.global.store %view, @{name} : {_VIEW}"
             yield "util.return\n}"
 
