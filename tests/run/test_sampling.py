@@ -1,12 +1,15 @@
 """How a round's calls are made, and what they come to."""
 
 import threading
+import time
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 
 from ci_tools.run import timing
 from ci_tools.run.sampling import Sampler, sample_of
+from ci_tools.toolchain.worker import client
 from ci_tools.toolchain.worker.client import TimingWorker
 from tests.support.cli import iree_ci
 from tests.support.gpus import MI300X, plug_in
@@ -55,8 +58,22 @@ def test_a_sampler_that_shares_a_gpu_only_compiles_while_another_may_be_timing(m
     monkeypatch.setattr(timing, "Sampler", partial(Sampler, timing_lock=lock, compiles_ahead=True))
     assert iree_ci("run", suite(RIGHT | {"benchmark": {"samples": 1}})).code == 0
     assert asked == [  # the action, whether the lock was held, and whether a kernel ran
+        ("stay", False, False),
         ("compile_kernels", False, False),
         ("load", True, True),
         ("take_turn", True, True),
         ("unload", True, False),
     ]
+
+
+@pytest.mark.slow
+def test_a_worker_waits_for_its_turn_for_longer_than_it_would_stay_idle(monkeypatch):
+    class Busy(nullcontext):
+        def __enter__(self):
+            time.sleep(1.5)
+
+    plug_in(monkeypatch, MI300X)
+    monkeypatch.setattr(client, "_IDLE_SECONDS_ON_SHARED_GPU", 1.0)
+    monkeypatch.setattr(timing, "Sampler", partial(Sampler, timing_lock=Busy()))
+    case = iree_ci("run", suite(RIGHT | {"benchmark": {"samples": 1}})).case
+    assert (case["outcome"], case["warnings"]) == ("pass", [])

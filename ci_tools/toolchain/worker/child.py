@@ -171,7 +171,8 @@ class Worker:
         self._device, self._instance = OpenDevice(uri), rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device.handle)
         self._poisoner = Poisoner(self._instance, self._hal, self._device)
-        self.sides: dict[int, list[Callable[[], float]]] = {}  # each times one part of a side
+        self._sides: dict[int, list[Callable[[], float]]] = {}  # each times one part of a side
+        self.stays = False
 
     def run(self, request: Json) -> Json:
         """Make the calls, and save what they gave.
@@ -210,6 +211,11 @@ class Worker:
         used = self._poisoner.allocated
         return {"results": results, "values": final, "written": written, "allocated": used}
 
+    def stay(self, _: Json) -> Json:
+        """Never leave for being idle, since a turn on the device can be long in coming."""
+        self.stays = True
+        return {}
+
     def load(self, request: Json) -> Json:
         """Load a side for `take_turn`, and warm it up."""
 
@@ -229,13 +235,13 @@ class Worker:
         parts = [[step] for step in request["steps"]] if kept else [request["steps"]]
         for steps in parts:
             milliseconds(steps)
-        self.sides[request["side"]] = [partial(milliseconds, steps) for steps in parts]
+        self._sides[request["side"]] = [partial(milliseconds, steps) for steps in parts]
         return {}
 
     def take_turn(self, request: Json) -> Json:
         """Call each part of a side for about `ms` milliseconds, and at least once."""
         times = []
-        for milliseconds in self.sides[request["side"]]:
+        for milliseconds in self._sides[request["side"]]:
             end = time.monotonic() + request["ms"] / 1000
             times.append([milliseconds()])
             while time.monotonic() < end:
@@ -243,7 +249,7 @@ class Worker:
         return {"times": times}
 
     def unload(self, request: Json) -> Json:
-        del self.sides[request["side"]]
+        del self._sides[request["side"]]
         return {}
 
     def compile_kernels(self, request: Json) -> Json:
@@ -392,8 +398,7 @@ def serve(uri: str, idle_seconds: float) -> None:
     if uri.startswith("hip"):
         threading.Thread(target=exit_on_hip_fault, daemon=True).start()
     reply({})
-    # With a side loaded, it is not idle but waiting for its turn.
-    while select.select([sys.stdin], [], [], None if worker.sides else idle_seconds)[0]:
+    while select.select([sys.stdin], [], [], None if worker.stays else idle_seconds)[0]:
         if not (line := sys.stdin.readline()):
             return
         request = json.loads(line)

@@ -122,7 +122,8 @@ class DeviceWorker:
             raise NoWorkerError(f"it cannot start: {error}") from error
         if self.is_shared:  # what they hold of the GPU's memory may be needed
             self.pool.close_idle(kind.device)
-        return TimingWorker(process)
+        (worker := TimingWorker(process)).stay(Budget(seconds))
+        return worker
 
     def _ask(
         self, call: Call, request: dict[str, Any], budget: Budget, *, fresh: bool
@@ -173,6 +174,10 @@ class TimingWorker:
     """A worker that keeps calls loaded, each as a numbered side, and times them when asked."""
 
     process: WorkerProcess
+
+    def stay(self, budget: Budget) -> None:
+        """Keep it from leaving while it is idle."""
+        self._ask("stay", budget)
 
     def compile_kernels(self, call: Call, budget: Budget) -> None:
         """Have the driver compile the call's kernels into its cache, so that `load` is quick."""
